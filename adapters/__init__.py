@@ -1,0 +1,1 @@
+"""Every way in and out: bytes to events, and results to bytes."""

@@ -1,0 +1,1 @@
+"""Scanner files, read frame by frame."""

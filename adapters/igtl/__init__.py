@@ -1,0 +1,1 @@
+"""OpenIGTLink, as PLUS and 3D Slicer speak it."""

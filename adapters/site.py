@@ -1,0 +1,90 @@
+"""The site file: the engine's settings, plus where the service listens and records."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from sonograde.adapters.console.settings import ConsoleSettings
+from sonograde.adapters.igtl.settings import IgtlSettings
+from sonograde.adapters.zeromq.settings import ZmqSettings
+from sonograde.models.errors import InputError
+from sonograde.models.folder import PHANTOM_MODELS
+from sonograde.streamer.settings import Settings
+
+PHANTOM = "phantom:"
+"""`model = "phantom:"` names the stream's built-in model."""
+
+# Every setting that holds a path, by section.
+_PATHS = {
+    "": ("recordings",),
+    "rf": ("model",),
+    "dce": ("model",),
+    "zmq": ("secret_key", "client_keys"),
+    "console": ("token", "certificate", "private_key"),
+}
+_MAX_BYTES = 1 << 20
+
+
+class Site(Settings):
+    recordings: Annotated[
+        Literal[False] | Path, BeforeValidator(lambda given: "recordings" if given is True else given)
+    ] = Path("recordings")
+    reserve_gb: Annotated[float, Field(ge=0)] = 2
+    """Recording stops when the disk has less than this free."""
+    simulated: bool = False
+    """The data comes from the simulator, and models trained on it say so."""
+    igtl: tuple[IgtlSettings, ...] = ()
+    zmq: ZmqSettings | None = None
+    console: ConsoleSettings | None = None
+
+
+def load_site(path: Path) -> Site:
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise InputError(f"{path} is over 1 MiB, which is too large for a site file.")
+        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the site file {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Text needs straight quotes, "
+            "a Windows path single quotes or forward slashes, and a decimal a point."
+        ) from error
+    if given.get("recordings", True) is True:
+        given["recordings"] = "recordings"
+    _anchor_paths(given, path.resolve().parent)
+    return parse_site(given, str(path))
+
+
+def parse_site(given: Mapping[str, Any], source: str) -> Site:
+    """Validate settings from anywhere. `source` names their origin in the error."""
+    try:
+        return Site.model_validate(given)
+    except ValidationError as error:
+        problems = dict.fromkeys(_describe(problem) for problem in error.errors())
+        raise InputError(f"{source}: " + "; ".join(problems) + ".") from error
+
+
+def _anchor_paths(given: dict[str, Any], folder: Path) -> None:
+    for name, keys in _PATHS.items():
+        section = given.get(name) if name else given
+        for key in keys:
+            if isinstance(section, dict) and isinstance(text := section.get(key), str):
+                built_in = key == "model" and text == PHANTOM
+                section[key] = PHANTOM_MODELS / name if built_in else folder / text.replace("\\", "/")
+
+
+def _describe(problem: Any) -> str:
+    # pydantic's location also holds list positions and the branches of unions.
+    where = ".".join(part for part in problem["loc"] if isinstance(part, str) and part.isidentifier())
+    if problem["type"] == "extra_forbidden":
+        return f"`{where}` is not a setting; check its spelling and its section"
+    if problem["type"] == "missing":
+        return f"`{where}` is missing, or has too few values"
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"`{where}`: {message}" if where else message

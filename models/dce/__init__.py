@@ -1,0 +1,1 @@
+"""Multiparametric contrast ultrasound: curves, their parameters and the classifier."""

@@ -1,0 +1,1 @@
+"""Temporal ultrasound: ROI spectra, the deep belief network and the Gleason rule."""

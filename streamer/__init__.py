@@ -1,0 +1,1 @@
+"""Events in, results out. Nothing here opens a socket or a file."""

@@ -1,0 +1,1 @@
+"""The contrast stream: frames to boluses, boluses to readings and maps."""

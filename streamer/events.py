@@ -1,0 +1,134 @@
+"""Everything that can happen to the engine. Results depend on these and on nothing else.
+
+`arrival` is when the adapter had the whole message, in seconds of `time.perf_counter()`; for a file it
+is the file's own time. `time` is the sender's clock, and 0 if it has none. `link` names the way in.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sonograde.models.arrays import Array, Floats
+from sonograde.models.folder import Kind, ModelFolder
+
+Mri = Literal["low", "intermediate", "high"]
+Layout = Literal["real", "iq_interleaved", "iq_rows"]
+Orientation = Literal["FM", "NM", "FU", "NU"]
+Point = tuple[float, float, float]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Frame:
+    arrival: float
+    device: str
+    time: float
+    pixels: Array
+    """RF as (lines, samples); a picture as (rows, columns) or (rows, columns, colours). Native byte
+    order, and never written to again: the recorder reads it later."""
+    link: str = ""
+    index: int | None = None
+    """The sender's frame counter, which reveals frames lost on the way."""
+    samples: Layout | None = None
+    orientation: Orientation | None = None
+    """These two are what the data states. The site file wins."""
+    matrix: Floats | None = None
+    """(4, 4) from (column, row, 0, 1) to the world, where the image carries its own."""
+    scanner_settings: str = ""
+    """Any depth or spacing that the scanner reports, as text. A change means a zoom."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Pose:
+    """A named transform: the probe's pose, a registration, or one that the site does not use."""
+
+    arrival: float
+    device: str
+    time: float
+    matrix: Floats
+    valid: bool = True
+    link: str = ""
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    position_mm: Point
+    mri: Mri | None = None
+    needle_angle_deg: float | None = None
+    """Overrides the site's angle."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Targets:
+    """The whole list. The site's registration, if it names one, is applied to these positions."""
+
+    arrival: float
+    targets: tuple[Target, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetEdit:
+    """A change to one target. A position is in the world, and adds the target if it is new."""
+
+    arrival: float
+    name: str
+    position_mm: Point | None = None
+    mri: Mri | Literal["none"] | None = None
+    remove: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mark:
+    arrival: float
+    what: Literal["case", "bolus", "core"]
+    target: str | None = None
+    time: float | None = None
+    label: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drop:
+    """Messages that never reached the engine. They count as both received and dropped."""
+
+    arrival: float
+    device: str
+    """The link's name where the message was too broken to tell."""
+    reason: str
+    """One snake_case word from a fixed set, such as `bad_crc`, `malformed` or `too_large`."""
+    detail: str = ""
+    count: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkChange:
+    arrival: float
+    link: str
+    state: Literal["listening", "connected", "frozen", "down"]
+    """`frozen`: the peer sends keep-alives but no frames."""
+    peers: int = 0
+    detail: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelChange:
+    """A model that has passed its checks takes over a stream."""
+
+    arrival: float
+    stream: Kind
+    folder: ModelFolder = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tick:
+    """Time has passed, so that time-outs need no clock."""
+
+    arrival: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class End:
+    """No more input: a file has ended, or the service is stopping."""
+
+    arrival: float
+
+
+Event = Frame | Pose | Targets | TargetEdit | Mark | Drop | LinkChange | ModelChange | Tick | End

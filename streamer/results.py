@@ -1,0 +1,228 @@
+"""Everything that the engine can say. `time` is the scanner's time of the newest frame used."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cache
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from sonograde.models.arrays import Array, Floats
+from sonograde.streamer.events import Mri, Point
+
+Status = Literal[
+    "ok",
+    "filling",
+    "moving",
+    "out_of_plane",
+    "tracking_lost",
+    "no_signal",
+    "bad_signal",
+    "unfamiliar",
+    "no_model",
+]
+
+_LOCAL = {"local": True}
+"""Marks a field that `as_fields` leaves out."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Strip:
+    """What a full steady window measured along a target's needle: the model's input, and training's."""
+
+    spectra: Floats
+    """(20, 50) float32; a row is NaN where the ROI is empty, shadowed or saturated."""
+    start_time: float
+    drift_mm: float
+    bridged: int
+    """Lost frames that were interpolated."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Grade:
+    type: ClassVar[str] = "grade"
+
+    target: str
+    time: float | None
+    status: Status
+    reason: str | None = None
+    """Plain words for the operator: why there is no grade, and what to do."""
+    progress: float = 0.0
+    spectrum: Floats | None = None
+    grade: str | None = None
+    score: float | None = None
+    aggressive_score: float | None = None
+    counts: Mapping[str, int] | None = None
+    """ROIs by class: `benign`, `other`, `G3`, `G4` and `unknown`."""
+    rois: tuple[int, ...] | None = None
+    """Each ROI's `rf.class` code, in pairs across the needle from its shallow end."""
+    needle_angle_deg: float | None = None
+    model: str | None = None
+    simulated: bool | None = None
+    strip: Strip | None = field(default=None, metadata=_LOCAL)
+    # The engine adds the rest.
+    combined_grade: str | None = None
+    flags: tuple[str, ...] | None = None
+    last: "Grade | None" = None
+    pre_core: "Grade | None" = None
+    """The latest `ok` result from before the target's first core."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Curve:
+    """One place's contrast curve. Times count from the plane's contrast arrival."""
+
+    times_s: Floats
+    measured_db: Floats
+    fitted_db: Floats | None = None
+    fit_end_s: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Perfusion:
+    type: ClassVar[str] = "perfusion"
+
+    target: str
+    time: float | None
+    status: Status
+    reason: str | None = None
+    progress: float = 0.0
+    final: bool = False
+    parameters: Mapping[str, float] | None = None
+    score: float | None = None
+    confidence: float | None = None
+    model: str | None = None
+    simulated: bool | None = None
+    curve: Curve | None = None
+    """Only on a final reading."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Map:
+    type: ClassVar[str] = "map"
+
+    name: str
+    time: float
+    pixels: Array = field(metadata=_LOCAL)
+    """(rows, columns), C order. float32 with NaN for unknown, or uint8 with 0 for unknown."""
+    index_to_world: Floats
+    """(4, 4), applied to (column, row, 0, 1)."""
+    final: bool = False
+    arrival_time: float | None = None
+    model: str | None = None
+    simulated: bool | None = None
+    blank: bool | None = None
+    """True on the all-unknown map that replaces one that has stopped being true."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlacedTarget:
+    name: str
+    position_mm: Point | None
+    """In the world. Absent while the registration is missing."""
+    mri: Mri | None = None
+    cores: int = 0
+    needle_angle_deg: float | None = None
+    serial: int = field(default=0, metadata=_LOCAL)
+    """Changes whenever the target's readings must be forgotten. No two targets share one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scene:
+    """The case and its targets. A viewer drops what it holds for any other."""
+
+    type: ClassVar[str] = "scene"
+
+    case: int
+    """Counts from 1 in each run of the engine."""
+    targets: tuple[PlacedTarget, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceHealth:
+    received: int
+    used: int
+    dropped: Mapping[str, int]
+    rate_hz: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkHealth:
+    state: str
+    peers: int
+    detail: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamHealth:
+    device: str
+    status: Status
+    reason: str | None = None
+    progress: float = 0.0
+    """Of the hold, or of the bolus's two minutes."""
+    model: str | None = None
+    simulated: bool | None = None
+    maps_made: int = 0
+    maps_discarded: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordingHealth:
+    state: Literal["recording", "shedding", "stopped"]
+    reason: str | None = None
+    file: str | None = None
+    written_bytes: int = 0
+    free_bytes: int | None = None
+    shed: int = 0
+    """Events that were not recorded."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Health:
+    type: ClassVar[str] = "health"
+
+    time: float | None
+    devices: Mapping[str, DeviceHealth]
+    links: Mapping[str, LinkHealth]
+    streams: Mapping[str, StreamHealth]
+    problems: tuple[str, ...]
+    """Why the service is not well, in plain words. Empty when it is."""
+    recording: RecordingHealth | None = None
+    latency: Mapping[str, float] | None = None
+    """`grade_median_ms`, `grade_p99_ms`, `map_median_ms` and `map_p99_ms`, from arrival to hand-over."""
+
+
+Result = Grade | Perfusion | Map | Scene | Health
+
+
+def as_fields(result: Result) -> dict[str, Any]:
+    """The result as JSON and msgpack carry it. A field without a value is absent; pixels travel apart."""
+    plain = {"type": result.type, **as_plain(result)}
+    if isinstance(result, Map):
+        plain |= {"shape": list(result.pixels.shape), "dtype": result.pixels.dtype.str}
+    return plain
+
+
+def as_plain(value: Any) -> Any:
+    """Any part of a result as lists, dictionaries and scalars. Arrays are flattened, and NaN is None."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float | np.floating):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, np.ndarray | np.generic):
+        known = np.isfinite(value)
+        plain = value if known.all() else np.where(known, value, np.array(None))
+        return plain.ravel().tolist() if plain.ndim else plain.item()
+    if isinstance(value, tuple | list):
+        return [as_plain(item) for item in value]
+    if is_dataclass(value):
+        pairs: Any = ((name, getattr(value, name)) for name in _shared_fields(value.__class__))
+    else:
+        pairs = value.items()
+    return {key: plain for key, item in pairs if item is not None and (plain := as_plain(item)) is not None}
+
+
+@cache
+def _shared_fields(kind: Any) -> tuple[str, ...]:
+    return tuple(each.name for each in fields(kind) if "local" not in each.metadata)

@@ -1,0 +1,1 @@
+"""The RF stream: frames to holds, holds to grades and maps."""

@@ -1,0 +1,39 @@
+"""4 × 4 transforms in millimetres."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sonograde.models.arrays import Floats
+
+
+def is_affine(matrix: Floats) -> bool:
+    """Finite and invertible, with a last row of (0, 0, 0, 1)."""
+    return bool(
+        np.abs(matrix).max() < 1e6
+        and np.abs(matrix[3] - (0, 0, 0, 1)).max() < 1e-4
+        and abs(np.linalg.det(matrix[:3, :3])) > 1e-6
+    )
+
+
+def is_rigid(matrix: Floats) -> bool:
+    """Keeps lengths, to the rounding of a matrix that was typed in. A mirror passes."""
+    axes = matrix[:3, :3]
+    return is_affine(matrix) and bool(np.abs(axes.T @ axes - np.eye(3)).max() < 0.01)
+
+
+def apply(matrix: Floats, points: ArrayLike) -> Floats:
+    """Transform points of shape (..., 3)."""
+    moved: Floats = np.asarray(points, dtype=float) @ matrix[:3, :3].T + matrix[:3, 3]
+    return moved
+
+
+def to_plane(plane_to_world: Floats, points: ArrayLike) -> Floats:
+    """World points (..., 3) as x and y in the image plane, and signed distance from it."""
+    return apply(np.linalg.inv(plane_to_world), points)
+
+
+def grid_to_plane(first_mm: tuple[float, float], step_mm: tuple[float, float]) -> Floats:
+    """From (column, row, 0, 1) to the image plane, given the centre of the first pixel."""
+    matrix = np.diag([*step_mm, 1.0, 1.0])
+    matrix[:2, 3] = first_mm
+    return matrix

@@ -1,0 +1,64 @@
+"""The `sonograde` command. A subcommand's module is imported only when it runs, so help is instant."""
+
+import importlib
+import logging
+import os
+import sys
+
+import click
+
+from sonograde.models.errors import InputError
+
+COMMANDS = {
+    "demo": "Run the service against a simulated scanner.",
+    "serve": "Run the service.",
+    "analyze": "Run a file through the engine.",
+    "replay": "Play a file to a running service, as a scanner would.",
+    "inspect": "Say what a file, model or live link holds.",
+    "report": "Write a one-file HTML report of a procedure.",
+    "simulate": "Write a labelled phantom cohort.",
+    "train": "Train a model from a pathology sheet.",
+    "evaluate": "Score a model, or cross-validate by patient.",
+    "keys": "Make the keys for listening beyond loopback.",
+    "bench": "Time the product beside its baselines.",
+    "soak": "Run the service for a long time under random faults.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"sonograde.tools.commands.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when a reader such as `head` has had enough
+        except (InputError, OSError) as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(2)
+
+
+@click.group(cls=_LazyGroup)
+@click.version_option(package_name="sonograde")
+def cli() -> None:
+    """Live prostate tissue grading from RF and contrast ultrasound. For research use only."""
+
+
+def main() -> None:
+    # The matrices are small, and BLAS's idle threads would spin on the cores that the kernels need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "  # journald adds its own
+    logging.basicConfig(format=f"{stamp}%(levelname)s %(message)s", stream=sys.stderr)
+    logging.getLogger("sonograde").setLevel(logging.INFO)
+    cli(prog_name="sonograde")
