@@ -1,0 +1,56 @@
+"""The contrast parameters, and the fixed choices that their values depend on."""
+
+PARAMETERS = (
+    "alpha", "mu", "kappa", "lambda", "var", "int", "rho", "r", "pi", "at", "pt", "wit", "fwhm", "grey",
+)  # fmt: skip
+"""The fourteen of Wildeboer et al. (2017), table 2. Each is a map `dce.NAME`, and so is the fit's `r2`."""
+
+UNITS = {
+    "alpha": "s × baseline",
+    "mu": "s",
+    "kappa": "1/s",
+    "lambda": "",
+    "var": "s²",
+    "int": "s",
+    "rho": "",
+    "r": "",
+    "pi": "× baseline",
+    "at": "s",
+    "pt": "s",
+    "wit": "s",
+    "fwhm": "s",
+    "grey": "grey level",
+    "r2": "",
+}
+
+WINDOW_S = 120.0
+BIN_S = 0.2
+GRID_MM = 0.5
+BLUR_MM = 0.5
+"""σ of the Gaussian in space."""
+SMOOTHING_S = 1.0
+"""σ of the Gaussian in time, for the curves that decide where a fit ends."""
+FALL_DB = 6.0
+AFTER_PEAK_S = 20.0
+RECIRCULATION_DB = 0.5
+MIN_R2 = 0.5
+RING_MM = (1.0, 2.5)
+COHERENCE_HZ = 0.5
+CORRELATION_S = 35.0
+
+FEATURE_SETTINGS = {
+    "window_s": WINDOW_S,
+    "bin_s": BIN_S,
+    "grid_mm": GRID_MM,
+    "blur_mm": BLUR_MM,
+    "smoothing_s": SMOOTHING_S,
+    "fall_db": FALL_DB,
+    "after_peak_s": AFTER_PEAK_S,
+    "recirculation_db": RECIRCULATION_DB,
+    "min_r2": MIN_R2,
+    "ring_inner_mm": RING_MM[0],
+    "ring_outer_mm": RING_MM[1],
+    "coherence_hz": COHERENCE_HZ,
+    "correlation_s": CORRELATION_S,
+}
+"""Stored in each model, which is refused if this Sonograde would measure differently."""
