@@ -1,0 +1,116 @@
+"""A trained contrast model: what its folder holds, and how it turns parameter maps into malignancy."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from sonograde.models.arrays import Array, Floats
+from sonograde.models.dce.classifier import Classifier, Mixture
+from sonograde.models.dce.parameters import FEATURE_SETTINGS, PARAMETERS
+from sonograde.models.errors import InputError
+from sonograde.models.folder import ModelFolder, pack_arrays
+
+_MIXTURES = "mixtures.npz"
+_EXAMPLES = "examples.npz"
+_CLASSES = ("benign", "malignant")
+
+
+class _Settings(BaseModel):
+    parameters: Annotated[tuple[str, ...], Field(min_length=1)]
+    min_confidence: Annotated[float, Field(ge=0, lt=1)]
+    features: dict[str, Any]
+
+
+class DceModel:
+    """Refuses a folder that is incomplete, or that no longer gives its stored example outputs."""
+
+    def __init__(self, folder: ModelFolder) -> None:
+        settings = _read_settings(folder)
+        self.identity = folder.identity
+        self.simulated = folder.manifest.simulated
+        self.scanner = folder.manifest.scanner
+        self.parameters = settings.parameters
+        self.min_confidence = settings.min_confidence
+        try:
+            self.classifier = _read_classifier(folder.arrays(_MIXTURES), len(self.parameters))
+            examples = folder.arrays(_EXAMPLES)
+            now, then = self.classifier.judge(examples["values"]).malignancy, examples["malignancy"]
+            same = np.isfinite(then).any() and np.allclose(now, then, rtol=0, atol=1e-6, equal_nan=True)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise InputError(f"{folder.path} holds damaged arrays ({error}). Train it again.") from error
+        if not same:
+            raise InputError(f"{folder.path} does not give its stored example outputs. Train it again.")
+
+    def classify(self, parameters: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+        """Malignancy and confidence as float32, in the parameters' one shape.
+
+        Both are NaN where a parameter is unknown or the pixel is far from both classes. Malignancy is also
+        NaN where the confidence is under the model's threshold.
+        """
+        values = np.array([parameters[name] for name in self.parameters], dtype=float)
+        verdict = self.classifier.judge(values.reshape(len(values), -1))
+        confidence = verdict.confidence
+        malignancy = np.where(confidence >= self.min_confidence, verdict.malignancy, np.nan)
+        shape = values.shape[1:]
+        return malignancy.astype(np.float32).reshape(shape), confidence.astype(np.float32).reshape(shape)
+
+
+def pack_model(
+    classifier: Classifier, parameters: Sequence[str], min_confidence: float
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The manifest's settings, and the folder's files."""
+    arrays = {"scale": classifier.scale, "reach": np.array(classifier.reach)}
+    for name in _CLASSES:
+        mixture = getattr(classifier, name)
+        arrays |= {f"{name}_{part.name}": getattr(mixture, part.name) for part in fields(Mixture)}
+    values = _example_values(classifier)
+    examples = {"values": values, "malignancy": classifier.judge(values).malignancy}
+    settings = _Settings(
+        parameters=tuple(parameters), min_confidence=min_confidence, features=dict(FEATURE_SETTINGS)
+    )
+    files = {_MIXTURES: pack_arrays(arrays), _EXAMPLES: pack_arrays(examples)}
+    return settings.model_dump(mode="json"), files
+
+
+def _example_values(classifier: Classifier) -> Floats:
+    """Points on the line through both classes and well beyond them. No patient's pixel is stored."""
+    benign, malignant = classifier.benign.means[0], classifier.malignant.means[0]
+    steps = np.concatenate([np.linspace(-1, 2, 31), [-100, 100]])
+    values: Floats = (benign + np.outer(steps, malignant - benign)) * classifier.scale
+    return values.T
+
+
+def _read_settings(folder: ModelFolder) -> _Settings:
+    try:
+        settings = _Settings.model_validate(folder.manifest.settings)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(
+            f"{folder.path} has a damaged manifest (settings.{first['loc'][0]}: {first['msg']}). "
+            "Train it again."
+        ) from error
+    if strange := [name for name in settings.parameters if name not in PARAMETERS]:
+        raise InputError(f"{folder.path} uses `{strange[0]}`, which is not a contrast parameter.")
+    for name, trained in settings.features.items():
+        if FEATURE_SETTINGS.get(name) != trained:
+            raise InputError(
+                f"{folder.path} was trained with {name} = {trained}, and this Sonograde makes its maps with "
+                f"{FEATURE_SETTINGS.get(name)}. Train it again."
+            )
+    return settings
+
+
+def _read_classifier(arrays: Mapping[str, Array], parameters: int) -> Classifier:
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise ValueError("a number is not finite")
+    if arrays["scale"].shape != (parameters,) or (arrays["scale"] <= 0).any():
+        raise ValueError("`scale` must hold one positive number for each parameter")
+    benign, malignant = (
+        Mixture(*(arrays[f"{name}_{part.name}"] for part in fields(Mixture))) for name in _CLASSES
+    )
+    if (benign.weights <= 0).any() or (malignant.weights <= 0).any():
+        raise ValueError("a weight is not positive")
+    return Classifier(arrays["scale"], benign, malignant, float(arrays["reach"]))
