@@ -118,6 +118,16 @@ class ModelChange:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SizeSeen:
+    """A frame size that a geometry was tied to in an earlier case, and the scanner's settings then."""
+
+    arrival: float
+    device: str
+    shape: tuple[int, int]
+    scanner_settings: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Tick:
     """Time has passed, so that time-outs need no clock."""
 
@@ -131,4 +141,4 @@ class End:
     arrival: float
 
 
-Event = Frame | Pose | Targets | TargetEdit | Mark | Drop | LinkChange | ModelChange | Tick | End
+Event = Frame | Pose | Targets | TargetEdit | Mark | Drop | LinkChange | ModelChange | SizeSeen | Tick | End

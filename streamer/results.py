@@ -198,7 +198,7 @@ Result = Grade | Perfusion | Map | Scene | Health
 
 def as_fields(result: Result) -> dict[str, Any]:
     """The result as JSON and msgpack carry it. A field without a value is absent; pixels travel apart."""
-    plain = {"type": result.type, **as_plain(result)}
+    plain: dict[str, Any] = as_plain(result)
     if isinstance(result, Map):
         plain |= {"shape": list(result.pixels.shape), "dtype": result.pixels.dtype.str}
     return plain
@@ -225,4 +225,5 @@ def as_plain(value: Any) -> Any:
 
 @cache
 def _shared_fields(kind: Any) -> tuple[str, ...]:
-    return tuple(each.name for each in fields(kind) if "local" not in each.metadata)
+    shared = tuple(each.name for each in fields(kind) if "local" not in each.metadata)
+    return ("type", *shared) if hasattr(kind, "type") else shared

@@ -11,6 +11,7 @@ from typing import Protocol
 from sonograde.models.arrays import Floats
 from sonograde.streamer.events import Frame
 from sonograde.streamer.results import Grade, Map, Perfusion, PlacedTarget, Status
+from sonograde.streamer.settings import Geometry
 
 PLANE_TOLERANCE_MM = 2.0
 """A target further than this from the image plane is out of it."""
@@ -32,6 +33,8 @@ class Shot:
     plane_to_world: Floats | None
     """(4, 4) rigid, from (x, y, 0, 1) in mm. The identity when untracked; None when tracking is lost."""
     tracking_problem: str | None = None
+    geometry: Geometry | None = None
+    """For RF: the site's geometry for this frame's size."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,160 @@
+"""One stream's way through a case: from a frame to a shot, and from the stream's state to its readings."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from sonograde.models.folder import Kind
+from sonograde.streamer.clock import DeviceClock, Timing
+from sonograde.streamer.events import Frame
+from sonograde.streamer.results import Grade, Perfusion, PlacedTarget, Status
+from sonograde.streamer.settings import DceSettings, RfSettings
+from sonograde.streamer.stream import Condition, Shot, Stream
+from sonograde.streamer.tracking import Tracker
+from sonograde.streamer.zoom import ZoomGuard
+
+log = logging.getLogger(__name__)
+
+SILENCE_S = 1.0
+POSE_WAIT_S = 0.1
+"""A frame and its pose come in either order, so a frame waits this long for it."""
+_MOST_WAITING = 64
+NO_SIGNAL = Condition("no_signal", "No frames are coming. Unfreeze the scanner, or check the link.")
+
+Reading = Grade | Perfusion
+
+
+class Lane:
+    def __init__(
+        self,
+        kind: Kind,
+        settings: RfSettings | DceSettings,
+        new_stream: Callable[[], Stream],
+        count: Callable[[str, str | None], None],
+        contain_faults: bool,
+    ) -> None:
+        self.kind, self.settings = kind, settings
+        self.tracker, self.zoom, self.clock = Tracker(settings), ZoomGuard(settings), DeviceClock()
+        self.time: float | None = None
+        self.fault: str | None = None
+        """The pipeline's last exception, until the engine has reported it."""
+        self.changed = True
+        """The readings may differ from those last asked for."""
+        self._new_stream, self._count, self._contain_faults = new_stream, count, contain_faults
+        self._waiting: deque[tuple[Frame, Timing]] = deque()
+        self._heard: float | None = None
+        self._published: dict[int, Reading] = {}
+        self.restart(NO_SIGNAL)
+
+    def restart(self, condition: Condition) -> None:
+        self.stream = self._new_stream()
+        self.generation = object()
+        """Tells this stream's maps from those of the one before, which counted from the same number."""
+        self.interrupt(condition)
+
+    def interrupt(self, condition: Condition) -> None:
+        self.stream.interrupt(condition)
+        self.changed = True
+
+    def time_of(self, frame: Frame) -> Timing | None:
+        """None, and the frame is counted as dropped, when it cannot be put in order."""
+        if not math.isfinite(frame.time) or frame.pixels.ndim not in (2, 3) or frame.pixels.size == 0:
+            self._count(frame.device, "malformed")
+            return None
+        timing = self.clock.read(frame.time, frame.arrival)
+        if timing is None:
+            self._count(frame.device, "repeated")
+        return timing
+
+    def enqueue(self, frame: Frame, timing: Timing) -> None:
+        if timing.stepped:
+            self.tracker.clock_stepped_back(frame)
+        self._heard = frame.arrival
+        self._waiting.append((frame, timing))
+
+    def frame_is_due(self, arrival: float) -> bool:
+        if not self._waiting:
+            return False
+        frame, _ = self._waiting[0]
+        waited = arrival - frame.arrival >= POSE_WAIT_S or len(self._waiting) > _MOST_WAITING
+        return waited or self.tracker.has_caught_up(frame)
+
+    def serve(self) -> bool:
+        """Give the stream the oldest waiting frame. True if it showed a patient, and where."""
+        frame, timing = self._waiting.popleft()
+        self.time, self.changed = timing.time, True
+        dropped: str | None = "internal_error"
+        with self.guarded():
+            if problem := self.zoom.problem(frame):
+                self.interrupt(Condition("bad_signal", problem))
+                dropped = "geometry"
+            else:
+                plane_to_world, lost = self.tracker.place(frame)
+                shot = Shot(
+                    frame=frame,
+                    **timing._asdict(),
+                    plane_to_world=plane_to_world,
+                    tracking_problem=lost,
+                    geometry=self.zoom.geometry(frame),
+                )
+                dropped = self.stream.take(shot)
+        self._count(frame.device, dropped)
+        return not dropped and self.stream.condition.status not in (
+            "bad_signal",
+            "no_signal",
+            "tracking_lost",
+        )
+
+    def abandon(self) -> None:
+        while self._waiting:
+            self._count(self._waiting.popleft()[0].device, "case_ended")
+
+    def expire(self, arrival: float) -> None:
+        if self._heard is not None and arrival - self._heard > SILENCE_S:
+            self._heard = None
+            with self.guarded():
+                self.interrupt(NO_SIGNAL)
+
+    def new_readings(
+        self, targets: Sequence[PlacedTarget], unplaced: str | None, everything: bool
+    ) -> list[tuple[PlacedTarget, Reading]]:
+        """The readings that have changed, or all. `unplaced` says why a target has no position."""
+        placed = [target for target in targets if target.position_mm is not None]
+        readings: Sequence[Reading] | None = None
+        with self.guarded():
+            readings = self.stream.readings(placed)
+        if readings is None:
+            condition = self.stream.condition
+            readings = [
+                self.without_evidence(each.name, condition.status, condition.reason) for each in placed
+            ]
+        found = {target.serial: reading for target, reading in zip(placed, readings, strict=True)}
+        before, self._published, self.changed = self._published, found, False
+        return [
+            (
+                target,
+                found.get(target.serial) or self.without_evidence(target.name, "tracking_lost", unplaced),
+            )
+            for target in targets
+            if everything
+            or target.serial not in found
+            or found[target.serial] is not before.get(target.serial)
+        ]
+
+    def without_evidence(self, target: str, status: Status, reason: str | None) -> Reading:
+        kind: type[Reading] = Grade if self.kind == "rf" else Perfusion
+        return kind(target=target, time=self.time, status=status, reason=reason)
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """An exception costs this stream its state, and the other stream nothing."""
+        try:
+            yield
+        except Exception as error:
+            if not self._contain_faults:
+                raise
+            log.exception("The %s pipeline failed, and starts again", self.kind)
+            self.fault = f"The {self.kind} pipeline failed: {error or type(error).__name__}"
+            self.restart(Condition("bad_signal", self.fault))

@@ -1,0 +1,102 @@
+"""Where the image plane was when a frame was taken."""
+
+from collections import deque
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sonograde.models.arrays import Floats
+from sonograde.streamer.events import Frame, Pose
+from sonograde.streamer.settings import StreamSettings
+from sonograde.streamer.transforms import is_affine, is_rigid
+
+STALE_S = 0.2
+"""A pose further than this from a frame says nothing about it."""
+_SAME_MOMENT_S = 0.005
+# Two senders share a clock if their timestamps, less their arrivals, agree this well. On one link a
+# smaller difference is taken for lag, which makes the pose stale.
+_SAME_CLOCK_S = 0.25
+_SAME_CLOCK_ON_ONE_LINK_S = 60.0
+_UNTRACKED = np.eye(4)
+
+
+class Placement(NamedTuple):
+    plane_to_world: Floats | None
+    problem: str | None = None
+
+
+class Tracker:
+    """Pairs one stream's frames with poses: by timestamp where they share a clock, else by arrival."""
+
+    def __init__(self, settings: StreamSettings) -> None:
+        self._name = settings.pose
+        self._from_image = settings.pose == settings.device
+        self._calibration = np.reshape(settings.calibration or _UNTRACKED, (4, 4))
+        self._poses: deque[Pose] = deque(maxlen=512)
+
+    def add(self, pose: Pose) -> None:
+        if self._poses and pose.time != 0:
+            newest = self._poses[-1]
+            if pose.time == newest.time:  # a tracker that has hung repeats itself, and is no fresher
+                pose = replace(pose, arrival=self._poses.pop().arrival)
+            elif pose.time < newest.time:
+                self._poses.clear()
+        self._poses.append(pose)
+
+    def clock_stepped_back(self, frame: Frame) -> None:
+        """Poses from before the step would pair with the wrong frames."""
+        if self._poses and self._poses[-1].time > frame.time + STALE_S:
+            self._poses.clear()
+
+    def has_caught_up(self, frame: Frame) -> bool:
+        """False while a better pose for this frame may be on its way."""
+        if self._name is None or self._from_image:
+            return True
+        if not self._poses:
+            return False
+        return _lead(self._poses[-1], frame, self._shares_clock(frame)) >= -_SAME_MOMENT_S
+
+    def place(self, frame: Frame) -> Placement:
+        if self._name is None:
+            return Placement(_UNTRACKED)
+        if self._from_image:
+            return self._calibrated(_without_spacing(frame.matrix))
+        if not self._poses:
+            return Placement(None, f"No pose has come from {self._name}. Check the tracker.")
+        shared = self._shares_clock(frame)
+        nearest = self._poses[-1]
+        for pose in reversed(self._poses):
+            lead = _lead(pose, frame, shared)
+            if abs(lead) < abs(_lead(nearest, frame, shared)):
+                nearest = pose
+            if lead <= 0:
+                break
+        if not abs(_lead(nearest, frame, shared)) <= STALE_S:
+            return Placement(None, "The tracker has lost the probe. Bring it back into the tracker's view.")
+        return self._calibrated(nearest.matrix if nearest.valid else None)
+
+    def _calibrated(self, probe_to_world: Floats | None) -> Placement:
+        if probe_to_world is None or not is_rigid(probe_to_world):
+            return Placement(None, "The probe's pose is not valid. Bring it back into the tracker's view.")
+        return Placement(probe_to_world @ self._calibration)
+
+    def _shares_clock(self, frame: Frame) -> bool:
+        pose = self._poses[-1]
+        skew = (pose.time - pose.arrival) - (frame.time - frame.arrival)
+        allowed = _SAME_CLOCK_ON_ONE_LINK_S if pose.link == frame.link else _SAME_CLOCK_S
+        return pose.time != 0 and frame.time != 0 and abs(skew) < allowed
+
+
+def _lead(pose: Pose, frame: Frame, shared_clock: bool) -> float:
+    """Seconds by which the pose is later than the frame."""
+    return pose.time - frame.time if shared_clock else pose.arrival - frame.arrival
+
+
+def _without_spacing(index_to_world: Floats | None) -> Floats | None:
+    """An image's matrix as a pose: unit axes, at its first pixel. Scanners often send a dummy spacing."""
+    if index_to_world is None or not is_affine(index_to_world):
+        return None
+    pose = np.array(index_to_world, dtype=float)
+    pose[:3, :3] /= np.linalg.norm(pose[:3, :3], axis=0)
+    return pose
