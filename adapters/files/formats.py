@@ -1,0 +1,88 @@
+"""Tells a file's format, and reads it with the module of that name. Each is imported only when needed."""
+
+import importlib
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from sonograde.adapters.files.clip import Clip, Frames
+from sonograde.models.errors import InputError
+
+RECORDING = "recording"
+
+_BY_MAGIC = (
+    (0, b"\x89MCAP", RECORDING),
+    (128, b"DICM", "dicom"),
+    (0, b"PK\x03\x04", "npz"),
+    (0, b"NRRD000", "nrrd"),
+    (0, b"ObjectType", "metaimage"),
+    (0, b"MATLAB ", "matlab"),
+)
+_BY_SUFFIX = {
+    RECORDING: (".mcap",),
+    "dicom": (".dcm", ".dicom"),
+    "npz": (".npz",),
+    "nrrd": (".nrrd", ".nhdr"),
+    "metaimage": (".mha", ".mhd"),
+    "matlab": (".mat",),
+    "nifti": (".nii", ".nii.gz"),
+    "ultrasonix": (".rf",),
+    "clarius": (".raw",),
+    "video": (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg"),
+}
+
+
+def format_of(path: Path) -> str:
+    """By the file's first bytes where they tell, since DICOM files often have no suffix."""
+    if not path.is_file():
+        raise InputError(
+            f"{path} is a folder. Name one file." if path.is_dir() else f"There is no file {path}."
+        )
+    with _naming(path), path.open("rb") as file:
+        head = file.read(132)
+    if not head:
+        raise InputError(f"{path} is empty. Copy it again.")
+    for offset, magic, name in _BY_MAGIC:
+        if head.startswith(magic, offset):
+            return name
+    for name, suffixes in _BY_SUFFIX.items():
+        if path.name.lower().endswith(suffixes):
+            return name
+    raise InputError(
+        f"{path} is in no format that Sonograde reads: a recording (.mcap), a PLUS sequence (.mha, .mhd, "
+        ".nrrd), DICOM, Ultrasonix .rf, Clarius .raw, .npz, NIfTI, MATLAB .mat or video."
+    )
+
+
+def read_clip(path: Path) -> Clip:
+    """Read the header of any file but a recording."""
+    name = format_of(path)
+    module = importlib.import_module(f"sonograde.adapters.files.{name}")
+    with _naming(path), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # a library's warning may quote the header, and so the patient
+        clip: Clip = module.read_clip(path)
+
+    def frames() -> Frames:
+        with _naming(path):
+            yield from clip.frames()
+
+    return replace(clip, frames=frames)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """Put the file's name before a reader's complaint, and turn any other failure into one."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path} {error}") from error
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except Exception as error:
+        # Parsing libraries raise all manner of errors on a damaged file, and their words may quote it.
+        raise InputError(
+            f"{path} is damaged or cut short, or is not what its name says ({type(error).__name__}). "
+            "Copy or export it again."
+        ) from error

@@ -1,0 +1,83 @@
+"""The fields that PLUS adds to a MetaImage or NRRD header to make it a sequence of tracked frames."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+
+from sonograde.adapters.files.clip import BadFrame, Clip, Frames, Transform
+from sonograde.models.errors import InputError
+from sonograde.streamer.events import Layout
+from sonograde.streamer.limits import MAX_NAME_CHARS
+from sonograde.streamer.transforms import is_affine
+
+MAX_HEADER_BYTES = 128 << 20
+_MAX_LINE_BYTES = 1 << 20
+
+_FRAME_FIELD = re.compile(r"Seq_Frame(\d{1,9})_(.+)", re.ASCII)
+_TRANSFORM = re.compile(r"(\w+To\w+)Transform", re.ASCII)
+_ORIENTATION = re.compile(r"[MU][FN]|[FN][MU]")
+_LAYOUTS: dict[str, Layout] = {
+    "RF_REAL": "real",
+    "RF_IQ_LINE": "iq_interleaved",
+    "RF_I_LINE_Q_LINE": "iq_rows",
+}
+
+
+def header_lines(file: IO[bytes]) -> Iterator[str]:
+    """Without their line ends. The file stands just after the last line given."""
+    while line := file.readline(_MAX_LINE_BYTES):
+        if len(line) == _MAX_LINE_BYTES or file.tell() > MAX_HEADER_BYTES:
+            raise InputError(
+                f"has a header that is too large: the limit is {MAX_HEADER_BYTES >> 20} MiB, 1 a line."
+            )
+        yield line.decode("latin-1").rstrip("\r\n")
+
+
+def as_sequence(clip: Clip, fields: Mapping[str, str]) -> Clip:
+    """Add the times, poses, statuses and labels. Old files lack some fields, or all of one frame's."""
+    times = np.full(clip.frame_count, np.nan)
+    poses: dict[int, dict[str, Transform]] = {}
+    invalid = set()
+    for key, value in fields.items():
+        if not (match := _FRAME_FIELD.fullmatch(key)) or (number := int(match[1])) >= clip.frame_count:
+            continue
+        if match[2] == "Timestamp":
+            times[number] = _numbers(value, 1)[0]
+        elif match[2] == "ImageStatus" and value.upper() != "OK":
+            invalid.add(number)
+        elif len(match[2]) <= MAX_NAME_CHARS and (name := _TRANSFORM.fullmatch(match[2])):
+            matrix = np.reshape(_numbers(value, 16), (4, 4))
+            valid = fields.get(f"{key}Status", "OK").upper() == "OK" and is_affine(matrix)
+            poses.setdefault(number, {})[name[1]] = Transform(matrix if valid else np.eye(4), valid)
+
+    def frames() -> Frames:
+        for number, frame in enumerate(clip.frames()):
+            yield BadFrame("invalid_image", "its ImageStatus is not OK") if number in invalid else frame
+
+    # A third letter concerns volumes only.
+    letters = _ORIENTATION.match(
+        fields.get("UltrasoundImageOrientation") or fields.get("ultrasound image orientation", "")
+    )
+    kind = fields.get("UltrasoundImageType") or fields.get("ultrasound image type", "")
+    empty: dict[str, Transform] = {}
+    return replace(
+        clip,
+        frames=frames,
+        times=times if np.isfinite(times).any() else None,
+        no_times="holds no timestamps",
+        labelled_samples=_LAYOUTS.get(kind),
+        orientation=letters[0] if letters else None,
+        transforms=[poses.get(number, empty) for number in range(clip.frame_count)] if poses else (),
+    )
+
+
+def _numbers(text: str, count: int) -> list[float]:
+    """NaN for a damaged field, which costs only its own frame."""
+    try:
+        numbers = [float(word) for word in text.split()]
+    except ValueError:
+        numbers = []
+    return numbers if len(numbers) == count else [np.nan] * count

@@ -1,0 +1,37 @@
+"""A tracked file's transforms, and those that follow from them.
+
+PLUS records what its tracker measured, such as ProbeToTracker and ReferenceToTracker. Live, it would also
+compute whatever a client asks for, such as ProbeToReference, so we do the same.
+"""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from sonograde.adapters.files.clip import Transform
+from sonograde.streamer.transforms import is_affine
+
+_NAME = re.compile(r"(.+?)To([A-Z].*)")
+
+
+def find_transform(name: str, stored: Mapping[str, Transform]) -> Transform | None:
+    """The stored transform, or the shortest chain of them. It is valid only if every link is."""
+    if name in stored:
+        return stored[name]
+    wanted = _NAME.fullmatch(name)
+    if wanted is None:
+        return None
+    links = [(ends[1], ends[2], link) for key, link in stored.items() if (ends := _NAME.fullmatch(key))]
+    reached = {wanted[1]: Transform(np.eye(4), valid=True)}
+    queue = [wanted[1]]
+    for here in queue:
+        for start, end, link in links:
+            there = end if here == start else start
+            if here not in (start, end) or there in reached:
+                continue
+            valid = reached[here].valid and link.valid and is_affine(link.matrix)
+            step = np.eye(4) if not valid else link.matrix if here == start else np.linalg.inv(link.matrix)
+            reached[there] = Transform(step @ reached[here].matrix, valid)
+            queue.append(there)
+    return reached.get(wanted[2])

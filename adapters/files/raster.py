@@ -1,0 +1,102 @@
+"""Frames that lie one after another in a file, as they are or deflated."""
+
+import zlib
+from pathlib import Path
+from typing import IO, Any, Literal, Protocol
+
+import numpy as np
+
+from sonograde.adapters.files.clip import Frames
+from sonograde.models.errors import InputError
+
+Packing = Literal["raw", "deflate", "zlib"]
+"""`zlib` takes a zlib or a gzip wrapper, and checks its sum; `deflate` has neither."""
+
+_CHUNK_BYTES = 1 << 18
+_BEST_RATIO = 1032  # no deflate stream unpacks to more than this many times its size
+
+
+class Reader(Protocol):
+    def read(self, size: int, /) -> bytes:
+        """Fewer bytes only at the end."""
+
+
+class Inflater:
+    """Unpacks no more than it is asked for, so a small file cannot fill the memory."""
+
+    def __init__(self, file: IO[bytes], packing: Packing) -> None:
+        self._file = file
+        self._stream = zlib.decompressobj(-15 if packing == "deflate" else 32 + 15)
+
+    def read(self, size: int, /) -> bytes:
+        parts = []
+        while size and not self._stream.eof:
+            packed = self._stream.unconsumed_tail or self._file.read(_CHUNK_BYTES)
+            part = self._stream.decompress(packed, size)
+            if not packed and not part and not self._stream.eof:
+                raise InputError("is cut short: its compressed data breaks off. Copy it again.")
+            parts.append(part)
+            size -= len(part)
+        return b"".join(parts)
+
+
+def reader(file: IO[bytes], packing: Packing) -> Reader:
+    return file if packing == "raw" else Inflater(file, packing)
+
+
+def check_length(path: Path, offset: int, needed: int, packing: Packing) -> None:
+    """Refuse a file whose length contradicts its header."""
+    held = max(path.stat().st_size - offset, 0)
+    if held * (1 if packing == "raw" else _BEST_RATIO) < needed:
+        raise InputError(
+            f"is cut short: its header declares {needed:,} bytes of frames, and only {held:,} follow. "
+            "Copy it again."
+        )
+
+
+def read_frames(
+    source: Reader, count: int, shape: tuple[int, ...], dtype: np.dtype[Any], gap: int = 0
+) -> Frames:
+    """`gap` bytes come before each frame."""
+    size = gap + int(np.prod(shape)) * dtype.itemsize
+    for number in range(count):
+        data = source.read(size)
+        if len(data) < size:
+            raise InputError(f"is cut short: it ends after {number} of its {count} frames. Copy it again.")
+        yield np.frombuffer(data, dtype, offset=gap).reshape(shape)
+
+
+def file_frames(
+    path: Path,
+    offset: int,
+    count: int,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    packing: Packing = "raw",
+    gap: int = 0,
+) -> Frames:
+    with path.open("rb") as file:
+        file.seek(offset)
+        source = reader(file, packing)
+        yield from read_frames(source, count, shape, dtype, gap)
+        # Reading on to the end is what checks the stream's sum.
+        if packing != "raw" and source.read(1):
+            raise InputError(f"contradicts itself: it holds more data than its {count} frames.")
+
+
+def beside(header: Path, name: str) -> Path:
+    """The data file that a detached header names. It must be a plain file in the header's own folder."""
+    path = header.parent / name.removeprefix("./")
+    elsewhere = any(mark in name.removeprefix("./") for mark in "/\\:\0")
+    if (
+        elsewhere
+        or path.is_symlink()
+        or not name.lower().endswith((".raw", ".zraw", ".gz", ".bin", ".img", ".dat"))
+    ):
+        raise InputError(
+            "names a data file outside its own folder, or one that is not raw data. The header must give "
+            "a plain name, such as scan.raw, of a file that lies beside it and is no link."
+        )
+    if not path.is_file():
+        raise InputError(f"needs its data file {path.name!r}, which is missing. Copy it beside the header.")
+    return path

@@ -1,0 +1,171 @@
+"""Joins what a file states to what the site states, into the settings that the file is analysed with."""
+
+import logging
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from sonograde.adapters.files.clip import Clip, Panel
+from sonograde.adapters.files.poses import find_transform
+from sonograde.adapters.site import Site, parse_site
+from sonograde.models.arrays import Array
+from sonograde.models.errors import InputError
+from sonograde.models.folder import Kind
+from sonograde.streamer.events import Layout, Orientation
+
+log = logging.getLogger(__name__)
+
+_WORDS = {"rf": "RF", "dce": "pictures"}
+_FLIPS = {"UF": "x", "MN": "y", "UN": "xy"}
+
+
+def evident_stream(clip: Clip, first: Array) -> Kind | None:
+    """What the format, or else the first frame, leaves no doubt about. RF swings about zero."""
+    if clip.stream:
+        return clip.stream
+    if first.ndim == 3:
+        return "dce"
+    if clip.dtype.kind == "c" or clip.labelled_samples or np.count_nonzero(first < 0) > first.size / 5:
+        return "rf"
+    return "dce" if first.dtype == np.uint8 else None
+
+
+def choose_stream(path: Path, clip: Clip, first: Array, site: Site | None, asked: Kind | None) -> Kind:
+    evident = evident_stream(clip, first)
+    certain = clip.stream is not None or first.ndim == 3 or clip.dtype.kind == "c"
+    if asked and evident and certain and asked != evident:
+        raise InputError(
+            f"{path} holds {_WORDS[evident]}, so it can be read only as {evident}, not as {asked}."
+        )
+    if asked:
+        return asked
+    sections: list[Kind] = [kind for kind in get_args(Kind) if site and getattr(site, kind)]
+    if evident and sections and evident not in sections:
+        other = "" if certain else f", or give `--as {sections[0]}` if that is what it holds"
+        raise InputError(
+            f"{path} holds {_WORDS[evident]}, but the site file has no [{evident}] section. Add one{other}."
+        )
+    if evident or len(sections) == 1:
+        return evident or sections[0]
+    raise InputError(f"{path} could hold RF or contrast pictures. Say which, with `--as rf` or `--as dce`.")
+
+
+def site_for(path: Path, clip: Clip, first: Array, site: Site | None, stream: Kind, calibrated: bool) -> Site:
+    """The site with only this stream, and with what the file states filled in."""
+    given = site.model_dump(exclude_unset=True, exclude={"igtl", "zmq", "console"}) if site else {}
+    section: dict[str, Any] = given.pop(stream, None) or {}
+    given.pop("dce" if stream == "rf" else "rf", None)
+    if site and stream == "rf" and site.rf:  # `kind` has a default, but is needed to read a geometry back
+        section["geometry"] = site.rf.geometry
+    given.pop("registration", None)  # it applies to targets from a planning system, which no clip holds
+    if (pose := section.get("pose")) and not any(find_transform(pose, held) for held in clip.transforms):
+        log.warning("%s holds no %s, so its results are placed in the image plane.", path, pose)
+        del section["pose"], section["calibration"]
+    if calibrated and stream == "rf":
+        section |= _rf_facts(path, clip, first, section)
+    elif calibrated:
+        section |= _picture_facts(path, clip, section)
+    return parse_site(given | {stream: section}, str(path))
+
+
+def _rf_facts(path: Path, clip: Clip, first: Array, section: dict[str, Any]) -> dict[str, Any]:
+    samples = stated_samples(clip) if clip.samples or clip.dtype.kind == "c" else section.get("samples")
+    if section.get("samples") not in (None, samples):
+        log.warning('%s holds samples = "%s", whatever the site file says.', path, samples)
+    if samples is None:
+        samples = clip.labelled_samples
+        if samples and samples != "real" and _is_band_pass(first, samples):
+            raise InputError(
+                f"{path} contradicts itself: it is labelled {samples}, but has the spectrum of real RF. "
+                f'Add `samples = "real"` (or "{samples}") to [rf] in the site file.'
+            )
+    orientation = section.get("orientation") or stated_orientation(clip)
+    if clip.orientation and orientation is None:
+        raise InputError(
+            f"{path} has orientation {clip.orientation}, which lays its lines down the columns. RF must have "
+            'one line a row: if this file does, add `orientation = "FM"` to [rf] in the site file.'
+        )
+    return {"samples": samples, "orientation": orientation}
+
+
+def stated_samples(clip: Clip) -> Layout | None:
+    return "iq_interleaved" if clip.dtype.kind == "c" else clip.samples or clip.labelled_samples
+
+
+def stated_orientation(clip: Clip) -> Orientation | None:
+    """For RF. Some writers give it a picture's letters, although each long row is plainly a line."""
+    letters = clip.orientation or ""
+    rows_are_lines = clip.shape[1] > clip.shape[0]
+    matches = (
+        known
+        for known in get_args(Orientation)
+        if letters == known or (rows_are_lines and letters == known[::-1])
+    )
+    return next(matches, None)
+
+
+def _is_band_pass(frame: Array, label: Layout) -> bool:
+    """Read as I/Q, real RF has next to no power near 0 Hz, and as much at negative frequencies as positive."""
+    pairs = np.nan_to_num(frame if label == "iq_rows" else frame.T, posinf=0, neginf=0).clip(-1e30, 1e30)
+    iq = pairs[: len(pairs) // 2 * 2 : 2] + 1j * pairs[1::2].astype(float)
+    lines = iq if label == "iq_rows" else iq.T
+    power = np.mean(np.abs(np.fft.fft(lines - lines.mean(axis=1, keepdims=True))) ** 2, axis=0)
+    frequency = np.fft.fftfreq(power.size)
+    low = power[np.abs(frequency) < 0.02]
+    above, below = power[frequency > 0].sum(), power[frequency < 0].sum()
+    return bool(low.size > 4 and low.mean() < 0.15 * power.mean() and below / 2 < above < below * 2)
+
+
+def _picture_facts(path: Path, clip: Clip, section: dict[str, Any]) -> dict[str, Any]:
+    facts: dict[str, Any] = {"flip": section.get("flip") or _FLIPS.get(clip.orientation or "")}
+    rows, columns = clip.shape[:2]
+    crop, spacing = section.get("crop"), section.get("spacing_mm")
+    if crop and (crop[2] > columns or crop[3] > rows):
+        raise InputError(
+            f"{path} has frames {columns} wide and {rows} high, which `crop` = {list(crop)} exceeds."
+        )
+    # A region's last pixel is often written as one past it.
+    if outside := [each for each in clip.panels if each.box[2] > columns + 1 or each.box[3] > rows + 1]:
+        if spacing is None:
+            raise InputError(
+                f"{path} contradicts itself: its calibrated region {list(outside[0].box)} exceeds its "
+                f"{columns} × {rows} picture, which has probably been resized. "
+                "Add the true `spacing_mm` to [dce] in the site file."
+            )
+        return facts
+    panel = _choose_panel(path, clip.panels, crop)
+    if panel is None:
+        if spacing is None:
+            raise InputError(
+                f"{path} does not state its pixel spacing. Add `spacing_mm` to [dce] in the site file."
+            )
+        return facts
+    if spacing is not None and not np.allclose(spacing, panel.spacing_mm, rtol=0.01):
+        log.warning("%s states a spacing of %g × %g mm, which replaces the site's.", path, *panel.spacing_mm)
+    across, down = panel.spacing_mm
+    box = (*panel.box[:2], min(panel.box[2], columns), min(panel.box[3], rows))
+    facts |= {"spacing_mm": across if across == down else (across, down), "shape": None}
+    return facts if crop or box == (0, 0, columns, rows) else facts | {"crop": box}
+
+
+def _choose_panel(path: Path, panels: tuple[Panel, ...], crop: tuple[int, ...] | None) -> Panel | None:
+    if not panels:
+        return None
+    boxes = " and ".join(str(list(panel.box)) for panel in panels)
+    if crop is None and len(panels) > 1:
+        raise InputError(
+            f"{path} shows {len(panels)} panels, {boxes}, and nothing marks the one with contrast. "
+            "Add it as `crop` to [dce] in the site file, and the other as `bmode_crop`."
+        )
+    under = [panel for panel in panels if crop is None or _share(crop, panel.box) > 0.05]
+    if len({panel.spacing_mm for panel in under}) != 1:
+        raise InputError(f"{path} is calibrated in {boxes}. `crop` in [dce] must lie on one of these.")
+    return under[0]
+
+
+def _share(crop: tuple[int, ...], box: tuple[int, ...]) -> float:
+    """How much of the crop lies in the box."""
+    across = max(min(crop[2], box[2]) - max(crop[0], box[0]), 0)
+    down = max(min(crop[3], box[3]) - max(crop[1], box[1]), 0)
+    return across * down / max((crop[2] - crop[0]) * (crop[3] - crop[1]), 1)

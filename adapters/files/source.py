@@ -1,0 +1,106 @@
+"""Any readable file as events for the engine. Every command that opens a user's file comes through here."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sonograde.adapters.files import formats
+from sonograde.adapters.files.clip import BadFrame, Clip, Transform
+from sonograde.adapters.files.poses import find_transform
+from sonograde.adapters.files.settings import choose_stream, site_for, stated_orientation, stated_samples
+from sonograde.adapters.files.timing import arrivals, frame_times
+from sonograde.adapters.site import Site
+from sonograde.models.arrays import Array, Floats
+from sonograde.models.errors import InputError
+from sonograde.models.folder import Kind
+from sonograde.streamer.events import Drop, Event, Frame, Pose
+from sonograde.streamer.settings import StreamSettings
+
+LINK = "file"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    site: Site
+    """With what the file states filled in, and with only the streams that the file feeds."""
+    events: Callable[[], Iterator[Event]]
+    """Reads frame by frame, from the start at each call. Gives no End."""
+    frame_count: int | None
+    """None for a recording, which would have to be read through."""
+    recorded: bool = False
+
+
+def open_source(
+    path: Path, site: Site | None = None, stream: Kind | None = None, *, calibrated: bool = True
+) -> Source:
+    """`calibrated=False` is for passing frames on: their scale and layout are then the receiver's concern."""
+    if formats.format_of(path) == formats.RECORDING:
+        from sonograde.adapters.files.recorded import open_recording
+
+        fitted, events = open_recording(path, site, stream)
+        return Source(site=fitted, events=events, frame_count=None, recorded=True)
+
+    clip = formats.read_clip(path)
+    first = first_frame(path, clip)
+    kind = choose_stream(path, clip, first, site, stream)
+    fitted = site_for(path, clip, first, site, kind, calibrated)
+    section = getattr(fitted, kind)
+    # [rf] has a default rate, but a default says nothing about this file.
+    rate_hz = section.frame_rate_hz if "frame_rate_hz" in section.model_fields_set else None
+    times = frame_times(path, clip, kind, rate_hz)
+    return Source(
+        site=fitted, events=lambda: _events(clip, kind, section, times), frame_count=clip.frame_count
+    )
+
+
+def first_frame(path: Path, clip: Clip) -> Array:
+    """The first that can be read."""
+    with closing(clip.frames()) as frames:
+        for frame in frames:
+            if not isinstance(frame, BadFrame):
+                return _native(frame)
+            problem = frame.detail
+    raise InputError(f"{path} has no usable frame: {problem}.")
+
+
+def _events(clip: Clip, kind: Kind, section: StreamSettings, times: Floats) -> Iterator[Event]:
+    samples, orientation = (stated_samples(clip), stated_orientation(clip)) if kind == "rf" else (None, None)
+    timed = zip(clip.frames(), times.tolist(), arrivals(times).tolist(), strict=True)
+    for number, (frame, time, arrival) in enumerate(timed):
+        if not np.isfinite(time):
+            yield Drop(
+                arrival=arrival, device=section.device, reason="no_timestamp", detail="a frame has no time"
+            )
+            continue
+        transforms = dict(clip.transforms[number]) if clip.transforms else {}
+        if section.pose:
+            transforms[section.pose] = find_transform(section.pose, transforms) or Transform(np.eye(4), False)
+        for name, pose in transforms.items():
+            yield Pose(
+                arrival=arrival, device=name, time=time, matrix=pose.matrix, valid=pose.valid, link=LINK
+            )
+        if isinstance(frame, BadFrame):
+            yield Drop(arrival=arrival, device=section.device, reason=frame.reason, detail=frame.detail)
+            continue
+        yield Frame(
+            arrival=arrival,
+            device=section.device,
+            time=time,
+            pixels=_native(frame),
+            link=LINK,
+            samples=samples,
+            orientation=orientation,
+        )
+
+
+def _native(frame: Array) -> Array:
+    """In C order and native byte order, without an alpha or lone channel, and with I and Q interleaved."""
+    if frame.ndim == 3:
+        frame = frame[..., 0] if frame.shape[2] == 1 else frame[..., :3]
+    if frame.dtype.kind == "c":
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.ascontiguousarray(frame, np.complex64).view(np.float32)
+    return np.require(frame, frame.dtype.newbyteorder("="), "CA")

@@ -1,0 +1,63 @@
+"""When each frame of a file was taken, and when it counts as having arrived."""
+
+from pathlib import Path
+
+import numpy as np
+
+from sonograde.adapters.files.clip import Clip
+from sonograde.models.arrays import Floats
+from sonograde.models.errors import InputError
+from sonograde.models.folder import Kind
+from sonograde.streamer.limits import MAX_FRAME_RATE_HZ
+
+_LONGEST_INTERVAL_S = 2.0
+_LATEST_S = 1e11
+
+
+def stated_times(clip: Clip) -> Floats | None:
+    """The file's own times, NaN where a frame has none. None if they do not tell how fast frames came."""
+    if clip.times is None:
+        return None
+    times = np.where(np.abs(clip.times) < _LATEST_S, clip.times, np.nan)
+    known = times[np.isfinite(times)]
+    useful = known.size == 1 if clip.frame_count == 1 else np.any(np.diff(known) > 0)
+    return times if useful else None
+
+
+def usual_interval_s(times: Floats) -> float:
+    """Of more than one frame's `stated_times`."""
+    steps = np.diff(times[np.isfinite(times)])
+    return float(np.median(steps[steps > 0]))
+
+
+def frame_times(path: Path, clip: Clip, stream: Kind, site_rate_hz: float | None) -> Floats:
+    """From the file or else from the site's rate, never from a guess."""
+    times = stated_times(clip)
+    if clip.frame_count == 1:
+        return np.zeros(1) if times is None else times
+    if times is None:
+        problem = clip.no_times if clip.times is None else "has frame times that never advance"
+    elif not 0.5 / MAX_FRAME_RATE_HZ <= (interval := usual_interval_s(times)) <= _LONGEST_INTERVAL_S:
+        # The site's rate is no remedy here: it would hide a wrong unit along with every gap.
+        raise InputError(
+            f"{path} has frames {interval:.3g} s apart, which no live scan has. Its times must be in seconds."
+        )
+    else:
+        return times
+    if site_rate_hz is None:
+        raise InputError(
+            f"{path} {problem}. Add `frame_rate_hz`, the rate at which it was taken, "
+            f"to [{stream}] in the site file."
+        )
+    return np.arange(clip.frame_count) / site_rate_hz
+
+
+def arrivals(times: Floats) -> Floats:
+    """The file's times, made never to run backwards. A frame without one arrives with the frame before."""
+    known = np.isfinite(times)
+    held = times[np.maximum.accumulate(np.where(known, np.arange(times.size), known.argmax()))]
+    steps = np.diff(held, prepend=held[0])
+    if not np.any(steps < 0):
+        return held
+    mended: Floats = held + np.cumsum(np.where(steps < 0, usual_interval_s(times) - steps, 0))
+    return mended
