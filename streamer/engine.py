@@ -55,6 +55,11 @@ class Engine:
     def case(self) -> int:
         return self._case.number
 
+    def newest_arrival(self, stream: Kind) -> float:
+        """When the newest frame that the stream has been given arrived."""
+        lane = self._case.lanes.get(stream)
+        return lane.arrival if lane else 0.0
+
     def warm(self) -> None:
         self._pipelines.warm()
 
@@ -145,9 +150,9 @@ class Engine:
         log.warning("%s", text)
         self._ledger.count(what, "refused")
         self._health.fault(what, text, event.arrival)
-        # The sender has given up the old list, so grades at its places would be misplaced.
-        cleared = Targets(arrival=event.arrival, targets=())
-        return self._case.apply(cleared if isinstance(event, Targets) else Tick(arrival=event.arrival))
+        if isinstance(event, Targets):
+            self._case.book.remove_moved(event.targets)
+        return self._case.apply(Tick(arrival=event.arrival))
 
     def _next_case(self, cause: Event, keep: list[Event]) -> list[Result]:
         old = self._case

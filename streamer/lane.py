@@ -38,6 +38,8 @@ class Lane:
         self.kind, self.settings = kind, settings
         self.tracker, self.zoom, self.clock = Tracker(settings), ZoomGuard(settings), DeviceClock()
         self.time: float | None = None
+        self.arrival = 0.0
+        """These two are of the newest frame served."""
         self.fault: str | None = None
         """The pipeline's last exception, until the engine has reported it."""
         self.changed = True
@@ -84,7 +86,7 @@ class Lane:
     def serve(self) -> bool:
         """Give the stream the oldest waiting frame. True if it showed a patient, and where."""
         frame, timing = self._waiting.popleft()
-        self.time, self.changed = timing.time, True
+        self.time, self.arrival, self.changed = timing.time, frame.arrival, True
         dropped: str | None = "internal_error"
         with self.guarded():
             if problem := self.zoom.problem(frame):

@@ -32,8 +32,8 @@ class Pipelines:
         if folder.manifest.scanner != self._scanner:
             site = f"is for {self._scanner!r}" if self._scanner else "names no `scanner`"
             raise InputError(
-                f"The model in {folder.path} was trained on scanner {folder.manifest.scanner!r}, and the site "
-                f"file {site}. A model serves only the scanner that it was trained on."
+                f"The model in {folder.path} was trained on scanner {folder.manifest.scanner!r}, and the "
+                f"site file {site}. A model serves only the scanner that it was trained on."
             )
         settings = self.settings[kind]
         if isinstance(settings, RfSettings):

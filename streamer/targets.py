@@ -72,6 +72,14 @@ class TargetBook:
         self._entries = {target.name: self._entry(target, in_world=False) for target in targets}
         self._place()
 
+    def remove_moved(self, refused: tuple[Target, ...]) -> None:
+        """The old list outlives a refused one, but for the names that its sender now means elsewhere."""
+        for target in refused:
+            known = self._entries.get(target.name)
+            if known and math.dist(known.given.position_mm, target.position_mm) > MOVED_MM:
+                del self._entries[target.name]
+        self._place()
+
     def edit(self, edit: TargetEdit) -> None:
         known = self._entries.get(edit.name)
         if edit.position_mm is not None and not edit.remove:

@@ -1,13 +1,12 @@
 """The `sonograde` command. A subcommand's module is imported only when it runs, so help is instant."""
 
 import importlib
-import logging
 import os
-import sys
 
 import click
 
 from sonograde.models.errors import InputError
+from sonograde.tools.logs import start_logging
 
 COMMANDS = {
     "demo": "Run the service against a simulated scanner.",
@@ -58,7 +57,5 @@ def cli() -> None:
 def main() -> None:
     # The matrices are small, and BLAS's idle threads would spin on the cores that the kernels need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "  # journald adds its own
-    logging.basicConfig(format=f"{stamp}%(levelname)s %(message)s", stream=sys.stderr)
-    logging.getLogger("sonograde").setLevel(logging.INFO)
+    start_logging()
     cli(prog_name="sonograde")

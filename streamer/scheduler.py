@@ -1,0 +1,205 @@
+"""Runs the engine live: one thread owns it, and each stream's maps are made on a thread beside it.
+
+Grades go first. A map is begun only when its thread is free and no event is waiting, and always from
+the newest frame, so that under load maps come less often and never later.
+"""
+
+import logging
+import statistics
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+from queue import SimpleQueue
+from typing import Protocol
+
+from sonograde.models.folder import Kind
+from sonograde.streamer.engine import Engine
+from sonograde.streamer.events import Drop, End, Event, Frame, LinkChange, Point, Tick
+from sonograde.streamer.inbox import Inbox
+from sonograde.streamer.maps import Refresh
+from sonograde.streamer.results import Curve, Grade, Health, Map, RecordingHealth, Result
+from sonograde.streamer.state import State
+
+log = logging.getLogger(__name__)
+
+TICK_S = 0.1
+LATE_S = 3.0
+"""A frame that has waited this long would give a stale result, and is dropped."""
+_MAP_STARVED_S = 0.5
+_DRAIN_S = 0.3
+
+
+class Output(Protocol):
+    def publish(self, results: Sequence[Result]) -> None:
+        """Called on the engine's thread, so it only hands over."""
+
+    def close(self) -> None: ...
+
+
+class Log(Protocol):
+    """Is told all that the engine does, in order, on the engine's thread."""
+
+    def took(self, event: Event, results: Sequence[Result], carry_over: list[Event] | None) -> None: ...
+
+    def mapping(self, refresh: Refresh) -> None: ...
+
+    def mapped(self, refresh: Refresh, maps: Sequence[Map]) -> None: ...
+
+    def health(self) -> RecordingHealth: ...
+
+
+class Scheduler:
+    def __init__(self, engine: Engine, recorder: Log | None = None) -> None:
+        self.state = State()
+        self.outputs: list[Output] = []
+        self._engine, self._recorder = engine, recorder
+        self._inbox = Inbox()
+        self.submit = self._inbox.put
+        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
+        self._jobs: dict[Kind, SimpleQueue[Refresh | None]] = {kind: SimpleQueue() for kind in engine.streams}
+        self._mapping: dict[Kind, float] = {}
+        """For each map in the making, when its newest frame arrived."""
+        self._map_begun = 0.0
+        self._latencies_s: dict[str, deque[float]] = {kind: deque(maxlen=1000) for kind in ("grade", "map")}
+        self._problems: tuple[str, ...] = ()
+        self._stop_at: float | None = None
+
+    def start(self) -> None:
+        for kind, jobs in self._jobs.items():
+            threading.Thread(target=self._make_maps, args=(jobs,), name=f"{kind}-maps", daemon=True).start()
+        self._thread.start()
+
+    def stop(self, timeout_s: float) -> None:
+        """Take what is waiting, then replace every result with one that says that we have stopped."""
+        self._stop_at = time.perf_counter()
+        self._inbox.call(lambda: None)
+        self._thread.join(timeout_s)
+        for jobs in self._jobs.values():
+            jobs.put(None)
+
+    def curve_at(self, world_mm: Point) -> Future[Curve | None]:
+        answer: Future[Curve | None] = Future()
+
+        def look_up() -> None:
+            if answer.set_running_or_notify_cancel():
+                try:
+                    answer.set_result(self._engine.curve_at(world_mm))
+                except Exception as error:
+                    answer.set_exception(error)
+
+        self._inbox.call(look_up)
+        return answer
+
+    def _run(self) -> None:
+        while self._stop_at is None or self._inbox.has_events:
+            item = self._inbox.get(TICK_S)
+            try:
+                if callable(item):
+                    item()
+                else:
+                    self._take(item or Tick(arrival=time.perf_counter()))
+                self._begin_maps()
+            except Exception:
+                log.exception("The engine could not handle a %s", type(item).__name__)
+            if self._stop_at and time.perf_counter() > self._stop_at + 2 * _DRAIN_S:
+                break
+        self._take(End(arrival=time.perf_counter()))
+        self._publish(self._engine.withdraw("The service has stopped."))
+        if isinstance(health := self.state.get("health"), Health):
+            self._publish([replace(health, problems=("The service has stopped.",))])
+
+    def _take(self, event: Event) -> None:
+        now, case = time.perf_counter(), self._engine.case
+        if isinstance(event, Frame) and now - event.arrival > (_DRAIN_S if self._stop_at else LATE_S):
+            event = Drop(arrival=event.arrival, device=event.device, reason="late")
+        served = self._engine.newest_arrival("rf")
+        results = self._engine.push(event)
+        health = None
+        if results and isinstance(results[-1], Health):
+            health = results[-1] = self._complete(results[-1])
+        self._publish(results[:-1] if health else results)
+        if (arrival := self._engine.newest_arrival("rf")) > served and any(
+            isinstance(r, Grade) for r in results
+        ):
+            self._latencies_s["grade"].append(time.perf_counter() - arrival)
+        if health:
+            self.state.update([health])
+            self._hand_over(self.state.snapshot())
+        if self._recorder:
+            self._recorder.took(
+                event, results, self._engine.carry_over() if self._engine.case != case else None
+            )
+        self._log(event, health)
+
+    def _begin_maps(self) -> None:
+        now = time.perf_counter()
+        if self._inbox.has_events and now - self._map_begun < _MAP_STARVED_S:
+            return
+        for kind, jobs in self._jobs.items():
+            if kind not in self._mapping and (refresh := self._engine.refresh(kind)):
+                self._mapping[kind], self._map_begun = self._engine.newest_arrival(kind), now
+                if self._recorder:
+                    self._recorder.mapping(refresh)
+                jobs.put(refresh)
+
+    def _make_maps(self, jobs: SimpleQueue[Refresh | None]) -> None:
+        while refresh := jobs.get():
+            try:
+                self._inbox.call(partial(self._finish_maps, refresh, refresh.run()))
+            except Exception as error:
+                log.exception("The %s maps failed", refresh.stream)
+                self._inbox.call(partial(self._finish_maps, refresh, error))
+
+    def _finish_maps(self, refresh: Refresh, made: list[Map] | Exception) -> None:
+        arrival = self._mapping.pop(refresh.stream)
+        if isinstance(made, Exception):
+            maps = self._engine.refresh_failed(refresh.stream, made)
+        else:
+            maps = self._engine.accept(refresh, made)
+        self._publish(maps)
+        if maps and refresh.stream == "rf":
+            self._latencies_s["map"].append(time.perf_counter() - arrival)
+        if self._recorder:
+            self._recorder.mapped(refresh, maps)
+
+    def _publish(self, results: Sequence[Result]) -> None:
+        if results:
+            self.state.update(results)
+            self._hand_over(results)
+
+    def _hand_over(self, results: Sequence[Result]) -> None:
+        for output in self.outputs:
+            try:
+                output.publish(results)
+            except Exception:
+                log.exception("%s could not take results", type(output).__name__)
+
+    def _complete(self, health: Health) -> Health:
+        latency = {}
+        for kind, seconds in self._latencies_s.items():
+            if ordered := sorted(seconds):
+                latency[f"{kind}_median_ms"] = round(1e3 * statistics.median(ordered), 2)
+                latency[f"{kind}_p99_ms"] = round(1e3 * ordered[len(ordered) * 99 // 100], 2)
+        recording = self._recorder.health() if self._recorder else None
+        problems = health.problems
+        if recording and recording.state != "recording":
+            problems += (recording.reason or f"Recording is {recording.state}.",)
+        return replace(health, latency=latency or None, recording=recording, problems=problems)
+
+    def _log(self, event: Event, health: Health | None) -> None:
+        if isinstance(event, Drop):
+            detail = f": {event.detail}" if event.detail else ""
+            repeats = {"repeats": (event.device, event.reason)}
+            log.warning("Dropped a message from %r (%s)%s", event.device, event.reason, detail, extra=repeats)
+        elif isinstance(event, LinkChange):
+            detail = f": {event.detail}" if event.detail else ""
+            log.info("Link %s is %s, with %d peers%s", event.link, event.state, event.peers, detail)
+        if health:
+            for problem in health.problems:
+                if problem not in self._problems:
+                    log.warning("%s", problem)
+            self._problems = health.problems

@@ -1,0 +1,102 @@
+"""Wires a site into a running service: engine, recorder, links and console."""
+
+import gc
+import logging
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from sonograde.adapters.igtl.link import IgtlLink
+from sonograde.adapters.recording.recorder import Recorder
+from sonograde.adapters.site import load_site
+from sonograde.adapters.zeromq.link import ZmqLink
+from sonograde.models.errors import InputError
+from sonograde.streamer.engine import Engine
+from sonograde.streamer.events import ModelChange
+from sonograde.streamer.scheduler import Scheduler
+from sonograde.tools.site_models import read_models
+
+log = logging.getLogger(__name__)
+
+# Python lets a busy thread keep the interpreter for 5 ms, which is a grade's whole budget.
+_SWITCH_INTERVAL_S = 0.0005
+
+
+class Service:
+    """Its ports open last, once models and kernels are warm."""
+
+    def __init__(self, site_file: Path) -> None:
+        self._site_file = site_file
+        self._site = site = load_site(site_file)
+        if not (site.rf or site.dce):
+            raise InputError(f"{site_file} has no [rf] and no [dce] section, so there is nothing to serve.")
+        if not (site.igtl or site.zmq):
+            raise InputError(f"{site_file} has no [[igtl]] and no [zmq] section, so no frame could arrive.")
+        models = read_models(site)
+        engine = Engine(site, models, contain_faults=True)
+        engine.warm()
+        self._identities = {kind: folder.identity for kind, folder in models.items()}
+        self._reloading = threading.Lock()
+        self._recorder = Recorder(site, models) if site.recordings else None
+        self._scheduler = Scheduler(engine, self._recorder)
+        self.console_url: str | None = None
+        try:
+            self._open_ports()
+        except BaseException:
+            self._close_outputs()
+            raise
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        gc.freeze()  # a full collection of all that is loaded by now would stall a grade for 100 ms
+        self._scheduler.start()
+
+    def reload(self) -> str:
+        """Take up the models that the site file now names. If one fails its checks, nothing changes."""
+        with self._reloading:
+            named = read_models(load_site(self._site_file))
+            new = {
+                kind: folder
+                for kind, folder in named.items()
+                if getattr(self._site, kind) and folder.identity != self._identities.get(kind)
+            }
+            Engine(self._site, new).warm()
+            for kind, folder in new.items():
+                self._scheduler.submit(ModelChange(arrival=time.perf_counter(), stream=kind, folder=folder))
+                self._identities[kind] = folder.identity
+        changes = " and ".join(folder.identity for folder in new.values())
+        message = f"Now serving {changes}." if new else "The models have not changed."
+        log.info("%s", message)
+        return message
+
+    def stop(self) -> None:
+        """Blank every output and close the recording, in under 2 s whatever is blocked."""
+        self._scheduler.stop(timeout_s=0.7)
+        self._close_outputs()
+
+    def _open_ports(self) -> None:
+        site, scheduler = self._site, self._scheduler
+        wiring = (scheduler.submit, scheduler.state)
+        if site.console:
+            from sonograde.adapters.console.server import Console  # a web stack that other sites can skip
+
+            console = Console(site.console, *wiring, scheduler.curve_at, reload=self.reload)
+            scheduler.outputs.append(console)
+            self.console_url = console.url
+        for settings in site.igtl:
+            scheduler.outputs.insert(0, IgtlLink(settings, *wiring))
+        if site.zmq:
+            scheduler.outputs.insert(0, ZmqLink(site.zmq, *wiring))
+
+    def _close_outputs(self) -> None:
+        closers = [output.close for output in self._scheduler.outputs]
+        _all_at_once([*closers, self._recorder.close] if self._recorder else closers, timeout_s=1.0)
+
+
+def _all_at_once(calls: Iterable[Callable[[], None]], timeout_s: float) -> None:
+    deadline = time.monotonic() + timeout_s
+    threads = [threading.Thread(target=call, daemon=True) for call in calls]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
