@@ -16,9 +16,13 @@ _FINDINGS = {
     "fibromuscular": r"fibro[ -]?muscular",
 }
 _PATTERNS = re.compile(r"(?<![\d.,])([3-5]) ?\+ ?([3-5])(?![\d.,]?\d)")
-_GROUP = re.compile(r"(?:isup|gg|grade group)(?: ?(?:grade group|grade|group|gg))?[ :=-]*([1-5]|i{1,3}|iv|v)\b")
+_GROUP = re.compile(
+    r"(?:isup|gg|grade group)(?: ?(?:grade group|grade|group|gg))?[ :=-]*([1-5]|i{1,3}|iv|v)\b"
+)
 _FILLER = re.compile(r"gleason|score|sum|gs|[ ()\[\]=:,;/-]")
-_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}([-/.]\d{1,4}|\.)?( [\d:]+)?|\d{1,2}[-. ]+[a-zä]{3,9}\b.*|[a-z]{3}-\d+")
+_DATE = re.compile(
+    r"\d{1,4}[-/.]\d{1,2}([-/.]\d{1,4}|\.)?( [\d:]+)?|\d{1,2}[-. ]+[a-zä]{3,9}\b.*|[a-z]{3}-\d+"
+)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,95 @@
+"""One-file HTML pages: escaped text, embedded figures, one printable style, and nothing to fetch."""
+
+import base64
+import io
+import math
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jinja2
+
+from sonograde.models.metrics import Estimate, Spread
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+"""Okabe and Ito's, which colour-blind readers can tell apart."""
+_NO_VALUE = "–"
+
+
+def render_page(template: str, **context: object) -> str:
+    """Fill a template that extends `page.html`. A true `simulated` in the context adds its warning."""
+    return _environment().get_template(template).render(context)
+
+
+def write_page(path: Path, template: str, **context: object) -> None:
+    path.write_text(render_page(template, **context), encoding="utf-8")
+
+
+def new_figure(width_in: float = 6.4, height_in: float = 3.6) -> "Figure":
+    """A figure that needs no display. Text in it is drawn as it is, never parsed as a formula."""
+    import matplotlib
+    from matplotlib.figure import Figure
+    from matplotlib.rcsetup import cycler
+
+    matplotlib.rcParams.update(
+        {
+            "axes.prop_cycle": cycler(color=COLOURS),
+            "axes.spines.right": False,
+            "axes.spines.top": False,
+            "font.size": 9,
+            "legend.frameon": False,
+            "text.parse_math": False,
+        }
+    )
+    return Figure(figsize=(width_in, height_in), dpi=130, layout="constrained")
+
+
+def figure_uri(figure: "Figure") -> str:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", metadata={"Software": None})
+    return png_uri(picture.getvalue())
+
+
+def png_uri(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def number(value: float | None, digits: int = 2) -> str:
+    return _NO_VALUE if value is None or not math.isfinite(value) else f"{value:,.{digits}f}"
+
+
+def percent(share: float | None, digits: int = 0) -> str:
+    return _NO_VALUE if share is None or not math.isfinite(share) else f"{share:.{digits}%}"
+
+
+def interval(estimate: Estimate | None, digits: int = 2) -> str:
+    """Such as `0.91 (0.84 to 0.97)`."""
+    if estimate is None:
+        return _NO_VALUE
+    value, low, high = (number(each, digits) for each in (estimate.value, estimate.low, estimate.high))
+    return f"{value} ({low} to {high})" if math.isfinite(estimate.low) else value
+
+
+def mean_sd(shares: Spread) -> str:
+    """Such as `81 ± 11%`."""
+    if math.isfinite(shares.sd):
+        return f"{100 * shares.mean:.0f} ± {shares.sd:.0%}"
+    return percent(shares.mean)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": number, "percent": percent, "interval": interval, "mean_sd": mean_sd}
+    environment.globals["version"] = version("sonograde")
+    return environment

@@ -1,0 +1,64 @@
+"""What `train` and `evaluate` work on: a sheet, and the site whose scanner made its files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from sonograde.adapters.sheet import Row
+from sonograde.adapters.site import Site, load_site
+from sonograde.models.errors import InputError
+from sonograde.models.folder import Kind, Manifest
+from sonograde.streamer.results import as_plain
+
+
+@dataclass(frozen=True)
+class Study:
+    sheet: Path
+    site: Site
+    cache: Path
+    seed: int = 0
+    _row_sites: dict[Path, Site] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.site.scanner is None:
+            raise InputError(
+                'The site file needs `scanner = "NAME"` at its top: a model serves only the scanner that it '
+                "was trained on."
+            )
+
+    @property
+    def simulated(self) -> bool:
+        """Whether any site read so far is the simulator's."""
+        return any(site.simulated for site in (self.site, *self._row_sites.values()))
+
+    def site_for(self, row: Row) -> Site:
+        if row.site is None:
+            return self.site
+        if row.site not in self._row_sites:
+            site = load_site(row.site)
+            if site.scanner not in (None, self.site.scanner):
+                raise InputError(
+                    f"{self.sheet}, row {row.line}: {row.site} is for the scanner {site.scanner!r}, not for "
+                    f"{self.site.scanner!r}. Train a model for each scanner."
+                )
+            self._row_sites[row.site] = site
+        return self._row_sites[row.site]
+
+    def manifest(
+        self,
+        kind: Kind,
+        settings: Mapping[str, Any],
+        provenance: Mapping[str, Any],
+        held_out: Mapping[str, Any],
+    ) -> Manifest:
+        """It names no patient and no file, so that a model can be passed on."""
+        return Manifest(
+            kind=kind,
+            scanner=str(self.site.scanner),
+            simulated=self.simulated,
+            settings=dict(settings),
+            provenance={"sonograde": version("sonograde"), "seed": self.seed, **as_plain(provenance)},
+            held_out=as_plain(held_out),
+        )
