@@ -1,0 +1,138 @@
+"""ROI spectra: the mean, over an ROI's samples, of the magnitude of their transform over time."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numba
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sonograde.models.arrays import Array, Floats, Ints
+from sonograde.models.rf.lanes import LANES
+from sonograde.models.rf.spectra_kernel import BINS, COLUMN_BINS, TAPS, WINDOW, sum_magnitudes
+
+_BIN_ORDER = np.argsort(COLUMN_BINS)
+_NUMBERS_A_THREAD = 1 << 16
+_MAX_THREADS = 8
+_SHIFT_STEPS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Rois:
+    """Which numbers of a frame belong to which ROI. An I/Q sample is two numbers."""
+
+    runs: Ints
+    """(N, 3) int64: start, stop and ROI of each unbroken stretch of a line, as flat indices."""
+    count: int
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """(count,) how many numbers each ROI holds."""
+        lengths = self.runs[:, 1] - self.runs[:, 0]
+        return np.bincount(self.runs[:, 2], lengths, self.count).astype(float)
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """100 frames, read where they lie."""
+
+    samples: Array
+    """Flat. I/Q is interleaved."""
+    frames: Ints
+    """(100,) int64: where each frame starts, oldest first."""
+    width: int
+    """Numbers in a line; at least eight."""
+    parts: int
+    """Numbers in a sample: 1 for real RF, 2 for I/Q."""
+
+
+@dataclass(frozen=True, eq=False)
+class Drift:
+    """Motion at constant speed along each line, to be undone before the transform."""
+
+    rates: Floats
+    """(lines, 2) float64: samples a frame away from the probe, and radians a frame of I/Q phase."""
+    carrier: float
+    """The echoes' centre frequency in radians a sample; 0 for I/Q."""
+
+
+NO_DRIFT = Drift(np.zeros((0, 2)), 0.0)
+
+
+def roi_spectra(frames: ArrayLike, rois: ArrayLike) -> Floats:
+    """The ROI mean of `abs(rfft(frames, axis=0))[1:] / 100`, as (rois.max() + 1, 50) float32.
+
+    `frames` is (100, lines, samples). If it is complex, each positive and negative frequency are
+    averaged. `rois` is (lines, samples) of integers, -1 for none. An ROI without samples is NaN.
+    """
+    frames, rois = np.asarray(frames), np.asarray(rois)
+    if frames.ndim != 3 or frames.shape != (WINDOW, *rois.shape) or rois.dtype.kind not in "iu":
+        raise ValueError(
+            f"roi_spectra needs frames of (100, lines, samples) and integer rois of (lines, samples), "
+            f"not {frames.shape} and {rois.dtype} {rois.shape}"
+        )
+    parts = 2 if frames.dtype.kind == "c" else 1
+    usable = frames.dtype.newbyteorder("=") if frames.dtype.char not in "e?" else np.dtype(np.float32)
+    numbers = np.ascontiguousarray(frames, usable).reshape(WINDOW, rois.size)
+    numbers = numbers.view(numbers.real.dtype)
+    if numbers.shape[1] < LANES:
+        numbers = np.pad(numbers, ((0, 0), (0, LANES)))
+    width = numbers.shape[1]
+    window = Window(numbers.ravel(), np.arange(WINDOW) * width, width, parts)
+    return window_spectra(window, _as_runs(rois.ravel(), parts))
+
+
+def window_spectra(window: Window, rois: Rois, drift: Drift = NO_DRIFT) -> Floats:
+    """(rois.count, 50) float32. Large jobs spread over the cores, but for one that the live path keeps."""
+    taps = _shift_filters(round(drift.carrier, 1))
+    samples = read_only(window.samples)
+
+    def sums(runs: Ints) -> Floats:
+        out = np.zeros((rois.count, BINS))
+        if len(runs):
+            sum_magnitudes(samples, window.frames, window.width, window.parts, runs, drift.rates, taps, out)
+        return out
+
+    threads = min(numba.config.NUMBA_NUM_THREADS - 1, _MAX_THREADS, int(rois.sizes.sum()) // _NUMBERS_A_THREAD)
+    if threads > 1:
+        with ThreadPoolExecutor(threads) as pool:
+            summed = np.sum(list(pool.map(sums, np.array_split(rois.runs, threads))), axis=0)
+    else:
+        summed = sums(rois.runs)
+    summed /= np.where(rois.sizes > 0, WINDOW * rois.sizes, np.nan)[:, None]
+    spectra: Floats = summed.astype(np.float32).take(_BIN_ORDER, axis=1)
+    return spectra
+
+
+def read_only(array: Array) -> Array:
+    """A view that cannot be written to. numba would compile a kernel once for each kind."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _as_runs(labels: Ints, parts: int) -> Rois:
+    changes = np.flatnonzero(labels[1:] != labels[:-1]) + 1
+    starts, stops = np.append(0, changes)[: len(labels)], np.append(changes, len(labels))[: len(labels)]
+    runs = np.column_stack([starts * parts, stops * parts, labels[starts].astype(np.int64)])
+    return Rois(runs[runs[:, 2] >= 0], int(runs[:, 2].max(initial=-1)) + 1)
+
+
+@lru_cache
+def _shift_filters(carrier: float) -> Floats:
+    """(steps + 1, TAPS) float32: least-squares interpolators for a Gaussian band around the carrier.
+
+    Fitting the band, rather than all frequencies, is what lets so short a filter keep its gain at every
+    shift. A gain that varied with the shift would show as a peak in the spectrum.
+    """
+    spread = 0.22 * carrier if carrier else 0.7
+
+    def correlation(lag: Floats) -> Floats:
+        band = np.exp(-0.5 * (spread * lag) ** 2) * np.cos(carrier * lag)
+        everything: Floats = band + 1e-5 * np.sinc(lag) + 1e-2  # an ADC's offset must pass unchanged too
+        return everything
+
+    places = np.arange(TAPS, dtype=float) + 1 - TAPS // 2
+    wanted = correlation(places[:, None] - np.linspace(0, 1, _SHIFT_STEPS + 1))
+    return np.linalg.solve(correlation(places[:, None] - places), wanted).T.astype(np.float32, order="C")
