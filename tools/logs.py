@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import time
 from collections.abc import Hashable
 
 QUIET_S = 60.0
@@ -31,7 +32,7 @@ class CountingHandler(logging.Handler):
         self._kinds: dict[Hashable, tuple[logging.LogRecord, int]] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._sum_up(before=record.created - QUIET_S)
+        self.sum_up(before=record.created - QUIET_S)
         kind = getattr(record, "repeats", None) or record.getMessage()
         if kind not in self._kinds and len(self._kinds) >= _MOST_KINDS:
             kind = record.msg  # a flood of different texts from one place
@@ -42,9 +43,9 @@ class CountingHandler(logging.Handler):
             record.exc_info = None  # or it would keep the frames of its traceback alive
 
     def flush(self) -> None:
-        self._sum_up(before=float("inf"))
+        self.sum_up(before=float("inf"))
 
-    def _sum_up(self, before: float) -> None:
+    def sum_up(self, before: float) -> None:
         for kind, (first, more) in list(self._kinds.items()):
             if first.created < before:
                 del self._kinds[kind]
@@ -61,6 +62,14 @@ class CountingHandler(logging.Handler):
             print(self.format(record), file=sys.stderr, flush=True)
         except OSError:
             self.handleError(record)
+
+
+def sum_up_repeats() -> None:
+    """Log the counts that are due, which would otherwise wait for the next entry."""
+    for handler in logging.getLogger().handlers:
+        if isinstance(handler, CountingHandler) and handler.lock:
+            with handler.lock:
+                handler.sum_up(before=time.time() - QUIET_S)
 
 
 def start_logging() -> None:

@@ -25,9 +25,8 @@ _SWITCH_INTERVAL_S = 0.0005
 
 
 class Service:
-    """Its ports open last, once models and kernels are warm."""
-
     def __init__(self, site_file: Path) -> None:
+        """Check the site and its models, and warm the kernels."""
         self._site_file = site_file
         self._site = site = load_site(site_file)
         if not (site.rf or site.dce):
@@ -42,6 +41,8 @@ class Service:
         self._recorder = Recorder(site, models) if site.recordings else None
         self._scheduler = Scheduler(engine, self._recorder)
         self.console_url: str | None = None
+
+    def start(self) -> None:
         try:
             self._open_ports()
         except BaseException:

@@ -10,6 +10,7 @@ from queue import Empty, SimpleQueue
 import click
 
 from sonograde.models.errors import InputError
+from sonograde.tools.logs import sum_up_repeats
 from sonograde.tools.service import Service
 
 log = logging.getLogger(__name__)
@@ -23,8 +24,9 @@ def command(site: Path) -> None:
     """Run the service until Ctrl-C or SIGTERM. SIGHUP reloads the models."""
     signals: SimpleQueue[int] = SimpleQueue()
     service = Service(site)
-    for number in (signal.SIGINT, signal.SIGTERM, _RELOAD or signal.SIGBREAK):  # type: ignore[attr-defined]
+    for number in filter(None, (signal.SIGINT, signal.SIGTERM, _RELOAD)):
         signal.signal(number, lambda caught, _: signals.put(caught))
+    service.start()
     log.info("Ready.%s", f" The console is at {service.console_url}" if service.console_url else "")
     while _next(signals) == _RELOAD:
         threading.Thread(target=_reload, args=(service,), daemon=True).start()
@@ -39,7 +41,7 @@ def _next(signals: SimpleQueue[int]) -> int:
         try:
             return signals.get(timeout=0.2)  # Windows delivers a signal only between waits
         except Empty:
-            continue
+            sum_up_repeats()
 
 
 def _reload(service: Service) -> None:

@@ -1,0 +1,23 @@
+"""Running the product as a user does."""
+
+import subprocess
+import time
+
+from sonograde.tools.local_service import SONOGRADE
+
+
+def sonograde(*arguments, status=0, **options):
+    """Run a command to its end, and check its exit status and that it showed no traceback."""
+    done = subprocess.run([*SONOGRADE, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stdout[-2000:] + done.stderr[-4000:]
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def wait_for(condition, timeout_s=60):
+    """The condition's first true value."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return value

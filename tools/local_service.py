@@ -1,0 +1,85 @@
+"""The real `sonograde serve` in a process of its own, on free loopback ports: for demo, bench and soak."""
+
+import socket
+import subprocess
+import sys
+import threading
+from collections import deque
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from sonograde.models.errors import InputError
+
+SONOGRADE = (sys.executable, "-P", "-m", "sonograde.tools")
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in held]
+
+
+class LocalService:
+    """A context that has the service ready on entry, and stopped on exit."""
+
+    def __init__(self, folder: Path, site: str, console_port: int | None = None) -> None:
+        """`site` is a site file but for its listening links. A `console_port` of 0 takes a free one."""
+        self.igtl_port, self.frames_port, self.results_port, spare = free_ports(4)
+        site += f'\n[[igtl]]\nlisten = "127.0.0.1:{self.igtl_port}"\n'
+        site += f'\n[zmq]\nframes = "tcp://127.0.0.1:{self.frames_port}"\n'
+        site += f'results = "tcp://127.0.0.1:{self.results_port}"\n'
+        self.console_port = None if console_port is None else console_port or spare
+        if self.console_port:
+            site += f'\n[console]\nlisten = "127.0.0.1:{self.console_port}"\n'
+        self.site_file = folder / "site.toml"
+        self.site_file.write_text(site, encoding="utf-8")
+        self.log: deque[str] = deque(maxlen=1000)
+
+    @property
+    def console_url(self) -> str:
+        return f"http://127.0.0.1:{self.console_port}/"
+
+    def frames_url(self, link: str) -> str:
+        """`link` is `igtl` or `zmq`."""
+        return f"{link}://127.0.0.1:{self.igtl_port if link == 'igtl' else self.frames_port}"
+
+    def results_url(self, link: str) -> str:
+        return f"{link}://127.0.0.1:{self.igtl_port if link == 'igtl' else self.results_port}"
+
+    def __enter__(self) -> Self:
+        command = [*SONOGRADE, "serve", "--site", str(self.site_file)]
+        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8", errors="replace")
+        try:
+            ready = self._read_log(until="Ready.")
+        except BaseException:
+            self.process.kill()
+            raise
+        if not ready:
+            self.stop()
+            raise InputError("The service did not start. " + "\n".join(self.log).removeprefix("Error: "))
+        self._reader = threading.Thread(target=self._read_log, daemon=True)
+        self._reader.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self._reader.join(5)
+
+    def stop(self) -> int:
+        """Returns the exit status."""
+        self.process.terminate()
+        try:
+            return self.process.wait(10)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            return self.process.wait()
+
+    def _read_log(self, until: str | None = None) -> bool:
+        assert self.process.stderr
+        for line in self.process.stderr:
+            self.log.append(line.rstrip())
+            if until and until in line:
+                return True
+        self.process.stderr.close()
+        return False
