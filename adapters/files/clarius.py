@@ -17,8 +17,8 @@ _LAYOUTS: dict[int, Layout] = {2: "real", 4: "iq_interleaved"}
 
 
 def read_clip(path: Path) -> Clip:
-    for suffix in (".mhd", ".nhdr"):
-        if (header := path.with_suffix(suffix)).is_file():
+    for suffix in (".mhd", ".igs.mhd", ".nhdr"):
+        if (header := path.with_name(path.stem + suffix)).is_file():
             raise InputError(f"is only the data of {header.name}. Open that file instead.")
     with path.open("rb") as file:
         _, count, lines, samples, sample_bytes = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))

@@ -65,6 +65,8 @@ class Clip:
     labelled_samples: Layout | None = None
     orientation: str | None = None
     """These two are labels, which are sometimes wrong."""
+    lines_may_be_columns: bool = False
+    """RF may be (samples, lines), as is MATLAB's habit. Its longer side is then taken as the samples."""
     panels: tuple[Panel, ...] = ()
     transforms: Sequence[Mapping[str, Transform]] = ()
     """By name, for each frame; empty where the file has none."""

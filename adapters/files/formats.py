@@ -59,10 +59,9 @@ def format_of(path: Path) -> str:
 def read_clip(path: Path) -> Clip:
     """Read the header of any file but a recording."""
     name = format_of(path)
-    module = importlib.import_module(f"sonograde.adapters.files.{name}")
     with _naming(path), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a library's warning may quote the header, and so the patient
-        clip: Clip = module.read_clip(path)
+        clip: Clip = importlib.import_module(f"sonograde.adapters.files.{name}").read_clip(path)
 
     def frames() -> Frames:
         with _naming(path):

@@ -46,7 +46,7 @@ def as_sequence(clip: Clip, fields: Mapping[str, str]) -> Clip:
             continue
         if match[2] == "Timestamp":
             times[number] = _numbers(value, 1)[0]
-        elif match[2] == "ImageStatus" and value.upper() != "OK":
+        elif match[2] in ("ImageStatus", "Status") and value.upper() != "OK":
             invalid.add(number)
         elif len(match[2]) <= MAX_NAME_CHARS and (name := _TRANSFORM.fullmatch(match[2])):
             matrix = np.reshape(_numbers(value, 16), (4, 4))
@@ -55,7 +55,7 @@ def as_sequence(clip: Clip, fields: Mapping[str, str]) -> Clip:
 
     def frames() -> Frames:
         for number, frame in enumerate(clip.frames()):
-            yield BadFrame("invalid_image", "its ImageStatus is not OK") if number in invalid else frame
+            yield BadFrame("invalid_image", "a frame is marked invalid") if number in invalid else frame
 
     # A third letter concerns volumes only.
     letters = _ORIENTATION.match(

@@ -1,12 +1,13 @@
 """Frames that lie one after another in a file, as they are or deflated."""
 
 import zlib
+from collections.abc import Generator
 from pathlib import Path
 from typing import IO, Any, Literal, Protocol
 
 import numpy as np
 
-from sonograde.adapters.files.clip import Frames
+from sonograde.models.arrays import Array
 from sonograde.models.errors import InputError
 
 Packing = Literal["raw", "deflate", "zlib"]
@@ -26,18 +27,37 @@ class Inflater:
 
     def __init__(self, file: IO[bytes], packing: Packing) -> None:
         self._file = file
-        self._stream = zlib.decompressobj(-15 if packing == "deflate" else 32 + 15)
+        self._bits = -15 if packing == "deflate" else 32 + 15
+        self._stream = zlib.decompressobj(self._bits)
+        self._packed = b""
 
     def read(self, size: int, /) -> bytes:
         parts = []
-        while size and not self._stream.eof:
-            packed = self._stream.unconsumed_tail or self._file.read(_CHUNK_BYTES)
-            part = self._stream.decompress(packed, size)
+        while size and (not self._stream.eof or self._next_member()):
+            packed = self._packed or self._file.read(_CHUNK_BYTES)
+            try:
+                part = self._stream.decompress(packed, size)
+            except zlib.error as error:
+                raise InputError("is damaged: its compressed data is broken. Copy it again.") from error
+            self._packed = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
             if not packed and not part and not self._stream.eof:
                 raise InputError("is cut short: its compressed data breaks off. Copy it again.")
             parts.append(part)
             size -= len(part)
         return b"".join(parts)
+
+    def _next_member(self) -> bool:
+        """PLUS appends to a gzip file as it records, and each addition is a stream of its own."""
+        self._packed += self._file.read(max(2 - len(self._packed), 0))
+        if self._packed.startswith(b"\x1f\x8b"):
+            self._stream = zlib.decompressobj(self._bits)
+        return not self._stream.eof
+
+
+def skip(source: Reader, size: int) -> None:
+    for start in range(0, size, _CHUNK_BYTES):
+        if not source.read(min(size - start, _CHUNK_BYTES)):
+            return
 
 
 def reader(file: IO[bytes], packing: Packing) -> Reader:
@@ -56,7 +76,7 @@ def check_length(path: Path, offset: int, needed: int, packing: Packing) -> None
 
 def read_frames(
     source: Reader, count: int, shape: tuple[int, ...], dtype: np.dtype[Any], gap: int = 0
-) -> Frames:
+) -> Generator[Array, None, None]:
     """`gap` bytes come before each frame."""
     size = gap + int(np.prod(shape)) * dtype.itemsize
     for number in range(count):
@@ -74,7 +94,7 @@ def file_frames(
     dtype: np.dtype[Any],
     packing: Packing = "raw",
     gap: int = 0,
-) -> Frames:
+) -> Generator[Array, None, None]:
     with path.open("rb") as file:
         file.seek(offset)
         source = reader(file, packing)

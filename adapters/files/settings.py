@@ -106,7 +106,7 @@ def stated_orientation(clip: Clip) -> Orientation | None:
 
 
 def _is_band_pass(frame: Array, label: Layout) -> bool:
-    """Read as I/Q, real RF has next to no power near 0 Hz, and as much at negative frequencies as positive."""
+    """Read as I/Q, real RF has next to no power near 0 Hz, and has it on both sides."""
     pairs = np.nan_to_num(frame if label == "iq_rows" else frame.T, posinf=0, neginf=0).clip(-1e30, 1e30)
     iq = pairs[: len(pairs) // 2 * 2 : 2] + 1j * pairs[1::2].astype(float)
     lines = iq if label == "iq_rows" else iq.T
@@ -114,7 +114,7 @@ def _is_band_pass(frame: Array, label: Layout) -> bool:
     frequency = np.fft.fftfreq(power.size)
     low = power[np.abs(frequency) < 0.02]
     above, below = power[frequency > 0].sum(), power[frequency < 0].sum()
-    return bool(low.size > 4 and low.mean() < 0.15 * power.mean() and below / 2 < above < below * 2)
+    return bool(low.size > 4 and low.mean() < 0.15 * power.mean() and below / 30 < above < below * 30)
 
 
 def _picture_facts(path: Path, clip: Clip, section: dict[str, Any]) -> dict[str, Any]:

@@ -68,6 +68,7 @@ def first_frame(path: Path, clip: Clip) -> Array:
 
 def _events(clip: Clip, kind: Kind, section: StreamSettings, times: Floats) -> Iterator[Event]:
     samples, orientation = (stated_samples(clip), stated_orientation(clip)) if kind == "rf" else (None, None)
+    turned = kind == "rf" and clip.lines_may_be_columns and clip.shape[0] > clip.shape[1]
     timed = zip(clip.frames(), times.tolist(), arrivals(times).tolist(), strict=True)
     for number, (frame, time, arrival) in enumerate(timed):
         if not np.isfinite(time):
@@ -89,7 +90,7 @@ def _events(clip: Clip, kind: Kind, section: StreamSettings, times: Floats) -> I
             arrival=arrival,
             device=section.device,
             time=time,
-            pixels=_native(frame),
+            pixels=_native(frame.T if turned else frame),
             link=LINK,
             samples=samples,
             orientation=orientation,

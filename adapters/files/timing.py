@@ -43,7 +43,8 @@ def frame_times(path: Path, clip: Clip, stream: Kind, site_rate_hz: float | None
             f"{path} has frames {interval:.3g} s apart, which no live scan has. Its times must be in seconds."
         )
     else:
-        return times
+        # To the engine a later 0 means a sender without a clock, but these times only pass through it.
+        return np.where((times == 0) & (np.diff(times, prepend=0) > 0), 1e-9, times)
     if site_rate_hz is None:
         raise InputError(
             f"{path} {problem}. Add `frame_rate_hz`, the rate at which it was taken, "

@@ -1,0 +1,71 @@
+"""NIfTI-1 and NIfTI-2, gzipped or not, with axes (columns, rows, 1, frames) or (columns, rows, frames)."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nibabel.nifti1 import Nifti1Header
+from nibabel.nifti2 import Nifti2Header
+
+from sonograde.adapters.files.clip import Clip, Frames, check_size, whole_picture
+from sonograde.adapters.files.raster import Packing, check_length, read_frames, reader, skip
+from sonograde.models.errors import InputError
+
+_MILLIMETRES = {"meter": 1e3, "mm": 1, "micron": 1e-3, "unknown": 1}
+_SECONDS = {"sec": 1, "msec": 1e-3, "usec": 1e-6}
+_MAX_OFFSET = 16 << 20
+
+
+def read_clip(path: Path) -> Clip:
+    with path.open("rb") as file:
+        packing: Packing = "zlib" if file.peek(2).startswith(b"\x1f\x8b") else "raw"
+        header = _header(reader(file, packing).read(Nifti2Header.sizeof_hdr))
+    columns, rows, slices, volumes, *more = (*header.get_data_shape(), 1, 1, 1)
+    if min(slices, volumes) > 1 or any(size != 1 for size in more):
+        raise InputError("holds a series of volumes. Sonograde reads one plane over time: export one slice.")
+    count, dtype = slices * volumes, header.get_data_dtype()
+    shape = (rows, columns, len(dtype.names)) if dtype.names else (rows, columns)
+    dtype = np.dtype(np.uint8) if dtype.names else dtype
+    offset = header.get_data_offset()
+    if not header.sizeof_hdr <= offset <= _MAX_OFFSET:
+        raise InputError("is damaged: its `vox_offset` does not point to its samples. Save it again.")
+    check_length(path, 0, offset + count * check_size(count, shape, dtype), packing)
+    slope, intercept = header.get_slope_inter()
+
+    def frames() -> Frames:
+        with path.open("rb") as file:
+            source = reader(file, packing)
+            skip(source, offset)
+            for frame in read_frames(source, count, shape, dtype):
+                with np.errstate(all="ignore"):
+                    unscaled = slope in (None, 1) and not intercept
+                    levels = frame if unscaled else frame * np.float32(slope) + np.float32(intercept)
+                yield levels
+            source.read(1)  # reading on to the end is what checks gzip's sum
+
+    length_unit, time_unit = header.get_xyzt_units()
+    across_mm, down_mm = header["pixdim"][1:3].astype(float) * _MILLIMETRES[length_unit]
+    interval_s = _interval_s(float(header["pixdim"][4]), time_unit) if volumes > 1 else None
+    return Clip(
+        format="NIfTI",
+        frame_count=count,
+        shape=shape,
+        dtype=dtype,
+        frames=frames,
+        times=np.arange(count) * interval_s if interval_s else None,
+        no_times="states no time step, with its unit, for a fourth axis",
+        panels=whole_picture(shape, across_mm, down_mm),
+    )
+
+
+def _header(data: bytes) -> Any:
+    for kind in (Nifti1Header, Nifti2Header):
+        if kind.may_contain_header(data):
+            return kind(data[: kind.sizeof_hdr], check=False)
+    raise InputError("is no NIfTI file, or is cut short: it does not begin with a NIfTI header.")
+
+
+def _interval_s(step: float, unit: str) -> float | None:
+    """Writers that know no step put 1. Without a unit, only seconds make a live rate of a step below 0.5."""
+    scale = _SECONDS.get(unit, 1 if unit == "unknown" and step < 0.5 else None)
+    return float(f"{step * scale:.6g}") if scale and step > 0 and step != 1 else None

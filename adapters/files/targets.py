@@ -1,0 +1,42 @@
+"""Targets that are given at places in the image, for an engine whose targets live in the world."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+
+from sonograde.streamer.events import Event, Frame, Mark, Point, Pose, TargetEdit, Targets
+from sonograde.streamer.settings import Settings
+from sonograde.streamer.tracking import Tracker
+from sonograde.streamer.transforms import apply
+
+_SLACK_MM = 0.25  # about a tracker's jitter
+
+
+def with_targets(
+    events: Iterable[Event], site: Settings, targets: Mapping[str, tuple[float, ...]]
+) -> Iterator[Event]:
+    """Add targets to any that the events hold. Two numbers are x and y in the image, and so follow a
+    tracked probe. Three are a fixed place in the world."""
+    streams = [each for each in (site.rf, site.dce) if each]
+    trackers = {each.device: Tracker(each) for each in streams}
+    placed: dict[str, Point] = {}
+    for event in events:
+        if isinstance(event, Pose):
+            for stream in streams:
+                if stream.pose == event.device:
+                    trackers[stream.device].add(event)
+        elif isinstance(event, Targets) or (isinstance(event, Mark) and event.what == "case"):
+            placed.clear()
+        elif isinstance(event, Frame) and event.device in trackers:
+            plane_to_world = trackers[event.device].place(event).plane_to_world
+            for name, given in targets.items():
+                if len(given) == 2 and plane_to_world is None:
+                    continue
+                x, y, z = (
+                    given
+                    if plane_to_world is None or given[2:]
+                    else apply(plane_to_world, (*given, 0)).tolist()
+                )
+                if name not in placed or math.dist(placed[name], (x, y, z)) > _SLACK_MM:
+                    placed[name] = x, y, z
+                    yield TargetEdit(arrival=event.arrival, name=name, position_mm=placed[name])
+        yield event
