@@ -1,0 +1,12 @@
+"""The device names that the service sends under, and the one that it takes commands from."""
+
+STATE = "Sonograde"
+TARGETS = "SonogradeTargets"
+STATUS = "SonogradeStatus"
+OVERLAYS = {"SonogradeRF": "rf.malignancy", "SonogradeDCE": "dce.malignancy"}
+IMAGES = {**OVERLAYS, "SonogradeBMode": "rf.bmode", "SonogradeContrast": "dce.picture"}
+"""The map that each image shows."""
+OUTPUTS = (STATE, TARGETS, STATUS, *IMAGES)
+"""In the order of their urgency."""
+
+COMMAND = "SonogradeCommand"

@@ -1,0 +1,50 @@
+"""Turns a message into events."""
+
+from collections.abc import Sequence
+
+from sonograde.adapters.igtl import devices
+from sonograde.adapters.igtl.commands import read_command, targets_from_points
+from sonograde.adapters.igtl.framing import Message
+from sonograde.adapters.igtl.images import read_image, read_tracked_frame
+from sonograde.adapters.igtl.poses import read_position, read_tracking_data, read_transform
+from sonograde.adapters.igtl.small import read_points, read_string
+from sonograde.adapters.wire import Refusal
+from sonograde.streamer.events import Event
+
+
+def events_from(message: Message, arrival: float, link: str) -> Sequence[Event]:
+    """No events for a message that is not for us, and a Drop for one that is but cannot be used."""
+    # A viewer may send our own results back, or a copy that it has named `SonogradeTargets_1`.
+    if message.device.partition("_")[0] in devices.OUTPUTS:
+        return ()
+    try:
+        return _read(message, arrival, link)
+    except Refusal as refusal:
+        refusal.device = message.device
+        return [refusal.as_drop(arrival, link)]
+
+
+def _read(message: Message, arrival: float, link: str) -> Sequence[Event]:
+    match message.type:
+        case "IMAGE":
+            return [read_image(message, arrival, link)]
+        case "TRACKEDFRAME":
+            return read_tracked_frame(message, arrival, link)
+        case "TRANSFORM":
+            return [read_transform(message, arrival, link)]
+        case "POSITION":
+            return [read_position(message, arrival, link)]
+        case "TDATA":
+            return read_tracking_data(message, arrival, link)
+        case "POINT":
+            return [targets_from_points(read_points(message.content), arrival)]
+        case "STRING" if message.device == devices.COMMAND:
+            text = read_string(message.content)
+            return [read_command(text, arrival)] if text else ()
+        case "VIDEO" | "USMESSAGE":
+            raise Refusal("unsupported", f"frames sent as {message.type} cannot be read; send them as IMAGE")
+    return ()
+
+
+def is_keep_alive(message: Message) -> bool:
+    return message.type == "STATUS" and not message.device
