@@ -198,7 +198,7 @@ def _split_problems(rows: Sequence[Row]) -> Iterator[tuple[int, str]]:
         elif (other := first.setdefault(row.patient, row)).split != row.split:
             yield (
                 row.line,
-                f"`split` puts patient “{row.patient}” in {row.split}, and row {other.line} in {other.split}. "
+                f"`split` puts patient “{row.patient}” in {row.split}, but row {other.line} does not. "
                 "Keep each patient on one side",
             )
 

@@ -51,7 +51,7 @@ class Pathology:
 
 
 def parse_pathology(text: str) -> Pathology:
-    """Read such as `3+4`, `7 (3+4)`, `GS 4+3`, `ISUP 2` or `atrophy`. Whatever could mean two things fails."""
+    """Read such as `3+4`, `7 (3+4)`, `GS 4+3`, `ISUP 2` or `atrophy`. What could mean two things fails."""
     words = " ".join(text.casefold().split())
     if finding := _finding(words):
         return Pathology(0, finding=finding)

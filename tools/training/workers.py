@@ -1,7 +1,9 @@
 """Independent pieces of work, on this machine's cores or on a Dask cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 import joblib
@@ -40,7 +42,6 @@ def workers(scheduler: str | None = None, jobs: int | None = None) -> Iterator[N
             client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS_S)
         except TimeoutError as error:
             raise InputError(f"The scheduler has no workers. Run `dask worker {scheduler}`.") from error
-        # joblib's own scattering would put an argument on one worker only, where it dies with that worker.
         with joblib.parallel_config(backend="dask", n_jobs=-1):
             yield
 
@@ -52,13 +53,25 @@ def as_finished(
     if not items:
         return
     parallel = joblib.Parallel(
-        n_jobs=1 if len(items) == 1 else None, return_as="generator_unordered", batch_size=1
+        n_jobs=1 if len(items) == 1 else None, return_as="generator_unordered", batch_size=1, max_nbytes=None
     )
-    finished = parallel(joblib.delayed(_run)(function, *numbered) for numbered in enumerate(items))
+    # Bound into the call, since joblib keeps a large argument on one Dask worker, where it dies with it.
+    calls = (joblib.delayed(partial(_run, function, *numbered))() for numbered in enumerate(items))
     console = Console(stderr=True)
-    yield from track(
-        finished, label, len(items), console=console, transient=True, disable=not console.is_terminal
-    )
+    try:
+        yield from track(
+            parallel(calls),
+            label,
+            len(items),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+    except BrokenProcessPool as error:
+        raise InputError(
+            "A worker process died, perhaps for lack of memory. Run again with fewer --jobs: "
+            "the features so far are in the cache."
+        ) from error
 
 
 def run_all(function: Callable[[Item], Outcome], items: Sequence[Item], label: str) -> list[Outcome]:
