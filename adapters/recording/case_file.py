@@ -1,0 +1,73 @@
+"""One case's file. A batch becomes a chunk of frames' pixels, one of maps' pixels, and one of all the rest.
+
+So results can be read without the pixels, and damage to the pixels, which are nearly all of the file, costs
+no target, mark or grade. Entries are numbered, which shows a reader where some are missing.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sonograde.adapters.recording.chunks import Message
+from sonograde.adapters.recording.codec import encode
+from sonograde.adapters.recording.entries import (
+    CHANNELS,
+    PIXEL_CHANNELS,
+    SPARE_CHANNEL,
+    Closing,
+    Gap,
+    Opening,
+    is_vital,
+)
+from sonograde.adapters.recording.mcap_file import McapFile
+from sonograde.adapters.recording.parcels import Parcel, has_pixels
+
+
+class CaseFile:
+    def __init__(self, folder: Path, opening: Opening) -> None:
+        self._opening = opening
+        self._file = McapFile(folder, f"{opening.started:%Y-%m-%d_%H%M%S}_case-{opening.case:03}")
+        self._sequence = 0
+        self._time_ns = 0
+        self._spares: list[Message] = []
+        self.path = self._file.path
+
+    @property
+    def size(self) -> int:
+        return self._file.size
+
+    def write(self, parcels: Sequence[Parcel]) -> None:
+        """Write all of them, after a second copy of the last batch's vital entries; or raise OSError."""
+        sequence, time_ns = self._sequence, self._time_ns
+        if parcels and not sequence:
+            parcels = [Parcel(self._opening, parcels[0].time_ns, (self._opening,)), *parcels]
+        journal, spares = list(self._spares), []
+        pixels: dict[type, list[Message]] = {}
+        for parcel in parcels:
+            time_ns = max(time_ns, parcel.time_ns)  # tools sort by time, and the wall clock may step back
+            for entry in parcel.entries:
+                sequence += 1
+                try:
+                    data = encode(entry)
+                except ValueError:  # such as a name that is not Unicode
+                    entry = Gap(cause="unwritable")
+                    data = encode(entry)
+                journal.append(Message(CHANNELS[type(entry)][0], sequence, time_ns, data))
+                if has_pixels(entry):
+                    raw = np.ascontiguousarray(entry.pixels).reshape(-1).view(np.uint8).data
+                    message = Message(PIXEL_CHANNELS[type(entry)][0], sequence, time_ns, raw)
+                    pixels.setdefault(type(entry), []).append(message)
+                elif is_vital(entry, self._opening):
+                    spares.append(Message(SPARE_CHANNEL[0], sequence, time_ns, data))
+        if journal:
+            self._file.append([*pixels.values(), journal])
+        self._sequence, self._time_ns = sequence, time_ns
+        self._spares = [spare._replace(time_ns=time_ns) for spare in spares]
+
+    def close(self, last: Sequence[Parcel]) -> None:
+        try:
+            self.write([*last, Parcel(self._opening, self._time_ns or last[0].time_ns, (Closing(),))])
+            self.write([])
+        finally:
+            self._file.close()

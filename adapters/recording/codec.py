@@ -1,0 +1,142 @@
+"""Entries as JSON. Pixels travel apart, as raw bytes."""
+
+import base64
+import math
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ConfigDict, TypeAdapter
+from pydantic_core import from_json, to_json
+
+from sonograde.adapters.recording.entries import CHANNELS, FORMAT_VERSION, Entry, Opening
+from sonograde.adapters.site import Site
+from sonograde.models import folder as model_folder
+from sonograde.models.arrays import Array
+from sonograde.models.errors import InputError
+from sonograde.models.folder import Manifest, ModelFolder
+from sonograde.streamer.events import Frame, ModelChange
+from sonograde.streamer.limits import MAX_FRAME_BYTES, MAX_FRAME_SIDE, MAX_METADATA_BYTES
+from sonograde.streamer.results import Map, Result, as_fields
+from sonograde.streamer.settings import Settings
+
+_NAMES = {kind: topic.rpartition("/")[2] for kind, (_, topic) in CHANNELS.items()}
+_KINDS = {name: kind for kind, name in _NAMES.items()}
+_MATRICES = ("matrix", "index_to_world")
+_SERIES = ("spectrum", "times_s", "measured_db", "fitted_db")
+_MAX_AXES = 8  # the engine refuses a frame that is no picture, and must do so again on replay
+_NESTED = ("last", "pre_core", "curve")
+
+
+class NoPixels(Exception):
+    """A frame or a map is described, but its pixels are lost."""
+
+    def __init__(self, device: str | None) -> None:
+        self.device = device
+
+
+def without_paths(site: Site) -> Site:
+    """Only what decides results. Links, keys and paths neither enter a recording nor are taken from one."""
+    kept = {name: getattr(site, name) for name in (*Settings.model_fields, "simulated")}
+    for stream in ("rf", "dce"):
+        kept[stream] = kept[stream] and kept[stream].model_copy(update={"model": None})
+    return Site(**kept)
+
+
+def encode(entry: Entry) -> bytes:
+    if isinstance(entry, Result):
+        return to_json(as_fields(entry))
+    fields = {name: value for name, value in vars(entry).items() if value is not None}
+    if isinstance(entry, Frame):
+        fields |= {"shape": entry.pixels.shape, "dtype": fields.pop("pixels").dtype.str}
+    elif isinstance(entry, ModelChange):
+        fields["folder"] = _pack_model(entry.folder)
+    elif isinstance(entry, Opening):
+        fields["models"] = {stream: _pack_model(folder) for stream, folder in entry.models.items()}
+    # An event's NaN must come back as it went in, since the engine's answer to it is replayed too.
+    return to_json({"type": _NAMES[type(entry)], **fields}, inf_nan_mode="strings", fallback=_numbers)
+
+
+def decode(data: bytes, pixels: Callable[[], bytes | memoryview | None]) -> Entry:
+    """Raises ValueError if the message is not an entry, and NoPixels."""
+    try:
+        fields = from_json(data)
+        kind = _KINDS[fields.pop("type")]
+        if kind is Opening:
+            _check_version("format", fields["format_version"], FORMAT_VERSION)
+            fields["models"] = {stream: _unpack_model(model) for stream, model in fields["models"].items()}
+        elif kind is ModelChange:
+            fields["folder"] = _unpack_model(fields["folder"])
+        elif len(data) > MAX_METADATA_BYTES:
+            raise ValueError("the message is too long")
+        elif kind is Frame or kind is Map:
+            fields["pixels"] = _pixels(fields, pixels)
+        entry: Entry = _validator(kind).validate_python([_with_arrays(fields)])[0]
+    except (AttributeError, KeyError, OverflowError, TypeError) as error:
+        raise ValueError(f"the message is not an entry: {error!r}") from error
+    if not math.isfinite(getattr(entry, "arrival", 0.0)):
+        raise ValueError("the arrival time is not a number")
+    return entry
+
+
+@cache
+def _validator(kind: Any) -> TypeAdapter[Any]:
+    # In a list, since pydantic takes no configuration for a bare dataclass.
+    return TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def _numbers(value: Array) -> Any:
+    return value.ravel().tolist() if value.ndim else value.item()
+
+
+def _with_arrays(fields: dict[str, Any]) -> dict[str, Any]:
+    fields.setdefault("time", None)  # a result without a time leaves the field out
+    for name, value in fields.items():
+        if name in _MATRICES:
+            fields[name] = np.array(value, dtype=float).reshape(4, 4)
+        elif name in _SERIES:
+            fields[name] = np.array(value, dtype=float).ravel()
+        elif name in _NESTED:
+            _with_arrays(value)
+    return fields
+
+
+def _pixels(fields: dict[str, Any], load: Callable[[], bytes | memoryview | None]) -> Array:
+    shape, code = fields["shape"], fields["dtype"]
+    if not (code[0] in "<>|" and code[1] in "biufc" and code[2:].isdigit()):
+        raise ValueError("the pixels are not numbers")
+    dtype = np.dtype(code)
+    if not (
+        len(shape) <= _MAX_AXES
+        and all(0 <= side <= MAX_FRAME_SIDE for side in shape)
+        and math.prod(shape) * dtype.itemsize <= MAX_FRAME_BYTES
+    ):
+        raise ValueError("the size is past the limits")
+    if "name" in fields and (len(shape) != 2 or 0 in shape or dtype not in (np.uint8, np.float32)):
+        raise ValueError("the pixels are not a map")
+    if fields.get("blank"):
+        return np.broadcast_to(np.array(np.nan if dtype.kind == "f" else 0, dtype), shape)
+    if (data := load()) is None:
+        raise NoPixels(device if isinstance(device := fields.get("device"), str) else None)
+    return np.frombuffer(data, dtype).reshape(shape).astype(dtype.newbyteorder("="))
+
+
+def _pack_model(folder: ModelFolder) -> dict[str, Any]:
+    files = {name: base64.b64encode(data).decode() for name, data in folder.files.items()}
+    return {"identity": folder.identity, "manifest": folder.manifest.model_dump(mode="json"), "files": files}
+
+
+def _unpack_model(packed: dict[str, Any]) -> ModelFolder:
+    manifest = Manifest.model_validate(packed["manifest"])
+    _check_version("model format", manifest.format_version, model_folder.FORMAT_VERSION)
+    files = {name: base64.b64decode(packed["files"][name]) for name in manifest.checksums}
+    return ModelFolder(Path(f"the recorded {manifest.kind} model"), manifest, files)
+
+
+def _check_version(what: str, found: int, known: int) -> None:
+    if found > known:
+        raise InputError(
+            f"The recording has {what} version {found}, and this Sonograde reads {known}. Upgrade Sonograde."
+        )

@@ -1,0 +1,122 @@
+"""What a recording holds: the engine's events and results, and these notes among them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from sonograde.models.folder import Kind, ModelFolder
+from sonograde.streamer import events, results
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opening:
+    """Comes first, and holds all that a replay needs besides the events."""
+
+    format_version: int = FORMAT_VERSION
+    software: str
+    started: datetime
+    arrival: float
+    """What the events' clock read at `started`."""
+    case: int
+    label: str | None = None
+    """Of the mark that began the case."""
+    carried: int = 0
+    """How many of the first events only restate what the last case left behind."""
+    site: Mapping[str, Any]
+    models: Mapping[Kind, ModelFolder] = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MapsTaken:
+    """A refresh was taken from the engine here. Its maps come later, if they were still true."""
+
+    refresh: int
+    stream: Kind
+
+
+@dataclass(frozen=True, kw_only=True)
+class MapsMade:
+    """The maps that follow are that refresh's."""
+
+    refresh: int
+
+
+Cause = Literal["slow_disk", "full_disk", "disk_error", "unwritable", "damaged", "cut"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gap:
+    """Something is missing here."""
+
+    cause: Cause
+    count: int = 1
+    """Events that were not recorded or, in a damaged file, entries of any kind."""
+    seconds: float = 0.0
+    device: str | None = None
+    """Set when only this device's frames are missing."""
+
+
+@dataclass(frozen=True)
+class NextCase:
+    """The event that follows began the next case, and its results cleared this one's."""
+
+
+@dataclass(frozen=True)
+class Closing:
+    """Comes last, unless the service was killed."""
+
+
+Entry = events.Event | results.Result | Opening | MapsTaken | MapsMade | Gap | NextCase | Closing
+
+# A channel's number is part of the format, so that no chunk needs another to be understood.
+CHANNELS: dict[type, tuple[int, str]] = {
+    Opening: (1, "/recording/opening"),
+    MapsTaken: (2, "/recording/maps_taken"),
+    MapsMade: (3, "/recording/maps_made"),
+    Gap: (4, "/recording/gap"),
+    NextCase: (5, "/recording/next_case"),
+    Closing: (6, "/recording/closing"),
+    events.Frame: (20, "/events/frame"),
+    events.Pose: (21, "/events/pose"),
+    events.Targets: (22, "/events/targets"),
+    events.TargetEdit: (23, "/events/target_edit"),
+    events.Mark: (24, "/events/mark"),
+    events.Drop: (25, "/events/drop"),
+    events.LinkChange: (26, "/events/link_change"),
+    events.ModelChange: (27, "/events/model_change"),
+    events.Tick: (28, "/events/tick"),
+    events.End: (29, "/events/end"),
+    events.SizeSeen: (30, "/events/size_seen"),
+    results.Grade: (40, "/results/grade"),
+    results.Perfusion: (41, "/results/perfusion"),
+    results.Map: (42, "/results/map"),
+    results.Scene: (43, "/results/scene"),
+    results.Health: (44, "/results/health"),
+}
+PIXEL_CHANNELS: dict[type, tuple[int, str]] = {
+    events.Frame: (60, "/pixels/frame"),
+    results.Map: (61, "/pixels/map"),
+}
+SPARE_CHANNEL = (7, "/recording/spare")
+
+_VITAL = (
+    Opening,
+    NextCase,
+    Closing,
+    events.Targets,
+    events.TargetEdit,
+    events.Mark,
+    events.ModelChange,
+    events.SizeSeen,
+    results.Scene,
+)
+
+
+def is_vital(entry: Entry, case: Opening) -> bool:
+    """The rest of a case makes no sense without it. It is shed last, and written twice."""
+    if isinstance(entry, events.Pose):
+        return entry.device == case.site.get("registration")
+    return isinstance(entry, _VITAL)

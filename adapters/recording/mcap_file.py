@@ -1,0 +1,140 @@
+"""An MCAP file that grows by whole chunks, straight to the operating system."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import count
+from pathlib import Path
+from typing import BinaryIO
+
+from fastcrc import crc32
+from mcap import records
+from mcap.data_stream import RecordBuilder
+from mcap.opcode import Opcode
+
+from sonograde.adapters.recording.chunks import MAGIC, Message, pack
+from sonograde.adapters.recording.entries import CHANNELS, FORMAT_VERSION, PIXEL_CHANNELS, SPARE_CHANNEL
+
+LIBRARY = f"sonograde recording {FORMAT_VERSION}"
+
+
+class McapFile:
+    def __init__(self, folder: Path, stem: str) -> None:
+        self.path, self._file = _create(folder, stem)
+        self.size = 0
+        self._index = bytearray()
+        self._counts: Counter[int] = Counter()
+        self._chunks = self._first_ns = self._last_ns = 0
+
+    def append(self, chunks: Sequence[Sequence[Message]]) -> None:
+        """Write all of these chunks or, raising OSError, none."""
+        parts: list[bytes | memoryview] = []
+        if not self.size:
+            parts.append(MAGIC + _serialise([records.Header(profile="", library=LIBRARY), *_channels()]))
+        at = self.size + sum(map(len, parts))
+        index = []
+        for messages in chunks:
+            packed = pack(messages)
+            parts += packed.parts
+            start = at
+            end = at = start + sum(map(len, packed.parts))
+            lists, places = [], {}
+            for channel, offsets in packed.offsets.items():
+                lists.append(_serialise([records.MessageIndex(channel, offsets)]))
+                places[channel] = at
+                at += len(lists[-1])
+            parts.append(b"".join(lists))
+            index.append(
+                records.ChunkIndex(
+                    chunk_start_offset=start,
+                    chunk_length=end - start,
+                    compression="",
+                    compressed_size=packed.size,
+                    uncompressed_size=packed.size,
+                    message_start_time=messages[0].time_ns,
+                    message_end_time=messages[-1].time_ns,
+                    message_index_offsets=places,
+                    message_index_length=at - end,
+                )
+            )
+        self._write(parts)
+        self._index += _serialise(index)
+        self._counts.update(message.channel for messages in chunks for message in messages)
+        self._chunks += len(chunks)
+        self._first_ns = self._first_ns or min(each.message_start_time for each in index)
+        self._last_ns = max(each.message_end_time for each in index)
+
+    def close(self) -> None:
+        """Add the index that other tools seek by. A file that never took a chunk is removed."""
+        with self._file:
+            if self.size:
+                self._write([self._summary()])
+        if not self.size:
+            self.path.unlink()
+
+    def _summary(self) -> bytes:
+        channels = _channels()
+        statistics = records.Statistics(
+            attachment_count=0,
+            channel_count=len(channels),
+            channel_message_counts=self._counts,
+            chunk_count=self._chunks,
+            message_count=self._counts.total(),
+            message_start_time=self._first_ns,
+            message_end_time=self._last_ns,
+            metadata_count=0,
+            schema_count=0,
+        )
+        groups = {
+            Opcode.CHANNEL: _serialise(channels),
+            Opcode.STATISTICS: _serialise([statistics]),
+            Opcode.CHUNK_INDEX: bytes(self._index),
+        }
+        data_end = _serialise([records.DataEnd(data_section_crc=0)])  # 0 is "none": each chunk has its own
+        start = at = self.size + len(data_end)
+        tail: list[records.McapRecord] = []
+        for opcode, group in groups.items():
+            tail.append(records.SummaryOffset(group_opcode=opcode, group_start=at, group_length=len(group)))
+            at += len(group)
+        tail.append(records.Footer(summary_start=start, summary_offset_start=at, summary_crc=0))
+        summary = b"".join([*groups.values(), _serialise(tail)[:-4]])
+        return data_end + summary + crc32.iso_hdlc(summary).to_bytes(4, "little") + MAGIC
+
+    def _write(self, parts: Sequence[bytes | memoryview]) -> None:
+        try:
+            self._file.seek(self.size)
+            for part in parts:
+                rest = memoryview(part)
+                while rest:
+                    rest = rest[self._file.write(rest) :]
+        except OSError:
+            self._file.truncate(self.size)
+            raise
+        self.size += sum(map(len, parts))
+
+
+def _create(folder: Path, stem: str) -> tuple[Path, BinaryIO]:
+    """A new file that only its owner can read."""
+    path, copies = folder / f"{stem}.mcap", count(2)
+    while True:
+        try:
+            return path, open(path, "xb", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))
+        except FileExistsError:
+            path = folder / f"{stem}_{next(copies)}.mcap"
+
+
+def _channels() -> list[records.McapRecord]:
+    encodings = {"json": [*CHANNELS.values(), SPARE_CHANNEL], "raw": list(PIXEL_CHANNELS.values())}
+    return [
+        records.Channel(id=number, topic=topic, message_encoding=encoding, metadata={}, schema_id=0)
+        for encoding, channels in encodings.items()
+        for number, topic in channels
+    ]
+
+
+def _serialise(some: Iterable[records.McapRecord]) -> bytes:
+    builder = RecordBuilder()
+    for record in some:
+        record.write(builder)
+    data: bytes = builder.end()  # type: ignore[no-untyped-call]
+    return data

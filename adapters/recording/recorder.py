@@ -1,0 +1,173 @@
+"""Decides what is recorded, and in which case's file. It runs on the engine's thread, and only hands over."""
+
+import logging
+import math
+import tempfile
+import time
+from collections import deque
+from collections.abc import Hashable, Mapping, Sequence
+from datetime import datetime
+from importlib.metadata import version
+
+from sonograde.adapters.recording.codec import without_paths
+from sonograde.adapters.recording.entries import Entry, MapsMade, MapsTaken, NextCase, Opening
+from sonograde.adapters.recording.parcels import Parcel
+from sonograde.adapters.recording.writer import Writer, free_bytes
+from sonograde.adapters.site import Site
+from sonograde.models.errors import InputError
+from sonograde.models.folder import Kind, ModelFolder
+from sonograde.streamer.events import End, Event, Frame, LinkChange, Mark, ModelChange, Tick
+from sonograde.streamer.maps import Refresh
+from sonograde.streamer.results import Grade, Health, Map, RecordingHealth, Result, Scene
+
+log = logging.getLogger(__name__)
+
+MAP_INTERVAL_S: dict[Kind, float] = {"rf": 0.5, "dce": 2.0}
+_IDLE_S = 5.0
+"""After this long without input, only the latest of the ticks that change nothing is kept."""
+_PROCEDURE_S = 20 * 60
+
+
+class Recorder:
+    def __init__(self, site: Site, models: Mapping[Kind, ModelFolder]) -> None:
+        assert site.recordings is not False
+        reserve_bytes = round(site.reserve_gb * 1e9)
+        try:
+            _warn_if_short(site, free_bytes(site.recordings) - reserve_bytes)
+            tempfile.TemporaryFile(dir=site.recordings).close()
+        except OSError as error:
+            raise InputError(
+                f"Cannot record to {site.recordings}: {error.strerror}. "
+                "Set `recordings` to a folder that can be written, or to false."
+            ) from error
+        self._site = without_paths(site).model_dump(
+            mode="json", exclude_none=True, exclude={"recordings", "reserve_gb", "igtl"}
+        )
+        self._software = f"sonograde {version('sonograde')}"
+        self._streams: dict[str, Kind] = {
+            settings.device: stream for stream in MAP_INTERVAL_S if (settings := getattr(site, stream))
+        }
+        self._models = dict(models)
+        self._refreshes = 0
+        self._begin_case(1, None, [], [])
+        self._writer = Writer(site.recordings, reserve_bytes)
+
+    def took(
+        self, event: Event, results: Sequence[Result], carry_over: Sequence[Event] | None = None
+    ) -> None:
+        """`carry_over` is given when this event began a new case."""
+        if isinstance(event, ModelChange):
+            self._models[event.stream] = event.folder
+        if carry_over is not None:
+            if self._opening:
+                self._put(event.arrival, NextCase(), event, *results)
+            case = next((result.case for result in reversed(results) if isinstance(result, Scene)), 0)
+            label = event.label if isinstance(event, Mark) else None
+            self._begin_case(case or self._case + 1, label, carry_over, results)
+        elif key := self._reason_to_wait(event, results):
+            self._waiting.pop(key, None)
+            self._waiting[key] = (event, *results)
+        else:
+            self._note(event, results)
+            self._put(event.arrival, event, *results)
+
+    def mapping(self, refresh: Refresh) -> None:
+        """Mark where a refresh was taken, if its maps are to be recorded."""
+        stream = refresh.stream
+        now, last = self._clocks.get(stream, (0.0, 0.0)), self._mapped_at.get(stream)
+        # By the scanner's clock as well as ours, so that a sender who runs fast gets as many maps.
+        due = last is None or max(now[0] - last[0], abs(now[1] - last[1])) >= MAP_INTERVAL_S[stream]
+        if self._opening and (due or refresh.final):
+            self._mapped_at[stream] = now
+            self._refreshes += 1
+            self._making.append((refresh, self._refreshes))
+            self._put(now[0], MapsTaken(refresh=self._refreshes, stream=stream))
+
+    def mapped(self, refresh: Refresh, maps: Sequence[Map]) -> None:
+        for place, (taken, number) in enumerate(self._making):
+            if taken is refresh:
+                del self._making[place]
+                self._put(self._busy_at, MapsMade(refresh=number), *maps)
+                return
+
+    def health(self) -> RecordingHealth:
+        return self._writer.health()
+
+    def close(self, timeout_s: float = 1.0) -> None:
+        self._writer.close(timeout_s)
+
+    def _begin_case(
+        self, case: int, label: str | None, carried: Sequence[Event], results: Sequence[Result]
+    ) -> None:
+        self._case, self._label, self._carried = case, label, len(carried)
+        self._first_models = dict(self._models)
+        self._opening: Opening | None = None
+        start = (*carried, *(result for result in results if not isinstance(result, Map)))
+        self._waiting: dict[Hashable, tuple[Entry, ...]] = {"start": start} if start else {}
+        self._busy_at = -math.inf
+        self._clocks: dict[Kind, tuple[float, float]] = {}
+        self._mapped_at: dict[Kind, tuple[float, float]] = {}
+        self._making: deque[tuple[Refresh, int]] = deque(maxlen=8)
+        self._graded: set[str] = set()
+
+    def _reason_to_wait(self, event: Event, results: Sequence[Result]) -> Hashable:
+        """Some events are worth writing only if more follows. Of those with one key, the last will do."""
+        if isinstance(event, Tick):
+            if all(isinstance(result, Health) for result in results):
+                return "tick" if event.arrival - self._busy_at > _IDLE_S else None
+            return None if self._opening else ("tick", event.arrival)
+        if self._opening:
+            return None
+        if isinstance(event, LinkChange):
+            return "link", event.link, any(isinstance(result, Scene) for result in results)
+        if isinstance(event, ModelChange):
+            return "model", event.stream
+        return "end" if isinstance(event, End) else None
+
+    def _note(self, event: Event, results: Sequence[Result]) -> None:
+        if not isinstance(event, Tick | LinkChange):
+            self._busy_at = event.arrival
+        if isinstance(event, Frame) and (stream := self._streams.get(event.device)):
+            self._clocks[stream] = event.arrival, event.time
+        for result in results:
+            if isinstance(result, Grade) and (result.status == "ok") != (result.target in self._graded):
+                self._graded ^= {result.target}
+                if result.status == "ok":  # however short the hold, its picture is recorded
+                    self._mapped_at.pop("rf", None)
+
+    def _put(self, arrival: float, *entries: Entry) -> None:
+        if self._opening is None:
+            self._opening = Opening(
+                software=self._software,
+                started=datetime.now().astimezone(),
+                arrival=arrival,
+                case=self._case,
+                label=self._label,
+                carried=self._carried,
+                site=self._site,
+                models=self._first_models,
+            )
+        time_ns = time.time_ns()
+        for waited in self._waiting.values():
+            self._writer.put(Parcel(self._opening, time_ns, waited))
+        self._waiting.clear()
+        self._writer.put(Parcel(self._opening, time_ns, entries))
+
+
+def _warn_if_short(site: Site, room_bytes: int) -> None:
+    """Frames whose size the site does not state are taken as 1 MiB of RF, or 640 × 480 in colour."""
+    rate = 0.0
+    if site.rf:
+        sizes = [2 * math.prod(each.shape) for each in site.rf.geometry if each.shape]
+        rate += max(sizes, default=1 << 20) * site.rf.frame_rate_hz
+    if site.dce:
+        rate = max(rate, 3 * math.prod(site.dce.shape or (480, 640)) * (site.dce.frame_rate_hz or 25))
+    if room_bytes < rate * _PROCEDURE_S:
+        log.warning(
+            "The disk will not hold a procedure: %s has %.1f GB above its reserve, and %d minutes take about "
+            "%.1f GB. Free some space, or set `recordings` to another disk.",
+            site.recordings,
+            max(room_bytes, 0) / 1e9,
+            _PROCEDURE_S // 60,
+            rate * _PROCEDURE_S / 1e9,
+        )

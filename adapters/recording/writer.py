@@ -1,0 +1,199 @@
+"""The thread that owns the disk, and the bounded queue before it."""
+
+import logging
+import math
+import shutil
+import threading
+import time
+from collections import deque
+from errno import EDQUOT, ENOSPC
+from pathlib import Path
+
+from sonograde.adapters.recording.case_file import CaseFile
+from sonograde.adapters.recording.entries import Cause, NextCase, Opening
+from sonograde.adapters.recording.parcels import Parcel, keep_vital
+from sonograde.streamer.results import RecordingHealth
+
+log = logging.getLogger(__name__)
+
+FLUSH_S = 0.2
+BATCH_BYTES = 8 << 20
+QUEUE_BYTES = 192 << 20
+"""Past this, pixels are shed. A quarter further, so is everything that is not vital."""
+_LATE_S = 2.0
+_RESUME_BYTES = 64 << 20
+"""Free space above the reserve before recording resumes, so that it does not stutter."""
+
+
+def free_bytes(folder: Path) -> int:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return shutil.disk_usage(folder).free
+
+
+class Writer:
+    """`put`, `health` and `close` belong to one thread. No field is written by both, so nothing locks."""
+
+    def __init__(self, folder: Path, reserve_bytes: int) -> None:
+        self._folder = folder
+        self._reserve_bytes = reserve_bytes
+        self._queue: deque[tuple[Parcel, int]] = deque()
+        self._wake = threading.Event()
+        # The caller's.
+        self._put_bytes = 0
+        self._shedding = False
+        self._overflow: list[Parcel] = []
+        self._shed = 0
+        self._hurry_at = math.inf
+        # The thread's.
+        self._done_bytes = 0
+        self._busy_since: float | None = None
+        self._case: Opening | None = None
+        self._file: CaseFile | None = None
+        self._held: list[Parcel] = []
+        self._refused = 0
+        self._closed_bytes = 0
+        self._free_bytes: int | None = None
+        self._no_room: str | None = None
+        self._error: str | None = None
+        self._failed_bytes = 0
+        self._look_at_disk()
+        self._thread = threading.Thread(target=self._run, name="recording", daemon=True)
+        self._thread.start()
+
+    def put(self, parcel: Parcel) -> None:
+        waiting = self._put_bytes - self._done_bytes
+        # Shedding goes on until the queue is nearly empty: one long gap leaves more whole windows than many.
+        shedding = waiting > (QUEUE_BYTES // 4 if self._shedding else QUEUE_BYTES)
+        self._shedding = shedding
+        if waiting > QUEUE_BYTES * 1.25:
+            self._shed += keep_vital(self._overflow, [parcel], "slow_disk")
+            return
+        self._release_overflow()
+        if shedding:
+            whole, parcel = parcel, parcel.without_pixels("slow_disk")
+            self._shed += whole.events - parcel.events
+        self._enqueue(parcel)
+        if waiting > BATCH_BYTES:
+            self._wake.set()
+
+    def health(self) -> RecordingHealth:
+        file, since = self._file, self._busy_since
+        stopped = self._error or self._no_room
+        shedding = self._shedding and self._put_bytes - self._done_bytes > QUEUE_BYTES // 4
+        reason = stopped
+        if shedding and not stopped:
+            reason = "The disk is too slow, so frames are not being recorded. Record to a faster local disk."
+        elif since is not None and time.time() - since > _LATE_S and not stopped:
+            reason = "The disk is falling behind, so the newest frames are not yet safe."
+        return RecordingHealth(
+            state="stopped" if stopped else "shedding" if shedding else "recording",
+            reason=reason,
+            file=file.path.name if file else None,
+            written_bytes=self._closed_bytes + (file.size if file else 0),
+            free_bytes=self._free_bytes,
+            shed=self._shed + self._refused,
+        )
+
+    def close(self, timeout_s: float) -> None:
+        self._release_overflow()
+        self._hurry_at = time.monotonic() + 0.7 * timeout_s
+        self._wake.set()
+        self._thread.join(0.95 * timeout_s)
+        if self._thread.is_alive():
+            log.warning("The disk did not take the end of the recording in time. What it took can be opened.")
+
+    def _enqueue(self, parcel: Parcel) -> None:
+        size = parcel.size
+        self._put_bytes += size
+        self._queue.append((parcel, size))
+
+    def _release_overflow(self) -> None:
+        for parcel in self._overflow:
+            self._enqueue(parcel)
+        self._overflow.clear()
+
+    def _run(self) -> None:
+        closing = False
+        while self._queue or not closing:
+            if not closing and self._put_bytes - self._done_bytes < BATCH_BYTES:
+                self._wake.wait(FLUSH_S)
+                self._wake.clear()
+            closing = self._hurry_at < math.inf
+            batch, size = self._next_batch()
+            self._busy_since = batch[0].time_ns / 1e9 if batch else None
+            if batch and batch[0].case is not self._case:
+                self._finish()
+                self._case = batch[0].case
+            self._look_at_disk()
+            self._store(batch, size)
+            if batch and _ends_case(batch[-1]):
+                self._finish()
+            self._done_bytes += size
+            self._busy_since = None
+        self._finish()
+
+    def _next_batch(self) -> tuple[list[Parcel], int]:
+        batch: list[Parcel] = []
+        total = 0
+        while self._queue and total < BATCH_BYTES and (not batch or self._queue[0][0].case is batch[0].case):
+            parcel, size = self._queue.popleft()
+            batch.append(parcel)
+            total += size
+        return batch, total
+
+    def _look_at_disk(self) -> None:
+        try:
+            self._free_bytes = free = free_bytes(self._folder)
+        except OSError as error:
+            self._no_room = f"Recording has stopped: its folder cannot be reached ({error.strerror})."
+            return
+        self._no_room = (
+            f"Recording has stopped: the disk is down to its reserve of {self._reserve_bytes / 1e9:g} GB. "
+            "Free some space, and it resumes."
+            if free < self._reserve_bytes + (_RESUME_BYTES if self._no_room else 0)
+            else None
+        )
+
+    def _store(self, batch: list[Parcel], size: int) -> None:
+        if self._no_room or time.monotonic() > self._hurry_at:
+            self._refused += keep_vital(self._held, batch, "full_disk" if self._no_room else "slow_disk")
+            # Targets and marks are small enough to go into the reserve, but no new file is begun there.
+            if (self._no_room and not self._file) or not any(parcel.vital for parcel in self._held):
+                return
+            batch, size = [], 0
+        try:
+            if self._case and not self._file and (batch or self._held):
+                self._file = CaseFile(self._folder, self._case)
+                log.info("Recording to %s", self._file.path)
+            if self._file:
+                self._file.write([*self._held, *batch])
+        except OSError as error:
+            cause: Cause = "full_disk" if error.errno in (ENOSPC, EDQUOT) else "disk_error"
+            self._refused += keep_vital(self._held, batch, cause)
+            self._failed_bytes = size or self._failed_bytes
+            self._error = (
+                f"Recording has stopped: {error.strerror}. It resumes when the disk takes data again."
+            )
+        else:
+            self._held = []
+            if size > self._failed_bytes / 2:  # a few bytes may still fit on a full disk
+                self._error, self._failed_bytes = None, 0
+
+    def _finish(self) -> None:
+        file, held = self._file, self._held
+        self._case, self._held = None, []
+        if file:
+            try:
+                file.close(held)
+            except OSError as error:
+                log.warning(
+                    "Could not finish %s (%s). What it holds can be opened.", file.path, error.strerror
+                )
+            self._file = None
+            self._closed_bytes += file.size
+        elif held:
+            log.warning("A case was not recorded. %s", self._error or self._no_room)
+
+
+def _ends_case(parcel: Parcel) -> bool:
+    return any(isinstance(entry, NextCase) for entry in parcel.entries)

@@ -1,0 +1,69 @@
+"""How one result differs from another, beyond rounding."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sonograde.streamer.results import Map, Result, as_fields
+from sonograde.streamer.state import key_of
+
+TOLERANCE = 1e-4
+"""Absolute up to 1, and relative beyond. For times it is always absolute."""
+_TIMES = ("time", "arrival_time")
+
+
+@dataclass(frozen=True)
+class Difference:
+    result: str
+    field: str
+    words: str
+    one_sided: bool = False
+    """The field has a value in only one of the two."""
+
+
+def differences(recorded: Result | None, replayed: Result | None) -> list[Difference]:
+    either = recorded or replayed
+    assert either
+    kind, name = key_of(either)
+    what = f"{kind} {name!r}" if name else kind
+    time = getattr(either, "time", None)
+    when = "" if time is None else f"at {time:.2f} s: "
+    if recorded is None or replayed is None:
+        return [Difference(what, "presence", f"{when}only {'recorded' if recorded else 'replayed'}", True)]
+    old, new = as_fields(recorded), as_fields(replayed)
+    found = []
+    if old != new:
+        for field in old | new:
+            # A case's number counts from the service's start.
+            if field != "case" and (words := _first_change(old.get(field), new.get(field), field)):
+                found.append(Difference(what, field, when + words, field not in old or field not in new))
+    if isinstance(recorded, Map) and isinstance(replayed, Map) and old["shape"] == new["shape"]:
+        a, b = recorded.pixels, replayed.pixels
+        if not np.array_equal(a, b, equal_nan=True):
+            a, b = a.astype(np.float64), b.astype(np.float64)
+            with np.errstate(invalid="ignore"):
+                close = (np.abs(a - b) <= TOLERANCE * np.maximum(1, np.abs(b))) | (a == b)
+            if count := np.count_nonzero(~close & ~(np.isnan(a) & np.isnan(b))):
+                found.append(Difference(what, "pixels", f"{when}{count} of {a.size} differ"))
+    return found
+
+
+def _first_change(old: Any, new: Any, name: str) -> str | None:
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            if words := _first_change(old.get(key), new.get(key), key):
+                return f"[{key}] {words}"
+        return None
+    if isinstance(old, int | float) and isinstance(new, int | float):
+        same = abs(old - new) <= TOLERANCE * (1 if name in _TIMES else max(1, abs(new)))
+    else:
+        same = old == new
+    return None if same else f"was {_brief(old)}, is now {_brief(new)}"
+
+
+def _brief(value: Any) -> str:
+    text = "absent" if value is None else f"{value:.10g}" if isinstance(value, float) else repr(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
