@@ -5,11 +5,12 @@ It has no clock and no thread. Maps are made on request, and its state never dep
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 
 from sonograde.models.folder import Kind, ModelFolder
 from sonograde.streamer.case import Case, CaseOverError
 from sonograde.streamer.dce.stream import DceStream
-from sonograde.streamer.events import Drop, End, Event, Frame, LinkChange, Mark, Point, Targets, Tick
+from sonograde.streamer.events import Drop, End, Event, Frame, LinkChange, Mark, Point, Pose, Targets, Tick
 from sonograde.streamer.health import HealthKeeper
 from sonograde.streamer.ledger import Ledger
 from sonograde.streamer.maps import MapBoard, Refresh
@@ -36,10 +37,8 @@ class Engine:
         self._settings, self._contain_faults = settings, contain_faults
         self._pipelines = Pipelines(settings, models, remove_drift)
         self.streams = tuple(self._pipelines.settings)
-        names = {
-            name for each in self._pipelines.settings.values() for name in (each.device, each.pose) if name
-        }
-        self._ledger = Ledger(names)
+        self._ledger = Ledger(settings.devices)
+        self._long_names = _by_cut_name(settings.devices)
         self._boards = {kind: MapBoard() for kind in self.streams}
         self._health = HealthKeeper(self._ledger, self._boards)
         self._handed_out: dict[Kind, MapJob] = {}
@@ -65,6 +64,8 @@ class Engine:
 
     def push(self, event: Event) -> list[Result]:
         self._arrival = event.arrival
+        if isinstance(event, Frame | Pose) and event.device in self._long_names:
+            event = replace(event, device=self._long_names[event.device])
         match event:
             case Frame(index=int(index)):
                 self._ledger.follow_index(event.device, index)
@@ -167,3 +168,9 @@ class Engine:
 
     def _new_case(self, number: int) -> Case:
         return Case(number, self._settings.registration, self._pipelines, self._ledger, self._contain_faults)
+
+
+def _by_cut_name(names: set[str]) -> dict[str, str]:
+    """An OpenIGTLink header holds 20 bytes of a name. Those stand for it, unless they fit another too."""
+    cut = {name: name.encode()[:20].decode(errors="ignore") for name in names}
+    return {short: name for name, short in cut.items() if short != name and [*cut.values()].count(short) == 1}

@@ -21,6 +21,13 @@ class Refresh:
     showing: Mapping[str, int]
 
 
+def blanked(old: Map, time: float | None) -> Map:
+    """The all-unknown map that takes this one's place."""
+    unknown = np.full_like(old.pixels, np.nan if old.pixels.dtype.kind == "f" else 0)
+    time = old.time if time is None else time
+    return replace(old, pixels=unknown, time=time, final=False, arrival_time=None, blank=True)
+
+
 class MapBoard:
     """One stream's maps."""
 
@@ -42,18 +49,7 @@ class MapBoard:
         return self.blank(self._published.keys() - kept, time)
 
     def blank(self, names: Iterable[str], time: float | None) -> list[Map]:
-        maps = [self._published.pop(name) for name in sorted(names) if name in self._published]
-        return [
-            replace(
-                old,
-                pixels=np.full_like(old.pixels, np.nan if old.pixels.dtype.kind == "f" else 0),
-                time=old.time if time is None else time,
-                final=False,
-                arrival_time=None,
-                blank=True,
-            )
-            for old in maps
-        ]
+        return [blanked(self._published.pop(name), time) for name in sorted(names) if name in self._published]
 
     def accept(self, refresh: Refresh, maps: list[Map]) -> list[Map]:
         if not refresh.intact():

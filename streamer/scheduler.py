@@ -186,8 +186,8 @@ class Scheduler:
                 latency[f"{kind}_p99_ms"] = round(1e3 * ordered[len(ordered) * 99 // 100], 2)
         recording = self._recorder.health() if self._recorder else None
         problems = health.problems
-        if recording and recording.state != "recording":
-            problems += (recording.reason or f"Recording is {recording.state}.",)
+        if recording and recording.reason:
+            problems += (recording.reason,)
         return replace(health, latency=latency or None, recording=recording, problems=problems)
 
     def _log(self, event: Event, health: Health | None) -> None:

@@ -123,6 +123,13 @@ class Settings(Section):
     rf: RfSettings | None = None
     dce: DceSettings | None = None
 
+    @property
+    def devices(self) -> set[str]:
+        """The names of the frames and transforms that the site uses."""
+        streams = [each for each in (self.rf, self.dce) if each]
+        names = (self.registration, *(each.device for each in streams), *(each.pose for each in streams))
+        return {name for name in names if name}
+
     @model_validator(mode="after")
     def _streams_agree(self) -> Self:
         rf, dce = self.rf, self.dce
