@@ -1,7 +1,32 @@
 """The `[console]` section of the site file."""
 
+from pathlib import Path
+from typing import Self
+
+from pydantic import field_validator, model_validator
+
+from sonograde.adapters.address import parse_address
 from sonograde.streamer.settings import Section
 
 
 class ConsoleSettings(Section):
     listen: str = "127.0.0.1:8080"
+    token: Path | None = None
+    """A file that holds the secret which every visitor must give."""
+    certificate: Path | None = None
+    private_key: Path | None = None
+    """These two are PEM files."""
+
+    @field_validator("listen")
+    @classmethod
+    def _is_an_address(cls, listen: str) -> str:
+        parse_address(listen)
+        return listen
+
+    @model_validator(mode="after")
+    def _token_travels_over_tls(self) -> Self:
+        if not (self.token is None) == (self.certificate is None) == (self.private_key is None):
+            raise ValueError(
+                "`token`, `certificate` and `private_key` go together; `sonograde keys` makes them"
+            )
+        return self

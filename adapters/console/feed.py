@@ -1,0 +1,110 @@
+"""The WebSocket on which viewers pull the newest state.
+
+Nothing is queued for a viewer. It asks when it has drawn the last update, and gets what is true by then, so
+a slow one gets fewer pictures and one that has stopped asking costs nothing.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from starlette import status
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from sonograde.adapters.console.guard import Refusals
+from sonograde.adapters.console.update import Pull, encode_update
+from sonograde.streamer.limits import MAX_CLIENTS
+from sonograde.streamer.results import Map, Result
+from sonograde.streamer.state import Key, State, key_of
+
+STALL_S = 2.0
+"""The engine publishes at least once a second. After this much silence its state may be stale."""
+_GIVE_WAY_S = 0.004
+"""Before an update is encoded, the links get this long with the GIL to send the same results."""
+
+
+@dataclass(eq=False)
+class _Viewer:
+    pull: Pull | None = None
+    """Not yet answered."""
+    sent: dict[Key, Result] = field(default_factory=dict)
+    woken: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def ask(self, pull: Pull) -> None:
+        """A viewer drops the maps that it no longer asks for."""
+        self.pull = pull
+        self.sent = _wanted(self.sent.values(), pull)
+        self.woken.set()
+
+    def take_news(self, state: State, pull: Pull) -> list[Result]:
+        held, self.sent = self.sent, _wanted(state.snapshot(), pull)
+        return [result for key, result in self.sent.items() if held.get(key) is not result]
+
+
+def _wanted(results: Iterable[Result], pull: Pull) -> dict[Key, Result]:
+    return {key_of(each): each for each in results if not isinstance(each, Map) or each.name in pull.maps}
+
+
+class Feed:
+    def __init__(self, state: State, loop: asyncio.AbstractEventLoop, refusals: Refusals) -> None:
+        self._state = state
+        self._loop = loop
+        self._refusals = refusals
+        self._viewers: set[_Viewer] = set()
+        self._published_at = time.monotonic()
+        self._awaited = False
+
+    @property
+    def viewer_count(self) -> int:
+        return len(self._viewers)
+
+    @property
+    def stalled(self) -> bool:
+        return time.monotonic() - self._published_at > STALL_S
+
+    def changed(self) -> None:
+        """Called on the engine's thread. It wakes the console's only if a viewer is waiting."""
+        self._published_at = time.monotonic()
+        if self._awaited:
+            self._awaited = False
+            with suppress(RuntimeError):  # the console has closed
+                self._loop.call_soon_threadsafe(self._loop.call_later, _GIVE_WAY_S, self._wake_all)
+
+    async def serve(self, socket: WebSocket) -> None:
+        if len(self._viewers) >= MAX_CLIENTS:
+            self._refusals.note("too_many_viewers")
+            await socket.accept()  # a browser is told the reason only on an open socket
+            await socket.close(status.WS_1013_TRY_AGAIN_LATER, f"It already has {MAX_CLIENTS} viewers.")
+            return
+        viewer = _Viewer()
+        self._viewers.add(viewer)
+        answering = asyncio.create_task(self._answer(socket, viewer))
+        try:
+            await socket.accept()
+            async for text in socket.iter_text():
+                viewer.ask(Pull.model_validate_json(text))
+        except (KeyError, ValueError):  # a binary message, or one that is no pull
+            self._refusals.note("malformed")
+            await socket.close(status.WS_1008_POLICY_VIOLATION, 'Send JSON such as {"maps": ["rf.bmode"]}.')
+        finally:
+            self._viewers.remove(viewer)
+            answering.cancel()
+
+    def _wake_all(self) -> None:
+        for viewer in self._viewers:
+            viewer.woken.set()
+
+    async def _answer(self, socket: WebSocket, viewer: _Viewer) -> None:
+        while await viewer.woken.wait():
+            viewer.woken.clear()
+            if (pull := viewer.pull) is None:
+                continue
+            # Set before the state is read, so that no change can fall between the two.
+            self._awaited = True
+            if not self.stalled and (news := viewer.take_news(self._state, pull)):
+                viewer.pull = None
+                self._awaited = any(other.pull for other in self._viewers)
+                with suppress(WebSocketDisconnect):
+                    await socket.send_bytes(encode_update(news, pull))

@@ -1,0 +1,96 @@
+"""Runs a web application on a thread of its own, with limits on what a peer can hold."""
+
+import asyncio
+import logging
+import socket
+import ssl
+import threading
+from contextlib import suppress
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from sonograde.adapters.address import Address
+from sonograde.models.errors import InputError
+from sonograde.streamer.limits import MAX_CLIENTS
+
+MAX_REQUEST_BYTES = 8 << 10
+"""For a request's body, and for a message on the WebSocket."""
+MAX_CONNECTIONS = 8 * MAX_CLIENTS
+"""A browser opens up to six while it loads the page."""
+REQUEST_DEADLINE_S = 10.0
+_CLOSE_S = 0.4
+
+
+def open_port(address: Address) -> socket.socket:
+    try:
+        return socket.create_server(
+            address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        )
+    except OSError as error:
+        raise InputError(
+            f"The console cannot listen on {address}: {error.strerror}. "
+            "Stop whatever uses the port, or change `listen` under [console]."
+        ) from error
+
+
+class _Connection(H11Protocol):
+    """uvicorn itself accepts any number of connections, and waits for ever for half a request."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        if len(self.connections) > MAX_CONNECTIONS:
+            transport.abort()
+        self.loop.call_later(REQUEST_DEADLINE_S, self._drop_if_unfinished)
+
+    def _drop_if_unfinished(self) -> None:
+        if self in self.connections and (self.cycle is None or self.cycle.more_body):
+            self.transport.abort()
+
+
+class Listener(uvicorn.Server):
+    def __init__(
+        self, app: ASGIApp, port: socket.socket, tls: ssl.SSLContext | None, loop: asyncio.AbstractEventLoop
+    ) -> None:
+        config = uvicorn.Config(
+            app,
+            http=_Connection,
+            ws="websockets-sansio",
+            ws_max_size=MAX_REQUEST_BYTES,
+            ws_per_message_deflate=False,
+            lifespan="off",
+            proxy_headers=False,
+            access_log=False,
+            log_config=None,
+            log_level=logging.ERROR,  # it warns of every bad request, which would flood the log
+        )
+        config.load()
+        config.ssl = tls
+        super().__init__(config)
+        self._loop = loop
+        self._closing = asyncio.Event()
+        self._thread = threading.Thread(target=self._run, args=(port,), name="console", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        with suppress(RuntimeError):  # closed already
+            self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join(_CLOSE_S)
+
+    def _run(self, port: socket.socket) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self.serve([port]))
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second."""
+        await self._closing.wait()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Wait for no peer: a page greys out when it loses its socket, so there is nothing to flush."""
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        if self.server_state.tasks:
+            await asyncio.wait(self.server_state.tasks, timeout=_CLOSE_S / 2)

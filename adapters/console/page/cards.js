@@ -1,0 +1,98 @@
+// A card for each target.
+
+import { choices, select } from "./choices.js";
+import { byId, element, setAttribute, setText, show, whenChanged } from "./dom.js";
+import { contrastFinding, headlineOf, mriFinding, rfFinding } from "./findings.js";
+import { hasStream, store } from "./store.js";
+import { FLAGS, GRADES, clock } from "./words.js";
+
+/** Up to this many, every card is whole. Beyond it only the selected one is, and then they pair up. */
+const [FEW, SOME] = [3, 8];
+
+const list = byId("cards");
+let cards = new Map();
+
+export function drawCards() {
+  const { scene, grades, perfusions } = store;
+  arrange(scene);
+  for (const target of scene.targets) {
+    const { name } = target;
+    cards.get(name).draw(target, grades.get(name), perfusions.get(name), name === choices.selected, hasStream("rf"), hasStream("dce"));
+  }
+  reveal(choices.selected);
+}
+
+const arrange = whenChanged(({ targets }) => {
+  cards = new Map(targets.map(({ name }) => [name, cards.get(name) ?? newCard(name)]));
+  list.replaceChildren(...[...cards.values()].map((card) => card.node));
+  list.classList.toggle("some", targets.length > FEW);
+  list.classList.toggle("many", targets.length > SOME);
+  show(byId("no-targets"), !targets.length);
+});
+
+const reveal = whenChanged((name) => cards.get(name)?.node.scrollIntoView({ block: "nearest" }));
+
+function newCard(name) {
+  const node = byId("card").content.firstElementChild.cloneNode(true);
+  const part = (selector) => node.querySelector(selector);
+  setText(part(".name"), name);
+  node.title = name;
+  node.addEventListener("click", () => select(name));
+  node.addEventListener("keydown", ({ key }) => key === "Enter" && select(name));
+
+  const drawTags = whenChanged((...tags) =>
+    part(".tags").replaceChildren(...tags.filter(Boolean).map((tag) => element("span", { className: "badge" }, tag))),
+  );
+  const drawStrip = whenChanged((codes) =>
+    part(".strip").replaceChildren(...[...codes].map((code) => roi(code))),
+  );
+
+  const draw = whenChanged((target, grade, perfusion, selected) => {
+    const { headline, reason, progress, symbol, tone } = headlineOf(grade, perfusion);
+    const percent = Math.floor(100 * progress);
+    setAttribute(node, "aria-current", selected);
+    setAttribute(node, "data-tone", tone ?? "");
+    setAttribute(part(".ring"), "aria-valuenow", percent);
+    setAttribute(part(".arc"), "stroke-dasharray", `${percent} 100`);
+    setText(part(".ring span"), symbol ?? (percent ? `${percent}%` : ""));
+    setText(part(".headline"), headline);
+    setText(part(".reason"), reason);
+    drawTags(
+      (grade?.simulated || perfusion?.simulated) && "Simulated",
+      target.cores && (target.cores === 1 ? "1 core" : `${target.cores} cores`),
+      ...Object.entries(FLAGS).map(([flag, words]) => grade?.flags?.includes(flag) && words),
+    );
+
+    drawPast(part(".last"), grade?.last);
+    drawPast(part(".pre-core"), grade?.pre_core);
+    const age_s = grade?.time - grade?.last?.time;
+    setText(part(".last span"), age_s >= 0 ? `Past, ${clock(age_s)} ago` : "Past, last grade");
+
+    drawStrip(grade?.grade ? grade.rois.join("") : "");
+    drawFinding(part(".rf"), rfFinding(grade));
+    drawFinding(part(".dce"), contrastFinding(perfusion));
+    drawFinding(part(".mri"), mriFinding(target, grade));
+  });
+  return { node, draw };
+}
+
+function roi(code) {
+  const node = element("i", { className: "roi" });
+  node.dataset.class = code;
+  return node;
+}
+
+/** A past grade keeps its own caveats. */
+function drawPast(node, grade) {
+  show(node, grade);
+  if (!grade) return;
+  const { symbol, words } = GRADES[grade.grade];
+  setText(node.querySelector("b"), `${symbol} ${words}`);
+  setText(node.querySelector("small"), (grade.flags ?? []).map((flag) => FLAGS[flag]).join(", "));
+}
+
+function drawFinding(node, { value, detail, tone }) {
+  setText(node.querySelector("b"), value);
+  setText(node.querySelector("small"), detail);
+  setAttribute(node, "data-tone", tone ?? "");
+}

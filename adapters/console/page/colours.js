@@ -1,0 +1,80 @@
+// Turns raw map pixels into images. Both ramps run along blue to yellow, which colour-blind eyes keep.
+
+import { whenChanged } from "./dom.js";
+
+const style = getComputedStyle(document.documentElement);
+const theme = {};
+/** A colour or font from base.css. */
+export const themed = (name) => (theme[name] ??= style.getPropertyValue(`--${name}`));
+
+/** 256 entries of [red, green, blue, opacity], through evenly spaced stops. */
+function ramp(...stops) {
+  return Array.from({ length: 256 }, (_, level) => {
+    const at = (level / 255) * (stops.length - 1);
+    const i = Math.min(Math.floor(at), stops.length - 2);
+    return stops[i].map((value, channel) => value + (at - i) * (stops[i + 1][channel] - value));
+  });
+}
+
+// Benign tissue is tinted too, though lightly, so that it differs from tissue that is unknown.
+const MALIGNANCY = ramp([30, 125, 235, 85], [190, 190, 185, 140], [255, 110, 30, 205]);
+const VIRIDIS = ramp([68, 1, 84, 235], [59, 82, 139, 235], [33, 145, 140, 235], [94, 201, 98, 235], [253, 231, 37, 235]);
+/** The share of its opacity that a pixel keeps at a confidence of 0. */
+const FAINTEST = 0.2;
+
+/** { ramp, low, high, fades } for a map. A parameter's range leaves out 2% at each end, rounded outwards. */
+export const scaleOf = whenChanged((map) => {
+  if (map.name.endsWith(".malignancy")) return { ramp: MALIGNANCY, low: 0, high: 1, fades: true };
+  const known = map.pixels.filter(Number.isFinite).sort();
+  if (map.name.endsWith(".confidence") || !known.length) return { ramp: VIRIDIS, low: 0, high: 1 };
+  const [least, most] = [0.02, 0.98].map((share) => known[Math.floor(share * known.length)]);
+  const step = roundStep((most - least || Math.abs(most) || 1) / 8);
+  const low = step * Math.floor(least / step);
+  return { ramp: VIRIDIS, low, high: Math.max(step * Math.ceil(most / step), low + step) };
+});
+
+/** The least of 1, 2 and 5 times a power of ten that is `size` or more. */
+export function roundStep(size) {
+  const power = 10 ** Math.floor(Math.log10(size));
+  return power * [1, 2, 5, 10].find((factor) => power * factor >= size);
+}
+
+/** Returns a function that paints a canvas of its own, given the shape and a way to fill in RGBA bytes. */
+function painter() {
+  const canvas = document.createElement("canvas");
+  const context = canvas.getContext("2d");
+  const imageOf = whenChanged((rows, columns) => {
+    Object.assign(canvas, { width: columns, height: rows });
+    return context.createImageData(columns, rows);
+  });
+  return (shape, fill) => {
+    const image = imageOf(...shape);
+    fill(image.data);
+    context.putImageData(image, 0, 0);
+    return canvas;
+  };
+}
+
+const [paintPicture, paintOverlay] = [painter(), painter()];
+
+export const pictureImage = whenChanged(({ shape, pixels }) =>
+  paintPicture(shape, (rgba) => {
+    const words = new Uint32Array(rgba.buffer);
+    for (let i = 0; i < pixels.length; i++) words[i] = 0xff000000 | (0x010101 * pixels[i]);
+  }),
+);
+
+/** Unknown pixels, and those under the confidence threshold, stay clear. */
+export const overlayImage = whenChanged((map, confidenceMap, threshold) =>
+  paintOverlay(map.shape, (rgba) => {
+    const { ramp, low, high, fades } = scaleOf(map);
+    rgba.fill(0);
+    map.pixels.forEach((value, i) => {
+      const confidence = confidenceMap ? confidenceMap.pixels[i] || 0 : 1;
+      if (!Number.isFinite(value) || confidence < threshold) return;
+      const level = Math.round(255 * Math.min(Math.max((value - low) / (high - low), 0), 1));
+      rgba.set(ramp[level], 4 * i);
+      if (fades) rgba[4 * i + 3] *= FAINTEST + (1 - FAINTEST) * confidence;
+    });
+  }),
+);

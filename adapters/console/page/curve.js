@@ -1,0 +1,58 @@
+// The contrast curve at the clicked pixel, or else at the selected target.
+
+import { addTarget } from "./actions.js";
+import { choices, choose, shownParameter } from "./choices.js";
+import { byId, setText, show, whenChanged } from "./dom.js";
+import { valueAt } from "./geometry.js";
+import { plot } from "./plot.js";
+import { store, targetNamed } from "./store.js";
+import { MAPS, figure, unitOf } from "./words.js";
+
+/** { subject, curve }. A curve is shown only for the subject that it was fetched for. */
+let fetched;
+let isFetching = false;
+
+byId("add-here").addEventListener("click", () => addTarget(choices.spot));
+
+/** A new object whenever a curve in hand may have stopped being true. */
+const subjectOf = whenChanged((place) => ({ place }));
+
+export function drawCurve() {
+  const target = choices.spot ? undefined : targetNamed(choices.selected);
+  const point = choices.spot ?? target?.position_mm;
+  const map = store.maps.get(`dce.${shownParameter()}`);
+  const subject = subjectOf(point?.join(), store.scene.case, store.live, Boolean(map), choices.view);
+  if (point && store.live && !isFetching) refresh(subject, point, map, store.health);
+
+  const curve = fetched?.subject === subject ? fetched.curve : undefined;
+  setText(byId("curve-title"), target ? `Curve at ${target.name}` : choices.spot ? "Curve at the cross" : "Curve");
+  setText(byId("curve-value"), point && map ? reading(map, point) : "");
+  show(byId("add-here"), choices.spot);
+  draw(curve, point && curve === null ? "No curve here" : "Click the picture to see a pixel's curve", innerWidth, innerHeight);
+}
+
+/** Runs again for each new map, and once a second. */
+const refresh = whenChanged(async (subject, [x, y, z]) => {
+  isFetching = true;
+  const answer = fetch(`curve?${new URLSearchParams({ x, y, z })}`).then((response) => response.json());
+  fetched = { subject, curve: await answer.catch(() => null) };
+  isFetching = false;
+  choose({});
+});
+
+function reading(map, point) {
+  const parameter = shownParameter();
+  const value = valueAt(map, point);
+  return `${MAPS[parameter][1]}: ${Number.isFinite(value) ? `${figure(value)} ${unitOf(parameter)}` : "unknown"}`;
+}
+
+const draw = whenChanged((curve, absent) => {
+  const { times_s = [], measured_db = [], fitted_db = [], fit_end_s: end_s } = curve ?? {};
+  const lines = [
+    { y: measured_db, style: "measured" },
+    { y: fitted_db.map((value, i) => (times_s[i] >= end_s ? value : null)), style: "beyond" },
+    { y: fitted_db.map((value, i) => (times_s[i] > end_s ? null : value)), style: "fitted" },
+  ];
+  const rule = end_s === undefined ? undefined : { x: end_s, label: `Fit ends at ${end_s.toFixed(1)} s` };
+  plot(byId("curve"), { x: times_s, lines, rule, xLabel: "seconds from arrival", yLabel: "dB above baseline", absent });
+});

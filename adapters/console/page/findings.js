@@ -1,0 +1,50 @@
+// What a card says about a target: its headline, and each method's finding as { value, detail, tone }.
+
+import { hasStream } from "./store.js";
+import { GRADES, figure, sentenceCase, statusWords } from "./words.js";
+
+const NONE = { value: "–", detail: "" };
+const UNUSED = { value: "–", detail: "Not set up" };
+
+/** The grade leads. A site without RF leads with its contrast reading. */
+export function headlineOf(grade, perfusion) {
+  const stream = hasStream("rf") ? "rf" : "dce";
+  const reading = stream === "rf" ? grade : perfusion;
+  if (!reading) return { headline: "–", reason: "", progress: 0 };
+  const { progress } = reading;
+  if (reading.grade) {
+    const { words, symbol, tone } = GRADES[reading.grade];
+    return { headline: words, reason: "", progress, symbol, tone };
+  }
+  if (reading.status !== "ok") return { ...statusWords(reading, stream), progress };
+  const { value, detail, tone } = contrastFinding(reading);
+  return { headline: value, reason: detail, progress, tone };
+}
+
+export function rfFinding(grade) {
+  if (!hasStream("rf")) return UNUSED;
+  if (!grade?.grade) return NONE;
+  const { G3, G4 } = grade.counts;
+  return { value: `${G3 + G4}/${grade.rois.length}`, detail: `Cancer score ${grade.score.toFixed(2)}` };
+}
+
+export function contrastFinding(perfusion) {
+  if (!hasStream("dce")) return UNUSED;
+  if (!perfusion) return NONE;
+  const { status, score, final, parameters } = perfusion;
+  const stage = final ? "final" : "provisional";
+  if (score !== undefined) {
+    const [value, tone] = score >= 0.5 ? ["Suspicious", "suspicious"] : ["Not suspicious", "benign"];
+    return { value, detail: `Score ${score.toFixed(2)}, ${stage}`, tone };
+  }
+  if (status === "ok") return { value: "Uncertain", detail: sentenceCase(stage) };
+  if (status === "no_model" && parameters?.pt !== undefined) {
+    return { value: `Peak at ${figure(parameters.pt)} s`, detail: `No model, ${stage}` };
+  }
+  return { value: "–", detail: statusWords(perfusion, "dce").headline };
+}
+
+export function mriFinding({ mri }, grade) {
+  const combined = grade?.combined_grade;
+  return mri ? { value: sentenceCase(mri), detail: combined ? `With RF: ${GRADES[combined].words}` : "" } : NONE;
+}

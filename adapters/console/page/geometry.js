@@ -1,0 +1,66 @@
+// Places things through their maps' index_to_world. Points are [x, y, z] in millimetres.
+
+import facts from "./facts.js";
+
+const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
+const minus = (a, b) => a.map((value, i) => value - b[i]);
+const cross = (a, b) => [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]];
+const unit = (a) => a.map((value) => value / Math.hypot(...a));
+
+/** The outer corners of a map's pixels: first, end of the first row, end of the first column, last. */
+export function corners({ index_to_world: m, shape: [rows, columns] }) {
+  const at = (column, row) => [0, 4, 8].map((i) => m[i] * (column - 0.5) + m[i + 1] * (row - 0.5) + m[i + 3]);
+  return [at(0, 0), at(columns, 0), at(0, rows), at(columns, rows)];
+}
+
+/** Millimetres along a map's rows, down its columns and away from it, from its first corner. */
+export function planeOf(map) {
+  const [origin, right, below] = corners(map);
+  const sides = [minus(right, origin), minus(below, origin)];
+  const [across, down] = sides.map(unit);
+  const axes = [across, down, cross(across, down)];
+  return {
+    size: sides.map((side) => Math.hypot(...side)),
+    fromWorld: (point) => axes.map((axis) => dot(minus(point, origin), axis)),
+    toWorld: (x, y) => origin.map((value, i) => value + x * across[i] + y * down[i]),
+  };
+}
+
+export const isInPlane = (away_mm) => Math.abs(away_mm) <= facts.plane_tolerance_mm;
+
+export function liesIn(map, picture) {
+  const plane = planeOf(picture);
+  return corners(map).every((corner) => isInPlane(plane.fromWorld(corner)[2]));
+}
+
+/** The value of the pixel that holds a world point, or NaN. */
+export function valueAt(map, point) {
+  const plane = planeOf(map);
+  const [x, y, away] = plane.fromWorld(point);
+  const [rows, columns] = map.shape;
+  const [column, row] = [Math.floor((x / plane.size[0]) * columns), Math.floor((y / plane.size[1]) * rows)];
+  const inside = isInPlane(away) && column >= 0 && column < columns && row >= 0 && row < rows;
+  return inside ? map.pixels[row * columns + column] : NaN;
+}
+
+/** Fits a map's plane into a box of the screen, at one scale for both axes. */
+export function fitView(map, box, flipped) {
+  const plane = planeOf(map);
+  const scale = Math.min(box.width / plane.size[0], box.height / plane.size[1]);
+  const [width, height] = plane.size.map((mm) => mm * scale);
+  const [left, top] = [box.left + (box.width - width) / 2, box.top + (box.height - height) / 2];
+  const [firstRow, down] = flipped ? [top + height, -1] : [top, 1];
+  return {
+    /** Pixels to a millimetre. */
+    scale,
+    /** Which way the rows run on the screen. */
+    down,
+    box: { left, top, width, height },
+    toScreen(point) {
+      const [x, y, away_mm] = plane.fromWorld(point);
+      return { x: left + x * scale, y: firstRow + down * y * scale, away_mm };
+    },
+    toWorld: ({ x, y }) => plane.toWorld((x - left) / scale, (down * (y - firstRow)) / scale),
+    holds: ({ x, y }) => x >= left && x <= left + width && y >= top && y <= top + height,
+  };
+}

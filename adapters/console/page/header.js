@@ -1,0 +1,29 @@
+// The top of the page: the views, the service's state at a glance, and the banner.
+
+import { choices, choose } from "./choices.js";
+import { byId, segments, setAttribute, setText, show } from "./dom.js";
+import { store } from "./store.js";
+
+const RECORDING = { recording: "● Recording", shedding: "⚠ Recording with gaps", stopped: "⚠ Recording stopped" };
+
+const showView = segments("views", (view) => choose({ view }));
+byId("wellness").addEventListener("click", () => choose({ view: "health" }));
+
+export function drawHeader() {
+  const { health, scene, live } = store;
+  setAttribute(document.body, "data-view", choices.view);
+  showView(choices.view);
+  setText(byId("case"), live && scene.case ? `Case ${scene.case}` : "");
+
+  const [problem, ...others] = health?.problems ?? [];
+  const more = others.length ? `${others.length + 1} problems: ` : "";
+  setText(byId("wellness"), problem ? `⚠ ${more}${problem}` : health ? "✓ All well" : "");
+  byId("wellness").classList.toggle("warning", Boolean(problem));
+
+  const recording = health?.recording?.state;
+  setText(byId("recording"), health ? (RECORDING[recording] ?? "Not recording") : "");
+  byId("recording").classList.toggle("warning", Boolean(recording) && recording !== "recording");
+
+  const sources = [Object.values(health?.streams ?? {}), store.grades.values(), store.perfusions.values(), store.maps.values()];
+  show(byId("simulated"), sources.some((results) => [...results].some((result) => result.simulated)));
+}

@@ -1,0 +1,135 @@
+// Draws the targets, their needle strips and the spot whose curve is shown.
+
+import { choices } from "./choices.js";
+import { themed } from "./colours.js";
+import { isInPlane } from "./geometry.js";
+import { store } from "./store.js";
+import { GRADES } from "./words.js";
+
+/** A strip is 2 ROIs across and 10 along the needle, each of 1 mm, centred on its target. */
+const [ACROSS, ALONG] = [2, 10];
+/** A target further from the plane than this is drawn only while it is selected. */
+const NEARBY_MM = 10;
+/** With more targets than this, only the selected one gets a full label. */
+const FEW = 8;
+const LABEL_CHARACTERS = 16;
+
+/** Returns each drawn target as { name, x, y, away_mm, covers }. Strips need the RF picture's axes. */
+export function drawMarkers(context, view, rem, withStrips) {
+  const markers = store.scene.targets
+    .map((target) => (target.name === choices.dragged?.name ? choices.dragged : target))
+    .filter((target) => target.position_mm)
+    .map(({ name, position_mm }) => ({ name, ...view.toScreen(position_mm), selected: name === choices.selected }))
+    .filter((marker) => view.holds(marker) && (marker.selected || Math.abs(marker.away_mm) < NEARBY_MM))
+    .sort((a, b) => a.selected - b.selected);
+
+  for (const marker of markers) {
+    const inPlane = isInPlane(marker.away_mm);
+    const grade = inPlane && marker.name !== choices.dragged?.name ? store.grades.get(marker.name) : undefined;
+    const hasStrip = withStrips && grade?.needle_angle_deg !== undefined;
+    if (hasStrip) marker.covers = drawStrip(context, view, marker, grade, rem);
+    else drawRing(context, marker, inPlane, rem);
+
+    const full = marker.selected || markers.length <= FEW;
+    const reach = hasStrip ? stripReach(grade) * view.scale : 0.8 * rem;
+    const size = full ? 1.2 * rem : 0.8 * rem;
+    const above = marker.y - reach - size;
+    const y = above > size ? above : marker.y + reach + size;
+    writeLabel(context, labelOf(marker, withStrips ? grade : undefined, full), marker.x, y, size, marker.selected);
+  }
+  if (choices.view === "contrast" && choices.spot) drawSpot(context, view.toScreen(choices.spot), rem);
+  return markers;
+}
+
+function labelOf({ name, away_mm }, grade, full) {
+  const letters = [...name];
+  const short = letters.length > LABEL_CHARACTERS ? `${letters.slice(0, LABEL_CHARACTERS - 1).join("")}…` : name;
+  if (full && !isInPlane(away_mm)) return `${short}, ${Math.abs(away_mm).toFixed(0)} mm off plane`;
+  return grade?.grade ? `${GRADES[grade.grade].symbol} ${short}` : short;
+}
+
+/** How far a strip extends above and below its centre, in millimetres. */
+function stripReach({ needle_angle_deg }) {
+  const angle = (needle_angle_deg * Math.PI) / 180;
+  return (ALONG * Math.abs(Math.cos(angle)) + ACROSS * Math.abs(Math.sin(angle))) / 2;
+}
+
+/** Returns the test of whether a place on the screen is on the strip. */
+function drawStrip(context, view, marker, grade, rem) {
+  const mm = view.scale;
+  context.save();
+  context.translate(marker.x, marker.y);
+  context.scale(1, view.down);
+  context.rotate((-grade.needle_angle_deg * Math.PI) / 180);
+  context.translate((-ACROSS / 2) * mm, (-ALONG / 2) * mm);
+  context.fillStyle = grade.rois ? "black" : "rgb(0 0 0 / 25%)";
+  context.fillRect(0, 0, ACROSS * mm, ALONG * mm);
+  for (let i = 0; i < ACROSS * ALONG; i++) {
+    drawRoi(context, (i % ACROSS) * mm, Math.floor(i / ACROSS) * mm, mm, grade.rois?.[i]);
+  }
+  context.beginPath();
+  context.rect(-1, -1, ACROSS * mm + 2, ALONG * mm + 2);
+  outline(context, marker.selected, rem);
+  const toStrip = context.getTransform().inverse().scale(devicePixelRatio);
+  context.restore();
+  return (place) => {
+    const { x, y } = toStrip.transformPoint(place);
+    return x >= 0 && x <= ACROSS * mm && y >= 0 && y <= ALONG * mm;
+  };
+}
+
+/** Each class has its own shape, as in cards.css. */
+function drawRoi(context, x, y, side, code) {
+  const inset = 0.1 * side;
+  const [left, top, size] = [x + inset, y + inset, side - 2 * inset];
+  context.fillStyle = context.strokeStyle = themed(["dim", "benign", "benign", "low-grade", "high-grade"][code ?? 0]);
+  context.lineWidth = 1;
+  context.beginPath();
+  if (code === undefined) context.strokeRect(x, y, side, side);
+  else if (code === 0) context.rect(left + 0.2 * size, top + 0.42 * size, 0.6 * size, 0.16 * size);
+  else if (code === 4) context.rect(left, top, size, size);
+  else if (code === 3) for (const [u, v] of [[0.5, 0], [1, 0.5], [0.5, 1], [0, 0.5]]) context.lineTo(left + u * size, top + v * size);
+  else context.arc(left + size / 2, top + size / 2, 0.34 * size, 0, 2 * Math.PI);
+  if (code === 2) context.stroke();
+  else context.fill();
+}
+
+function drawRing(context, { x, y, selected }, inPlane, rem) {
+  context.beginPath();
+  context.arc(x, y, 0.7 * rem, 0, 2 * Math.PI);
+  context.setLineDash(inPlane ? [] : [0.25 * rem, 0.3 * rem]);
+  outline(context, selected, rem);
+  context.setLineDash([]);
+}
+
+function drawSpot(context, { x, y, away_mm }, rem) {
+  if (!isInPlane(away_mm)) return;
+  context.beginPath();
+  for (const [u, v] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
+    context.moveTo(x + 0.3 * u * rem, y + 0.3 * v * rem);
+    context.lineTo(x + 1.1 * u * rem, y + 1.1 * v * rem);
+  }
+  outline(context, true, rem);
+}
+
+/** Light on dark, so that it shows on any picture. */
+function outline(context, bold, rem) {
+  const width = (bold ? 0.16 : 0.08) * rem;
+  for (const [style, lineWidth] of [["black", width + 0.14 * rem], [themed("text"), width]]) {
+    Object.assign(context, { strokeStyle: style, lineWidth });
+    context.stroke();
+  }
+}
+
+/** Centred on (x, y), but kept inside the canvas. */
+export function writeLabel(context, text, x, y, size, inverted = false) {
+  Object.assign(context, { font: `600 ${size}px ${themed("font")}`, textAlign: "center", textBaseline: "middle" });
+  const half = context.measureText(text).width / 2 + 0.35 * size;
+  const centre = Math.min(Math.max(x, half), context.canvas.width / devicePixelRatio - half);
+  context.fillStyle = inverted ? themed("text") : "rgb(0 0 0 / 70%)";
+  context.beginPath();
+  context.roundRect(centre - half, y - 0.7 * size, 2 * half, 1.4 * size, 0.25 * size);
+  context.fill();
+  context.fillStyle = inverted ? "black" : themed("text");
+  context.fillText(text, centre, y + 0.05 * size);
+}

@@ -1,0 +1,27 @@
+// The selected target's MRI level and spectrum.
+
+import { removeTarget, setMri } from "./actions.js";
+import { choices } from "./choices.js";
+import { byId, segments, setText, show, whenChanged } from "./dom.js";
+import { plot } from "./plot.js";
+import { hasStream, store, targetNamed } from "./store.js";
+
+const showMri = segments("mri", (level) => setMri(choices.selected, level));
+byId("remove").addEventListener("click", () => removeTarget(choices.selected));
+
+export function drawSelection() {
+  const target = targetNamed(choices.selected);
+  show(byId("selection"), target);
+  if (!target) return;
+  setText(byId("selection-name"), target.name);
+  showMri(target.mri ?? "none");
+  show(byId("spectrum"), hasStream("rf"));
+  drawSpectrum(store.grades.get(target.name)?.spectrum, innerWidth, innerHeight);
+}
+
+const drawSpectrum = whenChanged((spectrum = []) => {
+  const bins = spectrum.map((_, i) => i + 1);
+  const level_db = spectrum.map((magnitude) => (magnitude > 0 ? 20 * Math.log10(magnitude) : null));
+  const absent = "A steady hold shows its spectrum";
+  plot(byId("spectrum"), { x: bins, lines: [{ y: level_db, style: "measured" }], xLabel: "bin", yLabel: "dB", absent });
+});

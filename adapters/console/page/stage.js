@@ -1,0 +1,129 @@
+// The picture with its overlay, scale and legend.
+
+import { choices, choose, flip, shownParameter } from "./choices.js";
+import { overlayImage, pictureImage, scaleOf, themed } from "./colours.js";
+import { byId, segments, setAttribute, setText, show, whenChanged } from "./dom.js";
+import { corners, fitView } from "./geometry.js";
+import { currentLayers, overlayStream } from "./layers.js";
+import { drawMarkers, writeLabel } from "./markers.js";
+import { hasStream, store } from "./store.js";
+import { STREAMS, figure, mapTitle, statusWords } from "./words.js";
+
+const canvas = byId("picture");
+const context = canvas.getContext("2d", { alpha: false });
+const showOverlay = segments("overlays", (overlay) => choose({ overlay }));
+const showLayers = segments("layers", (layers) => choose({ layers }));
+byId("flip").addEventListener("click", () => flip(currentLayers().stream));
+
+/** What is on the screen now, for the pointer: the view, and the markers' places. */
+export let onScreen;
+
+export function drawStage() {
+  const layers = currentLayers();
+  showOverlay(overlayStream(), (stream) => stream === "none" || (hasStream(stream) && stream !== unavailable(layers)));
+  showLayers(choices.layers);
+  setAttribute(byId("flip"), "aria-pressed", choices.flipped.includes(layers.stream));
+  describe(layers);
+  drawLegend(layers.overlay);
+  show(byId("roi-key"), layers.stream === "rf" && store.health?.streams.rf?.model);
+  paint(layers);
+}
+
+/** There is no RF map while contrast stands in for the RF picture. */
+const unavailable = (layers) => (layers.stream === "dce" ? "rf" : undefined);
+
+function paint({ stream, frame, picture, overlay, confidence }) {
+  const { clientWidth: width, clientHeight: height } = canvas;
+  resize(Math.round(width * devicePixelRatio), Math.round(height * devicePixelRatio));
+  context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+  context.fillStyle = "black";
+  context.fillRect(0, 0, width, height);
+  onScreen = undefined;
+  if (!frame) return;
+
+  const rem = parseFloat(getComputedStyle(document.documentElement).fontSize);
+  const box = { left: 1.4 * rem, top: 0.4 * rem, width: width - 1.8 * rem, height: height - 0.8 * rem };
+  const view = fitView(frame, box, choices.flipped.includes(stream));
+  const threshold = choices.view === "contrast" ? choices.threshold : 0;
+  if (picture) place(pictureImage(picture), picture, view, true);
+  if (overlay) place(overlayImage(overlay, confidence, threshold), overlay, view, false);
+  drawRuler(view, rem);
+  onScreen = { view, markers: drawMarkers(context, view, rem, stream === "rf") };
+}
+
+const resize = whenChanged((width, height) => Object.assign(canvas, { width, height }));
+
+/** Overlays are not smoothed: a colour between two measurements would be one that nothing measured. */
+function place(image, map, view, smooth) {
+  const [first, right, below] = corners(map).map(view.toScreen);
+  context.save();
+  context.transform(right.x - first.x, right.y - first.y, below.x - first.x, below.y - first.y, first.x, first.y);
+  context.imageSmoothingEnabled = smooth;
+  context.drawImage(image, 0, 0, 1, 1);
+  context.restore();
+}
+
+/** A tick for each millimetre down the side, and a bar of ten across. */
+function drawRuler({ box, scale, down }, rem) {
+  const [x, start] = [box.left - 1.1 * rem, down > 0 ? box.top : box.top + box.height];
+  context.fillStyle = themed("dim");
+  for (let mm = 0; mm * scale <= box.height; mm++) {
+    const length = mm % 10 === 0 ? 0.9 : mm % 5 === 0 ? 0.55 : 0.25;
+    context.fillRect(x, Math.round(start + down * mm * scale) - 1, length * rem, mm % 5 ? 1 : 2);
+  }
+  const [left, y] = [box.left + 0.4 * rem, box.top + box.height - 0.4 * rem];
+  context.fillStyle = themed("text");
+  context.fillRect(left, y - 0.2 * rem, 10 * scale, 0.2 * rem);
+  writeLabel(context, "10 mm", left + 5 * scale, y - 1.1 * rem, rem);
+}
+
+function describe({ stream, frame, picture, overlay, elsewhere }) {
+  const inContrastView = choices.view === "contrast";
+  const liveTitle = stream === "rf" ? "B-mode" : "Contrast picture";
+  setText(byId("picture-title"), inContrastView ? mapTitle(shownParameter()) : liveTitle);
+
+  const badge = byId("map-state");
+  show(badge, overlay?.name.startsWith("dce."));
+  setText(badge, overlay?.final ? "Final" : "Provisional");
+  badge.classList.toggle("provisional", !overlay?.final);
+
+  const absence = byId("no-picture");
+  const { headline, reason } = whyNothing(stream);
+  show(absence, store.live && !frame);
+  setText(absence.firstElementChild, headline);
+  setText(absence.lastElementChild, reason);
+
+  let note = "";
+  if (elsewhere) note = "The map was measured in another plane, so it is hidden.";
+  else if (frame && !picture) note = "The map alone, where it was measured. This is not a live picture.";
+  else if (frame && !overlay && overlayStream() !== "none") note = whyNoOverlay(overlayStream());
+  show(byId("picture-note"), note);
+  setText(byId("picture-note"), note);
+}
+
+function whyNothing(stream) {
+  if (!hasStream(stream)) return { headline: `No ${STREAMS[stream]} stream`, reason: `The site file has no [${stream}] section.` };
+  const condition = store.health?.streams[stream];
+  const isFaulty = ["no_signal", "bad_signal", "tracking_lost"].includes(condition?.status);
+  return isFaulty ? statusWords(condition, stream) : { headline: "Nothing to show yet", reason: "" };
+}
+
+function whyNoOverlay(stream) {
+  const condition = store.health?.streams[stream];
+  if (!condition) return "";
+  if (!condition.model && choices.view === "live") return `No ${STREAMS[stream]} model, so no overlay.`;
+  return condition.status === "ok" ? "" : `No overlay. ${statusWords(condition, stream).reason}`;
+}
+
+const drawLegend = whenChanged((map) => {
+  show(byId("colour-key"), map);
+  if (!map) return;
+  const { ramp, low, high, fades } = scaleOf(map);
+  const [stream, parameter] = map.name.split(".");
+  const title = fades ? `Malignancy by ${STREAMS[stream]}. Fainter is less sure` : mapTitle(parameter);
+  setText(byId("key-title"), `${title}. Clear is unknown`);
+  setText(byId("key-low"), fades ? "0 benign" : figure(low));
+  setText(byId("key-high"), fades ? "1 malignant" : figure(high));
+  const bar = new ImageData(Uint8ClampedArray.from(ramp.flatMap(([red, green, blue]) => [red, green, blue, 255])), 256);
+  byId("key-bar").getContext("2d").putImageData(bar, 0, 0);
+});

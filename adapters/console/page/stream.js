@@ -1,0 +1,68 @@
+// The connection to the service. The page pulls an update whenever it has drawn the last one.
+
+import facts from "./facts.js";
+
+const RETRY_MS = 500;
+const STALL_MS = 1000 * facts.stall_s;
+const TRY_AGAIN_LATER = 1013;
+const PIXELS = { "|u1": Uint8Array, "<f4": Float32Array };
+
+/** Connects, and goes on reconnecting. Returns the function that sends a pull. */
+export function openStream({ onOpen, onUpdate, onLoss }) {
+  let socket, timer, heardAt;
+
+  function connect() {
+    socket = new WebSocket(new URL("stream", location.href.replace(/^http/, "ws")));
+    socket.binaryType = "arraybuffer";
+    socket.onopen = onOpen;
+    socket.onclose = ({ code, reason }) =>
+      lose(code === TRY_AGAIN_LATER ? `The service is busy. ${reason}` : "No connection to the service");
+    socket.onmessage = ({ data }) => {
+      // After the page itself was suspended, an old update can be delivered before the timer fires.
+      if (performance.now() - heardAt > STALL_MS) return stall();
+      watch();
+      onUpdate(decode(data));
+    };
+    watch();
+  }
+
+  function watch() {
+    heardAt = performance.now();
+    clearTimeout(timer);
+    timer = setTimeout(stall, STALL_MS);
+  }
+
+  const stall = () => lose("The service is not answering");
+
+  function lose(why) {
+    socket.onopen = socket.onclose = socket.onmessage = null;
+    socket.close();
+    clearTimeout(timer);
+    if (!document.hidden) timer = setTimeout(connect, RETRY_MS);
+    onLoss(why);
+  }
+
+  // A hidden page is not redrawn, so it would come back showing old results.
+  document.addEventListener("visibilitychange", () => {
+    lose("Connecting to the service");
+    if (!document.hidden) {
+      clearTimeout(timer);
+      connect();
+    }
+  });
+
+  connect();
+  return (pull) => socket.readyState === WebSocket.OPEN && socket.send(pull);
+}
+
+/** The format is described in update.py. */
+function decode(buffer) {
+  const headerBytes = new DataView(buffer).getUint32(0, true);
+  const { results } = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, headerBytes)));
+  let offset = 4 + headerBytes;
+  for (const map of results.filter((result) => result.type === "map")) {
+    map.pixels = new PIXELS[map.dtype](buffer, offset, map.shape[0] * map.shape[1]);
+    offset += 4 * Math.ceil(map.pixels.byteLength / 4);
+  }
+  return results;
+}

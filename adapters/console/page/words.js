@@ -1,0 +1,74 @@
+// How results are put into words.
+
+import facts from "./facts.js";
+
+export const STREAMS = { rf: "RF", dce: "contrast" };
+
+/** Each grade has a shape and a colour, so that neither is needed alone. */
+export const GRADES = {
+  benign: { words: "Benign", symbol: "●", tone: "benign" },
+  "GS<=3+4": { words: "GS ≤ 3+4", symbol: "◆", tone: "low-grade" },
+  "GS>=4+3": { words: "GS ≥ 4+3", symbol: "■", tone: "high-grade" },
+};
+
+export const FLAGS = { after_contrast: "After contrast", after_core: "After core" };
+
+/** A headline, and the advice to give when the service has given none. */
+const STATUSES = {
+  ok: ["Measuring", ""],
+  filling: ["Hold still", "Keep the probe steady until the ring closes."],
+  moving: ["Probe moving", "Hold the probe still."],
+  out_of_plane: ["Out of plane", "Bring the target into the picture."],
+  tracking_lost: ["Tracking lost", "Check that the tracker can see the probe."],
+  no_signal: ["No signal", "Check that the scanner is running and connected."],
+  bad_signal: ["Bad signal", "Check the probe's contact and the scanner's settings."],
+  unfamiliar: ["Cannot tell", "The signal is unlike any that the model was trained on."],
+  no_model: ["No model", "Measured, but not graded: this site has no model yet."],
+};
+
+/** For a reading, or for a stream's own condition. */
+export function statusWords({ status, reason, progress }, stream) {
+  const [headline, advice] = STATUSES[status];
+  if (stream === "dce" && status === "filling") {
+    return { headline: progress ? "Washing in" : "Awaiting contrast", reason: reason ?? "Keep the probe in one plane." };
+  }
+  return { headline, reason: reason ?? advice };
+}
+
+/** Each contrast map's symbol and meaning. */
+export const MAPS = {
+  malignancy: ["Malignancy", "Probability of malignancy"],
+  confidence: ["Confidence", "Confidence of the class"],
+  r2: ["R²", "Quality of the fit"],
+  pi: ["PI", "Peak intensity"],
+  at: ["AT", "Appearance time"],
+  pt: ["PT", "Peak time"],
+  wit: ["WIT", "Wash-in time"],
+  fwhm: ["FWHM", "Width at half the peak"],
+  r: ["r", "Correlation with neighbours"],
+  rho: ["ρ", "Coherence with neighbours"],
+  grey: ["Grey", "B-mode level"],
+  mu: ["μ", "Mean transit time"],
+  kappa: ["κ", "Dispersion parameter"],
+  lambda: ["λ", "Convection over dispersion"],
+  alpha: ["α", "Area under the curve"],
+  var: ["var", "Variance of the transit time"],
+  int: ["int", "Time from the peak to the fit's end"],
+};
+
+export const unitOf = (parameter) => facts.units[parameter] ?? "";
+
+export function mapTitle(parameter) {
+  const unit = unitOf(parameter);
+  return MAPS[parameter][1] + (unit ? ` (${unit})` : "");
+}
+
+/** To three significant figures. */
+export const figure = (value) => Number(value.toPrecision(3)).toLocaleString("en");
+
+export function clock(seconds) {
+  const whole = Math.floor(seconds);
+  return `${Math.floor(whole / 60)}:${String(whole % 60).padStart(2, "0")}`;
+}
+
+export const sentenceCase = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");

@@ -1,0 +1,29 @@
+"""The page's files, held in memory so that a slow disk cannot stall the console."""
+
+import json
+from importlib.resources import files
+from pathlib import PurePath
+
+from sonograde.adapters.console.feed import STALL_S
+from sonograde.models.dce.parameters import UNITS, WINDOW_S
+from sonograde.streamer.stream import PLANE_TOLERANCE_MM
+
+# `mimetypes` asks the Windows registry, which often calls JavaScript plain text.
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+def read_page_files() -> dict[str, bytes]:
+    """By name. `facts.js` is made here, from the constants that the page shares with the service."""
+    facts = {
+        "units": UNITS,
+        "bolus_s": WINDOW_S,
+        "plane_tolerance_mm": PLANE_TOLERANCE_MM,
+        "stall_s": STALL_S,
+    }
+    folder = files(__package__) / "page"
+    stored = {file.name: file.read_bytes() for file in folder.iterdir() if media_type(file.name)}
+    return stored | {"facts.js": f"export default {json.dumps(facts)};\n".encode()}
+
+
+def media_type(name: str) -> str | None:
+    return _MEDIA_TYPES.get(PurePath(name).suffix)

@@ -1,0 +1,56 @@
+"""The console as the service sees it: one more output, and one more source of events."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+
+from sonograde.adapters.address import Address, parse_address
+from sonograde.adapters.console.credentials import read_credentials
+from sonograde.adapters.console.feed import Feed
+from sonograde.adapters.console.guard import Guard, Refusals
+from sonograde.adapters.console.listener import Listener, open_port
+from sonograde.adapters.console.page_files import read_page_files
+from sonograde.adapters.console.routes import Routes
+from sonograde.adapters.console.settings import ConsoleSettings
+from sonograde.streamer.events import Event, Point
+from sonograde.streamer.results import Curve, Result
+from sonograde.streamer.state import State
+
+
+class Console:
+    def __init__(
+        self,
+        settings: ConsoleSettings,
+        submit: Callable[[Event], None],
+        state: State,
+        curve_at: Callable[[Point], Future[Curve | None]],
+        reload: Callable[[], str],
+    ) -> None:
+        """`reload` may block. It returns a message for the operator, or raises InputError."""
+        credentials = read_credentials(settings)
+        page_files = read_page_files()
+        address = parse_address(settings.listen)
+        port = open_port(address)
+        host = "localhost" if address.host in ("0.0.0.0", "::") else address.host
+        self.url = f"{'https' if credentials else 'http'}://{Address(host, port.getsockname()[1])}/"
+
+        loop, refusals = asyncio.new_event_loop(), Refusals()
+        self._feed = Feed(state, loop, refusals)
+        routes = Routes(
+            submit=submit,
+            state=state,
+            curve_at=curve_at,
+            reload=reload,
+            feed=self._feed,
+            refusals=refusals,
+            page_files=page_files,
+        )
+        guard = Guard(routes.app(), address, credentials, page_files["sign-in.html"], refusals)
+        self._listener = Listener(guard, port, credentials.tls if credentials else None, loop)
+
+    def publish(self, results: Sequence[Result]) -> None:
+        """Viewers read the state, which already holds these."""
+        self._feed.changed()
+
+    def close(self) -> None:
+        self._listener.close()
