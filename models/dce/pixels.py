@@ -1,0 +1,45 @@
+"""A cohort's labelled pixels, as the contrast classifier learns from them and is scored on them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sonograde.models.arrays import Array, Bools, Floats, Ints
+from sonograde.models.dce.parameters import PARAMETERS
+
+MEASURES = (*PARAMETERS, "r2")
+
+
+@dataclass(frozen=True, eq=False)
+class Pixels:
+    values: Floats
+    """(MEASURES, N) float32, NaN where unknown."""
+    malignant: Bools
+    patient: Ints
+    """Each is (N,). Patients are numbered from 0."""
+
+    def __len__(self) -> int:
+        return len(self.patient)
+
+    def of(self, names: Sequence[str]) -> Floats:
+        """(names, N)"""
+        return self.values[[MEASURES.index(name) for name in names]]
+
+    def where(self, chosen: Array | slice) -> Self:
+        return type(self)(self.values[:, chosen], self.malignant[chosen], self.patient[chosen])
+
+    def known(self, names: Sequence[str]) -> Bools:
+        known: Bools = np.isfinite(self.of(names)).all(axis=0)
+        return known
+
+    def thinned(self, limit: int) -> Self:
+        """At most `limit` pixels, taken evenly."""
+        return self.where(np.arange(0, len(self), math.ceil(len(self) / limit)))
+
+    def counts(self, malignancy: Floats, patients: int) -> Ints:
+        """(patients, 2 truths, 2 calls) confusion matrices. A NaN is no call."""
+        cell = 4 * self.patient + 2 * self.malignant + (malignancy > 0.5)
+        return np.bincount(cell[np.isfinite(malignancy)], minlength=4 * patients).reshape(patients, 2, 2)

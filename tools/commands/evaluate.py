@@ -1,0 +1,80 @@
+"""`sonograde evaluate`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sonograde.models.errors import InputError
+from sonograde.models.folder import Kind, ModelFolder, read_folder
+from sonograde.tools.training.options import PATH, dce_options, open_study, rf_options, study_options
+from sonograde.tools.training.outcome import Evaluation, write_evaluation
+from sonograde.tools.training.study import Study
+
+_model_option = click.option("--model", type=PATH, metavar="DIR", help="Score this model, and train none.")
+
+
+@click.group(context_settings={"show_default": True})
+def command() -> None:
+    """Score a model or, without one, cross-validate by patient.
+
+    Writes scores.csv, metrics.json and report.html.
+    """
+
+
+@command.command()
+@study_options
+@_model_option
+@rf_options
+@click.option("--swaps", type=click.IntRange(0), help="Retrainings with one core swapped.  [default: 32]")
+def rf(
+    out: Path,
+    model: Path | None,
+    paper: bool,
+    include_flagged: bool,
+    swaps: int | None,
+    **study_settings: Any,
+) -> None:
+    """On a sheet of biopsy cores."""
+    if model and paper:
+        raise InputError("--paper says how to train, and --model is already trained. Give only one.")
+    with open_study("rf", **study_settings) as study:
+        from sonograde.tools.training.rf import DEFAULT_SWAPS, SCORE_COLUMNS, evaluate
+
+        folder, swaps = _read_model(model, "rf", study), DEFAULT_SWAPS if swaps is None else swaps
+        evaluation = evaluate(study, folder, paper=paper, include_flagged=include_flagged, swaps=swaps)
+    _finish(out, SCORE_COLUMNS, evaluation)
+
+
+@command.command()
+@study_options
+@_model_option
+@dce_options
+def dce(out: Path, model: Path | None, choices: dict[str, Any], **study_settings: Any) -> None:
+    """On a sheet of contrast planes with their masks."""
+    if model and choices:
+        option = next(iter(choices)).replace("_", "-")
+        raise InputError(f"--{option} says how to train, and --model is already trained. Give only one.")
+    with open_study("dce", **study_settings) as study:
+        from sonograde.tools.training.dce import SCORE_COLUMNS, evaluate
+
+        evaluation = evaluate(study, _read_model(model, "dce", study), **choices)
+    _finish(out, SCORE_COLUMNS, evaluation)
+
+
+def _read_model(path: Path | None, kind: Kind, study: Study) -> ModelFolder | None:
+    if path is None:
+        return None
+    folder = read_folder(path, kind)
+    if folder.manifest.scanner != study.site.scanner:
+        raise InputError(
+            f"{path} was trained on the scanner {folder.manifest.scanner!r}, and the site file names "
+            f"{study.site.scanner!r}. A model serves only its own scanner."
+        )
+    return folder
+
+
+def _finish(out: Path, columns: Sequence[str], evaluation: Evaluation) -> None:
+    write_evaluation(out, columns, evaluation)
+    click.echo("\n".join([*evaluation.summary, f"The report is {out / 'report.html'}."]))

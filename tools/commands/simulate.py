@@ -1,0 +1,108 @@
+"""`sonograde simulate`."""
+
+from pathlib import Path
+from typing import get_args
+
+import click
+
+from sonograde.adapters.site import load_site
+from sonograde.models.errors import InputError
+from sonograde.streamer.events import Layout
+from sonograde.streamer.limits import MAX_FRAME_RATE_HZ
+from sonograde.tools.simulator import dce_cohort, rf_cohort
+from sonograde.tools.simulator.dce_scanner import DceScanner
+from sonograde.tools.training.options import jobs_option, out_option, seed_option
+from sonograde.tools.training.workers import workers
+
+_PATIENTS = click.IntRange(1, 10_000)
+_RATE = click.FloatRange(1, MAX_FRAME_RATE_HZ)
+
+
+@click.group(context_settings={"show_default": True})
+def command() -> None:
+    """Write a labelled phantom cohort, with its sheet.csv and site.toml."""
+
+
+@command.command()
+@out_option
+@click.option("--patients", type=_PATIENTS, default=rf_cohort.DEFAULT_PATIENTS)
+@seed_option
+@click.option("--frame-rate", type=_RATE, default=20, help="Frames a second.")
+@click.option(
+    "--lines", type=click.IntRange(2, 1024), default=rf_cohort.DEFAULT_LINES, help="96 fill the fan."
+)
+@click.option("--samples", type=click.IntRange(64, 8192), default=rf_cohort.DEFAULT_SAMPLES, help="A line.")
+@click.option("--layout", type=click.Choice(get_args(Layout)), default="real")
+@click.option("--difficulty", type=click.FloatRange(0, 4), default=1, help="How far the classes overlap.")
+@jobs_option
+def rf(
+    out: Path,
+    patients: int,
+    seed: int,
+    frame_rate: float,
+    lines: int,
+    samples: int,
+    layout: Layout,
+    difficulty: float,
+    jobs: int | None,
+) -> None:
+    """Three biopsy cores a patient, each a held probe's RF."""
+    _check_folder(out)
+    with workers(jobs=jobs):
+        rf_cohort.write_cohort(
+            out,
+            patients,
+            seed,
+            rate_hz=frame_rate,
+            lines=lines,
+            samples=samples,
+            layout=layout,
+            difficulty=difficulty,
+        )
+    _say_done(out, patients)
+
+
+@command.command()
+@out_option
+@click.option("--patients", type=_PATIENTS, default=dce_cohort.DEFAULT_PATIENTS)
+@seed_option
+@click.option("--planes", type=click.IntRange(1, 4), default=1, help="A patient.")
+@click.option(
+    "--frame-rate", type=click.FloatRange(1, 60), default=DceScanner.rate_hz, help="Frames a second."
+)
+@click.option("--columns", type=click.IntRange(96, 1024), default=DceScanner.columns)
+@click.option("--rows", type=click.IntRange(64, 768), default=DceScanner.rows)
+@click.option("--dual-panel", is_flag=True, help="Add a B-mode panel, which gives the parameter `grey`.")
+@jobs_option
+def dce(
+    out: Path,
+    patients: int,
+    seed: int,
+    planes: int,
+    frame_rate: float,
+    columns: int,
+    rows: int,
+    dual_panel: bool,
+    jobs: int | None,
+) -> None:
+    """Two minutes of a contrast bolus a plane, each with its mask."""
+    _check_folder(out)
+    with workers(jobs=jobs):
+        scanner = DceScanner(columns, rows, frame_rate, dual_panel=dual_panel)
+        dce_cohort.write_cohort(out, patients, seed, scanner, planes)
+    _say_done(out, patients)
+
+
+def _check_folder(out: Path) -> None:
+    """Only an earlier phantom cohort may be written over."""
+    site = out / "site.toml"
+    if site.is_file():
+        at_risk = not load_site(site).simulated
+    else:
+        at_risk = (out / "sheet.csv").exists() or any(out.glob("P[0-9]*-[0-9]*"))
+    if at_risk:
+        raise InputError(f"{out} holds files that the cohort would replace. Name a new --out.")
+
+
+def _say_done(out: Path, patients: int) -> None:
+    click.echo(f"Simulated {patients} patients. Sheet: {out / 'sheet.csv'}  Site file: {out / 'site.toml'}")

@@ -1,0 +1,44 @@
+"""`sonograde train`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sonograde.tools.training.destination import check_destination, install
+from sonograde.tools.training.options import dce_options, open_study, rf_options, study_options
+from sonograde.tools.training.outcome import Trained
+
+
+@click.group(context_settings={"show_default": True})
+def command() -> None:
+    """Train a model from a pathology sheet. An earlier model in --out is kept beside it."""
+
+
+@command.command()
+@study_options
+@rf_options
+def rf(out: Path, paper: bool, include_flagged: bool, **study_settings: Any) -> None:
+    """From a sheet of biopsy cores."""
+    check_destination(out, "rf")
+    with open_study("rf", **study_settings) as study:
+        from sonograde.tools.training.rf import train
+
+        _finish(out, train(study, paper=paper, include_flagged=include_flagged))
+
+
+@command.command()
+@study_options
+@dce_options
+def dce(out: Path, choices: dict[str, Any], **study_settings: Any) -> None:
+    """From a sheet of contrast planes with their masks."""
+    check_destination(out, "dce")
+    with open_study("dce", **study_settings) as study:
+        from sonograde.tools.training.dce import train
+
+        _finish(out, train(study, **choices))
+
+
+def _finish(out: Path, trained: Trained) -> None:
+    identity = install(out, trained)
+    click.echo("\n".join([*trained.summary, f"Wrote the model {identity} to {out}."]))
