@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import tomli_w
 from pydantic import BeforeValidator, Field, ValidationError
 
 from sonograde.adapters.console.settings import ConsoleSettings
@@ -68,6 +69,13 @@ def parse_site(given: Mapping[str, Any], source: str) -> Site:
     except ValidationError as error:
         problems = dict.fromkeys(_describe(problem) for problem in error.errors())
         raise InputError(f"{source}: " + "; ".join(problems) + ".") from error
+
+
+def site_text(site: Site) -> str:
+    """A site file that gives this site."""
+    return tomli_w.dumps(
+        site.model_dump(mode="json", exclude_none=True, exclude=None if site.igtl else {"igtl"})
+    )
 
 
 def _anchor_paths(given: dict[str, Any], folder: Path) -> None:

@@ -1,0 +1,86 @@
+"""A whole simulated procedure: a hold and a core on each target, then a contrast bolus."""
+
+import heapq
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sonograde.adapters.site import Site
+from sonograde.models.folder import PHANTOM_MODELS
+from sonograde.streamer.events import Event, Mark, Target, Targets
+from sonograde.tools.simulator.dce import Bolus, DceFaults
+from sonograde.tools.simulator.dce_patient import DcePatient
+from sonograde.tools.simulator.dce_scanner import DceScanner
+from sonograde.tools.simulator.rf import Faults, Hold, RfScanner
+from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
+
+BENIGN = "benign"
+_AIMING_S, _CORE_S = 1.0, 1.0
+_BASELINE_S = 5.0
+
+
+@dataclass(frozen=True)
+class Spot:
+    """A target, and what a pathologist would find there."""
+
+    name: str
+    x_mm: float
+    y_mm: float
+    gleason: str
+
+
+@dataclass(frozen=True)
+class Procedure:
+    seed: int = 1
+    """Small seeds are patients whom the built-in models never saw."""
+    spots: tuple[Spot, ...] = (
+        Spot("T1", -13, 17, BENIGN),
+        Spot("T2", 1, 25, "3+4"),
+        Spot("T3", 13, 15, "4+4"),
+    )
+    rf: RfScanner = field(default_factory=RfScanner)
+    dce: DceScanner = field(default_factory=lambda: DceScanner(320, 200, dual_panel=True))
+    cores_a_target: int = 1
+    hold_s: float = 8.0
+    bolus_s: float = 130.0
+    hold_faults: Callable[[int], Faults] = lambda number: Faults()
+    bolus_faults: DceFaults = field(default_factory=DceFaults)
+
+    def site(self, recordings: Path | None) -> Site:
+        return Site(
+            scanner="phantom",
+            simulated=True,
+            recordings=recordings or False,
+            rf=self.rf.settings(model=PHANTOM_MODELS / "rf"),
+            dce=self.dce.settings(model=PHANTOM_MODELS / "dce"),
+        )
+
+    @property
+    def holds_end_s(self) -> float:
+        return len(self.spots) * self.cores_a_target * (_AIMING_S + self.hold_s + _CORE_S)
+
+    def events(self, start: float) -> Iterator[Event]:
+        lesions = tuple(Lesion(s.x_mm, s.y_mm, s.gleason) for s in self.spots if s.gleason != BENIGN)
+        patient, spots = RfPatient(self.seed, lesions), self.spots * self.cores_a_target
+        yield Targets(arrival=start, targets=tuple(Target(s.name, (s.x_mm, s.y_mm, 0)) for s in self.spots))
+        for number, spot in enumerate(spots):
+            yield from self._hold(patient, spot, number, start + number * self.holds_end_s / len(spots))
+        bolus = Bolus(
+            DcePatient(self.seed, lesions), self.dce, injection_s=_BASELINE_S, faults=self.bolus_faults
+        )
+        injection = start + self.holds_end_s + _BASELINE_S
+        frames = bolus.events(self.bolus_s, start + self.holds_end_s)
+        yield from _with_mark(frames, Mark(arrival=injection, what="bolus", time=injection))
+
+    def _hold(self, patient: RfPatient, spot: Spot, number: int, start: float) -> Iterator[Event]:
+        """The operator aims, holds still and fires."""
+        fired_s, faults = _AIMING_S + self.hold_s, self.hold_faults(number)
+        faults = replace(faults, moves=((0, _AIMING_S), *faults.moves), needles=((fired_s, spot.x_mm),))
+        frames = Hold(patient, self.rf, number, faults=faults).events(fired_s + _CORE_S, start)
+        return _with_mark(
+            frames, Mark(arrival=start + fired_s, what="core", target=spot.name, time=start + fired_s)
+        )
+
+
+def _with_mark(frames: Iterator[Event], mark: Mark) -> Iterator[Event]:
+    return heapq.merge([mark], frames, key=lambda event: event.arrival)
