@@ -28,6 +28,7 @@ _COLUMNS = (
 
 
 def export(findings: Findings, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     # Another file's map must not pass for this one's.
     for name in _MAP_NAMES:
         for suffix in ("nrrd", "png"):

@@ -24,7 +24,7 @@ _SCALE_MM = 10
 
 
 def overlay_png(overlay: Map, picture: Map | None, targets: Sequence[tuple[str, Point]] = ()) -> bytes:
-    """A PNG with a legend and a scale. Targets are labels at world positions; those off the plane are left out.
+    """A PNG with a legend and a scale. Targets are labels at world positions, drawn if in the plane.
 
     A picture from another plane is left out too. To draw a picture alone, give it as both.
     """
@@ -110,7 +110,7 @@ def _span(overlay: Map) -> tuple[float, float]:
 
 def _colours(name: str, values: Array, span: tuple[float, float]) -> Floats:
     if name == "rf.class":
-        return np.array([*_CLASSES.values()], dtype=float)[values.astype(int) - 1]
+        return np.array([*_CLASSES.values()], dtype=float).take(values.astype(int) - 1, axis=0)
     stops = np.array(_RISK if name.endswith(".malignancy") else _QUANTITY)
     return np.stack([np.interp(values, np.linspace(*span, len(stops)), each) for each in stops.T], axis=-1)
 

@@ -5,12 +5,13 @@ kept unrun, and is run only when it is final, when it turns out to be the last v
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from sonograde.models.folder import Kind
-from sonograde.streamer.engine import Engine, Refresh
+from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Event
+from sonograde.streamer.maps import Refresh, blanked
 from sonograde.streamer.results import Map, Result
 
 
@@ -31,10 +32,10 @@ def run_offline(
         results = engine.push(event)
         showing = engine.showing()
         for keeper in keepers:
-            yield from keeper.last_valid(showing)
+            yield from keeper.last_valid(showing, results)
         yield from results
         for keeper in keepers:
-            yield from keeper.advance(event, showing)
+            yield from keeper.advance(event)
 
 
 def _ended(events: Iterable[Event]) -> Iterator[Event]:
@@ -54,22 +55,23 @@ class _Keeper:
     stream: Kind
     interval_s: float
     kept: Refresh | None = None
-    shown: frozenset[tuple[str, int]] = frozenset()
-    """What the kept refresh's stream could show when it was made."""
     due: float | None = None
 
-    def last_valid(self, showing: dict[str, int]) -> list[Map]:
-        if self.kept is None or self.shown <= showing.items():
+    def last_valid(self, showing: Mapping[str, int], coming: list[Result]) -> list[Map]:
+        """The kept maps if any has just turned false, and a blank for each that has none among `coming`."""
+        if self.kept is None or self.kept.showing.items() <= showing.items():
             return []
         refresh, self.kept = self.kept, None
-        made = refresh.run()
-        names = dict(self.shown)
-        return [each for each in made if each.name in names] if refresh.intact() else []
+        made = [each for each in refresh.run() if each.name in refresh.showing]
+        if not refresh.intact():
+            return []
+        settled = {
+            each.name for each in (*self.engine.accept(refresh, made), *coming) if isinstance(each, Map)
+        }
+        return made + [blanked(each, None) for each in made if each.name not in settled]
 
-    def advance(self, event: Event, showing: dict[str, int]) -> list[Map]:
-        if (refresh := self.engine.refresh(self.stream)) is not None:
-            self.kept = refresh
-            self.shown = frozenset(pair for pair in showing.items() if pair[0].startswith(self.stream))
+    def advance(self, event: Event) -> list[Map]:
+        self.kept = self.engine.refresh(self.stream) or self.kept
         if self.kept is None:
             return []
         if self.due is None:

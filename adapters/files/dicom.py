@@ -1,17 +1,16 @@
 """DICOM ultrasound cines. Only the attributes listed here are read, so no patient's details are ever held."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 import pydicom
-from pydicom.filereader import read_file_meta_info
-from pydicom.misc import is_dicom
-from pydicom.uid import DeflatedExplicitVRLittleEndian
 
 from sonograde.adapters.files.clip import Clip, Panel, check_size, whole_picture
 from sonograde.adapters.files.dicom_pixels import open_pixels
 from sonograde.models.arrays import Floats
 from sonograde.models.errors import InputError
+from sonograde.streamer.limits import MAX_FRAME_BYTES
 
 _ATTRIBUTES = [
     *("Modality", "NumberOfFrames", "FrameIncrementPointer", "FrameTime", "FrameTimeVector"),
@@ -43,14 +42,19 @@ _BARS = (0x0D, 0x0E)
 _CENTIMETRES = 3
 
 
+class _Wary(io.BufferedReader):
+    """pydicom reads as much as an element declares, and reads a deflated file whole to unpack it."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is None or size < 0:
+            raise InputError("is deflated as a whole. Export it uncompressed, or as JPEG or RLE.")
+        if size > MAX_FRAME_BYTES:
+            raise InputError("is damaged: an element of its header is too large. Export it again.")
+        return super().read(size)
+
+
 def read_clip(path: Path) -> Clip:
-    # pydicom would unpack such a file whole, and without a limit.
-    if (
-        is_dicom(path)
-        and read_file_meta_info(path).get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian
-    ):
-        raise InputError("is deflated as a whole. Export it uncompressed, or as JPEG or RLE.")
-    with path.open("rb") as file:
+    with _Wary(io.FileIO(path)) as file:
         header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=_ATTRIBUTES)
         offset = file.tell()
     if header.get("Modality") in _OTHER_MODALITIES:
@@ -80,7 +84,7 @@ def read_clip(path: Path) -> Clip:
 
 
 def _times(header: pydicom.Dataset, count: int) -> tuple[Floats | None, str]:
-    """The times, or why there are none. `CineRate` and the display rate are for playback, and are not used."""
+    """The times, or why there are none. `CineRate` may be for playback only, and is not used."""
     interval_ms, vector = header.get("FrameTime"), header.get("FrameTimeVector")
     if vector is None or (interval_ms and header.get("FrameIncrementPointer") == _FRAME_TIME):
         if not interval_ms or interval_ms < 0:
@@ -97,7 +101,7 @@ def _times(header: pydicom.Dataset, count: int) -> tuple[Floats | None, str]:
 
 
 def _panels(header: pydicom.Dataset, shape: tuple[int, ...]) -> tuple[Panel, ...]:
-    """The pictures of tissue, leaving out ECG strips, spectra, colour bars and a flow box within a picture."""
+    """The pictures of tissue, without ECG strips, spectra, colour bars and a flow box within a picture."""
     regions = [
         region
         for region in header.get("SequenceOfUltrasoundRegions") or ()

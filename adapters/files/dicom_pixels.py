@@ -12,7 +12,9 @@ import numpy as np
 from PIL import Image, JpegImagePlugin
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
-from pydicom.pixels import apply_color_lut, as_pixel_options, get_decoder
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import apply_color_lut
+from pydicom.pixels.utils import as_pixel_options
 
 from sonograde.adapters.files.clip import MAX_FRAMES, BadFrame, Frames
 from sonograde.adapters.files.raster import check_length, file_frames
@@ -22,6 +24,8 @@ from sonograde.streamer.limits import MAX_MESSAGE_BYTES
 
 _GREY = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR")
 _COLOUR = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
+_MAX_PADDING = 8
+_DISCRETE, _LINEAR = 0, 1
 _ITEM = struct.Struct("<4sI")
 _ITEM_TAG, _END_TAG = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 _FRAME_STARTS = (b"\xff\xd8", b"\xff\x4f")  # JPEG, JPEG 2000
@@ -73,7 +77,7 @@ def _native_frames(
     check_length(path, start, count * size * dtype.itemsize, "raw")
     with path.open("rb") as file:
         declared = int(np.frombuffer(_read(file, (start - 4, 4)), f"{order}u4")[0])
-    if not 0 <= declared - count * size * dtype.itemsize < size:
+    if not 0 <= declared - count * size * dtype.itemsize <= _MAX_PADDING:
         raise InputError(f"contradicts itself: its pixel data is not {count} frames of {columns} × {rows}.")
 
     def arrange(flat: Array) -> Array:
@@ -92,6 +96,7 @@ def _level_reader(header: Dataset) -> Callable[[Array], Array]:
     stored = np.arange(1 << header.BitsAllocated, dtype=f"u{header.BitsAllocated // 8}")
     table: Array | None = None
     if model == "PALETTE COLOR":
+        _check_segments(header)
         colours = apply_color_lut(stored, header)
         table = (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
     elif header.BitsAllocated > 8 or bits != 8 or model == "MONOCHROME1" or header.get("PixelRepresentation"):
@@ -106,6 +111,20 @@ def _level_reader(header: Dataset) -> Callable[[Array], Array]:
         return frame if table is None else table.take(frame, axis=0)
 
     return levels
+
+
+def _check_segments(header: Dataset) -> None:
+    """A segmented palette is a list of runs, which pydicom expands without a limit."""
+    order = "<" if header.file_meta.TransferSyntaxUID.is_little_endian else ">"
+    for colour in ("Red", "Green", "Blue"):
+        data = header.get(f"Segmented{colour}PaletteColorLookupTableData") or b""
+        words = np.frombuffer(data, f"{order}u{header.RedPaletteColorLookupTableDescriptor[2] // 8}").tolist()
+        position = entries = 0
+        while position + 1 < len(words):
+            kind, length = words[position : position + 2]
+            position, entries = position + 2 + (length if kind == _DISCRETE else 1), entries + length
+            if kind not in (_DISCRETE, _LINEAR) or entries > 1 << 16:
+                raise InputError("has a palette that is too large, or refers to itself. Export it as RGB.")
 
 
 def _decoder(header: Dataset) -> Callable[[bytes], Array]:
@@ -142,7 +161,7 @@ def _jpeg_luma(data: bytes, size: tuple[int, int]) -> Array:
 
 
 def _unpack_rle(data: bytes, size: tuple[int, int], colours: int, sample_bytes: int) -> Array:
-    """Each segment is one byte of one colour, most significant first, in PackBits. pydicom unpacks it in Python."""
+    """A segment is a byte of one colour, most significant first. Pillow unpacks it faster than pydicom."""
     segments, *starts = struct.unpack_from("<16I", data)
     if segments != colours * sample_bytes:
         raise ValueError("the frame's segments are not the cine's")

@@ -20,7 +20,7 @@ def read_clip(path: Path) -> Clip:
     with path.open("rb") as file:
         packing: Packing = "zlib" if file.peek(2).startswith(b"\x1f\x8b") else "raw"
         header = _header(reader(file, packing).read(Nifti2Header.sizeof_hdr))
-    columns, rows, slices, volumes, *more = (*header.get_data_shape(), 1, 1, 1)
+    columns, rows, slices, volumes, *more = [*header.get_data_shape(), 1, 1, 1]
     if min(slices, volumes) > 1 or any(size != 1 for size in more):
         raise InputError("holds a series of volumes. Sonograde reads one plane over time: export one slice.")
     count, dtype = slices * volumes, header.get_data_dtype()
@@ -59,6 +59,7 @@ def read_clip(path: Path) -> Clip:
 
 
 def _header(data: bytes) -> Any:
+    kind: Any
     for kind in (Nifti1Header, Nifti2Header):
         if kind.may_contain_header(data):
             return kind(data[: kind.sizeof_hdr], check=False)

@@ -1,5 +1,6 @@
-"""numpy's `.npz`, with `frames` and `times`. numpy would load an array whole, so we read the zip ourselves."""
+"""numpy's `.npz`, with `frames` and `times`. numpy would load an array whole, so we stream it."""
 
+import io
 import math
 import struct
 import zipfile
@@ -36,12 +37,12 @@ class _Member:
         self._extent = path, start, self._position + self.size, packing
 
     def _read_header(self) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-        old = npy.read_magic(self) == (1, 0)
-        return npy.read_array_header_1_0(self) if old else npy.read_array_header_2_0(self)
+        old = npy.read_magic(io.BytesIO(self.read(npy.MAGIC_LEN))) == (1, 0)
+        length = self.read(2 if old else 4)
+        header = io.BytesIO(length + self.read(min(int.from_bytes(length, "little"), _MAX_HEADER_BYTES)))
+        return npy.read_array_header_1_0(header) if old else npy.read_array_header_2_0(header)
 
     def read(self, size: int, /) -> bytes:
-        if not self._position > 12 and size > _MAX_HEADER_BYTES:
-            raise ValueError("an array's header is too long")
         data = self._source.read(size)
         self._crc = crc32.iso_hdlc(data, self._crc)
         self._position += len(data)

@@ -74,7 +74,7 @@ def _read_header(path: Path) -> tuple[dict[str, str], int]:
 
 
 def _sizes(fields: dict[str, str]) -> tuple[int, tuple[int, ...], int]:
-    """The count and the shape of the frames, and which axis runs along a row. The fastest axis comes first."""
+    """The frames' count and shape, and which axis runs along a row. The fastest axis comes first."""
     words, kinds = fields.get("sizes", "").split(), fields.get("kinds", "").lower().split()
     sizes = [int(word) for word in words] if all(word.isdecimal() for word in words) else []
     first_kind = kinds[0] if kinds else "domain" if len(sizes) < 4 or sizes[0] > 4 else "vector"

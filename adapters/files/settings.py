@@ -13,6 +13,7 @@ from sonograde.models.arrays import Array
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
 from sonograde.streamer.events import Layout, Orientation
+from sonograde.streamer.settings import Section
 
 log = logging.getLogger(__name__)
 
@@ -51,25 +52,35 @@ def choose_stream(path: Path, clip: Clip, first: Array, site: Site | None, asked
     raise InputError(f"{path} could hold RF or contrast pictures. Say which, with `--as rf` or `--as dce`.")
 
 
+def as_given(site: Site) -> dict[str, Any]:
+    """The settings that the site file gave, short of its links, to be changed and parsed again."""
+
+    def stated(section: Section) -> dict[str, Any]:
+        return {
+            name: value for name, value in section if name in section.model_fields_set and value is not None
+        }
+
+    given = {name: value for name, value in stated(site).items() if name not in ("igtl", "zmq", "console")}
+    return {name: stated(value) if isinstance(value, Section) else value for name, value in given.items()}
+
+
 def site_for(path: Path, clip: Clip, first: Array, site: Site | None, stream: Kind, calibrated: bool) -> Site:
     """The site with only this stream, and with what the file states filled in."""
-    given = site.model_dump(exclude_unset=True, exclude={"igtl", "zmq", "console"}) if site else {}
-    section: dict[str, Any] = given.pop(stream, None) or {}
+    given = as_given(site) if site else {}
+    section: dict[str, Any] = given.pop(stream, {})
     given.pop("dce" if stream == "rf" else "rf", None)
-    if site and stream == "rf" and site.rf:  # `kind` has a default, but is needed to read a geometry back
-        section["geometry"] = site.rf.geometry
     given.pop("registration", None)  # it applies to targets from a planning system, which no clip holds
     if (pose := section.get("pose")) and not any(find_transform(pose, held) for held in clip.transforms):
         log.warning("%s holds no %s, so its results are placed in the image plane.", path, pose)
         del section["pose"], section["calibration"]
     if calibrated and stream == "rf":
-        section |= _rf_facts(path, clip, first, section)
+        section |= rf_facts(path, clip, first, section)
     elif calibrated:
-        section |= _picture_facts(path, clip, section)
+        section |= picture_facts(path, clip, section)
     return parse_site(given | {stream: section}, str(path))
 
 
-def _rf_facts(path: Path, clip: Clip, first: Array, section: dict[str, Any]) -> dict[str, Any]:
+def rf_facts(path: Path, clip: Clip, first: Array, section: dict[str, Any]) -> dict[str, Any]:
     samples = stated_samples(clip) if clip.samples or clip.dtype.kind == "c" else section.get("samples")
     if section.get("samples") not in (None, samples):
         log.warning('%s holds samples = "%s", whatever the site file says.', path, samples)
@@ -117,7 +128,7 @@ def _is_band_pass(frame: Array, label: Layout) -> bool:
     return bool(low.size > 4 and low.mean() < 0.15 * power.mean() and below / 30 < above < below * 30)
 
 
-def _picture_facts(path: Path, clip: Clip, section: dict[str, Any]) -> dict[str, Any]:
+def picture_facts(path: Path, clip: Clip, section: dict[str, Any]) -> dict[str, Any]:
     facts: dict[str, Any] = {"flip": section.get("flip") or _FLIPS.get(clip.orientation or "")}
     rows, columns = clip.shape[:2]
     crop, spacing = section.get("crop"), section.get("spacing_mm")

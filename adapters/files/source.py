@@ -1,8 +1,8 @@
 """Any readable file as events for the engine. Every command that opens a user's file comes through here."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from sonograde.adapters.files.timing import arrivals, frame_times
 from sonograde.adapters.site import Site
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.errors import InputError
-from sonograde.models.folder import Kind
+from sonograde.models.folder import Kind, ModelFolder
 from sonograde.streamer.events import Drop, Event, Frame, Pose
 from sonograde.streamer.settings import StreamSettings
 
@@ -28,9 +28,10 @@ class Source:
     """With what the file states filled in, and with only the streams that the file feeds."""
     events: Callable[[], Iterator[Event]]
     """Reads frame by frame, from the start at each call. Gives no End."""
-    frame_count: int | None
-    """None for a recording, which would have to be read through."""
+    frame_count: int
     recorded: bool = False
+    models: Mapping[Kind, ModelFolder] = field(default_factory=dict)
+    """Those inside a recording, when it is relived with its own site."""
 
 
 def open_source(
@@ -38,10 +39,7 @@ def open_source(
 ) -> Source:
     """`calibrated=False` is for passing frames on: their scale and layout are then the receiver's concern."""
     if formats.format_of(path) == formats.RECORDING:
-        from sonograde.adapters.files.recorded import open_recording
-
-        fitted, events = open_recording(path, site, stream)
-        return Source(site=fitted, events=events, frame_count=None, recorded=True)
+        return _open_recording(path, site, stream)
 
     clip = formats.read_clip(path)
     first = first_frame(path, clip)
@@ -53,6 +51,21 @@ def open_source(
     times = frame_times(path, clip, kind, rate_hz)
     return Source(
         site=fitted, events=lambda: _events(clip, kind, section, times), frame_count=clip.frame_count
+    )
+
+
+def _open_recording(path: Path, site: Site | None, stream: Kind | None) -> Source:
+    from sonograde.adapters.files.recorded import fit_site, recorded_events
+    from sonograde.adapters.recording.reader import Recording
+
+    recording = Recording(path)
+    fitted, renamed = fit_site(recording, site, stream)
+    return Source(
+        site=fitted,
+        events=lambda: recorded_events(recording, renamed, own_models=site is None),
+        frame_count=recording.frame_count,
+        recorded=True,
+        models=recording.folders if site is None else {},
     )
 
 
@@ -104,4 +117,4 @@ def _native(frame: Array) -> Array:
     if frame.dtype.kind == "c":
         with np.errstate(over="ignore", invalid="ignore"):
             return np.ascontiguousarray(frame, np.complex64).view(np.float32)
-    return np.require(frame, frame.dtype.newbyteorder("="), "CA")
+    return np.require(frame, frame.dtype.newbyteorder("="), ["C", "A"])

@@ -1,0 +1,72 @@
+"""A recording as a source of events, for its own site or for another."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, get_args
+
+from sonograde.adapters.files.settings import as_given
+from sonograde.adapters.recording.reader import Recording
+from sonograde.adapters.site import Site, parse_site
+from sonograde.models.errors import InputError
+from sonograde.models.folder import Kind
+from sonograde.streamer.events import Drop, Event, Frame, ModelChange, Pose, SizeSeen
+from sonograde.streamer.results import Health
+
+log = logging.getLogger(__name__)
+
+
+def fit_site(recording: Recording, site: Site | None, stream: Kind | None) -> tuple[Site, dict[str, str]]:
+    """The site to relive the case with, and that site's word for each name that it does not share."""
+    own, given = recording.site, as_given(site or recording.site)
+    seen = _names_seen(recording) if site else set()
+    renamed: dict[str, str] = {}
+
+    def match(old: str | None, new: str | None) -> str | None:
+        """A name that did arrive is kept: the new site may be mending a name that the old one had wrong."""
+        if new in seen:
+            return new
+        if old and new:
+            renamed[old] = new
+        return old and (new or old)
+
+    for kind in get_args(Kind):
+        old, new = getattr(own, kind), getattr(site or own, kind)
+        # A grade's `after_contrast` flag comes from the contrast stream, so RF keeps it.
+        if new is None or (stream == "dce" and kind == "rf") or not match(old and old.device, new.device):
+            given.pop(kind, None)
+            continue
+        # The targets are in the recording's world, so it is tracked if and only if it was.
+        pose = match(old and old.pose, new.pose)
+        if new.pose and not pose:
+            log.warning(
+                "%s holds no %s, so its results are placed in the image plane.", recording.path, new.pose
+            )
+        given[kind] |= {"pose": pose, "calibration": pose and (new.calibration or old.calibration)}
+    given["registration"] = match(own.registration, (site or own).registration)
+    _check_streams(recording, given, stream)
+    return parse_site(given, f"The settings for {recording.path}"), renamed
+
+
+def recorded_events(recording: Recording, renamed: Mapping[str, str], own_models: bool) -> Iterator[Event]:
+    for event in recording.events():
+        if isinstance(event, Frame | Pose | Drop | SizeSeen) and event.device in renamed:
+            yield replace(event, device=renamed[event.device])
+        elif own_models or not isinstance(event, ModelChange):
+            yield event
+
+
+def _names_seen(recording: Recording) -> set[str]:
+    return {
+        name for entry in recording.entries(Health) if isinstance(entry, Health) for name in entry.devices
+    }
+
+
+def _check_streams(recording: Recording, given: Mapping[str, Any], stream: Kind | None) -> None:
+    if stream in given or (stream is None and given.keys() & get_args(Kind)):
+        return
+    held = (
+        " and ".join(f"[{kind}]" for kind in get_args(Kind) if getattr(recording.site, kind)) or "no stream"
+    )
+    wanted = f"[{stream}]" if stream else "one of these"
+    raise InputError(f"{recording.path} was recorded with {held}. Both it and the site file need {wanted}.")

@@ -1,0 +1,159 @@
+"""`sonograde analyze`."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import click
+
+from sonograde.adapters.files import formats
+from sonograde.adapters.files.source import open_source
+from sonograde.adapters.files.targets import with_targets
+from sonograde.adapters.site import Site, load_site
+from sonograde.models.errors import InputError
+from sonograde.models.folder import Kind
+from sonograde.streamer.events import Event, Frame
+from sonograde.streamer.limits import MAX_NAME_CHARS, MAX_TARGETS
+from sonograde.streamer.results import Result, as_fields
+from sonograde.tools.export_findings import Findings
+from sonograde.tools.export_text import summary
+
+_ROLLING_MAPS_S = 20.0
+_FURTHEST_MM = 1e4
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--site", type=click.Path(path_type=Path), metavar="FILE", help="A recording needs none.")
+@click.option("--as", "stream", type=click.Choice(["rf", "dce"]), help="What the file holds, if in doubt.")
+@click.option("--target", "targets", multiple=True, metavar="NAME=X,Y", help="In the image plane, in mm.")
+@click.option(
+    "--out", type=click.Path(path_type=Path), metavar="DIR", help="Gets maps, pictures and a table."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print every result, one a line.")
+@click.option(
+    "--check", is_flag=True, help="Compare with the results in the recording; exit 1 if they differ."
+)
+def command(
+    file: Path,
+    site: Path | None,
+    stream: Kind | None,
+    targets: tuple[str, ...],
+    out: Path | None,
+    as_json: bool,
+    check: bool,
+) -> None:
+    """Run a file through the engine, as fast as it can be read."""
+    places, settings = _parse_targets(targets), load_site(site) if site else None
+    if check and (places or stream):
+        raise InputError("--check relives the whole recording as it was. Leave out --target and --as.")
+    if out and out.is_file():
+        raise InputError(f"--out names a folder, and {out} is a file.")
+    findings = Findings()
+
+    def take(result: Result) -> None:
+        findings.take(result)
+        if as_json:
+            sys.stdout.write(json.dumps(as_fields(result)) + "\n")
+
+    passed = True
+    if check:
+        passed = _check(file, settings, take)
+    else:
+        for result in _results(file, settings, stream, places, _ROLLING_MAPS_S if as_json else math.inf):
+            take(result)
+    if out:
+        from sonograde.tools.export import export
+
+        export(findings, out)
+    if not as_json:
+        click.echo(summary(findings))
+    sys.exit(0 if passed else 1)
+
+
+def _parse_targets(texts: tuple[str, ...]) -> dict[str, tuple[float, ...]]:
+    places: dict[str, tuple[float, ...]] = {}
+    for text in texts:
+        name, _, numbers = text.rpartition("=")
+        try:
+            place = tuple(map(float, numbers.split(",")))
+        except ValueError:
+            place = ()
+        usable = len(place) in (2, 3) and all(abs(mm) < _FURTHEST_MM for mm in place)
+        if not (usable and 0 < len(name) <= MAX_NAME_CHARS):
+            raise InputError(f"--target {text!r} must be NAME=X,Y in millimetres, such as left=-4.5,20.")
+        if name in places:
+            raise InputError(f"Two targets are named {name!r}. Give each its own name.")
+        places[name] = place
+    if len(places) > MAX_TARGETS:
+        raise InputError(f"{len(places)} targets are over the limit of {MAX_TARGETS}.")
+    return places
+
+
+def _results(
+    file: Path,
+    site: Site | None,
+    stream: Kind | None,
+    places: dict[str, tuple[float, ...]],
+    map_interval_s: float,
+) -> Iterator[Result]:
+    source = open_source(file, site, stream)
+    # The kernels take longest to import, so a wrong file is refused first.
+    from sonograde.streamer.engine import Engine
+    from sonograde.tools.offline import run_offline
+    from sonograde.tools.site_models import read_models
+
+    engine = Engine(source.site, source.models or read_models(source.site))
+    with _Progress(source.frame_count) as progress:
+        events = progress.follow(source.events())
+        events = with_targets(events, source.site, places) if places else events
+        yield from run_offline(
+            engine, events, maps=[stream] if stream else engine.streams, map_interval_s=map_interval_s
+        )
+
+
+def _check(file: Path, site: Site | None, take: Callable[[Result], None]) -> bool:
+    if formats.format_of(file) != formats.RECORDING:
+        raise InputError(f"--check needs a recording, and {file} holds no results to compare with.")
+    from sonograde.adapters.recording.reader import Recording
+    from sonograde.tools.check import check_recording
+
+    recording = Recording(file)
+    with _Progress(recording.frame_count) as progress:
+        outcome = check_recording(recording, site, take, progress.count_frame)
+    click.echo(outcome.summary(), err=True)
+    return outcome.passed
+
+
+class _Progress:
+    """One line on standard error, rewritten on a terminal and repeated in a log. A short run shows none."""
+
+    def __init__(self, frame_count: int) -> None:
+        self._total, self._done = frame_count, 0
+        self._on_terminal = sys.stderr.isatty()
+        self._period_s = 0.5 if self._on_terminal else 3.0
+        self._start = self._shown = time.monotonic()
+
+    def follow(self, events: Iterable[Event]) -> Iterator[Event]:
+        for event in events:
+            if isinstance(event, Frame):
+                self.count_frame()
+            yield event
+
+    def count_frame(self) -> None:
+        self._done += 1
+        if (now := time.monotonic()) - self._shown >= self._period_s:
+            self._shown, share = now, self._done / max(self._total, self._done)
+            left_s = (now - self._start) * (1 / share - 1)
+            line = f"{share:4.0%}, frame {self._done} of {self._total}, about {left_s:.0f} s left"
+            click.echo(f"{line:<60}\r" if self._on_terminal else line, err=True, nl=not self._on_terminal)
+
+    def __enter__(self) -> "_Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._on_terminal and self._shown > self._start:
+            click.echo(f"{'':<60}\r", err=True, nl=False)
