@@ -21,12 +21,14 @@ def targets_from_points(markers: Sequence[Marker], arrival: float) -> Control:
     Viewers allow empty and repeated labels, so those are told apart by their place in the list.
     """
     targets: list[dict[str, Any]] = []
+    taken = {""}
     for number, marker in enumerate(markers, 1):
         name, mri = split_label(marker.label)
         if not mri and (in_group := _GROUP_WITH_MRI.fullmatch(marker.group)):
             mri = in_group["mri"].lower()
-        if not name or any(target["name"] == name for target in targets):
+        if name in taken:
             name = f"{name} #{number}".strip()
+        taken.add(name)
         targets.append({"name": name, "position_mm": marker.position_mm, "mri": mri})
     return parse_control({"type": "targets", "targets": targets}, arrival)
 

@@ -56,6 +56,11 @@ class Framer:
     def mid_message(self) -> bool:
         return self.space is not self._header
 
+    @property
+    def device(self) -> str:
+        """Of the message whose body is awaited. Empty before its header is whole."""
+        return "" if self._body is None else read_text(HEADER.unpack(self._header)[2])
+
     def filled(self, count: int) -> Message | None:
         """The message that these bytes complete. After a plain Refusal, the stream can go on."""
         self.space = self.space[count:]

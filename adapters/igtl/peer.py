@@ -105,7 +105,7 @@ class Peer:
         arrival = time.perf_counter()
         if not count:
             if mid_message:
-                raise FramingLost("truncated", f"{self.parting} in the middle of a message")
+                raise FramingLost("truncated", f"{self.parting} in the middle of a message", framer.device)
             return False
         try:
             if message := framer.filled(count):

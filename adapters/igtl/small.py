@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pyigtl
 
+from sonograde.adapters.control import MAX_LISTED
 from sonograde.adapters.igtl.framing import HEADER, character_set, cut_text, read_text, unpack
 from sonograde.adapters.wire import Refusal
 from sonograde.models.arrays import Floats
@@ -34,7 +35,7 @@ def read_points(content: memoryview) -> list[Marker]:
     count, spare = divmod(len(content), _POINT.size)
     if spare:
         raise Refusal("malformed", f"a POINT list is not a whole number of {_POINT.size}-byte points")
-    if count > MAX_TARGETS:
+    if count > MAX_LISTED:
         raise Refusal("too_large", f"the list has {count} points, over the limit of {MAX_TARGETS} targets")
     return [
         Marker(read_text(label), (x, y, z), read_text(group), tuple(rgba))

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 import msgpack
 import numpy as np
-from pydantic import ConfigDict, Field, TypeAdapter
+from pydantic import Field, TypeAdapter
 
-from sonograde.adapters.control import Fields, control_fields, parse_control, validate
+from sonograde.adapters.control import Fields, Seconds, control_fields, parse_control, validate
 from sonograde.adapters.wire import Received, Refusal, read_pixels
 from sonograde.models.arrays import Array
 from sonograde.streamer.events import Event, Frame, Layout, Mark, Orientation, Pose, TargetEdit, Targets
@@ -19,16 +19,13 @@ from sonograde.streamer.settings import Name
 Part = bytes | memoryview
 
 _DTYPE = re.compile(r"[<>=|]?([iu][1248]|f[48]|c8|c16)|u?int(8|16|32|64)|float(32|64)|complex(64|128)")
-_Time = Annotated[float, Field(ge=-1e11, le=1e11, allow_inf_nan=False)]
 _Matrix = Annotated[list[float], Field(min_length=16, max_length=16)]
+"""It may hold NaN, since the engine must hear at once that tracking is lost."""
 
 
 class _Timed(Fields):
-    # A matrix with NaN is passed on: the engine must hear at once that tracking is lost.
-    model_config = ConfigDict(allow_inf_nan=True)
-
     device: Name
-    time: _Time
+    time: Seconds
 
 
 class _Frame(_Timed):

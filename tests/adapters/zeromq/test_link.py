@@ -1,0 +1,208 @@
+import socket
+
+import msgpack
+import numpy as np
+import pytest
+import zmq
+from zmq.auth import load_certificate
+
+from sonograde.adapters.client import open_receiver, open_sender
+from sonograde.adapters.site import parse_site
+from sonograde.adapters.zeromq.link import MAX_PART_BYTES, ZmqLink
+from sonograde.adapters.zeromq.settings import ZmqSettings
+from sonograde.models.errors import InputError
+from sonograde.streamer.events import Drop, Frame, LinkChange, Mark
+from sonograde.streamer.limits import MAX_CLIENTS, MAX_MESSAGE_BYTES
+from sonograde.streamer.results import as_fields
+from sonograde.streamer.state import State
+from sonograde.tools.keys import write_keys
+from sonograde.tools.local_service import free_ports
+from support.links import grade, health, picture, scene, zmq_rig
+from support.service import wait_for
+
+MARK = msgpack.packb({"type": "mark", "what": "case"})
+
+
+@pytest.fixture
+def connect():
+    """Makes plain pyzmq sockets."""
+    context, held = zmq.Context(), []
+
+    def connected(kind, endpoint, **options):
+        held.append(peer := context.socket(kind))
+        for name, value in {"rcvtimeo": 60_000, "sndtimeo": 60_000, **options}.items():
+            setattr(peer, name, value)
+        peer.connect(endpoint)
+        return peer
+
+    yield connected
+    context.destroy(0)
+
+
+def frame_header(time, shape=(4, 6)):
+    return msgpack.packb({"type": "frame", "device": "RF", "time": time, "shape": shape, "dtype": "|u1"})
+
+
+def until(subscriber, condition):
+    while not condition(fields := msgpack.unpackb(subscriber.recv_multipart()[1])):
+        pass
+    return fields
+
+
+def test_frames_sent_at_full_speed_all_arrive_whatever_lies_between(connect):
+    with zmq_rig() as rig:
+        sender = connect(zmq.PUSH, rig.frames)
+        for time in range(1000):
+            sender.send_multipart([frame_header(time), bytes(24)])
+            sender.send(b"\xc1")
+        assert len(rig.wait(Drop, 1000)) == 1000
+        assert [frame.time for frame in rig.of(Frame)] == list(range(1000))
+        assert rig.of(Frame)[0].pixels.flags.carray
+
+
+def test_an_oversize_frame_is_counted_and_the_next_is_taken(connect):
+    with zmq_rig() as rig:
+        sender = connect(zmq.PUSH, rig.frames)
+        sender.send_multipart([frame_header(1), bytes(MAX_MESSAGE_BYTES + 1)], copy=False)
+        sender.send_multipart([frame_header(2), bytes(24)])
+        assert rig.wait(Frame)[0].time == 2 and rig.wait_drop("too_large").device == "RF"
+
+
+def test_a_part_too_large_to_hold_cuts_off_its_sender_and_the_link_says_so(connect):
+    with zmq_rig() as rig:
+        connect(zmq.PUSH, rig.frames).send(bytes(MAX_PART_BYTES + 1), copy=False)
+        wait_for(lambda: any("128 MiB" in change.detail for change in rig.of(LinkChange)))
+        connect(zmq.PUSH, rig.frames).send(MARK)
+        rig.wait(Mark)
+
+
+def test_every_new_subscriber_gets_the_state_that_it_asks_for(connect):
+    with zmq_rig() as rig:
+        state = [scene("T1"), grade(), picture(pixels=np.arange(6, dtype="f4").reshape(2, 3))]
+        rig.publish(*state)
+        for _ in range(2):
+            subscriber = connect(zmq.SUB, rig.results, subscribe=b"")
+            for result in state:
+                topic, fields, *pixels = subscriber.recv_multipart()
+                assert (topic.decode(), msgpack.unpackb(fields)) == (result.type, as_fields(result))
+            assert pixels == [state[-1].pixels.tobytes()]
+        assert connect(zmq.SUB, rig.results, subscribe=b"grade").recv_multipart()[0] == b"grade"
+
+
+def test_a_subscriber_gets_every_grade_although_another_never_reads(connect):
+    large = np.zeros((256, 256), np.uint8)
+    with zmq_rig() as rig:
+        rig.publish(scene("T1"))
+        stuck = connect(zmq.SUB, rig.results, subscribe=b"", rcvhwm=1)
+        stuck.recv_multipart()
+        healthy = connect(zmq.SUB, rig.results, subscribe=b"")
+        healthy.recv_multipart()
+        for start in range(0, 1000, 50):
+            for time in range(start, start + 50):
+                rig.publish(grade(time=time), picture(time=time, pixels=large))
+            for time in range(start, start + 50):
+                assert until(healthy, lambda fields: fields["type"] == "grade")["time"] == time
+        # What was kept for the other is bounded.
+        kept = 0
+        while stuck.poll(200):
+            kept += bool(stuck.recv_multipart())
+        assert kept < 1000
+
+
+def test_closing_delivers_the_last_results(connect):
+    with zmq_rig() as rig:
+        rig.publish(scene())
+        subscriber = connect(zmq.SUB, rig.results, subscribe=b"")
+        subscriber.recv_multipart()
+        rig.publish(health("The service has stopped."))
+    assert until(subscriber, lambda fields: fields["type"] == "health")["problems"]
+
+
+def test_clients_beyond_the_limit_are_refused_until_one_leaves(connect):
+    with zmq_rig() as rig:
+        senders = [connect(zmq.PUSH, rig.frames) for _ in range(MAX_CLIENTS)]
+        for sender in senders:
+            sender.send(MARK)
+        rig.wait(Mark, MAX_CLIENTS)
+        late = connect(zmq.PUSH, rig.frames)
+        late.send(MARK)
+        rig.wait_drop("too_many_clients")
+        assert len(rig.of(Mark)) == MAX_CLIENTS
+        late.close(0)
+        senders[0].close(0)
+        rig.wait_state("connected", MAX_CLIENTS - 1)
+        connect(zmq.PUSH, rig.frames).send(MARK)
+        rig.wait(Mark, MAX_CLIENTS + 1)
+
+
+@pytest.fixture
+def keys(tmp_path):
+    write_keys(tmp_path, ["localhost"])
+    return tmp_path
+
+
+def test_with_curve_only_a_listed_key_is_heard_or_told_anything(connect, keys):
+    with zmq_rig(secret_key=keys / "server.key_secret", client_keys=keys / "clients") as rig:
+        rig.publish(scene("T1"))
+        public, secret = zmq.curve_keypair()
+        server = load_certificate(keys / "server.key")[0]
+        unlisted = {"curve_serverkey": server, "curve_publickey": public, "curve_secretkey": secret}
+        subscribers = []
+        for credentials in ({}, unlisted):
+            connect(zmq.PUSH, rig.frames, **credentials).send(MARK)
+            subscribers.append(connect(zmq.SUB, rig.results, subscribe=b"", **credentials))
+        wait_for(lambda: len({(drop.device, drop.detail) for drop in rig.of(Drop)}) == 4)
+        with (
+            open_sender(rig.frames_url, keys=keys) as sender,
+            open_receiver(rig.results_url, keys=keys) as viewer,
+        ):
+            sender.send(Mark(arrival=0, what="bolus"))
+            assert viewer.receive(60).fields["type"] == "scene"
+            assert [mark.what for mark in rig.wait(Mark)] == ["bolus"]
+        assert {drop.reason for drop in rig.of(Drop)} == {"not_allowed"}
+        assert not any(subscriber.poll(0) for subscriber in subscribers)
+
+
+@pytest.mark.parametrize(
+    ("secret_key", "client_keys", "words"),
+    [
+        ("server.key", "clients", "holds no secret key"),
+        ("absent", "clients", "Cannot read"),
+        ("console.crt", "clients", "Cannot read"),
+        ("server.key_secret", "empty", "no client's .key file"),
+    ],
+)
+def test_wrong_key_files_are_named(keys, secret_key, client_keys, words):
+    (keys / "empty").mkdir()
+    with pytest.raises(InputError, match=words):
+        zmq_rig(secret_key=keys / secret_key, client_keys=keys / client_keys).__enter__()
+
+
+@pytest.mark.parametrize(
+    ("section", "words"),
+    [
+        ({"frames": "tcp://*:5555"}, "needs CURVE"),
+        ({"frames": "tcp://127.0.0.1:5555", "results": "tcp://0.0.0.0:5556"}, "needs CURVE"),
+        ({"frames": "tcp://eth0:5555"}, "needs CURVE"),
+        ({"frames": "tcp://0.0.0.0:5555", "secret_key": "key"}, "needs both"),
+        ({"frames": "udp://127.0.0.1:5555"}, "must be tcp"),
+        ({"frames": "tcp://localhost:1", "results": "127.0.0.1:1"}, "a port of their own"),
+    ],
+)
+def test_an_unprotected_or_unclear_section_is_refused(section, words):
+    with pytest.raises(InputError, match=words):
+        parse_site({"zmq": section}, "site.toml")
+
+
+def test_only_the_ports_that_are_named_are_opened():
+    assert ZmqSettings(frames="127.0.0.1:7000").results is None
+    assert ZmqSettings().results == "tcp://127.0.0.1:5556"
+
+
+def test_a_port_in_use_is_named_and_the_other_is_let_go():
+    (free,) = free_ports(1)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        with pytest.raises(InputError, match=f"{address}.*in use"):
+            ZmqLink(ZmqSettings(frames=f"127.0.0.1:{free}", results=address), [].append, State())
+    socket.create_server(("127.0.0.1", free)).close()

@@ -1,0 +1,22 @@
+"""Plays events at the pace at which they once arrived."""
+
+import time
+from collections.abc import Iterable, Iterator
+
+from sonograde.streamer.events import Event, Frame, Mark, Pose, TargetEdit, Targets
+
+
+def paced(events: Iterable[Event], speed: float) -> Iterator[Event]:
+    """The events that a link can carry, each when it is due. The clock starts at the first frame.
+
+    Each is due by that one clock, so that a late event does not delay those after it.
+    """
+    start_s: float | None = None
+    for event in events:
+        if not isinstance(event, Frame | Pose | Targets | TargetEdit | Mark):
+            continue
+        if start_s is not None:
+            time.sleep(max(0, start_s + event.arrival / speed - time.perf_counter()))
+        elif isinstance(event, Frame):
+            start_s = time.perf_counter() - event.arrival / speed
+        yield event
