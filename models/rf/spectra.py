@@ -54,7 +54,7 @@ class Drift:
     rates: Floats
     """(lines, 2) float64: samples a frame away from the probe, and radians a frame of I/Q phase."""
     carrier: float
-    """The echoes' centre frequency in radians a sample; 0 for I/Q."""
+    """The echoes' centre frequency in radians a sample."""
 
 
 NO_DRIFT = Drift(np.zeros((0, 2)), 0.0)
@@ -85,7 +85,7 @@ def roi_spectra(frames: ArrayLike, rois: ArrayLike) -> Floats:
 
 def window_spectra(window: Window, rois: Rois, drift: Drift = NO_DRIFT) -> Floats:
     """(rois.count, 50) float32. Large jobs spread over the cores, but for one that the live path keeps."""
-    taps = _shift_filters(round(drift.carrier, 1))
+    taps = _shift_filters(round(drift.carrier, 1), window.parts)
     samples = read_only(window.samples)
 
     def sums(runs: Ints) -> Floats:
@@ -94,7 +94,9 @@ def window_spectra(window: Window, rois: Rois, drift: Drift = NO_DRIFT) -> Float
             sum_magnitudes(samples, window.frames, window.width, window.parts, runs, drift.rates, taps, out)
         return out
 
-    threads = min(numba.config.NUMBA_NUM_THREADS - 1, _MAX_THREADS, int(rois.sizes.sum()) // _NUMBERS_A_THREAD)
+    threads = min(
+        numba.config.NUMBA_NUM_THREADS - 1, _MAX_THREADS, int(rois.sizes.sum()) // _NUMBERS_A_THREAD
+    )
     if threads > 1:
         with ThreadPoolExecutor(threads) as pool:
             summed = np.sum(list(pool.map(sums, np.array_split(rois.runs, threads))), axis=0)
@@ -120,13 +122,13 @@ def _as_runs(labels: Ints, parts: int) -> Rois:
 
 
 @lru_cache
-def _shift_filters(carrier: float) -> Floats:
+def _shift_filters(carrier: float, parts: int) -> Floats:
     """(steps + 1, TAPS) float32: least-squares interpolators for a Gaussian band around the carrier.
 
     Fitting the band, rather than all frequencies, is what lets so short a filter keep its gain at every
     shift. A gain that varied with the shift would show as a peak in the spectrum.
     """
-    spread = 0.22 * carrier if carrier else 0.7
+    spread = max(0.22 * carrier, 0.5 if parts == 2 else 0.1)
 
     def correlation(lag: Floats) -> Floats:
         band = np.exp(-0.5 * (spread * lag) ** 2) * np.cos(carrier * lag)

@@ -201,7 +201,14 @@ def _turn_row(rows: Floats, first: int, count: int, angle: float) -> None:
 
 @kernel
 def sum_magnitudes(
-    samples: Array, frames: Ints, width: int, parts: int, runs: Ints, drift: Floats, taps: Floats, sums: Floats
+    samples: Array,
+    frames: Ints,
+    width: int,
+    parts: int,
+    runs: Ints,
+    drift: Floats,
+    taps: Floats,
+    sums: Floats,
 ) -> None:
     """Add each run's magnitudes to its ROI's row of `sums` (ROIs, 50).
 

@@ -1,0 +1,59 @@
+"""B-mode from RF: echo power in short cells along each line, compressed, and scan-converted."""
+
+import numpy as np
+
+from sonograde.models.arrays import Array, Floats
+from sonograde.models.kernel import kernel
+from sonograde.models.rf.lanes import LANES, between, load, spread, total
+
+DYNAMIC_RANGE_DB = 60
+
+
+def cell_count(width: int, step: int, length: int) -> int:
+    """How many cells of `length` numbers, `step` apart, can be read from a line."""
+    return (width - -(-length // LANES) * LANES) // step + 1
+
+
+def bmode(frame: Array, step: int, length: int, places: Floats) -> Array:
+    """(rows, columns) uint8: 0 outside the image, and 1 to 255 up to the brightest cell.
+
+    `places` is (rows, columns, 2) float32: each pixel's line and cell, or -1 outside.
+    """
+    power = np.empty((len(frame), cell_count(frame.shape[1], step, length)), np.float32)
+    _cell_power(frame, step, length, power)
+    power /= max(power.max(), np.finfo(np.float32).tiny)
+    grey = np.log10(np.maximum(power, 10 ** (-DYNAMIC_RANGE_DB / 10), out=power), out=power)
+    grey *= 254 * 10 / DYNAMIC_RANGE_DB
+    grey += 255.5
+    picture = np.zeros(places.shape[:2], np.uint8)
+    _scan_convert(np.pad(grey, ((0, 1), (0, 1))), places, picture)
+    return picture
+
+
+@kernel
+def _cell_power(frame: Array, step: int, length: int, power: Floats) -> None:
+    lines, width = frame.shape
+    for line in range(lines):
+        sums = spread(0)
+        for at in range(0, width - LANES + 1, LANES):
+            sums = sums + load(frame, line * width + at)
+        offset = spread(total(sums) / (width // LANES * LANES))
+        for cell in range(power.shape[1]):
+            sums = spread(0)
+            for at in range(0, length, LANES):
+                echo = between(load(frame, line * width + cell * step + at) - offset, 0, length - at)
+                sums = sums + echo * echo
+            power[line, cell] = total(sums)
+
+
+@kernel
+def _scan_convert(grey: Floats, places: Floats, picture: Array) -> None:
+    for row in range(picture.shape[0]):
+        for column in range(picture.shape[1]):
+            across, along = places[row, column, 0], places[row, column, 1]
+            if across >= 0:
+                line, cell = np.uint32(across), np.uint32(along)
+                across, along = across - np.float32(line), along - np.float32(cell)
+                left = grey[line, cell] + along * (grey[line, cell + 1] - grey[line, cell])
+                right = grey[line + 1, cell] + along * (grey[line + 1, cell + 1] - grey[line + 1, cell])
+                picture[row, column] = np.int32(left + across * (right - left))

@@ -1,0 +1,85 @@
+"""Whether there is an echo to grade: a probe in the air, clipping, and shadows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sonograde.models.arrays import Array, Bools, Floats, Ints
+from sonograde.models.kernel import kernel
+from sonograde.models.rf.spectra import WINDOW, Rois
+
+_SAMPLED_LINES = 16
+_CLIPPED_SHARE = 0.03
+_SHADOW_DB = -20
+_NOISE_BINS = slice(34, 49)
+_NOISE_FROM_BIN = np.sqrt(WINDOW * 4 / np.pi)
+"""White noise's standard deviation over the mean magnitude that it leaves in a bin."""
+
+
+@dataclass(frozen=True, eq=False)
+class Echo:
+    """One frame, with what its ROIs are measured against."""
+
+    frame: Array
+    parts: int
+    rails: tuple[float, float]
+    """Values at or beyond these count as clipped."""
+    usual_power: Floats
+    """(depths,) of the better-lit tissue, in even steps along a line."""
+
+    def unusable(self, rois: Rois, spectra: Floats) -> Bools:
+        """(rois.count,) true where an ROI is clipped, far darker than its depth, or more noise than echo."""
+        sums = np.zeros((rois.count, 4))
+        _sum_levels(self.frame, rois.runs, *self.rails, self.usual_power, sums)
+        sizes = np.maximum(rois.sizes, 1)
+        mean, square, usual, clipped = sums.T / sizes
+        power = square - mean**2 * (self.parts == 1)
+        noise = (_NOISE_FROM_BIN * spectra[:, _NOISE_BINS].mean(axis=1, dtype=float)) ** 2 / self.parts
+        dark = power <= np.maximum(usual * 10 ** (_SHADOW_DB / 10), 2 * noise)
+        unusable: Bools = dark | (clipped > np.maximum(_CLIPPED_SHARE, 2.5 / sizes))
+        return unusable
+
+
+@kernel
+def _sum_levels(frame: Array, runs: Ints, low: float, high: float, usual: Floats, sums: Floats) -> None:
+    width, numbers = frame.shape[1], frame.reshape(-1)
+    for run in range(len(runs)):
+        start, stop, roi = runs[run, 0], runs[run, 1], runs[run, 2]
+        plain = squared = clipped = 0.0
+        for value in numbers[start:stop]:
+            plain, squared = plain + value, squared + np.float64(value) ** 2
+            clipped += (value <= low) | (value >= high)
+        sums[roi, 0] += plain
+        sums[roi, 1] += squared
+        sums[roi, 2] += usual[start % width * len(usual) // width] * (stop - start)
+        sums[roi, 3] += clipped
+
+
+def sampled_lines(frame: Array) -> Floats:
+    step = -(-len(frame) // _SAMPLED_LINES)
+    lines: Floats = frame[step // 2 :: step].astype(np.float32)
+    return lines
+
+
+def clipped_share(lines: Floats, rails: tuple[float, float]) -> float:
+    return np.count_nonzero((lines <= rails[0]) | (lines >= rails[1])) / lines.size
+
+
+def is_ringing(lines: Floats) -> bool:
+    """In air the lens rings: the same echo on every line, dying away with depth."""
+    quarter = lines.shape[1] // 4
+    near, far = lines[:, :quarter], lines[:, 2 * quarter :]
+    power = _power(near)
+    return len(lines) >= 4 and power > 30 * _power(far) and _power(near.mean(axis=0)[None]) > 0.7 * power
+
+
+def is_white(lines: Floats, parts: int) -> bool:
+    """Beyond the near field no sample resembles its neighbours, as those of any echo would."""
+    deep = lines[:, lines.shape[1] // 8 * 2 :].astype(float)
+    samples = (deep - deep.mean()).view(complex if parts == 2 else float)
+    energy = abs(np.vdot(samples, samples))
+    return all(abs(np.vdot(samples[:, lag:], samples[:, :-lag])) < 0.15 * energy for lag in (1, 2))
+
+
+def _power(lines: Floats) -> float:
+    return float(np.einsum("ij,ij->", lines, lines)) / lines.size

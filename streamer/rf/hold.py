@@ -1,0 +1,174 @@
+"""The hold: the frames since the last disturbance, for one frame layout and geometry.
+
+Two things keep a window from being graded. An event, such as a jump or a gap, cuts the hold there, and the
+frames after it count towards the next window. Slow motion has no such moment: it withholds the window for as
+long as the window holds too much of it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sonograde.models.arrays import Array, Floats
+from sonograde.models.rf.echo import Echo
+from sonograde.models.rf.motion import Change, plan_blocks
+from sonograde.models.rf.spectra import NO_DRIFT, WINDOW
+from sonograde.streamer.rf.cadence import Stamp
+from sonograde.streamer.rf.evidence import Evidence
+from sonograde.streamer.rf.geometry import Fan
+from sonograde.streamer.rf.pacer import Pacer, Scan
+from sonograde.streamer.rf.quality import FROZEN, SignalCheck
+from sonograde.streamer.rf.ring import Ring
+from sonograde.streamer.rf.track import BEAT_S, MOVED, Track
+from sonograde.streamer.stream import PLANE_TOLERANCE_MM, Condition, Shot
+
+_LEAST_RESEMBLANCE = 0.7
+_LINGER_S = 0.25
+"""`moving` stays this long, so that it can be read."""
+
+_FILLING = Condition("filling", "Hold the probe still.")
+_DRIFTING = Condition("moving", "The probe is drifting. Rest your hand, and keep the pressure even.")
+_SLIDING = Condition("moving", "The probe is sliding or tilting. Hold it still.")
+
+
+class Hold:
+    def __init__(self, fan: Fan, ring: Ring, rate_hz: float) -> None:
+        self.fan, self.ring, self._rate_hz = fan, ring, rate_hz
+        blocks = plan_blocks(fan.lines, fan.samples * fan.parts, fan.parts)
+        self._signal, self._pacer = SignalCheck(blocks), Pacer(ring, rate_hz)
+        self._track = Track(blocks, fan.lines, fan.sample_mm)
+        x, y = fan.geometry.positions(3, 2)
+        self._landmarks = np.array([x.ravel(), y.ravel(), np.zeros(6), np.ones(6)])
+        self._place: Floats | None = None
+        """Where the tracker has put the landmarks lately."""
+        self._poses = 0
+        self._serial = 0
+        self._cause, self._cause_s = _FILLING, -np.inf
+        self.condition = _FILLING
+        """`ok` when there is evidence."""
+        self.evidence: Evidence | None = None
+
+    def interrupt(self, condition: Condition) -> None:
+        self._signal.forget()
+        self._stop(condition)
+
+    def withhold(self) -> None:
+        """The window has drifted further than a new model allows."""
+        self.condition, self.evidence = _DRIFTING, None
+
+    def is_repeat(self, frame: Array) -> bool:
+        repeat = self._signal.is_repeat(frame)
+        if self._signal.frozen:
+            self._stop(FROZEN)
+        return repeat
+
+    def take(
+        self, shot: Shot, frame: Array, rails: tuple[float, float], max_drift_mm: float, remove_drift: bool
+    ) -> None:
+        self._serial += 1
+        serial, pacer = self._serial, self._pacer
+        change, problem = self._signal.judge(frame, rails)
+        if problem and problem.status != "moving":
+            self._stop(problem)
+            return
+        if shot.stepped:
+            pacer.start_over(serial)
+            self._blame(shot, Condition("filling", "The scanner's clock stepped back. Hold still."))
+        if self._pose_has_moved(shot.plane_to_world) or problem:
+            pacer.cut(serial)
+            self._blame(shot, MOVED)
+        stamp = Stamp(shot.clock_s, shot.stamped, shot.frame.index)
+        if (reason := pacer.add(Scan(serial, frame, shot.time, stamp))) and not problem:
+            self._blame(shot, Condition("filling", f"{reason} Hold still; if this goes on, check the link."))
+
+        self.evidence = None
+        if change is not None:
+            self._track.add(serial, change, pacer.first_serial, pacer.gaps())
+        rate_hz = pacer.cadence.rate_hz
+        if pacer.pace == "refused":
+            self.condition = Condition("bad_signal", self._refusal(shot, rate_hz or 0))
+        elif change is None:
+            self._fill(shot)
+        else:
+            # Until the rate is known, no stretch is known to hold a heartbeat.
+            beat = (
+                min(round(BEAT_S * rate_hz), round(rate_hz / self._rate_hz * WINDOW / 2))
+                if rate_hz
+                else WINDOW
+            )
+            if found := self._track.disturbance(beat, 1 / (rate_hz or self._rate_hz), max_drift_mm):
+                pacer.cut(found.serial)
+                self._blame(shot, found.condition)
+            if found or len(self._track) < beat or not self.ring.entries:
+                self._fill(shot)
+            else:
+                self._weigh(
+                    shot, Echo(frame, self.fan.parts, rails, _usual_power(change)), max_drift_mm, remove_drift
+                )
+
+    def _weigh(self, shot: Shot, echo: Echo, max_drift_mm: float, remove_drift: bool) -> None:
+        """Judge the slow motion of a hold that has had no event."""
+        ring, pacer = self.ring, self._pacer
+        drift, drift_mm = self._track.drift(pacer.step)
+        older = ring.entries[0], ring.entries[len(ring.entries) // 2]
+        if drift_mm > max_drift_mm:
+            self.withhold()
+        elif any(
+            self._track.resemblance(ring.frame(entry), entry.serial, echo.frame) < _LEAST_RESEMBLANCE
+            for entry in older
+        ):
+            self.condition = _SLIDING
+        elif len(ring.entries) < WINDOW:
+            self._fill(shot)
+        else:
+            self._cause, self.condition = _FILLING, Condition("ok", progress=1.0)
+            self.evidence = Evidence(
+                window=ring.window(),
+                written=ring.written,
+                drift=drift if remove_drift else NO_DRIFT,
+                echo=echo,
+                start_time=ring.entries[0].time,
+                drift_mm=drift_mm,
+                bridged=pacer.bridged,
+            )
+
+    def _fill(self, shot: Shot) -> None:
+        if self._cause.status == "moving" and shot.clock_s - self._cause_s > _LINGER_S:
+            self._cause = _FILLING
+        self.condition = replace(self._cause, progress=self._pacer.progress)
+
+    def _blame(self, shot: Shot, cause: Condition) -> None:
+        self._cause, self._cause_s = cause, shot.clock_s
+
+    def _stop(self, condition: Condition) -> None:
+        self._pacer.start_over(self._serial + 1)
+        self._cause, self._place, self.condition, self.evidence = _FILLING, None, condition, None
+
+    def _pose_has_moved(self, plane_to_world: Floats | None) -> bool:
+        """Trackers are too coarse to show steadiness, but one that says the probe has gone is believed."""
+        if plane_to_world is None:
+            return False
+        place = plane_to_world @ self._landmarks
+        if self._place is None:
+            self._place, self._poses = place, 0
+        offset = place - self._place
+        moved = bool(np.vdot(offset, offset) > offset.shape[1] * PLANE_TOLERANCE_MM**2)
+        self._poses = 1 if moved else min(self._poses + 1, WINDOW)
+        self._place = self._place + offset / self._poses
+        return moved
+
+    def _refusal(self, shot: Shot, rate_hz: float) -> str:
+        if rate_hz < self._rate_hz:
+            return (
+                f"Frames come at {rate_hz:.1f} a second, slower than the site's {self._rate_hz:g}. "
+                "Raise the scanner's frame rate, or lower `frame_rate_hz` and train a model for it."
+            )
+        fix = "Check that their times are in seconds." if shot.stamped else "Send them with timestamps."
+        return f"Frames seem to come at {rate_hz:.0f} a second, which no scanner does. {fix}"
+
+
+def _usual_power(change: Change) -> Floats:
+    """(depths,) the upper quartile across the lines, which a shadow on half of them leaves alone."""
+    place = 3 * len(change.power) // 4
+    usual: Floats = np.partition(change.power, place, axis=0)[place]
+    return usual

@@ -1,0 +1,124 @@
+"""What the tissue has done during a hold, frame by frame, and whether that was holding still."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from sonograde.models.arrays import Array, Floats
+from sonograde.models.rf import steadiness
+from sonograde.models.rf.motion import Blocks, Change, resemblance
+from sonograde.models.rf.spectra import Drift
+from sonograde.streamer.stream import Condition
+
+BEAT_S = 1.25
+"""Holds a whole heartbeat, down to 48 a minute."""
+
+_RADIANS_A_MM = 4 * np.pi * 10 / 1.54
+"""I/Q phase at 10 MHz. Prostate probes work below that, so phase is never taken for more motion than it is."""
+_JUMP_MM, _SPEED_MM_S, _LARGEST_STEP_MM, _LARGEST_PULSE_MM = 0.01, 0.06, 0.045, 0.08
+_GAIN_STEP_DB, _GAIN_SPEED_DB_S, _LARGEST_GAIN_STEP_DB, _GAIN_RANGE_DB = 0.3, 0.5, 3.0, 1.0
+
+MOVED = Condition("moving", "The probe moved. Hold it still.")
+NEEDLE = Condition("moving", "Something moved in the image, such as the needle. Hold still.")
+_GAIN = Condition("filling", "The gain changed, so the hold starts again. Hold still.")
+
+
+class Disturbance(NamedTuple):
+    serial: int
+    """Of the first frame after it."""
+    condition: Condition
+
+
+class Track:
+    """Row i describes the step to frame `first_serial + 1 + i`."""
+
+    def __init__(self, blocks: Blocks, lines: int, sample_mm: float) -> None:
+        self._blocks, self._sample_mm = blocks, sample_mm
+        self._first_serial = 0
+        self._motion_mm = np.empty((0, blocks.parts * blocks.sectors))
+        """Each sector's shift and then, for I/Q, each one's phase."""
+        self._gain_db = np.empty((0, blocks.bands))
+        self._likeness = np.empty((0, blocks.lines * blocks.depths), np.uint8)
+        self._coherence, self._flashes, self._carriers, self._spans = (np.empty(0) for _ in range(4))
+        tracked = blocks.first_line + blocks.line_step * np.arange(blocks.lines)
+        sector = np.arange(blocks.lines) * blocks.sectors // blocks.lines
+        centres = np.bincount(sector, tracked) / np.bincount(sector)
+        self._to_lines = np.array(
+            [np.interp(np.arange(lines), centres, row) for row in np.eye(blocks.sectors)]
+        ).T
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    def add(self, serial: int, change: Change, first_serial: int, gaps: Mapping[int, int]) -> None:
+        """Add the step to frame `serial`, and forget those up to frame `first_serial`."""
+        rows = min(serial - first_serial, len(self) + 1)
+        motion = change.shift * self._sample_mm
+        if self._blocks.parts == 2:
+            motion = np.append(motion, change.turn / _RADIANS_A_MM)
+        self._motion_mm = _appended(self._motion_mm, motion, rows)
+        self._gain_db = _appended(self._gain_db, change.gain_db, rows)
+        self._likeness = _appended(self._likeness, change.likeness, rows)
+        self._coherence = _appended(self._coherence, change.coherence, rows)
+        self._flashes = _appended(self._flashes, change.flashes, rows)
+        self._carriers = _appended(self._carriers, change.carrier, rows)
+        self._first_serial, self._spans = serial - rows, np.ones(rows)
+        for after, lost in gaps.items():
+            if after > self._first_serial:
+                self._spans[after - self._first_serial - 1] += lost
+
+    def disturbance(self, beat: int, period_s: float, max_drift_mm: float) -> Disturbance | None:
+        """The latest event that the hold must not include. `beat` is in frames."""
+        if not len(self):
+            return None
+        motion, gain, spans = self._motion_mm, self._gain_db, self._spans
+        newest = len(self) - 1
+        moved = max(
+            steadiness.find_step(motion, spans, beat, period_s, _JUMP_MM, _SPEED_MM_S, _LARGEST_STEP_MM),
+            steadiness.find_decorrelation(self._coherence, spans, beat),
+            newest if steadiness.excursion(motion, beat, _LARGEST_PULSE_MM) > max_drift_mm else -1,
+        )
+        gained = max(
+            steadiness.find_step(
+                gain, spans, beat, period_s, _GAIN_STEP_DB, _GAIN_SPEED_DB_S, _LARGEST_GAIN_STEP_DB
+            ),
+            newest if steadiness.excursion(gain, beat, np.inf) > _GAIN_RANGE_DB else -1,
+        )
+        local = steadiness.find_local_change(self._likeness, self._flashes, spans, beat)
+        row = max(moved, gained, local)
+        if row < 0:
+            return None
+        return Disturbance(
+            self._first_serial + 1 + row, MOVED if row == moved else NEEDLE if row == local else _GAIN
+        )
+
+    def drift(self, periods_a_frame: float) -> tuple[Drift, float]:
+        """The steady motion of each line for each ring frame, and how far it has gone, in mm."""
+        sectors, carrier = self._blocks.sectors, self._carrier()
+        slopes = steadiness.trend(self._motion_mm, self._spans).reshape(-1, sectors)
+        rates = np.zeros((sectors, 2))
+        rates[:, 0] = slopes[0] / self._sample_mm
+        if self._blocks.parts == 2:
+            # Shifting I/Q whose band is off centre already turns it by this much.
+            rates[:, 1] = slopes[1] * _RADIANS_A_MM + carrier * rates[:, 0]
+        speeds = sorted(abs(slopes).max(axis=0).tolist())
+        distance_mm = speeds[3 * sectors // 4] * float(self._spans.sum())
+        return Drift(self._to_lines @ (rates * periods_a_frame), abs(carrier)), distance_mm
+
+    def resemblance(self, old: Array, old_serial: int, newest: Array) -> float:
+        """Near 1 if the newest frame shows the same speckle as an older one, axial motion aside."""
+        since = self._motion_mm[max(old_serial - self._first_serial, 0) :, : self._blocks.sectors]
+        shift = since.sum(axis=0) / self._sample_mm
+        return resemblance(old, newest, self._blocks, shift, self._carrier(), self._likeness[-1])
+
+    def _carrier(self) -> float:
+        return float(self._carriers.sum()) / len(self)
+
+
+def _appended(history: Array, row: Floats | float, rows: int) -> Array:
+    """The last `rows` of the history with one more."""
+    longer = np.empty((rows, *history.shape[1:]), history.dtype)
+    if rows:
+        longer[:-1], longer[-1] = history[len(history) - rows + 1 :], row
+    return longer
