@@ -128,7 +128,8 @@ def _band(old: Array, new: Array, blocks: Blocks) -> tuple[float, float]:
                 one, two = one + a0 * b1 + a1 * b0, two + a0 * b2 + a2 * b0
                 own_one, own_two = own_one + a0 * a1 + b0 * b1, own_two + a0 * a2 + b0 * b2
             offset = total(sums) ** 2 / (2 * blocks.length)
-            if (power := total(energy) - offset) > 1e-6 * offset:
+            power = total(energy) - offset
+            if power > 1e-6 * offset:
                 # Across frames noise drops out. Their own correlations help when they are in quadrature.
                 alike = (2 * total(level) - offset) / power
                 first += (alike * (total(one) - offset) + 0.01 * (total(own_one) - offset)) / power

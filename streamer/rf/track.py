@@ -15,7 +15,7 @@ BEAT_S = 1.25
 """Holds a whole heartbeat, down to 48 a minute."""
 
 _RADIANS_A_MM = 4 * np.pi * 10 / 1.54
-"""I/Q phase at 10 MHz. Prostate probes work below that, so phase is never taken for more motion than it is."""
+"""I/Q phase at 10 MHz. Prostate probes work below that, so phase is not taken for more motion than it is."""
 _JUMP_MM, _SPEED_MM_S, _LARGEST_STEP_MM, _LARGEST_PULSE_MM = 0.01, 0.06, 0.045, 0.08
 _GAIN_STEP_DB, _GAIN_SPEED_DB_S, _LARGEST_GAIN_STEP_DB, _GAIN_RANGE_DB = 0.3, 0.5, 3.0, 1.0
 
