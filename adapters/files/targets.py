@@ -3,12 +3,35 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 
+from sonograde.models.errors import InputError
 from sonograde.streamer.events import Event, Frame, Mark, Point, Pose, TargetEdit, Targets
+from sonograde.streamer.limits import MAX_NAME_CHARS, MAX_TARGETS
 from sonograde.streamer.settings import Settings
 from sonograde.streamer.tracking import Tracker
 from sonograde.streamer.transforms import apply
 
 _SLACK_MM = 0.25  # about a tracker's jitter
+_FURTHEST_MM = 1e4
+
+
+def parse_targets(texts: tuple[str, ...]) -> dict[str, tuple[float, ...]]:
+    """From `NAME=X,Y` or `NAME=X,Y,Z`."""
+    places: dict[str, tuple[float, ...]] = {}
+    for text in texts:
+        name, _, numbers = text.rpartition("=")
+        try:
+            place = tuple(map(float, numbers.split(",")))
+        except ValueError:
+            place = ()
+        usable = len(place) in (2, 3) and all(abs(mm) < _FURTHEST_MM for mm in place)
+        if not (usable and 0 < len(name) <= MAX_NAME_CHARS):
+            raise InputError(f"--target {text!r} must be NAME=X,Y in millimetres, such as left=-4.5,20.")
+        if name in places:
+            raise InputError(f"Two targets are named {name!r}. Give each its own name.")
+        places[name] = place
+    if len(places) > MAX_TARGETS:
+        raise InputError(f"{len(places)} targets are over the limit of {MAX_TARGETS}.")
+    return places
 
 
 def with_targets(

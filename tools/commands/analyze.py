@@ -11,18 +11,16 @@ import click
 
 from sonograde.adapters.files import formats
 from sonograde.adapters.files.source import open_source
-from sonograde.adapters.files.targets import with_targets
+from sonograde.adapters.files.targets import parse_targets, with_targets
 from sonograde.adapters.site import Site, load_site
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
 from sonograde.streamer.events import Event, Frame
-from sonograde.streamer.limits import MAX_NAME_CHARS, MAX_TARGETS
 from sonograde.streamer.results import Result, as_fields
 from sonograde.tools.export_findings import Findings
 from sonograde.tools.export_text import summary
 
 _ROLLING_MAPS_S = 20.0
-_FURTHEST_MM = 1e4
 
 
 @click.command()
@@ -47,7 +45,7 @@ def command(
     check: bool,
 ) -> None:
     """Run a file through the engine, as fast as it can be read."""
-    places, settings = _parse_targets(targets), load_site(site) if site else None
+    places, settings = parse_targets(targets), load_site(site) if site else None
     if check and (places or stream):
         raise InputError("--check relives the whole recording as it was. Leave out --target and --as.")
     if out and out.is_file():
@@ -72,25 +70,6 @@ def command(
     if not as_json:
         click.echo(summary(findings))
     sys.exit(0 if passed else 1)
-
-
-def _parse_targets(texts: tuple[str, ...]) -> dict[str, tuple[float, ...]]:
-    places: dict[str, tuple[float, ...]] = {}
-    for text in texts:
-        name, _, numbers = text.rpartition("=")
-        try:
-            place = tuple(map(float, numbers.split(",")))
-        except ValueError:
-            place = ()
-        usable = len(place) in (2, 3) and all(abs(mm) < _FURTHEST_MM for mm in place)
-        if not (usable and 0 < len(name) <= MAX_NAME_CHARS):
-            raise InputError(f"--target {text!r} must be NAME=X,Y in millimetres, such as left=-4.5,20.")
-        if name in places:
-            raise InputError(f"Two targets are named {name!r}. Give each its own name.")
-        places[name] = place
-    if len(places) > MAX_TARGETS:
-        raise InputError(f"{len(places)} targets are over the limit of {MAX_TARGETS}.")
-    return places
 
 
 def _results(

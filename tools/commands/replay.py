@@ -9,12 +9,11 @@ from rich.progress import Progress
 
 from sonograde.adapters.client import open_sender
 from sonograde.adapters.files.source import open_source
-from sonograde.adapters.files.targets import with_targets
+from sonograde.adapters.files.targets import parse_targets, with_targets
 from sonograde.adapters.site import load_site
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
 from sonograde.streamer.events import Frame
-from sonograde.tools.commands.analyze import _parse_targets as parse_targets
 from sonograde.tools.replay import paced
 
 _PATH = click.Path(path_type=Path)
