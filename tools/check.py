@@ -9,6 +9,7 @@ from sonograde.adapters.recording.losses import Loss
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.site import Site
 from sonograde.models.folder import Kind, ModelFolder
+from sonograde.models.rf.spectra import WINDOW
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Event, Frame, ModelChange
 from sonograde.streamer.results import Grade, Health, Map, Perfusion, Result
@@ -16,8 +17,7 @@ from sonograde.streamer.state import Key, key_of
 from sonograde.tools.differences import TOLERANCE, Difference, differences
 from sonograde.tools.site_models import read_models
 
-_WINDOW_FRAMES = 100
-_SETTLING = 1.25
+_SETTLING = 1.3
 """A hold's progress and its judgement of drift reach a little further back than its window."""
 _BOLUS_S = 180.0
 """A bolus and the baseline before it."""
@@ -125,6 +125,9 @@ class _Shadow:
 
     def __init__(self, reach_s: float, reach_frames: int) -> None:
         self.ever = False
+        self.lingers = False
+        """Beyond its reach a gap may still explain a difference: a hold keeps its resampling phase until
+        it starts again, and a contrast reading is kept for the rest of the case."""
         self._reach = reach_s, reach_frames
         self._left_s, self._left_frames = 0.0, 0
         self._previous: Frame | None = None
@@ -134,8 +137,13 @@ class _Shadow:
         return self._left_s > 0 or self._left_frames > 0
 
     def fall(self) -> None:
-        self.ever, self._previous = True, None
+        self.ever, self.lingers, self._previous = True, True, None
         self._left_s, self._left_frames = self._reach
+
+    def notice(self, grade: Grade) -> None:
+        moved = grade.status == "moving" and grade.progress < 0.05 and not self.covers
+        if moved or grade.status == "no_signal":
+            self.lingers = False
 
     def frame_came(self, frame: Frame) -> None:
         if before := self._previous:
@@ -151,7 +159,7 @@ class _Comparison:
     def __init__(self, recording: Recording) -> None:
         self.outcome = Outcome()
         rf, dce = recording.site.rf, recording.site.dce
-        frames = round(_SETTLING * _WINDOW_FRAMES)
+        frames = round(_SETTLING * WINDOW)
         self._shadows: dict[Kind, _Shadow] = {
             "rf": _Shadow(frames / rf.frame_rate_hz if rf else 0, frames),
             "dce": _Shadow(_BOLUS_S, 0),
@@ -203,6 +211,8 @@ class _Comparison:
                 pass
             case _ if isinstance(entry, Result):
                 self._said[0].setdefault(key_of(entry), []).append(entry)
+                if isinstance(entry, Grade) and not self._broken:
+                    self._shadows["rf"].notice(entry)
 
     def settle(self) -> None:
         (then, now), (held_then, held_now) = self._said, self._held
@@ -253,6 +263,5 @@ class _Comparison:
             return False
         if difference.field in _REMEMBERED:
             return not any(shadow.ever for shadow in self._shadows.values())
-        # A contrast reading is kept for the rest of the case, so a gap's effect on it never ends.
-        contrast = self._shadows["dce"]
-        return not (contrast.ever and self._shadow_of(result) is contrast)
+        shadow = self._shadow_of(result)
+        return not (shadow and shadow.lingers)

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -19,7 +20,7 @@ from sonograde.models.errors import InputError
 from sonograde.models.folder import Manifest, ModelFolder
 from sonograde.streamer.events import Frame, ModelChange
 from sonograde.streamer.limits import MAX_FRAME_BYTES, MAX_FRAME_SIDE, MAX_METADATA_BYTES
-from sonograde.streamer.results import Map, Result, as_fields
+from sonograde.streamer.results import Map, Result, Scene, as_fields
 from sonograde.streamer.settings import Settings
 
 _NAMES = {kind: topic.rpartition("/")[2] for kind, (_, topic) in CHANNELS.items()}
@@ -73,6 +74,8 @@ def decode(data: bytes, pixels: Callable[[], bytes | memoryview | None]) -> Entr
             raise ValueError("the message is too long")
         elif kind is Frame or kind is Map:
             fields["pixels"] = _pixels(fields, pixels)
+        elif kind is Scene:
+            fields["targets"] = [{"position_mm": None} | target for target in fields["targets"]]
         entry: Entry = _validator(kind).validate_python([_with_arrays(fields)])[0]
     except (AttributeError, KeyError, OverflowError, TypeError) as error:
         raise ValueError(f"the message is not an entry: {error!r}") from error
@@ -105,7 +108,7 @@ def _with_arrays(fields: dict[str, Any]) -> dict[str, Any]:
 
 def _pixels(fields: dict[str, Any], load: Callable[[], bytes | memoryview | None]) -> Array:
     shape, code = fields["shape"], fields["dtype"]
-    if not (code[0] in "<>|" and code[1] in "biufc" and code[2:].isdigit()):
+    if not re.fullmatch(r"[<>|][biufc][0-9]{1,2}", code):
         raise ValueError("the pixels are not numbers")
     dtype = np.dtype(code)
     if not (

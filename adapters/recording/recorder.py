@@ -114,7 +114,7 @@ class Recorder:
         """Some events are worth writing only if more follows. Of those with one key, the last will do."""
         if isinstance(event, Tick):
             if all(isinstance(result, Health) for result in results):
-                return "tick" if event.arrival - self._busy_at > _IDLE_S else None
+                return ("idle", len(results)) if event.arrival - self._busy_at > _IDLE_S else None
             return None if self._opening else ("tick", event.arrival)
         if self._opening:
             return None

@@ -1,9 +1,12 @@
 """Recordings made without a service."""
 
+import numpy as np
+
 from sonograde.adapters.recording.recorder import Recorder
 from sonograde.streamer.engine import Engine
-from sonograde.streamer.events import End
+from sonograde.streamer.events import End, Frame
 from sonograde.streamer.results import Scene
+from support.service import wait_for
 
 
 def record(folder, site, models, events, map_every=1):
@@ -29,3 +32,16 @@ def record(folder, site, models, events, map_every=1):
     push(End(arrival=arrival), True)
     recorder.close(timeout_s=60)
     return sorted(folder.glob("*.mcap"))
+
+
+def numbered_frame(number, shape=(32, 64), device="RF"):
+    """A frame whose pixels tell its number, at 20 a second."""
+    pixels = np.random.default_rng(number).integers(-2000, 2000, shape, np.int16)
+    return Frame(arrival=number / 20, device=device, time=100 + number / 20, index=number, pixels=pixels)
+
+
+def flushed(recorder, write):
+    """Call `write`, which gives the recorder something, and wait until that is in the file."""
+    before = recorder.health().written_bytes
+    write()
+    wait_for(lambda: recorder.health().written_bytes > before)

@@ -1,0 +1,31 @@
+"""`sonograde report`."""
+
+from pathlib import Path
+
+import click
+
+from sonograde.adapters.recording.reader import Recording, is_recording
+from sonograde.models.errors import InputError
+from sonograde.tools.reports.procedure import write_report
+
+
+@click.command()
+@click.argument("recording", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The HTML file to write."
+)
+def command(recording: Path, out: Path) -> None:
+    """Write a printable, self-contained HTML report of a recorded procedure."""
+    if not is_recording(recording):
+        raise InputError(f"{recording} is not a recording. Give one of the .mcap files that `serve` writes.")
+    if out.exists() and is_recording(out):
+        raise InputError(
+            f"{out} is a recording, and is never overwritten. Give --out a name ending in .html."
+        )
+    opened = Recording(recording)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.touch(mode=0o600)  # as private as the recording
+    write_report(opened, out)
+    for loss in opened.losses:
+        click.echo(loss, err=True)
+    click.echo(f"Wrote {out}", err=True)

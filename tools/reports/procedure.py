@@ -1,0 +1,84 @@
+"""The report of one procedure: what the service showed at the time, never a new analysis."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from sonograde.adapters.recording.reader import Recording
+from sonograde.models.dce.parameters import UNITS
+from sonograde.models.rf.spectra import WINDOW
+from sonograde.streamer.results import Curve, Grade, Map, PlacedTarget
+from sonograde.tools.export_findings import PICTURES
+from sonograde.tools.export_picture import overlay_png
+from sonograde.tools.reports.page import figure_uri, new_figure, png_uri, write_page
+from sonograde.tools.reports.review import Review
+
+_OVERLAYS = ("rf.malignancy", "rf.bmode", "dce.malignancy", "dce.pi")
+"""In order of preference. Without a model there is no malignancy."""
+_PARAMETER_NAMES = {
+    "alpha": "Area, α",
+    "mu": "Mean transit time, μ",
+    "kappa": "Dispersion, κ",
+    "lambda": "Péclet number, λ",
+    "var": "Variance of transit time",
+    "int": "Fitted interval",
+    "rho": "Spectral coherence, ρ",
+    "r": "Temporal correlation, r",
+    "pi": "Peak intensity",
+    "at": "Appearance time",
+    "pt": "Peak time",
+    "wit": "Wash-in time",
+    "fwhm": "Width at half maximum",
+    "grey": "B-mode grey level",
+    "r2": "Fit quality, R²",
+}
+
+
+def write_report(recording: Recording, path: Path) -> None:
+    review = Review(recording)
+    site = recording.site
+    write_page(
+        path,
+        "procedure.html",
+        recording=recording,
+        review=review,
+        simulated=site.simulated or any(folder.manifest.simulated for _, folder in review.models),
+        picture=_picture,
+        spectrum=partial(_spectrum, site.rf.frame_rate_hz if site.rf else 0),
+        curve=_curve,
+        units=UNITS,
+        parameter_names=_PARAMETER_NAMES,
+    )
+
+
+def _picture(maps: dict[str, Map], target: PlacedTarget) -> tuple[str, str] | None:
+    """The name of the map that is drawn, and the drawing."""
+    name = next((name for name in _OVERLAYS if name in maps), None)
+    if name is None:
+        return None
+    markers = [(target.name, target.position_mm)] if target.position_mm else []
+    return name, png_uri(overlay_png(maps[name], maps.get(PICTURES[name.partition(".")[0]]), markers))
+
+
+def _spectrum(rate_hz: float, grade: Grade) -> str:
+    assert grade.spectrum is not None
+    figure = new_figure(4.0, 2.0)
+    axes = figure.subplots()
+    frequencies_hz = np.arange(1, len(grade.spectrum) + 1) * rate_hz / WINDOW
+    axes.plot(frequencies_hz, 20 * np.log10(np.maximum(grade.spectrum, 1e-6)), marker=".", markersize=3)
+    axes.set(xlabel="Frequency (Hz)", ylabel="Magnitude (dB)", xlim=(0, None))
+    return figure_uri(figure)
+
+
+def _curve(curve: Curve) -> str:
+    figure = new_figure(4.0, 2.2)
+    axes = figure.subplots()
+    axes.plot(curve.times_s, curve.measured_db, linewidth=0.8, label="Measured")
+    if curve.fitted_db is not None:
+        axes.plot(curve.times_s[: len(curve.fitted_db)], curve.fitted_db, linewidth=1.8, label="Fit")
+    if curve.fit_end_s is not None:
+        axes.axvline(curve.fit_end_s, color="grey", linestyle=":", label="End of fit")
+    axes.set(xlabel="Time from contrast arrival (s)", ylabel="dB above baseline")
+    figure.legend(loc="outside upper center", ncols=3)
+    return figure_uri(figure)
