@@ -21,6 +21,7 @@ from sonograde.tools.export_findings import Findings
 from sonograde.tools.export_text import summary
 
 _ROLLING_MAPS_S = 20.0
+_TERMINAL_PERIOD_S, _LOG_PERIOD_S = 0.5, 3.0
 
 
 @click.command()
@@ -113,7 +114,7 @@ class _Progress:
     def __init__(self, frame_count: int) -> None:
         self._total, self._done = frame_count, 0
         self._on_terminal = sys.stderr.isatty()
-        self._period_s = 0.5 if self._on_terminal else 3.0
+        self._period_s = _TERMINAL_PERIOD_S if self._on_terminal else _LOG_PERIOD_S
         self._start = self._shown = time.monotonic()
 
     def follow(self, events: Iterable[Event]) -> Iterator[Event]:

@@ -1,0 +1,80 @@
+import io
+
+import numpy as np
+from PIL import Image
+
+from sonograde.streamer.results import Grade, Map, Perfusion, PlacedTarget, Scene
+from sonograde.streamer.transforms import grid_to_plane
+from sonograde.tools.export_findings import Findings
+from sonograde.tools.export_picture import overlay_png
+
+
+def picture(time=0, grey=100, z_mm=0):
+    """From -20 to 20 mm across and from 0 to 20 mm down, so 18 pixels a millimetre when drawn."""
+    matrix = grid_to_plane((-19.9, 0.1), (0.2, 0.2))
+    matrix[2, 3] = z_mm
+    return Map(name="rf.bmode", time=time, pixels=np.full((100, 200), grey, np.uint8), index_to_world=matrix)
+
+
+def spot(time=0):
+    """One square of cancer, from 9 to 10 mm across and from 4 to 5 mm down, on a mirrored grid."""
+    pixels = np.full((20, 40), np.nan, np.float32)
+    pixels[4, 10] = 1
+    return Map(
+        name="rf.malignancy", time=time, pixels=pixels, index_to_world=grid_to_plane((19.5, 0.5), (-1, 1))
+    )
+
+
+def drawn(*arguments):
+    return np.asarray(Image.open(io.BytesIO(overlay_png(*arguments)))).astype(int)[34:394]
+
+
+def test_a_map_is_drawn_at_its_place_in_the_world_and_unknown_stays_grey():
+    colours = drawn(spot(), picture())
+    red = colours[..., 0] > colours[..., 2] + 50
+    rows, columns = np.nonzero(red)
+    assert (columns.min(), columns.max() + 1, rows.min(), rows.max() + 1) == (
+        29 * 18,
+        30 * 18,
+        4 * 18,
+        5 * 18,
+    )
+    assert np.all(colours[~red] == 100)
+
+
+def test_a_picture_or_a_target_from_another_plane_is_not_drawn():
+    assert np.array_equal(drawn(spot(), picture(z_mm=5)), drawn(spot(), None))
+    bare = drawn(spot(), picture())
+    assert np.array_equal(drawn(spot(), picture(), [("a", (0, 10, 3))]), bare)
+    assert np.any(drawn(spot(), picture(), [("a", (0, 10, 1))])[170:190, 350:370] != 100)
+
+
+def findings_of(*results):
+    findings = Findings()
+    for result in results:
+        findings.take(result)
+    return findings
+
+
+def test_a_map_keeps_the_picture_of_its_own_moment():
+    findings = findings_of(picture(0), spot(1), picture(1), picture(2))
+    assert (findings.pictures["rf.malignancy"].time, findings.maps["rf.bmode"].time) == (1, 2)
+
+
+def scene(x_mm, serial):
+    return Scene(case=1, targets=(PlacedTarget(name="a", position_mm=(x_mm, 20, 0), serial=serial),))
+
+
+def test_a_grade_stays_with_the_place_where_it_was_measured():
+    good = Grade(target="a", time=1, status="ok", spectrum=np.ones(50))
+    later = [
+        scene(9, 2),
+        Grade(target="a", time=2, status="filling"),
+        Perfusion(target="a", time=2, status="filling"),
+    ]
+    finding = findings_of(scene(0, 1), good, *later).targets[1, "a"]
+    assert (finding.grade, finding.perfusion, finding.target.position_mm[0]) == (good, None, 0)
+
+    newer = Grade(target="a", time=9, status="ok", spectrum=np.ones(50))
+    finding = findings_of(scene(0, 1), good, *later, newer).targets[1, "a"]
+    assert (finding.grade, finding.target.position_mm[0]) == (newer, 9)
