@@ -94,5 +94,7 @@ def _describe(problem: Any) -> str:
         return f"`{where}` is not a setting; check its spelling and its section"
     if problem["type"] == "missing":
         return f"`{where}` is missing, or has too few values"
+    if where == "igtl" and problem["type"] == "tuple_type":
+        return "each OpenIGTLink link is a table with double brackets, `[[igtl]]`"
     message = problem["msg"].removeprefix("Value error, ")
     return f"`{where}`: {message}" if where else message

@@ -24,10 +24,13 @@ Kind = Literal["rf", "dce"]
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
 
 
-class Manifest(BaseModel):
+class _Versioned(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     format_version: int = FORMAT_VERSION
+
+
+class Manifest(_Versioned):
     kind: Kind
     scanner: str
     simulated: bool
@@ -90,17 +93,18 @@ def write_folder(path: Path, manifest: Manifest, files: Mapping[str, bytes]) -> 
 def read_folder(path: Path, kind: Kind | None = None) -> ModelFolder:
     if not (path / MANIFEST).is_file():
         raise InputError(f"{path} is not a model folder: it has no {MANIFEST}. `sonograde train` writes one.")
+    text = _read(path, MANIFEST)
     try:
-        manifest = Manifest.model_validate_json(_read(path, MANIFEST))
+        if (version := _Versioned.model_validate_json(text).format_version) != FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version}, and this Sonograde reads {FORMAT_VERSION}. "
+                "Upgrade Sonograde."
+            )
+        manifest = Manifest.model_validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "the file"
         raise InputError(f"{path / MANIFEST} is damaged ({where}: {first['msg']}).") from error
-    if manifest.format_version != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {manifest.format_version}, and this Sonograde reads "
-            f"{FORMAT_VERSION}. Upgrade Sonograde."
-        )
     if kind not in (None, manifest.kind):
         raise InputError(f"{path} holds a model for [{manifest.kind}], not for [{kind}].")
     files = {name: _read(path, name) for name in manifest.checksums}

@@ -14,6 +14,15 @@ from sonograde.models.errors import InputError
 SONOGRADE = (sys.executable, "-P", "-m", "sonograde.tools")
 
 
+def run_command(*arguments: object) -> None:
+    """Run a command quietly, to its end."""
+    done = subprocess.run(
+        [*SONOGRADE, *map(str, arguments)], capture_output=True, encoding="utf-8", errors="replace"
+    )
+    if done.returncode:
+        raise InputError(f"`sonograde {arguments[0]}` failed. {done.stdout}{done.stderr}".strip())
+
+
 def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
         held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]

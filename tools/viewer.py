@@ -4,22 +4,31 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import Any, Self
+from contextlib import closing
+from typing import Any, Protocol, Self
 
 import numpy as np
 
-from sonograde.adapters.client import Sender, open_receiver
-from sonograde.adapters.wire import Received
+from sonograde.adapters.client import open_receiver
+from sonograde.adapters.wire import Received, Receiver
 from sonograde.streamer.events import Event, Frame
 
 Fields = dict[str, Any]
 
 
+class Sender(Protocol):
+    def send(self, event: Event) -> None: ...
+
+
 class Viewer:
     """A context. Send frames through `send`, so that it knows when each left."""
 
-    def __init__(self, url: str, on_result: Callable[[Received], None] = lambda received: None) -> None:
-        self._url, self._on_result = url, on_result
+    def __init__(
+        self, source: str | Receiver, on_result: Callable[[Received], None] = lambda received: None
+    ) -> None:
+        """`source` is a URL, or a receiver that is open already."""
+        self._receiver = open_receiver(source) if isinstance(source, str) else closing(source)
+        self._on_result = on_result
         self.latest: dict[tuple[str, str], Fields] = {}
         """By type, and target or name."""
         self.sent: Counter[str] = Counter()
@@ -76,7 +85,7 @@ class Viewer:
                 record.clear()
 
     def _read(self) -> None:
-        with open_receiver(self._url) as receiver:
+        with self._receiver as receiver:
             while not self._done.is_set():
                 if received := receiver.receive(0.1):
                     self._on_result(received)

@@ -1,0 +1,184 @@
+import numpy as np
+import pytest
+
+from sonograde.streamer.engine import Engine
+from sonograde.streamer.events import Frame, Mark, Target, TargetEdit, Targets
+from sonograde.streamer.limits import MAX_TARGETS
+from sonograde.streamer.results import Grade, Map, as_fields
+from support.room import LESION, Room, hold_pixels, models, settings
+
+
+@pytest.fixture
+def room():
+    """With a grade and a map on show."""
+    room = Room()
+    room.target()
+    assert room.scan(100).grade == "GS>=4+3"
+    room.draw()
+    assert np.isfinite(room.map().pixels).any()
+    return room
+
+
+def test_every_frame_gives_each_target_one_grade(room):
+    assert len([each for each in room.results if isinstance(each, Grade) and each.time]) == 100
+
+
+def test_a_stream_that_stops_has_its_grade_and_maps_replaced(room):
+    room.wait(0.9)
+    assert room.grade.status == "ok"
+    room.wait(0.2)
+    assert (room.grade.status, room.grade.grade, room.grade.last.grade) == ("no_signal", None, "GS>=4+3")
+    assert np.isnan(room.map().pixels).all()
+    assert not room.map("rf.bmode").pixels.any()
+
+
+def test_a_map_that_turned_false_while_it_was_made_is_never_published(room):
+    room.scan(1)
+    refresh = room.engine.refresh("rf")
+    maps = refresh.run()
+    room.wait(2)
+    room.scan(1)
+    assert maps
+    assert room.engine.accept(refresh, maps) == []
+
+
+def test_a_map_whose_frames_were_overwritten_is_discarded_and_counted(room):
+    room.scan(1)
+    refresh = room.engine.refresh("rf")
+    room.scan(100)
+    assert room.engine.accept(refresh, refresh.run()) == []
+    assert room.health().streams["rf"].maps_discarded == 1
+
+
+def test_a_case_mark_leaves_nothing_of_the_last_patient(room):
+    room.send(Mark, what="core", target="T")
+    room.send(Mark, what="bolus")
+    results = room.send(Mark, what="case")
+    assert [(each.status, each.last) for each in results if isinstance(each, Grade)] == [("no_signal", None)]
+    assert all(each.blank for each in room.state.snapshot() if isinstance(each, Map))
+    assert (room.state.get("scene").case, room.state.get("scene").targets, room.grade) == (2, (), None)
+    room.target()
+    assert (room.scan(99).status, room.grade.last) == ("filling", None)
+    assert (room.scan(1).flags, room.grade.pre_core) == ((), None)
+
+
+@pytest.mark.parametrize("clock", ["ours", "the scanner's"])
+def test_ten_idle_minutes_start_a_case_that_keeps_only_the_targets(room, clock):
+    room.wait(590)
+    assert room.grade.last
+    if clock == "ours":
+        room.wait(11)
+    else:
+        room.scanner_ahead_s += 15
+        room.scan(1)
+    assert (room.engine.case, room.grade.last) == (2, None)
+    room.wait(5000)
+    assert room.engine.case == (2 if clock == "ours" else 3)
+    assert room.scan(100).status == "ok"
+
+
+def test_frames_from_a_probe_in_the_air_do_not_keep_a_case_open(room):
+    noise = np.random.default_rng(0).normal(0, 50, (7, *hold_pixels()[0].shape)).astype(np.int16)
+    for number in range(3):
+        room.wait(210)
+        for pixels in np.tile(noise, (5, 1, 1)):
+            room.scan(1, pixels=pixels)
+        assert room.engine.case == (2 if number == 2 else 1)
+
+
+def test_a_new_engine_given_the_carry_over_says_the_same(room):
+    room.send(TargetEdit, name="T", mri="low")
+    room.send(TargetEdit, name="U", position_mm=(0, 30, 0))
+    room.wait(700)
+    twin = Engine(settings(), models())
+    for event in room.engine.carry_over():
+        twin.push(event)
+    for number, pixels in enumerate(hold_pixels()[:101]):
+        frame = Frame(arrival=room.now + number / 20, device="RF", time=1 + number / 20, pixels=pixels)
+        ours, theirs = (
+            [as_fields(r) for r in e.push(frame) if isinstance(r, Grade)] for e in (room.engine, twin)
+        )
+        assert ours == theirs
+    assert [each.get("combined_grade") for each in ours] == ["benign", None]
+
+
+def test_a_zoom_is_bad_signal_even_in_the_next_case(room):
+    zoomed = [np.ascontiguousarray(pixels[:, :900]) for pixels in hold_pixels()[:2]]
+    assert room.scan(1, pixels=zoomed[0]).status == "bad_signal"
+    assert room.map().blank
+    room.send(Mark, what="case")
+    room.target()
+    assert "16 × 900" in room.scan(1, pixels=zoomed[1]).reason
+    assert room.scan(100).status == "ok"
+
+
+def test_a_zoom_that_keeps_the_size_shows_in_the_scanners_settings(room):
+    assert room.scan(1, scanner_settings="depth 40").status == "ok"
+    assert room.scan(110, scanner_settings="depth 60").status == "bad_signal"
+    assert room.scan(100, scanner_settings="depth 40").status == "ok"
+
+
+def test_a_target_that_creeps_past_a_millimetre_loses_its_readings(room):
+    room.wait(2)
+    room.target((0, 20.6, 0))
+    assert room.grade.last
+    room.target((0, 21.2, 0))
+    assert room.grade.last is None
+
+
+def test_a_removed_target_is_withdrawn(room):
+    results = room.send(TargetEdit, name="T", remove=True)
+    assert [(each.target, each.status) for each in results if isinstance(each, Grade)] == [("T", "no_signal")]
+    assert room.grade is None
+
+
+def test_grades_after_a_core_are_flagged_and_keep_the_one_before_in_view(room):
+    before = room.grade
+    room.scan(5)
+    room.send(Mark, what="core", target="T", time=before.time)
+    grade = room.scan(1)
+    assert (grade.flags, grade.pre_core.time, grade.pre_core.flags) == (("after_core",), before.time, ())
+    room.send(Mark, what="core", target="T")
+    assert room.scan(1).pre_core.time == before.time
+
+
+def test_grades_are_flagged_for_ten_minutes_after_contrast(room):
+    room.send(Mark, what="bolus")
+    room.wait(580)
+    assert room.scan(100).flags == ("after_contrast",)
+    room.wait(15)
+    assert room.scan(100).flags == ()
+
+
+@pytest.mark.parametrize(("mri", "combined"), [("low", "benign"), ("intermediate", "GS>=4+3"), (None, None)])
+def test_mri_is_combined_beside_the_ultrasound_grade(room, mri, combined):
+    room.target(mri=mri)
+    assert (room.grade.grade, room.grade.combined_grade) == ("GS>=4+3", combined)
+
+
+def test_an_mri_level_outlives_a_list_that_names_none(room):
+    room.send(TargetEdit, name="T", mri="low")
+    room.target()
+    assert room.grade.combined_grade == "benign"
+    room.send(TargetEdit, name="T", mri="none")
+    assert room.grade.combined_grade is None
+
+
+@pytest.mark.parametrize(
+    ("targets", "words"),
+    [
+        ([Target("U", (np.nan, 0, 0))], "usable number"),
+        ([Target("U", LESION)] * 2, "two targets"),
+        ([Target(f"U{n}", LESION) for n in range(MAX_TARGETS + 1)], "limit"),
+        ([Target("U" * 200, LESION)], "characters"),
+    ],
+)
+def test_a_bad_list_is_refused_in_words_and_the_old_one_stands(room, targets, words):
+    room.send(Targets, targets=tuple(targets))
+    assert room.scan(1).status == "ok"
+    assert any(words in problem for problem in room.health().problems)
+
+
+def test_a_refused_list_takes_away_the_target_that_it_meant_to_move(room):
+    room.send(Targets, targets=(Target("T", (0, 30, 0)), Target("U", (np.inf, 0, 0))))
+    assert room.grade is None

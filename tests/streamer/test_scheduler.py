@@ -1,0 +1,87 @@
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from sonograde.streamer import inbox, scheduler
+from sonograde.streamer.engine import Engine
+from sonograde.streamer.events import Drop, Frame, Mark, Target, Targets
+from sonograde.streamer.results import Grade, Map
+from sonograde.streamer.rf.maps import Painter
+from support.room import LESION, hold_pixels, models, settings
+from support.service import wait_for
+
+
+class Screen:
+    def __init__(self):
+        self.results = []
+
+    def publish(self, results):
+        self.results += results
+
+    def grades(self):
+        return {each.time for each in self.results if isinstance(each, Grade) and each.status == "ok"}
+
+
+@pytest.fixture
+def live():
+    engine = Engine(settings(), models(), contain_faults=True)
+    engine.warm()
+    live = scheduler.Scheduler(engine)
+    live.outputs.append(Screen())
+    live.start()
+    live.submit(Targets(arrival=time.perf_counter(), targets=(Target("T", LESION),)))
+    yield live
+    live.stop(10)
+
+
+def send(live, numbers, waited_s=0.0):
+    for n in numbers:
+        arrival = time.perf_counter() - waited_s
+        live.submit(Frame(arrival=arrival, device="RF", time=1 + n / 20, pixels=hold_pixels()[n]))
+
+
+def test_a_stuck_map_delays_no_grade_and_the_next_is_of_the_newest_frame(live, monkeypatch):
+    free, picture = threading.Event(), Painter.picture
+    monkeypatch.setattr(Painter, "picture", lambda *arguments: free.wait() and picture(*arguments))
+    monkeypatch.setattr("sonograde.streamer.lane.SILENCE_S", 600)
+    send(live, range(150))
+    wait_for(lambda: len(live.outputs[0].grades()) == 51)
+    assert live.state.get("map", "rf.malignancy") is None
+    free.set()
+    wait_for(lambda: getattr(live.state.get("map", "rf.malignancy"), "time", None) == 1 + 149 / 20)
+
+
+def test_a_map_that_fails_shows_in_health_and_grades_go_on(live, monkeypatch):
+    monkeypatch.setattr(Painter, "picture", lambda *_: 1 / 0)
+    send(live, range(100))
+    wait_for(lambda: "maps failed" in "".join(getattr(live.state.get("health"), "problems", ())))
+    assert live.outputs[0].grades()
+
+
+def test_frames_that_have_waited_too_long_are_dropped_and_counted(live):
+    send(live, range(100), waited_s=scheduler.LATE_S + 1)
+    wait_for(lambda: (health := live.state.get("health")) and health.devices["RF"].dropped == {"late": 100})
+    assert not live.outputs[0].grades()
+
+
+def test_stopping_replaces_every_result(live, monkeypatch):
+    monkeypatch.setattr("sonograde.streamer.lane.SILENCE_S", 600)
+    send(live, range(100))
+    wait_for(lambda: live.state.get("map", "rf.malignancy"))
+    live.stop(10)
+    assert live.state.get("grade", "T").status == "no_signal"
+    assert all(each.blank for each in live.state.snapshot() if isinstance(each, Map))
+    assert live.state.get("health").problems == ("The service has stopped.",)
+
+
+def test_a_full_inbox_counts_the_frames_it_refuses_and_still_takes_marks():
+    queue, pixels = inbox.Inbox(), np.empty((1024, 1024), np.uint8)
+    for number in range(300):
+        queue.put(Frame(arrival=number, device="RF", time=number, pixels=pixels))
+    queue.put(Mark(arrival=300, what="case"))
+    *frames, drop, mark = iter(lambda: queue.get(0), None)
+    assert (len(frames), mark.what) == (inbox.MAX_BYTES >> 20, "case")
+    assert isinstance(drop, Drop)
+    assert (drop.device, drop.reason, drop.count) == ("RF", "overload", 300 - len(frames))

@@ -1,0 +1,26 @@
+import logging
+
+import pytest
+
+from sonograde.tools.logs import CountingHandler
+
+
+@pytest.fixture
+def log(monkeypatch):
+    monkeypatch.setenv("JOURNAL_STREAM", "8:1")
+    log = logging.Logger("test")
+    log.addHandler(CountingHandler())
+    return log
+
+
+def test_a_repeated_error_is_logged_once_and_then_counted(log, capsys):
+    for number in range(100):
+        log.warning("Bad frame %d", number, extra={"repeats": "frame"})
+    log.error("Disk full")
+    log.handlers[0].flush()
+    assert capsys.readouterr().err == "<4>Bad frame 0\n<3>Disk full\n<4>Bad frame 0 (99 more times)\n"
+
+
+def test_a_peers_text_cannot_forge_a_line(log, capsys):
+    log.warning("Dropped %s", "a\n<2>Stopped\x1b[2J")
+    assert capsys.readouterr().err == "<4>Dropped a\\n<2>Stopped\\x1b[2J\n"

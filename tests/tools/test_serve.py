@@ -1,0 +1,125 @@
+import json
+import shutil
+import signal
+import socket
+import time
+
+import pytest
+
+from sonograde.adapters.client import open_sender
+from sonograde.adapters.recording.reader import Recording
+from sonograde.adapters.site import Site, site_text
+from sonograde.models.folder import PHANTOM_MODELS, read_folder, write_folder
+from sonograde.streamer.events import End, Frame, Target, Targets
+from sonograde.tools.local_service import LocalService
+from sonograde.tools.viewer import Viewer
+from support.room import LESION, SCANNER, hold_pixels
+from support.service import sonograde, wait_for
+
+
+def site(model=PHANTOM_MODELS / "rf", **others):
+    return site_text(Site(**{"scanner": "phantom", "rf": SCANNER.settings(model=model)} | others))
+
+
+def hold_until(sender, condition, first=0):
+    """Returns the number of the next frame."""
+    sender.send(Targets(arrival=0, targets=(Target("T", LESION),)))
+    for number in range(first, len(hold_pixels())):
+        sender.send(Frame(arrival=0, device="RF", time=1 + number / 20, pixels=hold_pixels()[number]))
+        time.sleep(0.001 if number < 99 else 0.1)
+        if condition():
+            return number + 1
+    pytest.fail("the condition never came true")
+
+
+def grade_in(viewer):
+    return viewer.latest.get(("grade", "T"), {})
+
+
+@pytest.mark.parametrize(("link", "stop"), [("zmq", signal.SIGTERM), ("igtl", signal.SIGINT)])
+def test_a_signal_blanks_the_outputs_and_closes_the_recording(tmp_path, link, stop):
+    shown = {}
+
+    def keep_map(received):
+        if received.fields.get("name") == "rf.malignancy":
+            shown["known"] = (received.pixels > 0).any()
+
+    with (
+        LocalService(tmp_path, site()) as service,
+        Viewer(service.results_url(link), keep_map) as viewer,
+        open_sender(service.frames_url(link)) as sender,
+        socket.create_connection(("127.0.0.1", service.igtl_port)) as stalled,
+    ):
+        stalled.sendall(b"\0\1IMAGE")
+        hold_until(sender, lambda: shown.get("known"))
+        service.process.send_signal(stop)
+        assert service.process.wait(30) == 0
+        wait_for(lambda: grade_in(viewer)["status"] == "no_signal" and not shown["known"])
+    (path,) = (tmp_path / "recordings").iterdir()
+    recording = Recording(path)
+    assert list(recording.entries(End))
+    assert not recording.losses
+
+
+def test_a_reload_takes_a_good_model_and_keeps_the_old_one_over_a_bad(tmp_path):
+    model = shutil.copytree(PHANTOM_MODELS / "rf", tmp_path / "model")
+    old = read_folder(model)
+    with (
+        LocalService(tmp_path, site(model)) as service,
+        Viewer(service.results_url("zmq")) as viewer,
+        open_sender(service.frames_url("zmq")) as sender,
+    ):
+        number = hold_until(sender, lambda: grade_in(viewer).get("model"))
+        (model / next(iter(old.files))).write_bytes(b"damaged")
+        service.process.send_signal(signal.SIGHUP)
+        number = hold_until(sender, lambda: "Keeping the old models" in "".join(service.log), number)
+        assert grade_in(viewer)["model"] == old.identity
+        write_folder(model, old.manifest, {**old.files, "notes.txt": b"retrained"})
+        new = read_folder(model)
+        service.process.send_signal(signal.SIGHUP)
+        hold_until(sender, lambda: grade_in(viewer).get("model") == new.identity, number)
+    (path,) = (tmp_path / "recordings").iterdir()
+    sonograde("analyze", path, "--check")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[zmq]", "nothing to serve"),
+        ("[rf]\n[zmq]", "`geometry`"),
+        ("[dce]\nspacing_mm = 0.2\n[zmq]", "`dynamic_range_db"),
+        (site(), "no frame could arrive"),
+        (site(scanner="room-2") + "[zmq]", "trained on scanner 'phantom'"),
+        (site("nowhere") + "[zmq]", "not a model folder"),
+    ],
+    ids=range(6),
+)
+def test_a_wrong_site_gives_one_message(tmp_path, text, words):
+    (tmp_path / "site.toml").write_text(text)
+    (line,) = sonograde("serve", "--site", tmp_path / "site.toml", status=2).stderr.splitlines()
+    assert words in line
+
+
+def test_a_port_in_use_gives_one_message(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        (tmp_path / "site.toml").write_text(site(recordings=False) + f'[[igtl]]\nlisten = "{address}"')
+        (line,) = sonograde("serve", "--site", tmp_path / "site.toml", status=2).stderr.splitlines()
+    assert address in line
+
+
+def test_the_demo_grades_a_new_patient_and_loses_no_frame():
+    done = sonograde("demo", "--headless", "--speed", 15, "--json")
+    results = [json.loads(line) for line in done.stdout.splitlines()]
+    before_cores = {each["target"]: each["pre_core"] for each in results if "pre_core" in each}
+    grades = {target: each["grade"] for target, each in before_cores.items()}
+    assert grades == {"T1": "benign", "T2": "GS<=3+4", "T3": "GS>=4+3"}
+    assert all(each["simulated"] for each in results if "score" in each)
+    assert any(each.get("name") == "dce.malignancy" and each["final"] for each in results)
+    assert " 0 lost" in done.stderr
+
+
+def test_a_short_soak_accounts_for_every_frame():
+    done = sonograde("soak", "--minutes", 0, "--hold", 7, "--speed", 30)
+    assert "ok   RF: " in done.stdout
+    assert "ok   Every case was graded" in done.stdout

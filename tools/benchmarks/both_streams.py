@@ -1,0 +1,63 @@
+"""A 640 × 480 contrast bolus at 25 a second, live, beside the RF stream."""
+
+import itertools
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import psutil
+
+from sonograde.adapters.wire import Received
+from sonograde.models.folder import PHANTOM_MODELS
+from sonograde.streamer.events import Mark
+from sonograde.streamer.rf.ring import slots_for
+from sonograde.tools.benchmarks import rig
+from sonograde.tools.benchmarks.measure import Figure
+from sonograde.tools.simulator.dce import Bolus
+from sonograde.tools.simulator.dce_patient import DcePatient
+from sonograde.tools.simulator.dce_scanner import DceScanner
+from sonograde.tools.simulator.rf_patient import Lesion
+from sonograde.tools.viewer import Viewer
+
+_INJECTION_S = 4.0
+
+
+def run(quick: bool) -> Iterator[Figure]:
+    seconds, scanner = 40 if quick else _INJECTION_S + 122, DceScanner(640, 480, rate_hz=25)
+    bolus = Bolus(DcePatient(3, (Lesion(0, 20, "4+3"),)), scanner, injection_s=_INJECTION_S)
+    mark = Mark(arrival=rig.START_S + _INJECTION_S, what="bolus", time=rig.START_S + _INJECTION_S)
+    events = rig.interleaved(rig.rf_events(rig.SCANNER, seconds), bolus.events(seconds, rig.START_S), [mark])
+    site = rig.rf_site().model_copy(update={"dce": scanner.settings(model=PHANTOM_MODELS / "dce")})
+    maps: dict[float, Received] = {}
+    memory: dict[int, int] = {}
+    with rig.serving(site) as service:
+        process = psutil.Process(service.process.pid)
+
+        def note(received: Received) -> None:
+            fields = received.fields
+            if fields.get("name") == "dce.malignancy" and not fields.get("blank"):
+                maps.setdefault(fields["time"], received)
+            elif fields["type"] == "health":
+                memory[int(time.monotonic())] = process.memory_info().rss
+
+        with Viewer(service.results_url("zmq"), note) as viewer:
+            both = rig.measure(service, viewer, "igtl", events)
+            contrast_ms = viewer.latencies_ms("dce.malignancy", "Contrast")
+    yield Figure("Both streams: frames lost", both.lost, "", at_most=0, detail=str(both))
+    yield Figure("Both streams: grade, p99", both.grade_ms[1], "ms", at_most=15)
+    gaps_s = [b.arrival - a.arrival for a, b in itertools.pairwise(maps.values()) if not b.fields["final"]]
+    detail = f"{np.median(contrast_ms):.0f} ms after the frame; the longest gap was {max(gaps_s):.2f} s"
+    yield Figure("Contrast maps", round(1 / float(np.mean(gaps_s)), 1), "a second", at_least=2, detail=detail)
+    if not quick:
+        final = [*maps.values()][-1].fields["final"]
+        yield Figure(
+            "Final contrast maps",
+            contrast_ms[-1] if final else np.inf,
+            "ms after the last frame",
+            at_most=300,
+        )
+    frame_bytes = 2 * rig.SCANNER.lines * rig.SCANNER.samples
+    ring_mb, sizes_mb = frame_bytes * (slots_for(frame_bytes) or 0) / 1e6, np.array([*memory.values()]) / 1e6
+    thirds = ", ".join(f"{part.max():.0f}" for part in np.array_split(sizes_mb, 3))
+    detail = f"the RF ring is {ring_mb:.0f} MB; the most in each third of the run: {thirds} MB"
+    yield Figure("Memory beyond the RF ring", sizes_mb.max() - ring_mb, "MB", at_most=350, detail=detail)

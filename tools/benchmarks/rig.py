@@ -1,0 +1,142 @@
+"""Streams simulated frames to the real service in another process, and measures what comes back."""
+
+import heapq
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from sonograde.adapters.client import open_sender
+from sonograde.adapters.site import Site, site_text
+from sonograde.streamer.events import Event, Frame, Target, Targets
+from sonograde.tools.local_service import LocalService, run_command
+from sonograde.tools.replay import paced
+from sonograde.tools.simulator.rf import Hold, RfScanner
+from sonograde.tools.simulator.rf_cohort import write_cohort
+from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
+from sonograde.tools.viewer import Viewer, median_and_p99
+
+RATE_HZ = 30
+SCANNER = RfScanner(lines=256, samples=2048, rate_hz=RATE_HZ)
+START_S = 1000.0
+_LOOP_FRAMES = 150
+
+
+@dataclass(frozen=True)
+class Run:
+    grade_ms: tuple[float, float]
+    map_ms: tuple[float, float]
+    """Each is the median and the 99th percentile."""
+    mapped_percent: float
+    """Of the frames that had a full window."""
+    graded_percent: float
+    lost: int
+    cpu_percent: float
+    """The service's, of one core."""
+
+    def __str__(self) -> str:
+        grade, whole = ("{:.1f} ms (p99 {:.1f})".format(*each) for each in (self.grade_ms, self.map_ms))
+        return (
+            f"grade {grade}, map {whole} for {self.mapped_percent:.0f}% of frames, "
+            f"{self.lost} lost, {self.cpu_percent:.0f}% of a core"
+        )
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="sonograde-bench-")
+
+
+@cache
+def rf_model(rate_hz: float) -> Path:
+    """A model for this frame rate, trained on a small cohort."""
+    cohort = Path(_scratch().name) / f"{rate_hz:g}"
+    write_cohort(cohort, 16, seed=0, rate_hz=rate_hz)
+    run_command(
+        "train", "rf", cohort / "sheet.csv", "--site", cohort / "site.toml", "--out", cohort / "model"
+    )
+    return cohort / "model"
+
+
+def rf_site(scanner: RfScanner = SCANNER, recording: bool = True) -> Site:
+    rf = scanner.settings(model=rf_model(scanner.rate_hz))
+    return Site(scanner="phantom", rf=rf, recordings=Path("recordings") if recording else False)
+
+
+def targets(count: int) -> tuple[Target, ...]:
+    places = np.random.default_rng(count).uniform((-8, 12), (8, 32), (count, 2)).tolist()
+    return tuple(Target(f"T{number + 1}", (x, y, 0)) for number, (x, y) in enumerate(places))
+
+
+def rf_events(scanner: RfScanner, seconds: float, target_count: int = 5) -> list[Event]:
+    """One long hold. The frames are made beforehand, and played forwards and backwards in turn."""
+    hold = Hold(RfPatient(3, (Lesion(0, 20, "4+3"),)), scanner, drift_mm=0.03)
+    loop = [hold.frame(number / scanner.rate_hz) for number in range(_LOOP_FRAMES)]
+    loop += loop[-2:0:-1]
+    times = START_S + np.arange(round(seconds * scanner.rate_hz)) / scanner.rate_hz
+    frames = (
+        Frame(arrival=time, device="RF", time=time, pixels=loop[number % len(loop)])
+        for number, time in enumerate(times.tolist())
+    )
+    return [Targets(arrival=START_S, targets=targets(target_count)), *frames]
+
+
+def interleaved(*streams: Iterable[Event]) -> list[Event]:
+    return list(heapq.merge(*streams, key=lambda event: event.arrival))
+
+
+@contextmanager
+def serving(site: Site, console: bool = False) -> Iterator[LocalService]:
+    with (
+        tempfile.TemporaryDirectory(prefix="sonograde-bench-") as folder,
+        LocalService(Path(folder), site_text(site), 0 if console else None) as service,
+    ):
+        yield service
+
+
+def stream(
+    service: LocalService, link: str, events: Sequence[Event], speed: float = 1, others: int = 0
+) -> Run:
+    """Send and receive over `link`. `others` more clients take the results too."""
+    with ExitStack() as stack:
+        viewer = stack.enter_context(Viewer(service.results_url(link)))
+        for _ in range(others):
+            stack.enter_context(Viewer(service.results_url(link)))
+        return measure(service, viewer, link, events, speed)
+
+
+def measure(
+    service: LocalService, viewer: Viewer, link: str, events: Iterable[Event], speed: float = 1
+) -> Run:
+    process = psutil.Process(service.process.pid)
+    with open_sender(service.frames_url(link)) as sender:
+        process.cpu_percent()
+        for event in paced(events, speed):
+            viewer.send(sender, event)
+        cpu_percent = process.cpu_percent()
+    viewer.wait_for_accounts()
+    grades, maps = viewer.latencies_ms("grade", "RF"), viewer.latencies_ms("rf.malignancy", "RF")
+    full = max(viewer.sent["RF"] - 99, 1)
+    return Run(
+        grade_ms=median_and_p99(grades),
+        map_ms=median_and_p99(maps),
+        mapped_percent=100 * len(maps) / full,
+        graded_percent=100 * len(grades) / full,
+        lost=sum(sent - viewer.account(device)["used"] for device, sent in viewer.sent.items()),
+        cpu_percent=cpu_percent,
+    )
+
+
+def idle_percent(service: LocalService, seconds: float) -> float:
+    """Of one core, with a client on each link."""
+    with Viewer(service.results_url("igtl")), Viewer(service.results_url("zmq")):
+        process = psutil.Process(service.process.pid)
+        time.sleep(1)
+        percent: float = process.cpu_percent(seconds)
+        return percent

@@ -1,0 +1,82 @@
+"""What each part of the live service costs, and how the cost grows with frames, targets and clients."""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from websockets import ConnectionClosed
+from websockets.sync.client import connect
+
+from sonograde.tools.benchmarks import rig
+from sonograde.tools.benchmarks.measure import Figure
+from sonograde.tools.local_service import LocalService
+from sonograde.tools.simulator.rf import RfScanner
+
+
+def run(quick: bool) -> Iterator[Figure]:
+    seconds = 7 if quick else 15
+    events = rig.rf_events(rig.SCANNER, seconds)
+    with rig.serving(rig.rf_site(recording=False)) as service:
+        bare = rig.stream(service, "zmq", events)
+    with rig.serving(rig.rf_site()) as service:
+        recorded = rig.stream(service, "zmq", events)
+    added_ms = recorded.grade_ms[0] - bare.grade_ms[0]
+    yield Figure("Recording adds to the median grade", added_ms, "ms", at_most=1, detail=f"without: {bare}")
+    with rig.serving(rig.rf_site(), console=True) as service:
+        with _console_viewer(service) as pictures:
+            watched = rig.stream(service, "zmq", events)
+        added_ms = watched.grade_ms[0] - recorded.grade_ms[0]
+        yield Figure("The console adds to the median grade", added_ms, "ms", at_most=1, detail=str(watched))
+        yield Figure("Console pictures", len(pictures) / seconds, "a second", at_least=20)
+        with _console_viewer(service):
+            yield Figure(
+                "Idle, with clients on both links and the console",
+                rig.idle_percent(service, 5),
+                "% of a core",
+                at_most=2,
+            )
+    for targets, clients in ((1, 1), (50, 1), (5, 8)):
+        yield _grade(rig.SCANNER, seconds, targets, clients)
+    for lines, samples in ((128, 1024), (560, 4096)):
+        yield _grade(replace(rig.SCANNER, lines=lines, samples=samples), seconds, 5, 1)
+    yield from _overload(seconds)
+
+
+def _grade(scanner: RfScanner, seconds: float, targets: int, clients: int) -> Figure:
+    with rig.serving(rig.rf_site(scanner)) as service:
+        run = rig.stream(service, "igtl", rig.rf_events(scanner, seconds, targets), others=clients - 1)
+    work = f"{scanner.lines} × {scanner.samples}, {targets} targets, {clients} clients: grade, median"
+    return Figure(work, run.grade_ms[0], "ms", detail=str(run))
+
+
+def _overload(seconds: float) -> Iterator[Figure]:
+    """Speed the stream up until only a third of its frames can be mapped."""
+    for speed in (4, 6, 8, 11):
+        with rig.serving(rig.rf_site(recording=False)) as service:
+            run = rig.stream(service, "igtl", rig.rf_events(rig.SCANNER, seconds * speed), speed)
+        if run.mapped_percent <= 100 / 3:
+            break
+    work = f"Overload, {speed * rig.RATE_HZ} frames a second"
+    yield Figure(f"{work}: frames lost", run.lost, "", at_most=0, detail=str(run))
+    yield Figure(f"{work}: grade, p99", run.grade_ms[1], "ms")
+
+
+@contextmanager
+def _console_viewer(service: LocalService) -> Iterator[list[int]]:
+    """Pulls updates as the page does. Yields the sizes of those that hold a picture."""
+    pictures: list[int] = []
+    pull = json.dumps({"maps": ["rf.bmode", "rf.malignancy", "rf.confidence"]})
+    with connect(f"ws://127.0.0.1:{service.console_port}/stream", max_size=None, proxy=None) as socket:
+
+        def watch() -> None:
+            socket.send(pull)
+            for update in socket:
+                if isinstance(update, bytes) and b"rf.bmode" in update:
+                    pictures.append(len(update))
+                with suppress(ConnectionClosed):
+                    socket.send(pull)
+
+        threading.Thread(target=watch, daemon=True).start()
+        yield pictures

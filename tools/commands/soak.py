@@ -1,0 +1,98 @@
+"""`sonograde soak`."""
+
+import signal
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from sonograde.adapters.site import site_text
+from sonograde.tools.local_service import LocalService
+from sonograde.tools.soak.day import CASE_S, PROCEDURE, CaseReport, Day
+from sonograde.tools.viewer import Viewer
+
+_COLUMNS = "case  frames  graded  median ms  p99 ms  memory MB  threads  handles  recording"
+
+
+@click.command()
+@click.option(
+    "--minutes", type=click.FloatRange(0), default=30, show_default=True, help="Begin no case after this."
+)
+@click.option("--speed", type=click.FloatRange(1, 100), default=8, show_default=True, help="Times real time.")
+@click.option(
+    "--hold",
+    type=click.FloatRange(6, 100),
+    default=PROCEDURE.hold_s,
+    show_default=True,
+    help="Seconds of scanning before each of a case's twelve cores.",
+)
+@click.option("--seed", type=int, default=0, show_default=True)
+def command(minutes: float, speed: float, hold: float, seed: int) -> None:
+    """Play simulated cases with random faults to the real service, on loopback, and watch it for decay.
+
+    Each case's recording is checked and then deleted. Exits with 1 if any verdict fails.
+    """
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service is stopped too
+    with tempfile.TemporaryDirectory(prefix="sonograde-soak-") as folder:
+        recordings = Path(folder) / "recordings"
+        with (
+            LocalService(Path(folder), site_text(PROCEDURE.site(recordings)), console_port=0) as service,
+            Viewer(service.results_url("zmq")) as viewer,
+        ):
+            day, began = Day(service, viewer, recordings, seed, hold), time.monotonic()
+            click.echo(_COLUMNS)
+            while not day.cases or time.monotonic() - began < 60 * minutes:
+                case = day.play_case(speed)
+                click.echo(_row(len(day.cases), case))
+            crashed = [line for line in service.log if "Traceback" in line]
+    hours, taken = len(day.cases) * CASE_S / 3600, (time.monotonic() - began) / 60
+    click.echo(f"\n{len(day.cases)} cases, which fill {hours:g} hours of clinic, in {taken:.1f} minutes.")
+    click.echo(f"Faults: {_listed(day.faults)}.")
+    verdicts = [*_accounts(viewer), *_decay(day.cases), ("No exception was logged", not crashed)]
+    for words, good in verdicts:
+        click.echo(f"{'ok  ' if good else 'FAIL'} {words}.")
+    if not all(good for _, good in verdicts):
+        raise SystemExit(1)
+
+
+def _row(number: int, case: CaseReport) -> str:
+    recording = "checks" if case.recording_checks else "FAILS"
+    return (
+        f"{number:4}{case.frames:8}{case.grades:8}{case.grade_median_ms:11.2f}{case.grade_p99_ms:8.2f}"
+        f"{case.memory_mb:11.1f}{case.threads:9}{case.handles:9}  {recording}"
+    )
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count}" for name, count in sorted(counts.items())) or "none"
+
+
+def _accounts(viewer: Viewer) -> Iterator[tuple[str, bool]]:
+    for device, sent in viewer.sent.items():
+        account = viewer.account(device)
+        words = (
+            f"{device}: {sent} frames sent, {account['used']} used; dropped: {_listed(account['dropped'])}"
+        )
+        yield words, sent == account["received"] == account["used"] + sum(account["dropped"].values())
+
+
+def _decay(cases: list[CaseReport]) -> Iterator[tuple[str, bool]]:
+    first, last, third = cases[0], cases[-1], max(len(cases) // 3, 1)
+    yield (
+        "Every case was graded, and its recording checks",
+        all(c.grades and c.recording_checks for c in cases),
+    )
+    change = last.memory_mb / first.memory_mb - 1
+    yield f"Memory is {change:+.1%} from its level after the first case", abs(change) <= 0.05
+    early, late = (
+        statistics.median(c.grade_median_ms for c in part) for part in (cases[:third], cases[-third:])
+    )
+    yield (
+        f"Median latency was {early:.2f} ms in the first third and {late:.2f} in the last",
+        late <= 1.25 * early,
+    )
+    yield f"Threads went from {first.threads} to {last.threads}", last.threads <= first.threads
+    yield f"Handles went from {first.handles} to {last.handles}", last.handles <= first.handles

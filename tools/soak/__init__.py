@@ -1,0 +1,1 @@
+"""A clinic day of procedures and faults against the real service."""

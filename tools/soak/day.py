@@ -1,0 +1,147 @@
+"""Plays one case after another, with random faults, and takes the service's measure after each."""
+
+import logging
+import random
+import subprocess
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from sonograde.adapters.client import open_sender
+from sonograde.streamer.events import Event, Frame, Mark
+from sonograde.tools.local_service import SONOGRADE, LocalService
+from sonograde.tools.replay import paced
+from sonograde.tools.simulator.dce import DceFaults
+from sonograde.tools.simulator.dce_scanner import DceScanner
+from sonograde.tools.simulator.procedure import Procedure, Spot
+from sonograde.tools.simulator.rf import Faults, RfScanner
+from sonograde.tools.soak.rogues import FAULTS, Rogues
+from sonograde.tools.viewer import Viewer, median_and_p99
+
+CASE_S = 30 * 60
+"""A clinic's slot. The time in it that is not spent scanning is skipped."""
+PROCEDURE = Procedure(
+    spots=(Spot("T1", 0, 9, "benign"), Spot("T2", 0, 20, "3+4"), Spot("T3", 0, 31, "4+4")),
+    rf=RfScanner.sector(16),
+    dce=DceScanner(),
+    cores_a_target=4,
+    hold_s=40,
+)
+_ROGUE_ODDS, _SPOILT_ODDS = 1 / 500, 1 / 1500
+_MOST_ROGUES = 24  # under the limit on clients, which would turn our own sender away
+
+
+@dataclass(frozen=True)
+class CaseReport:
+    frames: int
+    grades: int
+    grade_median_ms: float
+    grade_p99_ms: float
+    memory_mb: float
+    threads: int
+    handles: int
+    recording_checks: bool
+
+
+class Day:
+    def __init__(
+        self, service: LocalService, viewer: Viewer, recordings: Path, seed: int, hold_s: float
+    ) -> None:
+        self._service, self._viewer, self._recordings = service, viewer, recordings
+        self._process = psutil.Process(service.process.pid)
+        self._random, self._hold_s = random.Random(seed), hold_s
+        self.faults: Counter[str] = Counter()
+        self.cases: list[CaseReport] = []
+
+    def play_case(self, speed: float) -> CaseReport:
+        number, viewer = len(self.cases) + 1, self._viewer
+        sent_before = viewer.sent.total()
+        with open_sender(self._service.frames_url(("zmq", "igtl")[number % 2])) as sender:
+            with Rogues(self._service) as rogues:
+                misdeeds = 0
+                for event in paced(self._events(number), speed):
+                    viewer.send(sender, event)
+                    if misdeeds < _MOST_ROGUES and self._random.random() < _ROGUE_ODDS:
+                        misdeeds += 1
+                        rogues.misbehave(self._choose(FAULTS), die=self._random.random() < 0.5)
+                viewer.wait_for_accounts()
+            memory_mb = self._process.memory_info().rss / 1e6  # while the rings are still held
+            recorded = list(self._recordings.glob("*.mcap"))
+            sender.send(Mark(arrival=0, what="case"))
+        viewer.wait(lambda: False, 1.5)  # for the recording to close, and the peers' threads to end
+        latencies = viewer.latencies_ms("grade", "RF")
+        viewer.forget_times()
+        median_ms, p99_ms = median_and_p99(latencies)
+        report = CaseReport(
+            frames=viewer.sent.total() - sent_before,
+            grades=len(latencies),
+            grade_median_ms=median_ms,
+            grade_p99_ms=p99_ms,
+            memory_mb=memory_mb,
+            threads=self._process.num_threads(),
+            handles=self._process.num_handles() if psutil.WINDOWS else self._process.num_fds(),
+            recording_checks=bool(recorded) and all([*map(_check_and_delete, recorded)]),
+        )
+        self.cases.append(report)
+        return report
+
+    def _events(self, number: int) -> Iterator[Event]:
+        at_s = self._random.uniform(10, 100)
+        span = ((at_s, at_s + 1),)
+        bolus_faults = {
+            "flash": DceFaults(flashes=span),
+            "gap": DceFaults(lost=span),
+            "breathing": DceFaults(2),
+        }
+        procedure = replace(
+            PROCEDURE,
+            seed=number,
+            hold_s=self._hold_s,
+            hold_faults=lambda hold: self._hold_faults(),
+            bolus_faults=bolus_faults[self._choose(tuple(bolus_faults))],
+        )
+        stepped_s = 0.0
+        for event in procedure.events(start=number * CASE_S):
+            if isinstance(event, Frame):
+                if self._random.random() < _SPOILT_ODDS:
+                    fault = self._choose(("NaN frame", "zoom", "clock step"))
+                    stepped_s += 3.0037 * (fault == "clock step")
+                    event = _spoilt(event, fault)
+                event = replace(event, time=event.time - stepped_s)
+            yield event
+
+    def _hold_faults(self) -> Faults:
+        at_s = self._random.uniform(2, self._hold_s)
+        span, frame = ((at_s, at_s + 1),), round(at_s * PROCEDURE.rf.rate_hz)
+        faults = {
+            "probe moves": Faults(moves=span),
+            "probe lifts": Faults(lifts=span),
+            "freeze": Faults(freezes=span),
+            "gain step": Faults(gain_steps=((at_s, 3),)),
+            "lost frames": Faults(lost=tuple(range(frame, frame + self._random.randint(1, 6)))),
+            "jitter": Faults(jitter_s=0.003),
+        }
+        return faults[self._choose(tuple(faults))]
+
+    def _choose(self, faults: tuple[str, ...]) -> str:
+        fault = self._random.choice(faults)
+        self.faults[fault] += 1
+        return fault
+
+
+def _spoilt(frame: Frame, fault: str) -> Frame:
+    if fault == "NaN frame":
+        return replace(frame, pixels=np.full(frame.pixels.shape, np.nan, np.float32))
+    return replace(frame, pixels=frame.pixels[:, ::2].copy()) if fault == "zoom" else frame
+
+
+def _check_and_delete(recording: Path) -> bool:
+    check = subprocess.run([*SONOGRADE, "analyze", str(recording), "--check"], capture_output=True)
+    if check.returncode:
+        logging.getLogger(__name__).error("%s", (check.stdout + check.stderr).decode(errors="replace"))
+    recording.unlink()
+    return not check.returncode
