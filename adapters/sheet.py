@@ -26,7 +26,7 @@ _OTHER_NAMES = {
 }
 _COLUMNS = {
     "patient", "file", "gleason", "split", "site", "target", "core", "x_mm", "y_mm", "mri", "size_mm", "zone",
-    "needle_angle_deg", "mask", "dynamic_range_db", "spacing_mm",
+    "needle_angle_deg", "mask", "dynamic_range_db", "spacing_mm", "bolus",
 }  # fmt: skip
 _SPLITS: dict[str, Split] = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _MRI_LEVELS: dict[str, Mri] = {
@@ -74,6 +74,8 @@ class Plane(Row):
     pathology: Pathology | None = None
     dynamic_range_db: float | None = None
     spacing_mm: float | None = None
+    bolus: int | None = None
+    """Which of the file's boluses, from 1."""
 
 
 AnyRow = TypeVar("AnyRow", bound=Row)
@@ -84,7 +86,7 @@ def read_cores(path: Path) -> list[Core]:
 
 
 def read_planes(path: Path) -> list[Plane]:
-    return _read(path, Plane, "mask", _plane_fields, ("mask",))
+    return _read(path, Plane, "mask", _plane_fields, ("mask", "bolus"))
 
 
 def _core_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
@@ -111,6 +113,7 @@ def _plane_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
         "pathology": cells.optional("gleason", parse_pathology),
         "dynamic_range_db": cells.optional("dynamic_range_db", number(5, 150, "db")),
         "spacing_mm": cells.optional("spacing_mm", number(0.005, 2, "mm")),
+        "bolus": cells.optional("bolus", ordinal),
     }
 
 

@@ -86,11 +86,22 @@ def _read_text(path: Path, data: bytes, is_header: Callable[[list[str]], bool]) 
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         try:
-            if table := _under(is_header, list(reader)):
-                return table
+            lines = list(reader)
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from error
+        if table := _under(is_header, lines):
+            _check_quotes(path, table, delimiter)
+            return table
     return None
+
+
+def _check_quotes(path: Path, table: Table, delimiter: str) -> None:
+    """A quote that is never closed swallows the rows below it, and the csv module says nothing."""
+    for number, row in table.rows.items():
+        if any(
+            line.count(delimiter) >= len(table.header) - 1 for cell in row for line in cell.splitlines()[1:]
+        ):
+            raise InputError(f"{path}, row {number}: a cell runs on into the next rows. Close its quote.")
 
 
 def _worksheets(path: Path, data: bytes) -> list[tuple[str, Lines]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sonograde.models.errors import InputError
 
 _PATTERNS_OF_GROUP = {1: (3, 3), 2: (3, 4), 3: (4, 3)}
-_GROUP_OF_SUM = {6: 1, 8: 4, 9: 5, 10: 5}
+_GROUP_OF_TOTAL = {"6": 1, "7a": 2, "7b": 3, "8": 4, "9": 5, "10": 5}
 _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "v": 5}
 _FINDINGS = {
     "benign": r"benign|negative|neg|normal|bph|(no|non)[ -]?(cancer(ous)?|malignan(t|cy)|tumou?r)",
@@ -62,19 +62,23 @@ def parse_pathology(text: str) -> Pathology:
             f"“{text}” looks like a date that a spreadsheet made of a Gleason score. "
             "Format the column as text, and write it as 3+4"
         )
-    if not (patterns or group or total) or not re.fullmatch(r"[6-9]?|10", total):
+    if not (patterns or group or total) or total not in ("", "7", *_GROUP_OF_TOTAL):
         raise InputError(f"“{text}” is not a pathology result. Write it as 3+4, ISUP 2 or benign")
     groups = {_ROMAN.get(group[1]) or int(group[1])} if group else set()
     pair = (int(patterns[1]), int(patterns[2])) if patterns else None
     if pair:
-        groups.add({(3, 4): 2, (4, 3): 3}.get(pair) or _GROUP_OF_SUM[sum(pair)])
+        groups.add({(3, 4): 2, (4, 3): 3}.get(pair) or _GROUP_OF_TOTAL[str(sum(pair))])
     if total == "7" and not groups:
         raise InputError(f"“{text}” is ambiguous: it may be 3+4 or 4+3. Write both patterns")
     if total not in ("", "7"):
-        groups.add(_GROUP_OF_SUM[int(total)])
+        groups.add(_GROUP_OF_TOTAL[total])
     isup = min(groups)
     pair = pair or _PATTERNS_OF_GROUP.get(isup)
-    if len(groups) > 1 or (total and pair and sum(pair) != int(total)) or (total == "7" and not pair):
+    if (
+        len(groups) > 1
+        or (total and pair and sum(pair) != int(total.rstrip("ab")))
+        or (total == "7" and not pair)
+    ):
         raise InputError(f"“{text}” contradicts itself. Check its patterns against its sum and grade group")
     return Pathology(isup, pair)
 

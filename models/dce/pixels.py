@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from sonograde.models.arrays import Array, Bools, Floats, Ints
+from sonograde.models.arrays import Bools, Floats, Ints
 from sonograde.models.dce.parameters import PARAMETERS
 
 MEASURES = (*PARAMETERS, "r2")
@@ -28,8 +28,9 @@ class Pixels:
         """(names, N)"""
         return self.values[[MEASURES.index(name) for name in names]]
 
-    def where(self, chosen: Array | slice) -> Self:
-        return type(self)(self.values[:, chosen], self.malignant[chosen], self.patient[chosen])
+    def where(self, chosen: Bools | Ints) -> Self:
+        at = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        return type(self)(self.values.take(at, axis=1), self.malignant[at], self.patient[at])
 
     def known(self, names: Sequence[str]) -> Bools:
         known: Bools = np.isfinite(self.of(names)).all(axis=0)

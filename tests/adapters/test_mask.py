@@ -1,0 +1,39 @@
+import nrrd
+import numpy as np
+import pytest
+from PIL import Image
+
+from sonograde.adapters.mask import read_mask
+from sonograde.models.errors import InputError
+
+LABELS = np.zeros((6, 9), np.uint8)
+LABELS[1:3, 1:4], LABELS[4, 5:8] = 1, 2
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGB", "RGBA", "LA", "I;16"])
+def test_any_kind_of_png_gives_its_labels(tmp_path, mode):
+    picture = Image.fromarray(LABELS).convert(mode)
+    if mode == "P":
+        picture.putpalette([0, 0, 0, 0, 255, 0, 255, 0, 0])
+    picture.save(tmp_path / "mask.png")
+    np.testing.assert_array_equal(read_mask(tmp_path / "mask.png"), LABELS)
+
+
+@pytest.mark.parametrize("volume", [LABELS, LABELS[None].astype(np.int16), np.array([0 * LABELS, LABELS])])
+def test_a_nrrd_gives_its_labels_from_whichever_frame_has_them(tmp_path, volume):
+    nrrd.write(str(tmp_path / "mask.seg.nrrd"), volume, index_order="C")
+    np.testing.assert_array_equal(read_mask(tmp_path / "mask.seg.nrrd"), LABELS)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "cause"),
+    [
+        (LABELS * 127, "value 254"),
+        (LABELS * 0, "no pixel"),
+        (np.dstack([LABELS, LABELS, 0 * LABELS]), "colour"),
+    ],
+)
+def test_other_values_are_not_guessed_at(tmp_path, pixels, cause):
+    Image.fromarray(pixels).save(tmp_path / "mask.png")
+    with pytest.raises(InputError, match=cause):
+        read_mask(tmp_path / "mask.png")

@@ -1,0 +1,162 @@
+import csv
+import datetime
+
+import numpy as np
+import openpyxl
+import pytest
+
+from sonograde.adapters.sheet import read_cores, read_planes
+from sonograde.adapters.table import write_table
+from sonograde.models.errors import InputError
+
+HEADER = "patient,file,gleason,x_mm,y_mm,mri,zone\n"
+CLEAN = HEADER + "P1,rf/a.npz,3+4,-1.5,20,high,peripheral\nP2,rf/b.npz,benign,2,12.25,,\n"
+EXPECTED = [
+    ("P1", "a.npz", "3+4", (-1.5, 20), "high", "peripheral"),
+    ("P2", "b.npz", "benign", (2, 12.25), None, None),
+]
+FORMS = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".5", ",5").replace(".25", ",25"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "quoted decimal commas": CLEAN.replace("-1.5", '"-1,5"'),
+    "capitals": CLEAN.upper(),
+    "title and empty rows": "Biopsies, 2024\n\n,,\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+    "Excel's CSV": "\ufeffsep=,\r\n" + CLEAN.replace("\n", "\r\n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "headings in words": CLEAN.replace(HEADER, "Patient ID,File,Gleason score,x (mm),y [mm],MRI,Zone\n"),
+    "Windows paths": CLEAN.replace("rf/", ".\\RF\\"),
+    "paths of another machine": CLEAN.replace("rf/", "D:\\study\\rf\\"),
+    "other columns": CLEAN.replace("\n", ",notes\n"),
+    "units and synonyms": CLEAN.replace("-1.5", "−1.5 mm")
+    .replace("high,peripheral", "PI-RADS 5,PZ")
+    .replace(",,", ",n/a,-"),
+    "header repeated": CLEAN.replace("P2", HEADER + "P2"),
+}
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    (tmp_path / "rf").mkdir()
+    for name in ("rf/a.npz", "rf/b.npz", "mask.png", "deep.toml"):
+        (tmp_path / name).touch()
+
+    def write(text, encoding="utf-8"):
+        (tmp_path / "sheet.csv").write_bytes(text.encode(encoding))
+        return tmp_path / "sheet.csv"
+
+    return write
+
+
+def meaning(path):
+    return [
+        (each.patient, each.path.name.lower(), each.pathology.label, each.position_mm, each.mri, each.zone)
+        for each in read_cores(path)
+    ]
+
+
+def workbook(path, *pages):
+    book = openpyxl.Workbook()
+    for rows in pages:
+        page = book.create_sheet()
+        for row in rows:
+            page.append(row)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_sheet_as_people_keep_it_reads_as_the_clean_one(sheet, form):
+    assert meaning(sheet(FORMS[form])) == EXPECTED
+
+
+def test_a_workbook_reads_as_the_clean_sheet(sheet, tmp_path):
+    rows = [
+        ["P1", "rf/a.npz", "3+4", -1.5, 20, "high", "peripheral"],
+        ["P2", "rf/b.npz", "benign", 2.0, 12.25],
+    ]
+    table = [["Biopsies"], [], HEADER.strip().split(","), *rows]
+    assert meaning(workbook(tmp_path / "one.xlsx", [["notes"]], table)) == EXPECTED
+    with pytest.raises(InputError, match="Put them all on one"):
+        read_cores(workbook(tmp_path / "two.xlsx", table, table))
+
+
+def test_a_score_that_became_a_date_is_named_by_its_row(sheet, tmp_path):
+    rows = [["Title"], HEADER.strip().split(","), [], [7, "rf/a.npz", datetime.date(2024, 3, 4), 0, 20]]
+    with pytest.raises(InputError, match=r"row 4: `gleason` .* looks like a date"):
+        read_cores(workbook(tmp_path / "sheet.xlsx", rows))
+
+
+def test_all_bad_rows_are_reported_at_once(sheet):
+    rows = {
+        "P1,rf/a.npz,7,0,20": "ambiguous",
+        "P1,rf/c.npz,3+4,0,20": "not found",
+        ",rf/a.npz,3+4,0,20": "`patient` is empty",
+        "P1,rf/a.npz,,0,20": "`gleason` is empty",
+        "P1,rf/a.npz,3+4,0": "`y_mm` is empty",
+        "P1,rf/a.npz,3+4": "needs either a `target`",
+        "P1,rf/a.npz,3+4,inf,20": "not a number",
+        "P1,rf/a.npz,3+4,0,2 cm": "not a number of mm",
+        "P1,rf/a.npz,3+4,0,20,3": "low, intermediate, high",
+        "P1,rf/a.npz,3+4,0,5,20,low,central": "more cells than the header",
+        "p 2,rf/b.npz,4+4,0,20": "repeats row 2",
+    }
+    with pytest.raises(InputError, match=f"{len(rows)} bad rows") as refusal:
+        read_cores(sheet(HEADER + "P2,rf/b.npz,3+4,0,20\n" + "\n".join(rows)))
+    lines = str(refusal.value).splitlines()
+    for number, cause in enumerate(rows.values(), 3):
+        assert any(f"row {number}:" in line and cause in line for line in lines), cause
+
+
+def test_a_split_may_not_divide_a_patient_or_skip_a_row(sheet):
+    text = "patient,file,gleason,target,split\n"
+    text += "P1,rf/a.npz,3+4,A,Train\np1,rf/a.npz,3+4,B,test\nP2,rf/b.npz,PIN,A,\n"
+    with pytest.raises(InputError, match=r"row 3: `split` puts patient.*\n.*row 4: `split` is empty"):
+        read_cores(sheet(text))
+
+
+def test_two_files_of_another_machine_are_never_taken_for_one(sheet):
+    with pytest.raises(InputError, match=r"row 3: .*not found"):
+        read_cores(sheet(HEADER + "P1,D:\\one\\rf\\a.npz,3+4,0,20\nP2,D:\\two\\rf\\a.npz,3+4,0,20\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "cause"),
+    [
+        ("", "utf-8", "no header"),
+        (HEADER, "utf-8", "no rows"),
+        (CLEAN.replace("gleason", "result"), "utf-8", "no `gleason` column"),
+        (CLEAN.replace("zone", "Gleason"), "utf-8", "more than one `gleason`"),
+        (CLEAN.replace("high,", 'high,"'), "utf-8", "quote"),
+        (CLEAN, "utf-16", "CSV UTF-8"),
+        ("PK\x03\x04 and no more", "utf-8", "as xlsx"),
+    ],
+)
+def test_a_sheet_that_cannot_be_read_names_the_cause(sheet, text, encoding, cause):
+    with pytest.raises(InputError, match=cause):
+        read_cores(sheet(text, encoding))
+
+
+def test_a_contrast_row_may_have_its_own_site_and_scale(sheet):
+    text = "patient;file;mask;site;spacing_mm;dynamic_range_db;split\n"
+    text += "1;rf/a.npz;mask.png;deep.toml;0,15;38 dB;TEST\n"
+    (plane,) = read_planes(sheet(text))
+    assert (plane.site.name, plane.spacing_mm, plane.dynamic_range_db, plane.split) == (
+        "deep.toml",
+        0.15,
+        38,
+        "test",
+    )
+
+
+def test_written_text_is_never_a_formula_and_reads_back_as_it_was(sheet, tmp_path):
+    names = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", "'=x", 'O\'Neil, "Jr"', "-7"]
+    rows = [
+        {"patient": name, "file": "rf/a.npz", "gleason": "3+4", "x_mm": np.float32(-1.5), "y_mm": 9}
+        for name in names
+    ]
+    write_table(tmp_path / "out.csv", [*rows[0], "size_mm"], [row | {"size_mm": np.nan} for row in rows])
+    _, *written = csv.reader((tmp_path / "out.csv").read_text(encoding="utf-8").splitlines())
+    assert [row[0][0] for row in written] == [*"'''''O-"]
+    assert {tuple(row[3:]) for row in written} == {("-1.5", "9", "")}
+    assert [core.patient for core in read_cores(tmp_path / "out.csv")] == names

@@ -1,0 +1,68 @@
+import math
+
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+from sonograde.models import metrics
+
+
+@pytest.fixture(params=[1, 12], ids=["ties", "no ties"])
+def scored(request):
+    random = np.random.default_rng(0)
+    truth = random.random(300) < 0.3
+    return truth, (truth + random.standard_normal(300)).round(request.param)
+
+
+def test_the_roc_curve_and_its_area_are_scikit_learns(scored):
+    assert metrics.auc(*scored) == pytest.approx(reference.roc_auc_score(*scored), abs=1e-12)
+    np.testing.assert_allclose(
+        metrics.roc_curve(*scored), reference.roc_curve(*scored, drop_intermediate=False)
+    )
+
+
+def test_rates_are_scikit_learns(scored):
+    truth, called = scored[0], scored[1] > 0.4
+    assert metrics.rates(truth, called) == pytest.approx(
+        {
+            "accuracy": reference.accuracy_score(truth, called),
+            "sensitivity": reference.recall_score(truth, called),
+            "specificity": reference.recall_score(truth, called, pos_label=False),
+            "ppv": reference.precision_score(truth, called),
+            "npv": reference.precision_score(truth, called, pos_label=False),
+        }
+    )
+
+
+def test_the_confusion_matrix_is_scikit_learns():
+    labels = ["benign", "low", "high"]
+    truth, called = np.random.default_rng(0).choice(labels, (2, 50))
+    expected = reference.confusion_matrix(truth, called, labels=labels)
+    np.testing.assert_array_equal(metrics.confusion(truth, called, labels), expected)
+
+
+def test_a_figure_that_the_data_cannot_give_is_nan():
+    assert math.isnan(metrics.auc([True, True], [0.1, 0.9]))
+    assert math.isnan(metrics.auc([], []))
+    assert math.isnan(metrics.auc_estimate([], [], []).value)
+    assert math.isnan(metrics.rates([False], [False])["sensitivity"])
+    assert metrics.spread([0.5, math.nan, 0.7]).count == 2
+
+
+def test_more_cores_of_the_same_patients_do_not_narrow_an_interval(scored):
+    truth, score = (each[:40] for each in scored)
+    once = metrics.auc_estimate(truth, score, np.arange(40))
+    copied = metrics.auc_estimate(np.tile(truth, 9), np.tile(score, 9), np.tile(np.arange(40), 9))
+    independent = metrics.auc_estimate(np.tile(truth, 9), np.tile(score, 9), np.arange(360))
+    assert once.low < once.value < once.high
+    assert (copied.low, copied.high) == pytest.approx((once.low, once.high))
+    assert independent.high - independent.low < 0.5 * (once.high - once.low)
+
+
+def test_folds_keep_a_patient_whole_and_share_out_the_rare_stratum():
+    patients = np.repeat([f"P{number}" for number in range(20)], 3)
+    rare = np.isin(np.arange(60), [0, 10, 20, 30, 40])
+    folds = metrics.patient_folds(patients, rare, 5, seed=3)
+    assert (folds.reshape(20, 3) == folds[::3, None]).all()
+    assert sorted(folds[rare]) == [0, 1, 2, 3, 4]
+    assert np.bincount(folds).tolist() == [12] * 5

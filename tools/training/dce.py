@@ -1,0 +1,115 @@
+"""`train dce` and `evaluate dce`."""
+
+from typing import Any, get_args
+
+from sonograde.models.dce.exclusion import exclusion_curves
+from sonograde.models.dce.folds import Fitted, Recipe, fit, searchable
+from sonograde.models.dce.model import DceModel, pack_model
+from sonograde.models.dce.search import Criterion, all_sets, rank_sets
+from sonograde.models.folder import ModelFolder
+from sonograde.models.metrics import RATES
+from sonograde.tools.reports.dce_evaluation import render_report
+from sonograde.tools.reports.page import mean_sd, number
+from sonograde.tools.training.dce_cohort import Cohort, read_cohort
+from sonograde.tools.training.dce_scoring import cross_validate, score_model, training_pixels
+from sonograde.tools.training.outcome import Evaluation, Trained
+from sonograde.tools.training.study import Study
+
+SCORE_COLUMNS = (
+    "patient", "file", "target", "core", "accuracy", "sensitivity", "specificity", "auc", "ppv", "npv",
+    "pixels", "classified", "row", "status", "reason",
+)  # fmt: skip
+_LISTED_SETS = 5
+
+
+def train(study: Study, **choices: Any) -> Trained:
+    """`choices` are fields of `Recipe`."""
+    recipe, cohort = Recipe(seed=study.seed, **choices), read_cohort(study)
+    held_out = {"method": _method(cohort), **cross_validate(cohort, recipe, compare=False).headline()}
+    fitted = fit(training_pixels(cohort), recipe)
+    settings, files = pack_model(fitted.classifier, fitted.parameters, recipe.min_confidence)
+    sizes = cohort.sizes(cohort.trainable)
+    provenance = {**sizes, "components": recipe.components, "search": recipe.search}
+    summary = [
+        f"Trained on {_sizes(sizes)}, with {', '.join(fitted.parameters)}.",
+        *_summary(study, cohort, held_out),
+    ]
+    return Trained(study.manifest("dce", settings, provenance, held_out), files, summary)
+
+
+def evaluate(study: Study, folder: ModelFolder | None, **choices: Any) -> Evaluation:
+    model = DceModel(folder) if folder else None
+    cohort = read_cohort(study)
+    comparisons: dict[str, Any] = {}
+    if model:
+        scored = score_model(cohort, Fitted(model.parameters, model.classifier), model.min_confidence)
+        about = {"method": "a given model", "model": model.identity, "parameters": model.parameters}
+    else:
+        recipe = Recipe(seed=study.seed, **choices)
+        scored = cross_validate(cohort, recipe, compare=True)
+        chosen = {"searched_by": recipe.search} if recipe.search else {"parameters": recipe.parameters}
+        about = {"method": _method(cohort), "components": recipe.components, **chosen}
+        comparisons = {"search": {"nested": scored.searches(), **_ranked(cohort)}, "single": scored.singles()}
+    metrics = {
+        "kind": "dce",
+        "scanner": study.site.scanner,
+        "simulated": study.simulated or bool(model and model.simulated),
+        **about,
+        **cohort.sizes(cohort.scored),
+        **scored.headline(),
+        "regions": scored.regions(),
+        **comparisons,
+        "exclusion": exclusion_curves(scored.pixels, scored.verdict, scored.plane),
+        "left_out": [{"row": cohort.rows[at].line, "reason": why} for at, why in cohort.left_out.items()],
+    }
+    scores = list(scored.rows())
+    summary = [f"Scored {_sizes(metrics)}.", *_summary(study, cohort, metrics)]
+    return Evaluation(scores, metrics, render_report(metrics, scores, scored), summary)
+
+
+def _ranked(cohort: Cohort) -> dict[str, Any]:
+    """What `train --search` would choose. These figures picked the winners, so they flatter them."""
+    pixels = training_pixels(cohort)
+    names = searchable(pixels)
+    ranking = rank_sets(pixels, names)
+    means = {rate: ranking.mean(rate) for rate in RATES}
+    best = {
+        criterion: [
+            {"parameters": ranking.sets[at], **{rate: means[rate][at] for rate in RATES}}
+            for at in ranking.order(criterion)[:_LISTED_SETS]
+        ]
+        for criterion in get_args(Criterion)
+    }
+    return {
+        "sets": len(all_sets()),
+        "sets_scored": len(ranking.sets),
+        "candidates": names,
+        "optimistic": best,
+    }
+
+
+def _method(cohort: Cohort) -> str:
+    return "the sheet's split" if cohort.fixed_split else "leaving one patient out"
+
+
+def _sizes(sizes: dict[str, Any]) -> str:
+    return f"{sizes['planes']} planes of {sizes['patients']} patients"
+
+
+def _summary(study: Study, cohort: Cohort, figures: dict[str, Any]) -> list[str]:
+    def listed(rates: dict[str, Any]) -> str:
+        return ", ".join(
+            f"{name if len(name) > 3 else name.upper()} {mean_sd(rates[name])}" for name in RATES
+        )
+
+    confident = figures["confident"]
+    lines = [
+        f"Over prostates, by {figures['method']}: {listed(figures)}, AUC {number(figures['auc'].mean)}.",
+        f"At confidence {confident['min_confidence']:g} or more ({mean_sd(confident['kept'])} of pixels): "
+        f"{listed(confident)}.",
+    ]
+    if cohort.left_out:
+        lines.append(f"{len(cohort.left_out)} of {len(cohort.rows)} rows were left out.")
+    if study.simulated:
+        lines.append("The cohort is simulated: these figures are no clinical evidence.")
+    return lines

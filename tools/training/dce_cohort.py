@@ -1,0 +1,109 @@
+"""A contrast sheet as labelled pixels, and the folds that they are scored in."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sonograde.adapters.sheet import Plane, read_planes
+from sonograde.adapters.site import Site
+from sonograde.models.arrays import Bools, Ints
+from sonograde.models.dce.pixels import Pixels
+from sonograde.models.errors import InputError
+from sonograde.tools.training.dce_features import plane_features
+from sonograde.tools.training.extraction import Failure, Features, Job, extract
+from sonograde.tools.training.study import Study
+
+log = logging.getLogger(__name__)
+
+LEAST_PATIENTS = 3
+LEAST_PATIENTS_A_CLASS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    rows: list[Plane]
+    features: dict[int, Features]
+    left_out: dict[int, str]
+    """These two are by position in `rows`. The second gives the reason."""
+    patients: list[str]
+    """Those with a usable plane, by their number in `pixels`."""
+    pixels: Pixels
+    plane: Ints
+    """Each pixel's position in `rows`. It never falls."""
+    region: Ints
+    """Each pixel's region within its plane."""
+
+    @cached_property
+    def fixed_split(self) -> bool:
+        return any(row.split == "test" for row in self.rows)
+
+    @cached_property
+    def trainable(self) -> Bools:
+        return np.array([row.split != "test" for row in self.rows])[self.plane]
+
+    @cached_property
+    def scored(self) -> Bools:
+        return ~self.trainable if self.fixed_split else self.trainable
+
+    def sizes(self, chosen: Bools) -> dict[str, int]:
+        malignant = int(np.count_nonzero(self.pixels.malignant & chosen))
+        return {
+            "patients": len(np.unique(self.pixels.patient[chosen])),
+            "planes": len(np.unique(self.plane[chosen])),
+            "benign_pixels": int(np.count_nonzero(chosen)) - malignant,
+            "malignant_pixels": malignant,
+        }
+
+    def check_trainable(self) -> None:
+        side = " in the `train` split" if self.fixed_split else ""
+        pixels = self.pixels.where(self.trainable)
+        if (count := len(np.unique(pixels.patient))) < LEAST_PATIENTS:
+            raise InputError(
+                f"Too few patients: {count} with a usable plane{side}, and training needs {LEAST_PATIENTS}. "
+                "Add patients to the sheet."
+            )
+        for name, own in (("benign (1)", ~pixels.malignant), ("malignant (2)", pixels.malignant)):
+            if (count := len(np.unique(pixels.patient[own]))) < LEAST_PATIENTS_A_CLASS:
+                raise InputError(
+                    f"The masks show {name} pixels in {count} of the patients{side}, and training needs each "
+                    f"class in {LEAST_PATIENTS_A_CLASS}. Add planes of that class."
+                )
+
+
+def read_cohort(study: Study) -> Cohort:
+    rows = read_planes(study.sheet)
+    jobs = [Job(row.path, _site_for(study, row), row.bolus, (row.mask,)) for row in rows]
+    features, left_out = {}, {}
+    for position, outcome in enumerate(extract(plane_features, jobs, study.cache)):
+        if isinstance(outcome, Failure):
+            left_out[position] = outcome.reason
+            log.warning("Row %d is left out: %s", rows[position].line, outcome.reason)
+        else:
+            features[position] = outcome
+    if not features:
+        raise InputError(f"No row of {study.sheet} is usable. Row {rows[0].line}: {left_out[0]}")
+
+    patients = list(dict.fromkeys(rows[position].patient for position in features))
+    plane = np.repeat(list(features), [len(each["region"]) for each in features.values()])
+    patient = np.array([patients.index(row.patient) if row.patient in patients else -1 for row in rows])[
+        plane
+    ]
+    values, malignant, region = (
+        np.concatenate([each[name] for each in features.values()], axis=-1)
+        for name in ("values", "malignant", "region")
+    )
+    cohort = Cohort(rows, features, left_out, patients, Pixels(values, malignant, patient), plane, region)
+    if not cohort.scored.any():
+        raise InputError(f"No `test` row of {study.sheet} is usable. Mend those rows, or change the split.")
+    return cohort
+
+
+def _site_for(study: Study, row: Plane) -> Site:
+    site = study.site_for(row)
+    if site.dce is None:
+        raise InputError(f"{study.sheet}, row {row.line}: {row.site} has no [dce] section. Add one.")
+    own = {"dynamic_range_db": row.dynamic_range_db, "spacing_mm": row.spacing_mm}
+    section = site.dce.model_copy(update={name: value for name, value in own.items() if value is not None})
+    return site.model_copy(update={"dce": section})
