@@ -11,6 +11,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from sonograde.adapters.zeromq import curve
 from sonograde.models.errors import InputError
@@ -69,14 +70,14 @@ def _write_new(files: Mapping[Path, bytes]) -> None:
 def _self_signed(hosts: Sequence[str]) -> tuple[bytes, bytes]:
     """A certificate for these hosts and its private key, as PEM."""
     key = ec.generate_private_key(ec.SECP256R1())
-    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Sonograde console")])
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Sonograde console")])
     since = datetime.datetime.now(datetime.UTC) - datetime.timedelta(days=1)  # clocks differ
     until = since + datetime.timedelta(days=VALID_DAYS)
     certificate = (
         x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number(), since, until)
         .add_extension(x509.SubjectAlternativeName(map(_host, dict.fromkeys(hosts))), critical=False)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-        .add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .sign(key, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM

@@ -3,7 +3,7 @@
 import socket
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,9 @@ import zmq
 from sonograde.adapters.address import Address
 from sonograde.adapters.client import parse_url
 from sonograde.adapters.igtl import sockets
-from sonograde.adapters.igtl.framing import Framer, FramingLost
+from sonograde.adapters.igtl.devices import IMAGES, STATE
+from sonograde.adapters.igtl.framing import Framer, FramingLost, Message
+from sonograde.adapters.igtl.images import read_image
 from sonograde.adapters.igtl.inputs import events_from, is_keep_alive
 from sonograde.adapters.wire import Refusal
 from sonograde.adapters.zeromq import client
@@ -25,6 +27,7 @@ from sonograde.tools.starter_site import quoted, starter_site
 from sonograde.tools.survey_tally import Device, Tally
 
 _HANDSHAKE_S = 1.5
+_LINK = "the link"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +78,8 @@ def survey(url: str, seconds: float = 3.0, keys: Path | None = None) -> Survey:
     )
 
 
-def _hear_igtl(address: Address, seconds: float, tally: Tally) -> str:
-    """Returns the site file's lines for this link."""
+def _hear_igtl(address: Address, seconds: float, tally: Tally) -> str | None:
+    """Returns the site file's lines for this link, unless it is a running service's."""
     try:
         connection, role = sockets.connect(address, 0), "connect"
     except InputError:
@@ -84,29 +87,31 @@ def _hear_igtl(address: Address, seconds: float, tally: Tally) -> str:
             raise
         connection, role = _await_client(address, seconds), "listen"
     framer, deadline = Framer(), time.perf_counter() + seconds
-    with connection:
+    with connection, suppress(EOFError):
         if role == "connect":
             connection.sendall(sockets.GREETING)
-        while True:
+        while time.perf_counter() < deadline:
             try:
-                if not (message := sockets.read_message(connection, framer, deadline)):
-                    break
-            except EOFError:
-                break
+                if message := sockets.read_message(connection, framer, deadline):
+                    _count(message, time.perf_counter(), tally)
             except Refusal as refusal:
-                tally.take(refusal.as_drop(0, "the link"), "")
+                tally.take(refusal.as_drop(0, _LINK), "")
                 if isinstance(refusal, FramingLost):
                     break
-                continue
-            arrival = time.perf_counter()
-            events = events_from(message, arrival, "the link")
-            for event in events:
-                tally.take(event, message.type, message.device)
-            if not events:
-                tally.count(message.device, "keep-alive" if is_keep_alive(message) else message.type, arrival)
-    if not tally.devices() and tally.faults:
+    names = [device.name for device in tally.devices()]
+    if not names and tally.faults:
         raise InputError(f"Nothing usable came from igtl://{address}: {quoted(next(iter(tally.faults)))}.")
-    return f"[[igtl]]\n{role} = {quoted(str(address))}"
+    return None if STATE in names else f"[[igtl]]\n{role} = {quoted(str(address))}"
+
+
+def _count(message: Message, arrival: float, tally: Tally) -> None:
+    """Unlike the service, a survey also lists Sonograde's own images and the types that it skips."""
+    is_own_image = message.type == "IMAGE" and message.device in IMAGES
+    events = [read_image(message, arrival, _LINK)] if is_own_image else events_from(message, arrival, _LINK)
+    for event in events:
+        tally.take(event, message.type, message.device)
+    if not events:
+        tally.count(message.device, "keep-alive" if is_keep_alive(message) else message.type, arrival)
 
 
 def _await_client(address: Address, seconds: float) -> socket.socket:
@@ -129,7 +134,7 @@ def _hear_zmq(address: Address, seconds: float, tally: Tally, keys: Path | None)
     deadline = time.perf_counter() + seconds
     try:
         while (left_s := deadline - time.perf_counter()) > 0 and pull.poll(round(1000 * left_s)):
-            event = receive_event(pull, "the link")
+            event = receive_event(pull, _LINK)
             tally.take(event, type(event).__name__.lower())
     finally:
         client.disconnect(pull)

@@ -1,6 +1,5 @@
 """Opening and ending TCP connections, with errors that name the fix."""
 
-import os
 import socket
 import time
 from contextlib import suppress
@@ -22,10 +21,9 @@ def listen(address: Address) -> socket.socket:
     try:
         return socket.create_server(address, family=family)
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise InputError(
-            f"Cannot listen for OpenIGTLink on {address}: {cause}. Stop the program that holds the port, "
-            "or choose another port at an address of this machine."
+            f"Cannot listen for OpenIGTLink on {address}: {error.strerror}. Stop the program that holds "
+            "the port, or choose another port at an address of this machine."
         ) from error
 
 

@@ -16,7 +16,7 @@ from sonograde.streamer.events import Event
 _TAKING_MS = round(2000 * PATIENCE_S)
 
 
-def connect(kind: int, address: Address, keys: Path | None, patience_s: float = PATIENCE_S) -> Socket:
+def connect(kind: int, address: Address, keys: Path | None, patience_s: float) -> Socket:
     """A socket whose handshake is done, in a context of its own: end it with `disconnect`."""
     server = curve.read_public(keys / curve.SERVER_PUBLIC) if keys else None
     pair = curve.read_pair(keys / curve.CLIENT_SECRET) if keys else None
@@ -52,7 +52,7 @@ def disconnect(socket: Socket, linger_ms: int = 0) -> None:
 
 class ZmqSender:
     def __init__(self, address: Address, keys: Path | None = None) -> None:
-        self._socket = connect(zmq.PUSH, address, keys)
+        self._socket = connect(zmq.PUSH, address, keys, PATIENCE_S)
         self._socket.sndtimeo = self._linger_ms = _TAKING_MS
         self._stopped = f"zmq://{address} stopped taking messages. See the service's log for why."
 

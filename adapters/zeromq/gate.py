@@ -90,8 +90,10 @@ class Gate:
 
     def _note(self, port: _Port, event: int) -> None:
         if event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
-            needs = "CURVE with this service's public key" if self._pair else "plain ZeroMQ, without CURVE"
-            self._drop(port, "not_allowed", f"a peer's handshake failed; it must speak {needs}")
+            needs = "CURVE with this service's public key" if self._pair else "no CURVE"
+            self._drop(
+                port, "not_allowed", f"a handshake failed; a peer must be PUSH or SUB, and use {needs}"
+            )
         else:
             port.peers += 1 if event == zmq.EVENT_ACCEPTED else -1
             self._report(port, "" if event == zmq.EVENT_ACCEPTED else port.on_leaving)

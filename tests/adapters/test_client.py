@@ -6,6 +6,7 @@ import pytest
 from sonograde.adapters.client import open_receiver, open_sender
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Frame, LinkChange, Mark, Pose, Target, TargetEdit, Targets, Tick
+from sonograde.tools.local_service import free_ports
 from support.links import grade, igtl_rig, picture, scene, zmq_rig
 from support.service import wait_for
 
@@ -85,3 +86,19 @@ def test_a_receiver_gives_results_and_pixels(open_rig):
 def test_a_wrong_url_is_explained(url):
     with pytest.raises(InputError, match="igtl://HOST:PORT or zmq://HOST:PORT"):
         open_sender(url)
+
+
+@pytest.mark.parametrize("scheme", ["igtl", "zmq"])
+def test_a_port_that_nobody_holds_is_named(monkeypatch, scheme):
+    monkeypatch.setattr(
+        f"sonograde.adapters.{'zeromq' if scheme == 'zmq' else scheme}.client.PATIENCE_S", 0.1
+    )
+    url = f"{scheme}://127.0.0.1:{free_ports(1)[0]}"
+    with pytest.raises(InputError, match=f"Nothing answers at {url}"):
+        open_sender(url)
+
+
+def test_the_stand_in_for_plus_listens_only_on_loopback(monkeypatch):
+    monkeypatch.setattr("sonograde.adapters.igtl.stand_in.listen", pytest.fail)
+    with pytest.raises(InputError, match="tunnel"):
+        open_sender("igtl://0.0.0.0:18944", listen=True)

@@ -1,7 +1,10 @@
 """A link with the engine replaced by a list, and results to publish through it."""
 
+import re
+import threading
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -99,3 +102,42 @@ def picture(name="rf.bmode", time=1.0, pixels=None, **changes):
 
 def health(*problems, **changes):
     return Health(time=1.0, problems=problems, **{"devices": {}, "links": {}, "streams": {}, **changes})
+
+
+@contextmanager
+def streaming(send, items, rate_hz=100):
+    """Sends one item after another from a thread, until the block is left. Gives the list of those sent.
+
+    The service withdraws its results when frames stop, so a test that waits for one keeps them coming.
+    """
+    stop, sent = threading.Event(), []
+
+    def run():
+        for number, item in enumerate(items):
+            send(item)
+            sent.append(number)
+            if stop.wait(1 / rate_hz):
+                return
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    try:
+        yield sent
+    finally:
+        stop.set()
+        thread.join(60)
+
+
+def first(receiver, kind, condition=lambda fields: True):
+    """The next result of that type, or map of that name, whose fields meet the condition."""
+    latest = None
+    for result in receiver.results(120):
+        if kind in (result.fields["type"], result.fields.get("name")) and condition(latest := result.fields):
+            return result
+    raise AssertionError(f"no such {kind} came; the last was {latest}")
+
+
+def examples(page, language):
+    """The code blocks of a page of the docs."""
+    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)

@@ -59,4 +59,4 @@ def command(
                 frames += 1
                 progress.advance(task)
         took_s = time.perf_counter() - began
-    click.echo(f"Sent {frames} frames in {took_s:.1f} s.", err=True)
+    click.echo(f"Sent {frames} frame{'s' * (frames != 1)} in {took_s:.1f} s.", err=True)
