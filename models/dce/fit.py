@@ -55,7 +55,9 @@ def fit_ldrw(times: ArrayLike, curves: ArrayLike) -> LdrwFit:
     seconds = np.asarray(times, dtype=float)
     levels = np.atleast_2d(np.asarray(curves))
     if seconds.ndim != 1 or levels.ndim != 2 or levels.shape[1] != len(seconds):
-        raise InputError(f"fit_ldrw needs times (T,) and curves (N, T), not {seconds.shape} and {levels.shape}.")
+        raise InputError(
+            f"fit_ldrw needs times (T,) and curves (N, T), not {seconds.shape} and {levels.shape}."
+        )
     if not np.isfinite(seconds).all():
         raise InputError("fit_ldrw needs finite times. Leave out the frames that have none.")
     if (np.diff(seconds) < 0).any():
@@ -183,7 +185,9 @@ def _descend(
         step, gain = _solve(sums[held], damping, False)
         if shape[3] <= least_skew and step[3] < 0:
             step, gain = _solve(sums[held], damping, True)
-        reach = max(abs(step[0]) / 2, abs(step[1]) * 2 / span, abs(step[2]) / 2, step[3] / (3 * shape[3]), 1.0)
+        reach = max(
+            abs(step[0]) / 2, abs(step[1]) * 2 / span, abs(step[2]) / 2, step[3] / (3 * shape[3]), 1.0
+        )
         reach = max(reach, -step[3] / (shape[3] - least_skew) if shape[3] > least_skew else 1.0)
         trial = (
             shape[0] + step[0] / reach,
@@ -223,7 +227,11 @@ def _solve(sums: Floats, damping: float, hold_skew: bool) -> tuple[Shape, float]
     p2 = 1 / max(sums[7] * grow - l2 * sums[2] - m2 * a2, 1e-7 * sums[7] + 1e-30)
     b3 = sums[8] - l2 * sums[3] - m2 * a3
     n3 = b3 * p2
-    p3 = 0.0 if hold_skew else 1 / max(sums[9] * grow - l3 * sums[3] - m3 * a3 - n3 * b3, 1e-7 * sums[9] + 1e-30)
+    p3 = (
+        0.0
+        if hold_skew
+        else 1 / max(sums[9] * grow - l3 * sums[3] - m3 * a3 - n3 * b3, 1e-7 * sums[9] + 1e-30)
+    )
     z0 = sums[10]
     z1 = sums[11] - l1 * z0
     z2 = sums[12] - l2 * z0 - m2 * z1

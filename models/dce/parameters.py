@@ -33,6 +33,8 @@ SMOOTHING_S = 1.0
 FALL_DB = 6.0
 AFTER_PEAK_S = 20.0
 RECIRCULATION_DB = 0.5
+MIN_RISE_DB = 3.0
+"""Tissue that never rises this far above its baseline has no parameters."""
 MIN_R2 = 0.5
 RING_MM = (1.0, 2.5)
 COHERENCE_HZ = 0.5
@@ -47,6 +49,7 @@ FEATURE_SETTINGS = {
     "fall_db": FALL_DB,
     "after_peak_s": AFTER_PEAK_S,
     "recirculation_db": RECIRCULATION_DB,
+    "min_rise_db": MIN_RISE_DB,
     "min_r2": MIN_R2,
     "ring_inner_mm": RING_MM[0],
     "ring_outer_mm": RING_MM[1],

@@ -1,0 +1,112 @@
+"""From a bolus's curves to its parameters. Maps and target readings both come from here."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sonograde.models.arrays import Bools, Floats
+from sonograde.models.dce import parameters as fixed
+from sonograde.models.dce.curves import Ends, Truncation, aligned_halves, find_ends, gather
+from sonograde.models.dce.fit import LdrwFit, fit_until
+from sonograde.models.dce.perfusion import curve_parameters, fitted_db
+from sonograde.models.dce.similarity import ring_similarity
+
+MAPS = (*fixed.PARAMETERS, "r2")
+_CELLS_AT_ONCE = 2048
+_SAMPLES = round(fixed.CORRELATION_S)
+_PAST_PEAK_S = 2.0
+"""Until a curve has been seen to fall for this long, its fit says little about the peak."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Wash:
+    """A bolus as far as it has come."""
+
+    times_s: Floats
+    """(T,) of each bin, from the plane's contrast arrival."""
+    rise_db: Floats
+    """(T, rows, columns) float32 above baseline, and NaN where a bin or a cell was left out."""
+    grey: Floats
+    """(rows, columns) B-mode level."""
+    step_mm: tuple[float, float]
+    """Down and across."""
+    truncation: Truncation
+    complete: bool
+    """No more bins will come, so a parameter whose window is still open is unknown."""
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    values: dict[str, Floats]
+    """Each of MAPS, float32."""
+    risen: Bools
+    closed: Bools
+    """The pixel's own windows have closed."""
+
+
+def measure(wash: Wash, wanted: Bools, corner: tuple[int, int] = (0, 0)) -> Measured:
+    """The parameters of the `wanted` cells, a mask whose first cell is at `corner` of the grid."""
+    rows, columns = np.nonzero(wanted)
+    cells = (rows + corner[0]) * wash.grey.shape[1] + columns + corner[1]
+    places = np.flatnonzero(wanted)
+    ring = wash.rise_db.reshape(len(wash.times_s), -1)
+    values = {name: np.full(wanted.size, np.nan, np.float32) for name in MAPS}
+    halves = np.full((2, wanted.size, _SAMPLES), np.nan, np.float32)
+    spectra = np.full((2, wanted.size, int(fixed.COHERENCE_HZ * _SAMPLES)), np.nan, np.float32)
+    risen, closed = np.zeros(wanted.size, bool), np.zeros(wanted.size, bool)
+    values["grey"][places] = wash.grey.ravel()[cells]
+    for first in range(0, len(cells), _CELLS_AT_ONCE):
+        some = places[first : first + _CELLS_AT_ONCE]
+        curves = gather(ring, cells[first : first + _CELLS_AT_ONCE])
+        ends, fit, found = _fit(wash, curves)
+        windows = aligned_halves(curves, np.interp(found["at"], wash.times_s, np.arange(len(wash.times_s))))
+        whole = ~np.isnan(windows[0, :, -1])
+        if not wash.complete:
+            _extend(windows, fit, found, ~whole)
+        for name, value in found.items():
+            values[name][some] = value
+        halves[:, some] = windows
+        spectra[:, some] = np.abs(np.fft.rfft(windows)[..., 1 : spectra.shape[2] + 1])
+        risen[some] = ends.peak_db >= fixed.MIN_RISE_DB
+        closed[some] = ends.closed & wash.truncation.decided & (whole | np.isnan(found["at"]))
+    for name, pair in (("r", halves), ("rho", spectra)):
+        one, other = pair.reshape(2, *wanted.shape, -1)
+        values[name] = ring_similarity(one, wash.step_mm, other)
+    maps = {name: value.reshape(wanted.shape) for name, value in values.items()}
+    return Measured(maps, risen.reshape(wanted.shape), closed.reshape(wanted.shape))
+
+
+def fitted_curve(wash: Wash, curve: Floats) -> tuple[Floats, float] | None:
+    """One curve's fit in dB at every bin, and the time at which it ends; None where it has no fit."""
+    ends, fit, found = _fit(wash, curve[None].astype(np.float32))
+    if np.isnan(found["pt"][0]):
+        return None
+    return fitted_db(fit, wash.times_s)[0], float(wash.times_s[ends.counts[0] - 1])
+
+
+def _fit(wash: Wash, curves: Floats) -> tuple[Ends, LdrwFit, dict[str, Floats]]:
+    ends = find_ends(curves, wash.truncation, wash.complete)
+    end_s = wash.times_s[ends.counts - 1]
+    fit = fit_until(wash.times_s, curves, ends.counts * ends.closed if wash.complete else ends.counts)
+    with np.errstate(all="ignore"):  # a failed fit can hold any number
+        found = curve_parameters(fit)
+    found["int"] = end_s - found["pt"]
+    good = (fit.r2 >= fixed.MIN_R2) & (found["int"] > np.where(ends.closed, 0, _PAST_PEAK_S))
+    good &= found["pi"] < 10 ** (ends.peak_db / 10 + 1)
+    found = {name: np.where(good, value, np.nan) for name, value in found.items()}
+    # A curve with no skew fits well, but at any large μ.
+    for name in ("mu", "kappa", "lambda"):
+        found[name][~(fit.mu <= fixed.WINDOW_S)] = np.nan
+    if not wash.complete:
+        rising = ~good & ~ends.closed & (ends.counts > 0)
+        found["pi"][rising] = 10 ** (ends.peak_db[rising] / 10) - 1
+        found["at"][rising] = wash.times_s[ends.onset[rising]]
+    return ends, fit, found | {"r2": fit.r2}
+
+
+def _extend(windows: Floats, fit: LdrwFit, found: dict[str, Floats], short: Bools) -> None:
+    """For a provisional similarity, let the fit stand in for the part of a window that is yet to come."""
+    cells = np.flatnonzero(short & ~np.isnan(found["pt"]))
+    fits = LdrwFit(fit.alpha[cells], fit.mu[cells], fit.kappa[cells], fit.t0[cells], fit.r2[cells])
+    expected = fitted_db(fits, found["at"][cells, None] + np.arange(_SAMPLES))
+    windows[:, cells] = np.where(np.isnan(windows[:, cells]), expected, windows[:, cells])

@@ -1,0 +1,196 @@
+"""Where each curve's fit ends, and the stretch of it that is compared with its neighbours.
+
+Curves are (N, T) float32 in dB above baseline, one value for each bin, and NaN where a bin is missing.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import float32 as f32
+from numpy import uint64 as u64
+
+from sonograde.models.arrays import Array, Bools, Floats, Ints
+from sonograde.models.dce import parameters as fixed
+from sonograde.models.dce.grid import gaussian
+from sonograde.models.kernel import kernel
+
+_SMOOTHING = gaussian(fixed.SMOOTHING_S / fixed.BIN_S)
+_LOOK_AHEAD = len(_SMOOTHING) // 2
+_TROUGH_DB, _SOONEST_TROUGH_S = 1.0, 4.0
+"""A shallower or earlier dip is a ripple on the first pass."""
+_RISE_WAIT_S = 10.0
+_LONG_GAP = round(1.5 / fixed.BIN_S)
+_MOST_IN_GAPS = 0.4
+_CHUNK = 96
+
+
+@dataclass(frozen=True)
+class Truncation:
+    """The plane's share of the rule: how long after its peak a pixel's fit ends at the latest."""
+
+    after_peak_s: float = fixed.AFTER_PEAK_S
+    decided: bool = False
+    """No later frame can change it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Ends:
+    counts: Ints
+    """Bins to fit, from the first. 0 where the curve has not risen, or is too full of gaps."""
+    closed: Bools
+    """The rule has ended the fit, and not the end of the curve."""
+    peak_db: Floats
+    onset: Ints
+    """The bin at which the smoothed curve passed 5% of its linear peak."""
+
+
+def plane_truncation(mean_db: Floats, complete: bool) -> Truncation:
+    """Look for recirculation in the plane's mean curve (T,). `complete`: no more bins will come."""
+    curve = mean_db.astype(np.float32)
+    length = _bridge(curve, np.empty(len(curve), np.int32))
+    padded = np.pad(curve[:length], _LOOK_AHEAD, mode="symmetric")
+    smooth = np.convolve(padded, _SMOOTHING, mode="valid")[: length if complete else -_LOOK_AHEAD].tolist()
+    peak = trough = 0
+    delay_s = None
+    for now, level in enumerate(smooth):
+        if level > smooth[peak] or smooth[peak] < fixed.MIN_RISE_DB / 2:
+            peak, trough, delay_s = now, now, None
+        elif delay_s is None and level < smooth[trough]:
+            trough = now
+        elif level >= smooth[trough] + fixed.RECIRCULATION_DB and smooth[peak] - smooth[trough] >= _TROUGH_DB:
+            since_peak_s = (trough - peak) * fixed.BIN_S
+            delay_s = since_peak_s if since_peak_s >= _SOONEST_TROUGH_S else None
+        if (now - peak) * fixed.BIN_S >= fixed.AFTER_PEAK_S + (0 if delay_s else _RISE_WAIT_S):
+            complete = True
+            break
+    return Truncation(min(delay_s or fixed.AFTER_PEAK_S, fixed.AFTER_PEAK_S), complete)
+
+
+@kernel
+def gather(ring: Floats, cells: Ints) -> Floats:
+    """The curves of some cells of a ring (T, all cells), a cache line's worth at a time."""
+    curves = np.empty((len(cells), len(ring)), np.float32)
+    for first in range(0, len(cells), 32):
+        some, block = cells[first : first + 32], curves[first : first + 32]
+        for time in range(len(ring)):
+            for i in range(len(some)):
+                block[i, time] = ring[time, u64(some[i])]
+    return curves
+
+
+def find_ends(curves: Floats, truncation: Truncation, complete: bool) -> Ends:
+    """Apply the rule to each smoothed curve, using only its past."""
+    count = len(curves)
+    ends = Ends(np.zeros(count, np.int64), np.zeros(count, bool), np.zeros(count), np.zeros(count, np.int64))
+    _find_ends(
+        curves,
+        _SMOOTHING,
+        (fixed.MIN_RISE_DB, fixed.FALL_DB),
+        round(truncation.after_peak_s / fixed.BIN_S),
+        0 if complete else _LOOK_AHEAD,
+        (ends.counts, ends.closed, ends.peak_db, ends.onset),
+    )
+    return ends
+
+
+@kernel
+def _find_ends(
+    curves: Floats,
+    taps: Floats,
+    levels_db: tuple[float, float],
+    after_peak: int,
+    unsettled: int,
+    found: tuple[Ints, Bools, Floats, Ints],
+) -> None:
+    (least_db, fall_db), (counts, closed, peak_db, onset) = levels_db, found
+    bins, reach = curves.shape[1], len(taps) // 2
+    padded, smooth = np.zeros(bins + 2 * reach + _CHUNK, np.float32), np.empty(bins + _CHUNK, np.float32)
+    curve, in_gaps = padded[reach : reach + bins], np.empty(bins, np.int32)
+    for cell in range(len(curves)):
+        for i in range(bins):
+            curve[i] = curves[cell, i]
+        length = _bridge(curve, in_gaps)
+        if length <= reach:
+            continue
+        for i in range(reach):
+            padded[reach - 1 - i], padded[reach + length + i] = curve[i], curve[length - 1 - i]
+        top, peak, end = -np.inf, 0, length - 1
+        for now in range(u64(length - unsettled)):
+            if now % u64(_CHUNK) == 0:
+                _smooth(padded[now:], taps, smooth[now:])
+            if smooth[now] > top:
+                top, peak = smooth[now], np.int64(now)
+            elif top >= least_db and (smooth[now] <= top - fall_db or np.int64(now) - peak >= after_peak):
+                end, closed[cell] = np.int64(now), True
+                break
+        start, five_percent = peak, 10 * np.log10(1 + 0.05 * (10 ** (top / 10) - 1))
+        while start > 0 and smooth[start - 1] > five_percent:
+            start -= 1
+        peak_db[cell], onset[cell] = top, start
+        if top >= least_db and in_gaps[end] - in_gaps[max(start - 1, 0)] <= _MOST_IN_GAPS * (end - start):
+            counts[cell] = end + 1
+
+
+@kernel
+def _smooth(padded: Floats, taps: Floats, smooth: Floats) -> None:
+    smooth[:_CHUNK] = 0
+    for step in range(u64(len(taps))):
+        tap = taps[step]
+        for i in range(u64(_CHUNK)):
+            smooth[i] += tap * padded[i + step]
+
+
+@kernel
+def _bridge(curve: Floats, in_gaps: Array) -> int:
+    """Draw lines across missing bins, and count in `in_gaps` those of long gaps so far.
+
+    Returns the length up to the last known bin.
+    """
+    in_gaps[:] = 0
+    total = f32(0)
+    for i in range(len(curve)):
+        total += curve[i]
+    if total == total:
+        return len(curve)
+    last, before, lost = -1, f32(0), 0
+    for i in range(len(curve)):
+        if curve[i] == curve[i]:
+            for missing in range(last + 1, i):
+                curve[missing] = before + (curve[i] - before) * f32(missing - last) / f32(i - last)
+                lost += i - last > _LONG_GAP
+                in_gaps[missing] = lost
+            last, before, in_gaps[i] = i, curve[i], lost
+    return last + 1
+
+
+def aligned_halves(curves: Floats, starts: Floats) -> Floats:
+    """(2, N, 35): each curve once a second from its own start, in bins; NaN beyond its end.
+
+    The first is drawn from the even bins alone and the second from the odd, so that they share the
+    perfusion and not the speckle.
+    """
+    halves = np.full((2, len(curves), round(fixed.CORRELATION_S)), np.nan, np.float32)
+    _sample_halves(curves, starts, 1 / fixed.BIN_S, halves)
+    return halves
+
+
+@kernel
+def _sample_halves(curves: Floats, starts: Floats, stride: float, halves: Floats) -> None:
+    bins = curves.shape[1]
+    padded, in_gaps = np.zeros(bins + 4, np.float32), np.empty(bins, np.int32)
+    curve = padded[4:]
+    for cell in range(len(curves)):
+        if np.isnan(starts[cell]):
+            continue
+        for i in range(bins):
+            curve[i] = curves[cell, i]
+        length = _bridge(curve, in_gaps)
+        for sample in range(halves.shape[2]):
+            at = max(starts[cell], 0.0) + sample * stride
+            if at + 4 >= length:
+                break
+            for half in range(2):
+                place = (at + 4 - half) / 2
+                part, i = f32(place - int(place)), u64(2 * int(place) + half - 2)
+                a, b, c, d = padded[i], padded[i + u64(2)], padded[i + u64(4)], padded[i + u64(6)]
+                halves[half, cell, sample] = (a + b + b + c + part * (d + c - b - a)) * f32(0.25)

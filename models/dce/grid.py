@@ -1,0 +1,124 @@
+"""Kernels that take a picture to a grid of cells, and filter that grid. NaN is a cell left out."""
+
+import math
+
+import numpy as np
+from numpy import float32 as f32
+from numpy import uint64 as u64
+
+from sonograde.models.arrays import Array, Bools, Floats
+from sonograde.models.kernel import kernel
+
+
+def luma(pixels: Array, box: tuple[int, int, int, int]) -> Array:
+    """BT.601 luma as uint8, of the box (left, top, right, bottom) of uint8 RGB (rows, columns, 3)."""
+    left, top, right, bottom = box
+    rows = np.ascontiguousarray(pixels).reshape(len(pixels), -1)[top:bottom]
+    rows.flags.writeable = False  # one compiled version then serves every caller
+    grey = np.empty((bottom - top, right - left), np.uint8)
+    _luma(rows, 3 * left, grey)
+    return grey
+
+
+@kernel
+def _luma(rows: Array, first: int, grey: Array) -> None:
+    for row in range(grey.shape[0]):
+        colours, line = rows[row, first:], grey[row]
+        for i in range(len(line)):
+            line[i] = (77 * colours[3 * i] + 150 * colours[3 * i + 1] + 29 * colours[3 * i + 2] + 128) >> 8
+
+
+@kernel
+def cell_means(picture: Array, down: int, across: int) -> Floats:
+    """float32 means of a uint8 picture over whole cells of `down` by `across` pixels."""
+    cells = np.empty((picture.shape[0] // down, picture.shape[1] // across), np.float32)
+    columns, runs = np.empty(picture.shape[1], np.int32), np.empty(picture.shape[1], np.int32)
+    scale = f32(1 / (down * across))
+    for row in range(cells.shape[0]):
+        columns[:] = 0
+        for line in picture[row * down : (row + 1) * down]:
+            for i in range(len(line)):
+                columns[i] += line[i]
+        runs[:] = 0
+        for step in range(across):
+            for i in range(u64(len(columns) - across + 1)):
+                runs[i] += columns[i + u64(step)]
+        for i in range(cells.shape[1]):
+            cells[row, i] = f32(runs[u64(i * across)]) * scale
+    return cells
+
+
+@kernel
+def mark_changes(picture: Array, first: Array, least: int, changed: Array) -> None:
+    """Set `changed` to 1 wherever the picture differs from the first by at least `least`. All are uint8."""
+    now, then, marks, limit = picture.ravel(), first.ravel(), changed.ravel(), np.uint8(least)
+    for i in range(len(now)):
+        marks[i] |= np.uint8(max(now[i], then[i]) - min(now[i], then[i])) >= limit
+
+
+@kernel
+def compare(cells: Floats, before: Floats) -> tuple[int, float, int]:
+    """How many cells changed, by how much in all, and how many the opposite way to their neighbour."""
+    now, then = cells.ravel(), before.ravel()
+    changed = total = opposed = f32(0)
+    for i in range(u64(len(now) - 1)):
+        step = now[i] - then[i]
+        changed += f32(step != 0)
+        total += step
+        opposed += f32(step * (now[i + u64(1)] - then[i + u64(1)]) < 0)
+    return int(changed), float(total), int(opposed)
+
+
+def gaussian(sigma: float) -> Floats:
+    """float32 taps that sum to 1, for a σ in samples."""
+    reach = math.floor(2.4 * sigma + 0.6)
+    taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / max(sigma, 1e-3)) ** 2)
+    return (taps / taps.sum()).astype(np.float32)
+
+
+@kernel
+def blur(cells: Floats, down: Floats, across: Floats) -> Floats:
+    """A weighted mean over the known cells only, so that nothing leaks in from those left out."""
+    rows, columns = cells.shape
+    above, beside = len(down) // 2, len(across) // 2
+    blurred = np.empty_like(cells)
+    tall, tall_weight = np.empty(columns + 2 * beside, np.float32), np.empty(columns + 2 * beside, np.float32)
+    total, weight = np.empty(columns, np.float32), np.empty(columns, np.float32)
+    for row in range(rows):
+        tall[:], tall_weight[:], total[:], weight[:] = 0, 0, 0, 0
+        for other in range(max(row - above, 0), min(row + above + 1, rows)):
+            tap, line = down[other - row + above], cells[other]
+            for i in range(u64(columns)):
+                known = line[i] == line[i]
+                tall[i + u64(beside)] += tap * line[i] if known else f32(0)
+                tall_weight[i + u64(beside)] += tap if known else f32(0)
+        for step in range(u64(len(across))):
+            tap = across[step]
+            for i in range(u64(columns)):
+                total[i] += tap * tall[i + step]
+                weight[i] += tap * tall_weight[i + step]
+        for i in range(columns):
+            blurred[row, i] = total[i] / weight[i] if cells[row, i] == cells[row, i] else f32(np.nan)
+    return blurred
+
+
+@kernel
+def shifted(cells: Floats, down: float, across: float) -> Floats:
+    """What lies `down` and `across` cells from each cell, interpolated."""
+    rows, columns = cells.shape
+    moved = np.full_like(cells, np.nan)
+    top, bottom, left, right = math.floor(down), math.ceil(down), math.floor(across), math.ceil(across)
+    lower, later = f32(down - top), f32(across - left)
+    first, last = max(0, -left), min(columns, columns - right)
+    for row in range(max(0, -top), min(rows, rows - bottom)):
+        a, b = cells[row + top, first + left :], cells[row + top, first + right :]
+        c, d = cells[row + bottom, first + left :], cells[row + bottom, first + right :]
+        line = moved[row, first:]
+        for i in range(last - first):
+            upper = a[i] + later * (b[i] - a[i])
+            line[i] = upper + lower * (c[i] + later * (d[i] - c[i]) - upper)
+    return moved
+
+
+def only(cells: Floats, kept: Bools) -> Floats:
+    return np.where(kept, cells, f32(np.nan))

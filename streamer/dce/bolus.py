@@ -1,0 +1,143 @@
+"""One bolus in one plane: its baseline, and two minutes of bins above it.
+
+Bins are only ever appended, so a snapshot stays true however late its maps are made.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sonograde.models.arrays import Bools, Floats
+from sonograde.models.dce.analysis import Wash
+from sonograde.models.dce.curves import Truncation, plane_truncation
+from sonograde.models.dce.grid import blur, gaussian, only, shifted
+from sonograde.models.dce.parameters import BIN_S, BLUR_MM, MIN_RISE_DB, WINDOW_S
+from sonograde.streamer.dce.panel import Layout
+from sonograde.streamer.dce.view import Aligned, View
+from sonograde.streamer.dce.washin import WashIn
+
+_LEAD_S = 2.0
+"""Curves begin this long before the arrival."""
+_LEAST_AFTER_ARRIVAL_S = 90.0
+_PLACED_AFTER_S = 20.0
+"""Maps lie where the breathing tissue lay on average, up to this long after the arrival."""
+_BRIGHT_DB, _SPOT_DB, _SPOT_MM = 10.0, 7.0, 3.0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Snapshot:
+    wash: Wash
+    seen: Bools
+    """Cells that have ever shown tissue."""
+    cell_to_world: Floats
+    time: float
+    arrival_time: float
+    """These two are on the scanner's clock."""
+    progress: float
+
+
+class Bolus:
+    def __init__(self, layout: Layout, view: View, wash_in: WashIn, start_s: float) -> None:
+        self.view, self.arrival_s, self.start_s = view, wash_in.arrival_s, start_s
+        self.end_s = max(start_s + WINDOW_S, self.arrival_s + _LEAST_AFTER_ARRIVAL_S)
+        self.snapshot: Snapshot | None = None
+        self._layout = layout
+        # Averaging over a cell has done part of the blurring.
+        self._taps = [gaussian(math.sqrt(max((BLUR_MM / step) ** 2 - 1 / 12, 0))) for step in layout.step_mm]
+        baseline = wash_in.baseline
+        self._screen_baseline = _mean([each.screen for each in baseline])
+        self._baseline = _mean([each.tissue[0] for each in baseline])
+        self._baseline_blocks = _mean([each.blocks_db for each in baseline])
+        self._usable = ~self._calcified(view.history[-1])
+        self._grey = np.full(layout.shape, np.nan, np.float32)
+        if len(baseline[0].tissue) > 1:
+            self._grey = blur(_mean([each.tissue[1] for each in baseline]), *self._taps)
+        since = [each for each in view.history if each.clock_s >= self.arrival_s - _LEAD_S]
+        self._first, self._count = since[0].number, 0
+        slots = math.ceil((self.end_s - since[0].clock_s) / BIN_S) + 2
+        self._times_s = since[0].clock_s - self.arrival_s + BIN_S * np.arange(slots)
+        self._ring = np.empty((slots, *layout.shape), np.float32)
+        self._blocks = np.full((slots, len(self._baseline_blocks)), np.nan, np.float32)
+        self._seen = np.zeros(layout.shape, bool)
+        self._truncation = Truncation()
+        self._places = [each.cell_to_world for each in baseline if each.number < self._first]
+        for each in since:
+            self.add(each)
+
+    def add(self, newest: Aligned) -> None:
+        slot = newest.number - self._first
+        if not self._count <= slot < len(self._ring):
+            return
+        # Where the fan was too dark or too even to be known as such, the screen's baseline serves.
+        baseline = np.where(
+            np.isnan(self._baseline), shifted(self._screen_baseline, *newest.offset), self._baseline
+        )
+        rise = blur(only(newest.tissue[0] - baseline, self._usable), *self._taps)
+        self._seen |= ~np.isnan(rise)
+        self._ring[self._count : slot] = np.nan
+        self._ring[slot] = np.where(self._seen, rise * np.float32(self._layout.db_per_grey), np.float32(0))
+        self._times_s[slot] = newest.clock_s - self.arrival_s
+        self._blocks[slot] = newest.blocks_db - self._baseline_blocks
+        self._count, self._newest = slot + 1, newest
+        if newest.clock_s <= self.arrival_s + _PLACED_AFTER_S:
+            self._places.append(newest.cell_to_world)
+
+    @property
+    def concluded(self) -> bool:
+        return self.snapshot is not None and self.snapshot.wash.complete
+
+    @property
+    def past_first_pass(self) -> bool:
+        return self._truncation.decided
+
+    def progress(self, clock_s: float) -> float:
+        return min(max((clock_s - self.start_s) / (self.end_s - self.start_s), 0.0), 1.0)
+
+    def take_snapshot(self, complete: bool) -> None:
+        old = self.snapshot
+        if old and old.wash.complete == complete and len(old.wash.times_s) == self._count:
+            return
+        truncation = self._truncation
+        if not truncation.decided:
+            blocks = self._blocks[: self._count]
+            risen = blocks[:, np.nanmax(blocks, axis=0) >= MIN_RISE_DB]
+            truncation = plane_truncation(risen.sum(axis=1) / max(risen.shape[1], 1), complete)
+            self._truncation = self._truncation if complete else truncation
+        self.snapshot = Snapshot(
+            wash=Wash(
+                times_s=self._times_s[: self._count],
+                rise_db=self._ring[: self._count],
+                grey=self._grey,
+                step_mm=self._layout.step_mm,
+                truncation=truncation,
+                complete=complete,
+            ),
+            seen=self._seen.copy(),
+            cell_to_world=np.mean(self._places, axis=0),
+            time=self._newest.last_time,
+            arrival_time=self._newest.last_time - (self._newest.last_s - self.arrival_s),
+            progress=1.0 if complete else self.progress(self._newest.last_s),
+        )
+
+    def _calcified(self, newest: Aligned) -> Bools:
+        """Spots that were bright before any bubble came, with the cells around them."""
+        level = np.where(np.isnan(self._baseline), self._screen_baseline, self._baseline)
+        level *= self._layout.db_per_grey
+        in_fan = ~np.isnan(newest.tissue[0])
+        usual = np.median(level[in_fan]) if in_fan.any() else np.inf
+        around = blur(level, *(gaussian(_SPOT_MM / step) for step in self._layout.step_mm))
+        spots = ((level > usual + _BRIGHT_DB) & (level > around + _SPOT_DB)).astype(np.float32)
+        square = np.ones(3, np.float32)
+        return blur(spots, square, square) > 0
+
+
+def _mean(arrays: Sequence[Floats]) -> Floats:
+    """Over those that are known, and NaN where none is."""
+    total, count = np.zeros_like(arrays[0]), np.zeros_like(arrays[0])
+    for each in arrays:
+        known = ~np.isnan(each)
+        total += np.where(known, each, np.float32(0))
+        count += known
+    return total / only(count, count > 0)

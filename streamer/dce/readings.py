@@ -1,0 +1,193 @@
+"""Each target's perfusion reading, from a small patch of the bolus around it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sonograde.models.arrays import Bools
+from sonograde.models.dce.analysis import fitted_curve, measure
+from sonograde.models.dce.model import DceModel
+from sonograde.models.dce.parameters import RING_MM
+from sonograde.streamer.dce.bolus import Snapshot
+from sonograde.streamer.events import Point
+from sonograde.streamer.results import Curve, Perfusion, PlacedTarget, Status
+from sonograde.streamer.stream import PLANE_TOLERANCE_MM, Condition
+from sonograde.streamer.transforms import to_plane
+
+_SPOT_MM = 0.75
+"""A reading is the median over the cells this close to the target's own."""
+PASSING = "The contrast is passing. Hold the probe still."
+NO_MODEL = "There is no contrast model, so there are parameters and no score."
+_OUT_OF_PLANE = Condition("out_of_plane", "The target is not in the plane of the contrast picture.")
+
+
+@dataclass
+class _Kept:
+    reading: Perfusion
+    source: tuple[Snapshot, DceModel | None] | None = None
+    """What the reading was measured from."""
+    finished: Perfusion | None = None
+    """The target's latest final reading."""
+
+
+class Readings:
+    def __init__(self, tracked: bool) -> None:
+        self._tracked = tracked
+        self._kept: dict[int, _Kept] = {}
+
+    def of(
+        self,
+        targets: Sequence[PlacedTarget],
+        snapshot: Snapshot | None,
+        model: DceModel | None,
+        condition: Condition,
+        time: float | None,
+        most: int,
+    ) -> list[Perfusion]:
+        """`snapshot` is None while no bolus may be read. At most `most` patches are measured."""
+        self._kept = {
+            target.serial: self._kept.get(target.serial) or _Kept(_without(target.name, condition, time))
+            for target in targets
+        }
+        if snapshot is None:
+            for kept in self._kept.values():
+                kept.source = None
+                if kept.finished:
+                    kept.reading = kept.finished
+                elif _condition_of(kept.reading) != condition:
+                    kept.reading = _without(kept.reading.target, condition, time)
+        else:
+            due = [target for target in targets if self._kept[target.serial].source != (snapshot, model)]
+            due.sort(key=self._measured_at)
+            for target in due[:most]:
+                self._renew(target, snapshot, model)
+        return [self._kept[target.serial].reading for target in targets]
+
+    def _measured_at(self, target: PlacedTarget) -> float:
+        source = self._kept[target.serial].source
+        return source[0].time if source else -math.inf
+
+    def _renew(self, target: PlacedTarget, snapshot: Snapshot, model: DceModel | None) -> None:
+        kept = self._kept[target.serial]
+        kept.source, kept.reading = (snapshot, model), read(target, snapshot, model)
+        failed = kept.reading.final and kept.reading.parameters is None and self._tracked
+        if kept.finished and (failed or kept.reading.status == "out_of_plane"):
+            kept.reading = kept.finished
+        elif kept.reading.final and kept.reading.status != "out_of_plane":
+            kept.finished = kept.reading
+
+
+def read(target: PlacedTarget, snapshot: Snapshot, model: DceModel | None) -> Perfusion:
+    final = snapshot.wash.complete
+
+    def reading(status: Status, reason: str | None) -> Perfusion:
+        return Perfusion(
+            target=target.name,
+            time=snapshot.time,
+            status=status,
+            reason=reason,
+            progress=snapshot.progress,
+            final=final,
+        )
+
+    cell = _cell_at(snapshot, target.position_mm)
+    if cell is None:
+        return reading(_OUT_OF_PLANE.status, _OUT_OF_PLANE.reason)
+    corner, patch, spot = _patch(snapshot, cell)
+    measured = measure(snapshot.wash, patch, corner)
+    medians = {name: _median(values[spot].tolist()) for name, values in measured.values.items()}
+    parameters = {name: value for name, value in medians.items() if not math.isnan(value)}
+    fitted = "pt" in parameters
+    if not final and not (fitted and measured.closed[measured.risen].mean() > 0.9):
+        waiting = reading("filling", PASSING)
+        return replace(waiting, parameters=parameters if "pi" in parameters else None)
+    curve = curve_at(snapshot, target.position_mm) if final else None
+    if not fitted:
+        if not patch[spot].any():
+            reason = "No tissue can be read here: it is outside the fan, under text, calcified or unchanging."
+        elif not measured.risen[spot].any():
+            reason = "Too little contrast reached the target."
+        elif "r2" not in parameters:
+            reason = "The bolus ended, or was interrupted, before it had passed the target."
+        else:
+            reason = "The curve at the target does not have the shape of a bolus."
+        return replace(reading("bad_signal", reason), curve=curve)
+    found = replace(reading("no_model", NO_MODEL), parameters=parameters, curve=curve)
+    if model is None:
+        return found
+    found = replace(found, model=model.identity, simulated=model.simulated)
+    if missing := [name for name in model.parameters if name not in parameters]:
+        reason = f"The model needs {', '.join(missing)}, which this bolus did not give at the target."
+        return replace(found, status="bad_signal", reason=reason)
+    score, confidence = (
+        float(each[0]) for each in model.classify({n: np.array([v]) for n, v in medians.items()})
+    )
+    if math.isnan(confidence):
+        return replace(found, status="unfamiliar", reason="The curve is unlike any that the model has seen.")
+    if math.isnan(score):
+        reason = "The curve lies between the two classes, under the model's confidence threshold."
+        return replace(found, status="unfamiliar", reason=reason, confidence=confidence)
+    return replace(found, status="ok", reason=None, score=score, confidence=confidence)
+
+
+def curve_at(snapshot: Snapshot, world_mm: Point | None) -> Curve | None:
+    cell = _cell_at(snapshot, world_mm)
+    if cell is None or not snapshot.seen[cell]:
+        return None
+    wash = snapshot.wash
+    curve = wash.rise_db[:, cell[0], cell[1]]
+    known = ~np.isnan(curve)
+    fit = fitted_curve(wash, curve)
+    return Curve(
+        times_s=wash.times_s[known],
+        measured_db=curve[known],
+        fitted_db=fit[0][known] if fit else None,
+        fit_end_s=fit[1] if fit else None,
+    )
+
+
+def _cell_at(snapshot: Snapshot, world_mm: Point | None) -> tuple[int, int] | None:
+    if world_mm is None:
+        return None
+    column, row, distance_mm = to_plane(snapshot.cell_to_world, world_mm)
+    rows, columns = snapshot.seen.shape
+    if abs(distance_mm) <= PLANE_TOLERANCE_MM and -1 < row < rows + 0.5 and -1 < column < columns + 0.5:
+        return min(max(round(row), 0), rows - 1), min(max(round(column), 0), columns - 1)
+    return None
+
+
+def _patch(snapshot: Snapshot, cell: tuple[int, int]) -> tuple[tuple[int, int], Bools, Bools]:
+    """Its first cell, the cells that hold the spot and its rings, and the spot."""
+    reach_mm = _SPOT_MM + RING_MM[1]
+    rows, columns = (
+        np.arange(max(middle - int(reach_mm / step), 0), min(middle + int(reach_mm / step) + 1, side))
+        for middle, step, side in zip(cell, snapshot.wash.step_mm, snapshot.seen.shape, strict=True)
+    )
+    down_mm, across_mm = snapshot.wash.step_mm
+    distance_mm = np.hypot((rows[:, None] - cell[0]) * down_mm, (columns - cell[1]) * across_mm)
+    patch = snapshot.seen[rows[:, None], columns] & (distance_mm <= reach_mm)
+    return (rows[0], columns[0]), patch, distance_mm <= _SPOT_MM
+
+
+def _median(values: list[float]) -> float:
+    """NaN unless most are known."""
+    known = sorted(value for value in values if not math.isnan(value))
+    if 2 * len(known) <= len(values):
+        return math.nan
+    return (known[len(known) // 2] + known[(len(known) - 1) // 2]) / 2
+
+
+def _without(target: str, condition: Condition, time: float | None) -> Perfusion:
+    return Perfusion(
+        target=target,
+        time=time,
+        status=condition.status,
+        reason=condition.reason,
+        progress=condition.progress,
+    )
+
+
+def _condition_of(reading: Perfusion) -> Condition:
+    return Condition(reading.status, reading.reason, reading.progress)

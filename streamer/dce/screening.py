@@ -1,0 +1,64 @@
+"""Frames that say nothing new about the tissue: repeats, flashes and blackouts."""
+
+from sonograde.models.arrays import Floats
+from sonograde.models.dce.grid import compare
+
+_REPEAT_SHARE = 0.01
+"""A running clock on a frozen picture changes fewer cells than this."""
+_SPECKLE_SHARE = 0.03
+JUMP_DB = 4.0
+_ACCELERATION_DB_S2 = 100.0
+"""Allows for the steepest start of a wash-in, at any frame rate."""
+_LONGEST_FLASH_S = 2.0
+_BACK_DB = 2.0
+
+
+class Screening:
+    def __init__(self, db_per_grey: float) -> None:
+        self._db_per_grey = db_per_grey
+        self._previous: Floats | None = None
+        self._clock_s = self._step_db = 0.0
+        self._speckled = False
+        self._flash_s: float | None = None
+        self._flash_db = self._first_jump_db = 0.0
+        """How far the plane's level is from that before the flash, now and in its first frame."""
+        self.changed_s = 0.0
+        """When the picture last changed."""
+        self.stepped_db = 0.0
+        """The sum of the jumps that were never undone: another gain, or another plane."""
+
+    def fault(self, cells: Floats, clock_s: float) -> str | None:
+        """Why the frame must be left out, or None."""
+        previous, self._previous = self._previous, cells
+        if previous is None:
+            self._clock_s = self.changed_s = clock_s
+            return None
+        changed, total, opposed = compare(cells, previous)
+        # Where there is no noise, as on a black baseline, equal frames are true measurements.
+        if self._speckled and changed < _REPEAT_SHARE * cells.size:
+            return "repeated"
+        step_db = self._db_per_grey * total / max(changed, cells.size / 5)
+        allowed_db = JUMP_DB + _ACCELERATION_DB_S2 * (clock_s - self._clock_s) ** 2
+        self._clock_s = clock_s
+        if changed:
+            self.changed_s = clock_s
+        if self._flash_s is None and abs(step_db) > allowed_db + 2 * abs(self._step_db):
+            self._flash_s, self._flash_db, self._first_jump_db = clock_s, step_db, step_db
+        elif self._flash_s is not None:
+            self._follow_flash(step_db, clock_s - self._flash_s)
+        elif changed:
+            self._speckled, self._step_db = opposed > _SPECKLE_SHARE * cells.size, step_db
+        return None if self._flash_s is None else "flash" if self._flash_db > 0 else "dark"
+
+    def _follow_flash(self, step_db: float, lasted_s: float) -> None:
+        jumped_back = abs(step_db) > JUMP_DB and step_db * self._flash_db < 0
+        self._flash_db += step_db
+        if jumped_back:
+            self._first_jump_db = 0.0
+        washing_in = self._flash_db > self._first_jump_db + _BACK_DB > 0 and abs(step_db) < JUMP_DB
+        # A flash bursts bubbles, so the frames after it stay out until the tissue has filled again.
+        if abs(self._flash_db) < _BACK_DB or (self._flash_db > 0 and (jumped_back or washing_in)):
+            self._flash_s = None
+        elif lasted_s > _LONGEST_FLASH_S:
+            self._flash_s = None
+            self.stepped_db += self._first_jump_db

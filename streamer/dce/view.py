@@ -1,0 +1,126 @@
+"""One plane through the tissue: whether a bin still shows it, and that bin aligned to it."""
+
+import statistics
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from sonograde.models.arrays import Floats
+from sonograde.models.dce.grid import only, shifted
+from sonograde.models.dce.motion import Match, Template, pattern_of
+from sonograde.streamer.dce.bins import Bin
+from sonograde.streamer.dce.panel import Fan, Layout
+from sonograde.streamer.dce.screening import JUMP_DB
+from sonograde.streamer.stream import PLANE_TOLERANCE_MM
+from sonograde.streamer.transforms import grid_to_plane
+
+HISTORY_S = 20.0
+_CONTRAST_MEMORY, _BMODE_MEMORY = 6, 40
+"""Bins in the template. The contrast pattern changes as the bolus passes, and the B-mode's does not."""
+_RECOGNISABLE = 0.3
+"""A plane whose bins are less alike than this has too little pattern to be missed."""
+_LOST_SHARE, _FOUND_SHARE = 0.4, 0.5
+_WASHING_IN_DB_S = 0.5
+_FURTHEST_MM = 10.0
+_SATURATED = 254.0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Aligned:
+    number: int
+    last_s: float
+    last_time: float
+    clock_s: float
+    blocks_db: Floats
+    screen: Floats
+    """The contrast panel's cells as they came."""
+    tissue: list[Floats]
+    """Each panel's cells with the motion undone, and NaN outside the fan."""
+    offset: Floats
+    cell_to_world: Floats
+    """Where the aligned cells lay at this moment."""
+
+
+class View:
+    def __init__(self, layout: Layout, fans: list[Fan], first: Bin) -> None:
+        self._layout, self._fans = layout, fans
+        self._stepped_db = first.stepped_db
+        self.history: deque[Aligned] = deque()
+        self._world_to_plane = np.linalg.inv(first.plane_to_world)
+        self._newest_pose = first.plane_to_world
+        self._has_bmode = len(fans) > 1
+        self._template = Template(layout.shape, _BMODE_MEMORY if self._has_bmode else _CONTRAST_MEMORY)
+        self._likeness: deque[float] = deque(maxlen=_BMODE_MEMORY if self._has_bmode else 5)
+        self._lost = False
+        rows, columns = layout.shape
+        corners = np.array([[0, columns, 0, columns], [0, 0, rows, rows], [0, 0, 0, 0], [1, 1, 1, 1]])
+        self._corners_mm = layout.cell_to_plane @ corners
+        self._step_mm = layout.cell_to_plane.diagonal()[:2]
+
+    def slide(self, plane_to_world: Floats) -> Floats | None:
+        """The offset in cells that a pose explains, or None if it does more than slide in this plane."""
+        moves = (self._world_to_plane @ plane_to_world @ self._corners_mm - self._corners_mm)[:3]
+        slide = moves[:2].sum(axis=1) / 4
+        moves[:2] -= slide[:, None]
+        if (moves**2).sum(axis=0).max() > PLANE_TOLERANCE_MM**2 or slide @ slide > _FURTHEST_MM**2:
+            return None
+        offset: Floats = np.round(-slide / self._step_mm, 6)[::-1]
+        return offset
+
+    def take(self, newest: Bin) -> Aligned | None:
+        """None if the bin shows another plane."""
+        by_pose = self.slide(newest.plane_to_world)
+        if by_pose is None or abs(newest.stepped_db - self._stepped_db) > 0.75 * JUMP_DB:
+            return None
+        pattern = pattern_of(only(newest.cells[-1], self._fans[-1].cells))
+        match = self._template.locate(pattern, by_pose)
+        self._lost = self._is_lost(match)
+        if self._lost or np.hypot(*match.offset * self._layout.step_mm) > _FURTHEST_MM:
+            return None
+        self._template.learn(pattern, match, by_pose)
+        self._likeness.append(match.likeness)
+        for fan, picture in zip(self._fans, newest.pictures, strict=True):
+            fan.update(picture)
+        tissue = [
+            only(newest.cells[0], self._fans[0].cells & (newest.cells[0] < _SATURATED)),
+            *newest.cells[1:],
+        ]
+        aligned = Aligned(
+            number=newest.number,
+            last_s=newest.last_s,
+            last_time=newest.last_time,
+            clock_s=newest.clock_s,
+            blocks_db=newest.blocks_db,
+            screen=newest.cells[0],
+            tissue=[shifted(each, *match.offset) for each in tissue],
+            offset=match.offset,
+            cell_to_world=newest.plane_to_world @ self._layout.cell_to_plane @ _translation(match.offset),
+        )
+        self._newest_pose = newest.plane_to_world @ _translation(by_pose * self._step_mm[::-1])
+        self.history.append(aligned)
+        while self.history[0].clock_s < newest.clock_s - HISTORY_S:
+            self.history.popleft()
+        return aligned
+
+    def settle(self) -> None:
+        """From now on, judge poses against the newest: the probe may have crept since the first."""
+        self._world_to_plane = np.linalg.inv(self._newest_pose)
+
+    def _is_lost(self, match: Match) -> bool:
+        usual = statistics.median(self._likeness) if len(self._likeness) >= 3 else 0.0
+        if self._lost:
+            return match.likeness < _FOUND_SHARE * usual
+        return usual >= _RECOGNISABLE and match.likeness < _LOST_SHARE * usual and not self._washing_in()
+
+    def _washing_in(self) -> bool:
+        """Bubbles then replace the pattern by themselves."""
+        if self._has_bmode or len(self.history) < 3:
+            return False
+        earlier, last = self.history[-3], self.history[-1]
+        rise_db = float((last.blocks_db - earlier.blocks_db).mean())
+        return rise_db > _WASHING_IN_DB_S * (last.clock_s - earlier.clock_s)
+
+
+def _translation(down_across: Floats) -> Floats:
+    return grid_to_plane((down_across[1], down_across[0]), (1, 1))
