@@ -16,7 +16,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from sonograde.adapters.console.guard import Refusals
 from sonograde.adapters.console.update import Pull, encode_update
 from sonograde.streamer.limits import MAX_CLIENTS
-from sonograde.streamer.results import Map, Result
+from sonograde.streamer.results import Grade, Map, Result
 from sonograde.streamer.state import Key, State, key_of
 
 STALL_S = 2.0
@@ -29,13 +29,16 @@ _GIVE_WAY_S = 0.004
 class _Viewer:
     pull: Pull | None = None
     """Not yet answered."""
+    spectrum: str | None = None
     sent: dict[Key, Result] = field(default_factory=dict)
     woken: asyncio.Event = field(default_factory=asyncio.Event)
 
     def ask(self, pull: Pull) -> None:
-        """A viewer drops the maps that it no longer asks for."""
-        self.pull = pull
+        """A viewer drops the maps that it no longer asks for, and may hold a grade without its spectrum."""
         self.sent = _wanted(self.sent.values(), pull)
+        if pull.spectrum and pull.spectrum != self.spectrum:
+            self.sent.pop((Grade.type, pull.spectrum), None)
+        self.pull, self.spectrum = pull, pull.spectrum
         self.woken.set()
 
     def take_news(self, state: State, pull: Pull) -> list[Result]:

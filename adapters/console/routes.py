@@ -5,17 +5,17 @@ import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Annotated, cast
 
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
-from sonograde.adapters.console.controls import Position, read_control
+from sonograde.adapters.console.controls import read_control
 from sonograde.adapters.console.feed import STALL_S, Feed
 from sonograde.adapters.console.guard import Refusals
 from sonograde.adapters.console.listener import MAX_REQUEST_BYTES
@@ -26,7 +26,8 @@ from sonograde.streamer.events import Event, Point
 from sonograde.streamer.results import Curve, Health, Scene, as_plain
 from sonograde.streamer.state import State
 
-_POSITION: TypeAdapter[Point] = TypeAdapter(Position)
+_Coordinate = Annotated[float, Field(ge=-1e5, le=1e5)]
+_POSITION: TypeAdapter[Point] = TypeAdapter(tuple[_Coordinate, _Coordinate, _Coordinate])
 _STALLED = "The service has stalled."
 
 
@@ -86,8 +87,7 @@ class Routes:
             position = _POSITION.validate_python([request.query_params.get(axis) for axis in "xyz"])
         except ValidationError as error:
             raise InputError("Give a world position in millimetres: /curve?x=2&y=15&z=0") from error
-        # Shielded, because the engine's thread would fail to answer a cancelled future.
-        answer = asyncio.shield(asyncio.wrap_future(self.curve_at(position)))
+        answer = asyncio.wrap_future(self.curve_at(position))
         try:
             return JSONResponse(as_plain(await asyncio.wait_for(answer, STALL_S)))
         except TimeoutError as error:

@@ -3,7 +3,7 @@
 import { choices, selectWhenAdded } from "./choices.js";
 import { byId, setText } from "./dom.js";
 import { ask } from "./question.js";
-import { hasStream, store, targetNamed } from "./store.js";
+import { conditionOf, hasStream, store, targetNamed } from "./store.js";
 
 /** The same action again within this time is a bouncing pedal or a double click. */
 const BOUNCE_MS = { mark: 1500, add: 400 };
@@ -36,7 +36,7 @@ async function post(path, body, success) {
 
 const control = (fields, success) => post("control", JSON.stringify(fields), success);
 const mark = (fields, success) => control({ type: "mark", ...fields }, success);
-const edit = (fields, success) => control({ type: "target", ...fields }, success);
+const edit = (fields, success) => control({ type: "target_edit", ...fields }, success);
 
 function bounces(action, within_ms) {
   const now = performance.now();
@@ -80,7 +80,7 @@ export function markBolus() {
   if (!hasStream("dce")) return say("⚠ Not marked: this site has no contrast stream.", true);
   if (bounces("bolus", BOUNCE_MS.mark)) return;
   const inject = () => mark({ what: "bolus" }, "Injection marked");
-  const progress = store.health?.streams.dce.progress;
+  const progress = conditionOf("dce")?.progress;
   if (progress > 0 && progress < 1) askInThisCase("Mark another injection?", "A bolus is being measured now.", "Mark injection", inject);
   else inject();
 }

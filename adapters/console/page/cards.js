@@ -6,15 +6,19 @@ import { contrastFinding, headlineOf, mriFinding, rfFinding } from "./findings.j
 import { hasStream, store } from "./store.js";
 import { FLAGS, GRADES, clock } from "./words.js";
 
-/** Up to this many, every card is whole. Beyond it only the selected one is, and then they pair up. */
-const [FEW, SOME] = [3, 8];
+/** There is room for so many whole cards. Beyond that only the selected one is whole, and then they pair up. */
+const ROOM = { wide: { whole: 3, rows: 8 }, tall: { whole: 2, rows: 4 } };
+const portrait = matchMedia("(orientation: portrait)");
 
 const list = byId("cards");
 let cards = new Map();
 
 export function drawCards() {
   const { scene, grades, perfusions } = store;
-  arrange(scene);
+  arrange(JSON.stringify(scene.targets.map((target) => target.name)));
+  const room = portrait.matches ? ROOM.tall : ROOM.wide;
+  list.classList.toggle("some", scene.targets.length > room.whole);
+  list.classList.toggle("many", scene.targets.length > room.rows);
   for (const target of scene.targets) {
     const { name } = target;
     cards.get(name).draw(target, grades.get(name), perfusions.get(name), name === choices.selected, hasStream("rf"), hasStream("dce"));
@@ -22,11 +26,10 @@ export function drawCards() {
   reveal(choices.selected);
 }
 
-const arrange = whenChanged(({ targets }) => {
+const arrange = whenChanged(() => {
+  const { targets } = store.scene;
   cards = new Map(targets.map(({ name }) => [name, cards.get(name) ?? newCard(name)]));
   list.replaceChildren(...[...cards.values()].map((card) => card.node));
-  list.classList.toggle("some", targets.length > FEW);
-  list.classList.toggle("many", targets.length > SOME);
   show(byId("no-targets"), !targets.length);
 });
 
@@ -44,22 +47,23 @@ function newCard(name) {
     part(".tags").replaceChildren(...tags.filter(Boolean).map((tag) => element("span", { className: "badge" }, tag))),
   );
   const drawStrip = whenChanged((codes) =>
-    part(".strip").replaceChildren(...[...codes].map((code) => roi(code))),
+    part(".strip").replaceChildren(...[...codes].map(newRoi)),
   );
 
   const draw = whenChanged((target, grade, perfusion, selected) => {
-    const { headline, reason, progress, symbol, tone } = headlineOf(grade, perfusion);
+    const { headline, reason, progress, roi, tone } = headlineOf(grade, perfusion);
     const percent = Math.floor(100 * progress);
     setAttribute(node, "aria-current", selected);
     setAttribute(node, "data-tone", tone ?? "");
     setAttribute(part(".ring"), "aria-valuenow", percent);
-    setAttribute(part(".arc"), "stroke-dasharray", `${percent} 100`);
-    setText(part(".ring span"), symbol ?? (percent ? `${percent}%` : ""));
+    setAttribute(part(".arc"), "stroke-dasharray", `${percent} ${100 - percent}`);
+    setText(part(".ring span"), percent && !roi ? `${percent}%` : "");
+    setAttribute(part(".ring .roi"), "data-class", roi ?? "");
+    setText(part(".cores"), target.cores ? `${target.cores} ${target.cores === 1 ? "core" : "cores"} taken` : "");
     setText(part(".headline"), headline);
     setText(part(".reason"), reason);
     drawTags(
       (grade?.simulated || perfusion?.simulated) && "Simulated",
-      target.cores && (target.cores === 1 ? "1 core" : `${target.cores} cores`),
       ...Object.entries(FLAGS).map(([flag, words]) => grade?.flags?.includes(flag) && words),
     );
 
@@ -76,7 +80,7 @@ function newCard(name) {
   return { node, draw };
 }
 
-function roi(code) {
+function newRoi(code) {
   const node = element("i", { className: "roi" });
   node.dataset.class = code;
   return node;

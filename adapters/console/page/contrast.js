@@ -3,7 +3,7 @@
 import { choices, choose, hasContrastModel, shownParameter } from "./choices.js";
 import { byId, element, segments, setText } from "./dom.js";
 import facts from "./facts.js";
-import { store } from "./store.js";
+import { conditionOf } from "./store.js";
 import { MAPS, clock, mapTitle, statusWords, unitOf } from "./words.js";
 
 const FROM_THE_MODEL = ["malignancy", "confidence"];
@@ -21,7 +21,7 @@ export function drawContrast() {
   slider.toggleAttribute("disabled", !hasContrastModel());
   setText(byId("threshold-value"), hasContrastModel() ? choices.threshold.toFixed(2) : "No model");
 
-  const condition = store.health?.streams.dce;
+  const condition = conditionOf("dce");
   const progress = condition?.progress ?? 0;
   const { headline, reason } = bolusWords(condition);
   setText(byId("bolus-time"), progress ? clock(progress * facts.bolus_s) : "–:––");

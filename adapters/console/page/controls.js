@@ -4,7 +4,7 @@ import { markBolus, markCore, nextCase } from "./actions.js";
 import { choices, selectNext } from "./choices.js";
 import { byId, setText, show } from "./dom.js";
 import facts from "./facts.js";
-import { hasStream, store } from "./store.js";
+import { conditionOf, hasStream, store } from "./store.js";
 import { clock } from "./words.js";
 
 byId("mark-bolus").addEventListener("click", markBolus);
@@ -19,7 +19,7 @@ export function drawControls() {
   enable("next-target", store.scene.targets.length > 1);
   enable("next-case", true);
 
-  const progress = store.health?.streams.dce?.progress;
+  const progress = conditionOf("dce")?.progress;
   setText(byId("bolus-clock"), progress > 0 && progress < 1 ? clock(progress * facts.bolus_s) : "");
   setText(byId("core-label"), choices.selected ? `Core at ${choices.selected}` : "Core");
   // A pedal is a keyboard, and types into whichever window has the focus.

@@ -21,7 +21,7 @@ export function drawCurve() {
   const target = choices.spot ? undefined : targetNamed(choices.selected);
   const point = choices.spot ?? target?.position_mm;
   const map = store.maps.get(`dce.${shownParameter()}`);
-  const subject = subjectOf(point?.join(), store.scene.case, store.live, Boolean(map), choices.view);
+  const subject = subjectOf(choices.spot ?? point?.map(Math.round).join(), store.scene.case, store.live, Boolean(map), choices.view);
   if (point && store.live && !isFetching) refresh(subject, point, map, store.health);
 
   const curve = fetched?.subject === subject ? fetched.curve : undefined;
@@ -54,5 +54,6 @@ const draw = whenChanged((curve, absent) => {
     { y: fitted_db.map((value, i) => (times_s[i] > end_s ? null : value)), style: "fitted" },
   ];
   const rule = end_s === undefined ? undefined : { x: end_s, label: `Fit ends at ${end_s.toFixed(1)} s` };
-  plot(byId("curve"), { x: times_s, lines, rule, xLabel: "seconds from arrival", yLabel: "dB above baseline", absent });
+  const caption = "dB above baseline, by seconds from arrival";
+  plot(byId("curve"), { x: times_s, lines, rule, caption, absent });
 });

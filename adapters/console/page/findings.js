@@ -13,8 +13,8 @@ export function headlineOf(grade, perfusion) {
   if (!reading) return { headline: "–", reason: "", progress: 0 };
   const { progress } = reading;
   if (reading.grade) {
-    const { words, symbol, tone } = GRADES[reading.grade];
-    return { headline: words, reason: "", progress, symbol, tone };
+    const { words, roi, tone } = GRADES[reading.grade];
+    return { headline: words, reason: "", progress, roi, tone };
   }
   if (reading.status !== "ok") return { ...statusWords(reading, stream), progress };
   const { value, detail, tone } = contrastFinding(reading);

@@ -8,43 +8,48 @@ import { GRADES } from "./words.js";
 
 /** A strip is 2 ROIs across and 10 along the needle, each of 1 mm, centred on its target. */
 const [ACROSS, ALONG] = [2, 10];
-/** A target further from the plane than this is drawn only while it is selected. */
+/** Targets out of the plane are drawn up to this far from it, unless the picture would be crowded. */
 const NEARBY_MM = 10;
-/** With more targets than this, only the selected one gets a full label. */
-const FEW = 8;
+/** With more targets than this in view, only the selected one gets its strip and a large label. */
+const FEW = 6;
 const LABEL_CHARACTERS = 16;
 
-/** Returns each drawn target as { name, x, y, away_mm, covers }. Strips need the RF picture's axes. */
-export function drawMarkers(context, view, rem, withStrips) {
-  const markers = store.scene.targets
+/** Returns each drawn target as { name, x, y, away_mm, covers }. Grades belong on the RF picture alone. */
+export function drawMarkers(context, view, rem, withGrades) {
+  const nearby = store.scene.targets
     .map((target) => (target.name === choices.dragged?.name ? choices.dragged : target))
     .filter((target) => target.position_mm)
     .map(({ name, position_mm }) => ({ name, ...view.toScreen(position_mm), selected: name === choices.selected }))
-    .filter((marker) => view.holds(marker) && (marker.selected || Math.abs(marker.away_mm) < NEARBY_MM))
+    .filter((marker) => view.holds(marker) && (marker.selected || Math.abs(marker.away_mm) < NEARBY_MM));
+  const markers = nearby
+    .filter((marker) => nearby.length <= FEW || marker.selected || isInPlane(marker.away_mm))
     .sort((a, b) => a.selected - b.selected);
 
   for (const marker of markers) {
-    const inPlane = isInPlane(marker.away_mm);
-    const grade = inPlane && marker.name !== choices.dragged?.name ? store.grades.get(marker.name) : undefined;
-    const hasStrip = withStrips && grade?.needle_angle_deg !== undefined;
-    if (hasStrip) marker.covers = drawStrip(context, view, marker, grade, rem);
-    else drawRing(context, marker, inPlane, rem);
-
-    const full = marker.selected || markers.length <= FEW;
-    const reach = hasStrip ? stripReach(grade) * view.scale : 0.8 * rem;
-    const size = full ? 1.2 * rem : 0.8 * rem;
-    const above = marker.y - reach - size;
-    const y = above > size ? above : marker.y + reach + size;
-    writeLabel(context, labelOf(marker, withStrips ? grade : undefined, full), marker.x, y, size, marker.selected);
+    const isGradedHere = withGrades && isInPlane(marker.away_mm) && marker.name !== choices.dragged?.name;
+    const grade = isGradedHere ? store.grades.get(marker.name) : undefined;
+    drawMarker(context, view, rem, marker, grade, marker.selected || markers.length <= FEW);
   }
   if (choices.view === "contrast" && choices.spot) drawSpot(context, view.toScreen(choices.spot), rem);
   return markers;
 }
 
-function labelOf({ name, away_mm }, grade, full) {
+function drawMarker(context, view, rem, marker, grade, inFull) {
+  const hasStrip = inFull && grade?.needle_angle_deg !== undefined;
+  if (hasStrip) marker.covers = drawStrip(context, view, marker, grade, rem);
+  else drawRing(context, marker, grade, rem);
+
+  const reach = hasStrip ? stripReach(grade) * view.scale : 0.7 * rem;
+  const size = (inFull ? 1.2 : 0.8) * rem;
+  const above = marker.y - reach - size;
+  const y = above > size ? above : marker.y + reach + size;
+  writeLabel(context, labelOf(marker, hasStrip ? grade : undefined), marker.x, y, size, marker.selected);
+}
+
+function labelOf({ name, away_mm }, grade) {
   const letters = [...name];
   const short = letters.length > LABEL_CHARACTERS ? `${letters.slice(0, LABEL_CHARACTERS - 1).join("")}…` : name;
-  if (full && !isInPlane(away_mm)) return `${short}, ${Math.abs(away_mm).toFixed(0)} mm off plane`;
+  if (!isInPlane(away_mm)) return `${short}, ${Math.abs(away_mm).toFixed(0)} mm off plane`;
   return grade?.grade ? `${GRADES[grade.grade].symbol} ${short}` : short;
 }
 
@@ -94,10 +99,17 @@ function drawRoi(context, x, y, side, code) {
   else context.fill();
 }
 
-function drawRing(context, { x, y, selected }, inPlane, rem) {
+function drawRing(context, { x, y, away_mm, selected }, grade, rem) {
+  if (grade?.grade) {
+    context.fillStyle = "black";
+    context.beginPath();
+    context.arc(x, y, 0.7 * rem, 0, 2 * Math.PI);
+    context.fill();
+    drawRoi(context, x - 0.5 * rem, y - 0.5 * rem, rem, GRADES[grade.grade].roi);
+  }
   context.beginPath();
   context.arc(x, y, 0.7 * rem, 0, 2 * Math.PI);
-  context.setLineDash(inPlane ? [] : [0.25 * rem, 0.3 * rem]);
+  context.setLineDash(isInPlane(away_mm) ? [] : [0.25 * rem, 0.3 * rem]);
   outline(context, selected, rem);
   context.setLineDash([]);
 }

@@ -10,29 +10,29 @@ function shape(tag, attributes, text = "") {
   return node;
 }
 
-/** Round ticks that span the values, and a function from a value to a place between `from` and `to`. */
+/** Round ticks at least `gap` apart, and a function that spreads the values between `from` and `to`. */
 function axis(values, from, to, gap) {
-  const [least, most] = [Math.min(...values), Math.max(...values)];
-  const step = roundStep((most - least || 1) / Math.max(Math.abs(to - from) / gap, 1));
-  const first = Math.floor(least / step);
-  const count = Math.max(Math.ceil(most / step) - first, 1);
-  const ticks = Array.from({ length: count + 1 }, (_, i) => (first + i) * step);
-  return { ticks, place: (value) => from + ((to - from) * (value - ticks[0])) / (count * step) };
+  const least = Math.min(...values);
+  const span = Math.max(...values) - least || 1;
+  const step = roundStep(span / Math.max(Math.abs(to - from) / gap, 1));
+  const first = Math.ceil(least / step);
+  const ticks = Array.from({ length: Math.floor((least + span) / step) - first + 1 }, (_, i) => (first + i) * step);
+  return { ticks, place: (value) => from + ((to - from) * (value - least)) / span };
 }
 
 /**
  * Each of `lines` is { y, style }, with null in `y` for a gap. `rule` is { x, label }: an upright line.
  * The first line sets the range. Without it the plot shows the words in `absent`.
  */
-export function plot(svg, { x, lines, rule, xLabel, yLabel, absent }) {
+export function plot(svg, { x, lines, rule, caption, absent }) {
   const { width, height } = svg.getBoundingClientRect();
   const em = parseFloat(getComputedStyle(svg).fontSize);
   const known = lines[0].y.filter(Number.isFinite);
   if (!known.length) return svg.replaceChildren(shape("text", { x: width / 2, y: height / 2, class: "middle" }, absent));
 
-  const [left, right, top, bottom] = [2.4 * em, width - em, 1.6 * em, height - 1.5 * em];
-  const [across, up] = [axis(x, left, right, 3.5 * em), axis(known, bottom, top, 1.6 * em)];
-  const parts = [shape("text", { x: 0, y: 0.5 * em }, `${yLabel} by ${xLabel}`)];
+  const [left, right, top, bottom] = [2.4 * em, width - em, 1.6 * em, height - 1.6 * em];
+  const [across, up] = [axis(x, left, right, 3.5 * em), axis(known, bottom, top, 1.3 * em)];
+  const parts = [shape("text", { x: 0, y: 0.6 * em }, caption)];
   for (const tick of up.ticks) {
     const y = up.place(tick);
     parts.push(shape("path", { d: `M${left} ${y}H${right}`, class: "grid" }));

@@ -6,7 +6,7 @@ import { byId, segments, setAttribute, setText, show, whenChanged } from "./dom.
 import { corners, fitView } from "./geometry.js";
 import { currentLayers, overlayStream } from "./layers.js";
 import { drawMarkers, writeLabel } from "./markers.js";
-import { hasStream, store } from "./store.js";
+import { conditionOf, hasStream, store } from "./store.js";
 import { STREAMS, figure, mapTitle, statusWords } from "./words.js";
 
 const canvas = byId("picture");
@@ -103,13 +103,13 @@ function describe({ stream, frame, picture, overlay, elsewhere }) {
 
 function whyNothing(stream) {
   if (!hasStream(stream)) return { headline: `No ${STREAMS[stream]} stream`, reason: `The site file has no [${stream}] section.` };
-  const condition = store.health?.streams[stream];
+  const condition = conditionOf(stream);
   const isFaulty = ["no_signal", "bad_signal", "tracking_lost"].includes(condition?.status);
   return isFaulty ? statusWords(condition, stream) : { headline: "Nothing to show yet", reason: "" };
 }
 
 function whyNoOverlay(stream) {
-  const condition = store.health?.streams[stream];
+  const condition = conditionOf(stream);
   if (!condition) return "";
   if (!condition.model && choices.view === "live") return `No ${STREAMS[stream]} model, so no overlay.`;
   return condition.status === "ok" ? "" : `No overlay. ${statusWords(condition, stream).reason}`;

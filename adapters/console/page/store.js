@@ -10,13 +10,15 @@ export const store = {
   health: undefined,
 };
 
+let isHealthOfThisCase = false;
+
 export function takeResults(results) {
   store.live = true;
   for (const result of results) {
     if (result.type === "scene") takeScene(result);
     else if (result.type === "grade") store.grades.set(result.target, result);
     else if (result.type === "perfusion") store.perfusions.set(result.target, result);
-    else if (result.type === "health") store.health = result;
+    else if (result.type === "health") [store.health, isHealthOfThisCase] = [result, true];
     else if (result.blank) store.maps.delete(result.name);
     else store.maps.set(result.name, result);
   }
@@ -38,6 +40,9 @@ export const targetNamed = (name) => store.scene.targets.find((target) => target
 /** Whether the site has this stream. Until the service has said, it may have either. */
 export const hasStream = (stream) => !store.health || stream in store.health.streams;
 
+/** A stream's status and progress. Health comes once a second, so at first it tells of the last case. */
+export const conditionOf = (stream) => (isHealthOfThisCase ? store.health.streams[stream] : undefined);
+
 function takeScene(scene) {
   if (scene.case !== store.scene.case) forgetCase();
   const names = scene.targets.map((target) => target.name);
@@ -47,6 +52,7 @@ function takeScene(scene) {
 }
 
 function forgetCase() {
+  isHealthOfThisCase = false;
   for (const held of [store.grades, store.perfusions, store.maps]) held.clear();
 }
 

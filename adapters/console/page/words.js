@@ -4,11 +4,11 @@ import facts from "./facts.js";
 
 export const STREAMS = { rf: "RF", dce: "contrast" };
 
-/** Each grade has a shape and a colour, so that neither is needed alone. */
+/** Each grade has the shape and the colour of one class of ROI, so that neither is needed alone. */
 export const GRADES = {
-  benign: { words: "Benign", symbol: "●", tone: "benign" },
-  "GS<=3+4": { words: "GS ≤ 3+4", symbol: "◆", tone: "low-grade" },
-  "GS>=4+3": { words: "GS ≥ 4+3", symbol: "■", tone: "high-grade" },
+  benign: { words: "Benign", symbol: "●", roi: 1, tone: "benign" },
+  "GS<=3+4": { words: "GS ≤ 3+4", symbol: "◆", roi: 3, tone: "low-grade" },
+  "GS>=4+3": { words: "GS ≥ 4+3", symbol: "■", roi: 4, tone: "high-grade" },
 };
 
 export const FLAGS = { after_contrast: "After contrast", after_core: "After core" };
