@@ -10,6 +10,7 @@ from sonograde.models.rf.spectra import WINDOW, Rois
 
 _SAMPLED_LINES = 16
 _CLIPPED_SHARE = 0.03
+_LEAST_SAMPLES = 4
 _SHADOW_DB = -20
 _NOISE_BINS = slice(34, 49)
 _NOISE_FROM_BIN = np.sqrt(WINDOW * 4 / np.pi)
@@ -28,7 +29,7 @@ class Echo:
     """(depths,) of the better-lit tissue, in even steps along a line."""
 
     def unusable(self, rois: Rois, spectra: Floats) -> Bools:
-        """(rois.count,) true where an ROI is clipped, far darker than its depth, or more noise than echo."""
+        """(rois.count,) true for a sliver, and where clipped, far darker than its depth, or mostly noise."""
         sums = np.zeros((rois.count, 4))
         _sum_levels(self.frame, rois.runs, *self.rails, self.usual_power, sums)
         sizes = np.maximum(rois.sizes, 1)
@@ -36,7 +37,9 @@ class Echo:
         power = square - mean**2 * (self.parts == 1)
         noise = (_NOISE_FROM_BIN * spectra[:, _NOISE_BINS].mean(axis=1, dtype=float)) ** 2 / self.parts
         dark = power <= np.maximum(usual * 10 ** (_SHADOW_DB / 10), 2 * noise)
-        unusable: Bools = dark | (clipped > np.maximum(_CLIPPED_SHARE, 2.5 / sizes))
+        unusable: Bools = (
+            dark | (sizes < _LEAST_SAMPLES * self.parts) | (clipped > np.maximum(_CLIPPED_SHARE, 2.5 / sizes))
+        )
         return unusable
 
 

@@ -6,15 +6,18 @@ inside kernels, whose cache does not notice a change here: delete `__pycache__` 
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
+SIGNS = np.array([1, -1] * (LANES // 2), np.float32)
+"""Plus for I, and minus for Q."""
 
 Lanes = Any
 """In a kernel's annotations."""
@@ -90,9 +93,42 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INDEX(0), _INDEX(3), _INDEX(1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INDEX(0), _INDEX(2), _INDEX(1))
 
     return types.none(array, types.intp), emit
+
+
+def _filtered(_: Any, array: Any, index: Any, taps: Any) -> Any:
+    """Sixteen neighbouring outputs of a filter on int16, whose taps are a tuple of int16, even in number.
+
+    x86 multiplies and adds pairs of int16 in one instruction, at twice the rate of float32.
+    """
+    narrow, wide = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(_INDEX, 2 * LANES)
+    both = types.UniTuple(_lanes, 2)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def pick(first: Any, second: Any, lanes: Iterable[int]) -> Any:
+            order = list(lanes)
+            return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, len(order))(order))
+
+        start = _address(context, builder, signature, values)
+        weights = [_everywhere(builder, tap) for tap in cgutils.unpack_tuple(builder, values[2])]
+        in_turn = [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)]
+        sums = [_INDICES(None), _INDICES(None)]  # of the even outputs and of the odd
+        for offset in range(len(weights)):
+            pair = pick(weights[offset & ~1], weights[offset | 1], in_turn)
+            elements = builder.load(
+                builder.bitcast(builder.gep(start, [_INDEX(offset)]), narrow.as_pointer()), align=1
+            )
+            products = builder.mul(builder.sext(elements, wide), builder.sext(pair, wide))
+            summed = builder.add(*(pick(products, products, range(first, 2 * LANES, 2)) for first in (0, 1)))
+            sums[offset % 2] = builder.add(sums[offset % 2], summed)
+        even, odd = (builder.sitofp(each, _FLOATS) for each in sums)
+        return context.make_tuple(
+            builder, both, [pick(even, odd, in_turn[:LANES]), pick(even, odd, in_turn[LANES:])]
+        )
+
+    return both(array, types.intp, taps), emit
 
 
 def _spread(_: Any, number: Any) -> Any:
@@ -139,4 +175,4 @@ def _total(_: Any, lanes: Any) -> Any:
 
 load, store, prefetch = intrinsic(_load), intrinsic(_store), intrinsic(_prefetch)
 spread, root, partners = intrinsic(_spread), intrinsic(_root), intrinsic(_partners)
-between, total = intrinsic(_between), intrinsic(_total)
+between, total, filtered = intrinsic(_between), intrinsic(_total), intrinsic(_filtered)

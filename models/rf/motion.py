@@ -16,13 +16,11 @@ import numpy as np
 
 from sonograde.models.arrays import Array, Floats, Ints
 from sonograde.models.kernel import kernel
-from sonograde.models.rf.lanes import LANES, load, partners, spread, total
+from sonograde.models.rf.lanes import LANES, SIGNS, load, partners, spread, total
 
-MIN_WIDTH = 2 * LANES
 _MOST_LINES, _MOST_DEPTHS, _MOST_SECTORS, _MOST_BANDS = 128, 16, 8, 4
 _LEAST_BLOCK = 96
 _ECHO_COHERENCE = 0.5
-_SIGNS = np.array([1, -1] * (LANES // 2), np.float32)
 _TINY = 1e-300
 
 
@@ -97,7 +95,7 @@ def _correlate(
         else:
             level_im, behind_im = level_im + a * partners(b), behind_im + next_a * partners(b)
             ahead_im = ahead_im + a * partners(next_b)
-    signs, size = load(_SIGNS, 0), blocks.length
+    signs, size = load(SIGNS, 0), blocks.length
     mean_old, mean_new = total(sum_old) / size, total(sum_new) / size  # an ADC's offset is no echo
     offset = mean_old * mean_new * size
     return (

@@ -1,7 +1,8 @@
 """ROI spectra: the mean, over an ROI's samples, of the magnitude of their transform over time."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import numba
@@ -9,12 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sonograde.models.arrays import Array, Floats, Ints
-from sonograde.models.rf.lanes import LANES
-from sonograde.models.rf.spectra_kernel import BINS, COLUMN_BINS, TAPS, WINDOW, sum_magnitudes
+from sonograde.models.rf.spectra_kernel import BINS, MIN_WIDTH, TAP_ONE, TAPS, WINDOW, sum_magnitudes
 
-_BIN_ORDER = np.argsort(COLUMN_BINS)
 _NUMBERS_A_THREAD = 1 << 16
-_MAX_THREADS = 8
+_THREADS = min(numba.config.NUMBA_NUM_THREADS, 8)  # type: ignore[attr-defined]
 _SHIFT_STEPS = 1024
 
 
@@ -25,12 +24,23 @@ class Rois:
     runs: Ints
     """(N, 3) int64: start, stop and ROI of each unbroken stretch of a line, as flat indices."""
     count: int
+    _insides: dict[int, "Rois"] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def sizes(self) -> Floats:
         """(count,) how many numbers each ROI holds."""
         lengths = self.runs[:, 1] - self.runs[:, 0]
         return np.bincount(self.runs[:, 2], lengths, self.count).astype(float)
+
+    def inside(self, width: int, margin: int) -> "Rois":
+        """Without the `margin` numbers at each end of a line."""
+        if margin not in self._insides:
+            line_starts = self.runs[:, :1] // width * width
+            runs = self.runs.copy()
+            runs[:, :2] = np.clip(runs[:, :2] - line_starts, margin, width - margin) + line_starts
+            kept = (runs[:, 0] < runs[:, 1]) & (width - 2 * margin >= MIN_WIDTH)
+            self._insides[margin] = Rois(runs[kept], self.count)
+        return self._insides[margin]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +52,7 @@ class Window:
     frames: Ints
     """(100,) int64: where each frame starts, oldest first."""
     width: int
-    """Numbers in a line; at least eight."""
+    """Numbers in a line; at least 16."""
     parts: int
     """Numbers in a sample: 1 for real RF, 2 for I/Q."""
 
@@ -76,34 +86,44 @@ def roi_spectra(frames: ArrayLike, rois: ArrayLike) -> Floats:
     usable = frames.dtype.newbyteorder("=") if frames.dtype.char not in "e?" else np.dtype(np.float32)
     numbers = np.ascontiguousarray(frames, usable).reshape(WINDOW, rois.size)
     numbers = numbers.view(numbers.real.dtype)
-    if numbers.shape[1] < LANES:
-        numbers = np.pad(numbers, ((0, 0), (0, LANES)))
+    if numbers.shape[1] < MIN_WIDTH:
+        numbers = np.pad(numbers, ((0, 0), (0, MIN_WIDTH)))
     width = numbers.shape[1]
     window = Window(numbers.ravel(), np.arange(WINDOW) * width, width, parts)
     return window_spectra(window, _as_runs(rois.ravel(), parts))
 
 
 def window_spectra(window: Window, rois: Rois, drift: Drift = NO_DRIFT) -> Floats:
-    """(rois.count, 50) float32. Large jobs spread over the cores, but for one that the live path keeps."""
-    taps = _shift_filters(round(drift.carrier, 1), window.parts)
-    samples = read_only(window.samples)
+    """(rois.count, 50) float32. A large job is spread over the cores.
+
+    Undoing drift leaves out the few samples at each end of a line that it would carry past the end.
+    """
+    taps, samples = _shift_filters(round(drift.carrier, 1), window.parts), read_only(window.samples)
+    margin, scale = 0, WINDOW
+    if len(drift.rates):
+        furthest = float(abs(drift.rates[:, 0]).max()) * (WINDOW - 1) / 2
+        margin, scale = (math.ceil(furthest) + TAPS // 2) * window.parts, WINDOW * TAP_ONE
+        rois = rois.inside(window.width, margin)
 
     def sums(runs: Ints) -> Floats:
-        out = np.zeros((rois.count, BINS))
+        out = np.zeros((rois.count, BINS), np.float32)
         if len(runs):
-            sum_magnitudes(samples, window.frames, window.width, window.parts, runs, drift.rates, taps, out)
+            sum_magnitudes(
+                samples, window.frames, window.width, margin, window.parts, runs, drift.rates, taps, out
+            )
         return out
 
-    threads = min(
-        numba.config.NUMBA_NUM_THREADS - 1, _MAX_THREADS, int(rois.sizes.sum()) // _NUMBERS_A_THREAD
-    )
+    threads = min(_THREADS, int(rois.sizes.sum()) // _NUMBERS_A_THREAD)
     if threads > 1:
-        with ThreadPoolExecutor(threads) as pool:
-            summed = np.sum(list(pool.map(sums, np.array_split(rois.runs, threads))), axis=0)
+        own, *others = np.array_split(rois.runs, threads)
+        with ThreadPoolExecutor(len(others)) as pool:
+            shares = pool.map(sums, others)
+            spectra = sums(own)
+            for share in shares:
+                spectra += share
     else:
-        summed = sums(rois.runs)
-    summed /= np.where(rois.sizes > 0, WINDOW * rois.sizes, np.nan)[:, None]
-    spectra: Floats = summed.astype(np.float32).take(_BIN_ORDER, axis=1)
+        spectra = sums(rois.runs)
+    spectra /= np.where(rois.sizes > 0, scale * rois.sizes, np.nan).astype(np.float32)[:, None]
     return spectra
 
 
@@ -122,8 +142,8 @@ def _as_runs(labels: Ints, parts: int) -> Rois:
 
 
 @lru_cache
-def _shift_filters(carrier: float, parts: int) -> Floats:
-    """(steps + 1, TAPS) float32: least-squares interpolators for a Gaussian band around the carrier.
+def _shift_filters(carrier: float, parts: int) -> Ints:
+    """(steps + 1, TAPS) int16: least-squares interpolators for a Gaussian band around the carrier.
 
     Fitting the band, rather than all frequencies, is what lets so short a filter keep its gain at every
     shift. A gain that varied with the shift would show as a peak in the spectrum.
@@ -131,10 +151,12 @@ def _shift_filters(carrier: float, parts: int) -> Floats:
     spread = max(0.22 * carrier, 0.5 if parts == 2 else 0.1)
 
     def correlation(lag: Floats) -> Floats:
-        band = np.exp(-0.5 * (spread * lag) ** 2) * np.cos(carrier * lag)
-        everything: Floats = band + 1e-5 * np.sinc(lag) + 1e-2  # an ADC's offset must pass unchanged too
-        return everything
+        band: Floats = np.exp(-0.5 * (spread * lag) ** 2) * np.cos(carrier * lag)
+        return band + 1e-5 * np.sinc(lag) + 100  # a little noise, and an ADC's offset
 
     places = np.arange(TAPS, dtype=float) + 1 - TAPS // 2
     wanted = correlation(places[:, None] - np.linspace(0, 1, _SHIFT_STEPS + 1))
-    return np.linalg.solve(correlation(places[:, None] - places), wanted).T.astype(np.float32, order="C")
+    taps = np.linalg.solve(correlation(places[:, None] - places), wanted).T
+    # Rounding the running sum keeps the total exact, so that an offset passes unchanged.
+    rounded = np.diff(np.rint(TAP_ONE * taps.cumsum(axis=1)), axis=1, prepend=0)
+    return rounded.astype(np.int16, order="C")

@@ -21,8 +21,10 @@ from sonograde.models.arrays import Array, Floats, Ints
 from sonograde.models.kernel import inline, kernel
 from sonograde.models.rf.lanes import (
     LANES,
+    SIGNS,
     Lanes,
     between,
+    filtered,
     load,
     partners,
     prefetch,
@@ -34,10 +36,13 @@ from sonograde.models.rf.lanes import (
 
 WINDOW = 100
 BINS = 50
+MIN_WIDTH = 2 * LANES
 TAPS = 6
+TAP_ONE = 1 << 13
+"""Taps are int16, and this stands for 1."""
 
 _CHUNK = 512
-_ROW = _CHUNK + 4 * LANES
+_ROW = _CHUNK + 2 * LANES
 _SERIES = WINDOW * LANES + 2 * LANES
 """The step between series in the work space: an odd number of cache lines, to use all of the cache."""
 _PAIR = 2 * LANES
@@ -56,17 +61,17 @@ def _bin(mod_4: int, mod_25: int) -> int:
 
 # The 25-point transform leaves output j in place 5 (j mod 5) + j div 5.
 _PLACE = np.array([5 * (j % 5) + j // 5 for j in range(25)])
-COLUMN_BINS = np.array(
+_BIN_OF = np.array(
     [_bin(1, j) for j in _PLACE] + [_bin(mod_4, j) for j in range(1, 13) for mod_4 in (0, 2)] + [BINS]
 )
-"""The bin that each column of the sums holds."""
+"""The bin of each magnitude, in the order that they come out."""
 
 Complex = tuple[Lanes, Lanes]
 
 
 @inline
 def _aligned(size: int) -> Floats:
-    spare = np.zeros(size + 16, np.float32)
+    spare = np.empty(size + 16, np.float32)
     first = (-np.intp(spare.ctypes.data) % 64) // 4
     return spare[first : first + size]
 
@@ -126,7 +131,7 @@ def _five_from(work: Floats, at: int, step: int) -> tuple[Complex, ...]:
 
 @kernel
 def _magnitudes(work: Floats, series: int, iq: bool, middle: Floats, out: Floats) -> None:
-    """Finish one series' transform. `out` gets 50 magnitudes in the order of COLUMN_BINS."""
+    """Finish one series' transform. `out` gets 50 magnitudes in the order of _BIN_OF."""
     for half in range(0, 2 * _HALF, _HALF):
         for column in range(5):
             at = half + column * _PAIR
@@ -166,37 +171,48 @@ def _four_point(source: Array, rows: tuple[int, int, int, int], count: int, work
         _put(work, at + _HALF, (x0 - x2, x3 - x1))
 
 
-@inline
-def _read_row(samples: Array, line: int, width: int, first: int, count: int, parts: int, row: Floats) -> None:
-    """`count` vectors from `first` in the line that starts at `line`. Past its ends, they are repeated."""
-    for at in range(0, count * LANES, LANES):
-        if 0 <= first + at <= width - LANES:
-            store(row, at, load(samples, line + first + at))
-        else:
-            for index in range(first + at, first + at + LANES):
-                part = index & (parts - 1)
-                row[index - first] = samples[line + min(max(index - part, 0), width - parts) + part]
+@kernel
+def _shift_int16(
+    samples: Array, first: int, count: int, taps: tuple[int, ...], rows: Floats, to: int
+) -> None:
+    """Filter `count` vectors, an even number, of real RF."""
+    for at in range(0, count * LANES, _PAIR):
+        _put(rows, to + at, filtered(samples, first + at, taps))
 
 
-@inline
-def _filter_row(row: Floats, taps: Floats, step: int, count: int, parts: int, out: Floats, to: int) -> None:
-    t0, t1, t2 = spread(taps[step, 0]), spread(taps[step, 1]), spread(taps[step, 2])
-    t3, t4, t5 = spread(taps[step, 3]), spread(taps[step, 4]), spread(taps[step, 5])
-    for at in range(0, count * LANES, LANES):
-        near = t0 * load(row, at) + t1 * load(row, at + parts) + t2 * load(row, at + 2 * parts)
-        far = t3 * load(row, at + 3 * parts) + t4 * load(row, at + 4 * parts)
-        store(out, to + at, near + (far + t5 * load(row, at + 5 * parts)))
+@kernel
+def _shift(
+    samples: Array, first: int, count: int, parts: int, taps: tuple[int, ...], rows: Floats, to: int
+) -> None:
+    t0, t1, t2 = spread(taps[0]), spread(taps[1]), spread(taps[2])
+    t3, t4, t5 = spread(taps[3]), spread(taps[4]), spread(taps[5])
+    for at in range(first, first + count * LANES, LANES):
+        near = t0 * load(samples, at) + t1 * load(samples, at + parts) + t2 * load(samples, at + 2 * parts)
+        far = t3 * load(samples, at + 3 * parts) + t4 * load(samples, at + 4 * parts)
+        store(rows, to + at - first, near + (far + t5 * load(samples, at + 5 * parts)))
 
 
-_SIGNS = np.array([1, -1] * (LANES // 2), np.float32)
-
-
-@inline
+@kernel
 def _turn_row(rows: Floats, first: int, count: int, angle: float) -> None:
-    cos, sin = spread(math.cos(angle)), spread(math.sin(angle)) * load(_SIGNS, 0)
+    cos, sin = spread(math.cos(angle)), spread(math.sin(angle)) * load(SIGNS, 0)
     for at in range(first, first + count * LANES, LANES):
         value = load(rows, at)
         store(rows, at, value * cos + partners(value) * sin)
+
+
+@kernel
+def _chunk(runs: Ints, run: int, position: int, width: int, margin: int) -> tuple[int, int, int, int]:
+    """The stretch of a line to take next, from `position` in `run`.
+
+    Returns where to start reading, how many vectors (an even number), where its runs end, and the last of them.
+    """
+    line_end = (position // width + 1) * width - margin
+    limit = min(position + min(_CHUNK, (width - 2 * margin) // _PAIR * _PAIR), line_end)
+    while run + 1 < len(runs) and runs[run, 1] <= runs[run + 1, 0] < min(limit, runs[run, 1] + 32):
+        run += 1
+    end = min(runs[run, 1], limit)
+    count = (end - position + _PAIR - 1) // _PAIR * 2
+    return min(position, line_end - count * LANES), count, end, run
 
 
 @kernel
@@ -204,40 +220,30 @@ def sum_magnitudes(
     samples: Array,
     frames: Ints,
     width: int,
+    margin: int,
     parts: int,
     runs: Ints,
     drift: Floats,
-    taps: Floats,
+    taps: Ints,
     sums: Floats,
 ) -> None:
-    """Add each run's magnitudes to its ROI's row of `sums` (ROIs, 50).
+    """Add each run's magnitudes to its ROI's row of `sums` (ROIs, 50) float32.
 
-    `samples` is flat, and `frames` (100,) holds where each frame starts in it. A line has `width`
-    numbers, at least LANES, and a sample has `parts` of them. `runs` (N, 3) holds start, stop and ROI,
-    each within a line. `drift` (lines, 2) holds samples and radians a frame, or has no rows. `taps`
-    (steps + 1, TAPS) shifts by 0 to 1 sample.
+    `samples` is flat, and `frames` (100,) holds where each frame starts in it. A line has `width` numbers
+    and a sample has `parts`. `runs` (N, 3) holds start, stop and ROI, each within one line and `margin`
+    clear of its ends, which leaves at least MIN_WIDTH. `drift` (lines, 2) holds samples and radians a frame,
+    or has no rows; with it, the sums are TAP_ONE times over. `taps` (steps + 1, TAPS) shifts by 0 to 1 sample.
     """
     work, middle = _aligned(_CHUNK // LANES * _SERIES), _aligned(WINDOW * LANES)
-    magnitudes, running = _aligned(BINS * LANES), _aligned(BINS * LANES)
-    raw, rows = _aligned(4 * _ROW), _aligned(4 * _ROW)
-    longest = min(_CHUNK, width // LANES * LANES)
-    run, position = 0, runs[0, 0]
+    magnitudes, running, rows = _aligned(BINS * LANES), _aligned(BINS * LANES), _aligned(4 * _ROW)
+    for at in range(0, BINS * LANES, LANES):
+        store(running, at, spread(0))
+    run, position = np.int64(0), runs[0, 0]
+    coming = _chunk(runs, run, position, width, margin)
     while run < len(runs):
+        first, count, end, last = coming
         line = position // width
-        line_start = line * width
-        limit = min(position + longest, line_start + width)
-        last = run
-        while last + 1 < len(runs) and runs[last, 1] <= runs[last + 1, 0] < min(limit, runs[last, 1] + 32):
-            last += 1
-        end = min(runs[last, 1], limit)
-        count = (end - position + LANES - 1) // LANES
-        first = min(position, line_start + width - count * LANES)
-
         for n in range(25):
-            for m in range(4):
-                coming = frames[(4 * n + 4 + 25 * m) % WINDOW] + first
-                for at in range(0, count * LANES + LANES, 64 // samples.itemsize):
-                    prefetch(samples, coming + at)
             if len(drift) == 0:
                 a, b = frames[4 * n] + first, frames[(4 * n + 25) % WINDOW] + first
                 c, d = frames[(4 * n + 50) % WINDOW] + first, frames[(4 * n + 75) % WINDOW] + first
@@ -248,20 +254,32 @@ def sum_magnitudes(
                 elapsed = frame - (WINDOW - 1) / 2
                 shift = drift[line, 0] * elapsed
                 whole = math.floor(shift)
-                start = first - line_start + (whole + 1 - TAPS // 2) * parts
-                _read_row(samples, frames[frame] + line_start, width, start, count + parts, parts, raw)
-                step = int((shift - whole) * (len(taps) - 1) + 0.5)
-                _filter_row(raw, taps, step, count, parts, rows, m * _ROW)
+                start = frames[frame] + first + (whole + 1 - TAPS // 2) * parts
+                k = np.uint32((shift - whole) * (len(taps) - 1) + 0.5)
+                weights = (taps[k, 0], taps[k, 1], taps[k, 2], taps[k, 3], taps[k, 4], taps[k, 5])
+                if samples.itemsize == 2 and parts == 1:
+                    _shift_int16(samples, start, count, weights, rows, m * _ROW)
+                else:
+                    _shift(samples, start, count, parts, weights, rows, m * _ROW)
                 if parts == 2:
                     _turn_row(rows, m * _ROW, count, drift[line, 1] * elapsed)
             _four_point(rows, (0, _ROW, 2 * _ROW, 3 * _ROW), count, work, n)
 
+        # Memory delivers the next chunk while this one is transformed.
+        if end < runs[last, 1]:
+            coming = _chunk(runs, last, end, width, margin)
+        elif last + 1 < len(runs):
+            coming = _chunk(runs, last + 1, runs[last + 1, 0], width, margin)
+        share = WINDOW // count + 1
         for series in range(count):
+            for frame in range(series * share, min((series + 1) * share, WINDOW)):
+                for at in range(-LANES, (coming[1] + 4) * LANES, 64 // samples.itemsize):
+                    prefetch(samples, frames[frame] + coming[0] + at)
             _magnitudes(work, series * _SERIES, parts == 2, middle, magnitudes)
             start = first + series * LANES
             while run <= last and position < min(start + LANES, end):
                 stop = min(runs[run, 1], start + LANES, end)
-                if stop < runs[run, 1]:
+                if stop < min(runs[run, 1], end):
                     for at in range(0, BINS * LANES, LANES):
                         part = between(load(magnitudes, at), position - start, stop - start)
                         store(running, at, load(running, at) + part)
@@ -270,7 +288,9 @@ def sum_magnitudes(
                 roi = runs[run, 2]
                 for column in range(BINS):
                     part = between(load(magnitudes, column * LANES), position - start, stop - start)
-                    sums[roi, column] += total(load(running, column * LANES) + part)
+                    sums[roi, _BIN_OF[column] - 1] += total(load(running, column * LANES) + part)
                     store(running, column * LANES, spread(0))
-                run += 1
-                position = runs[min(run, len(runs) - 1), 0]
+                position = stop
+                if stop == runs[run, 1]:
+                    run += 1
+                    position = runs[min(run, len(runs) - 1), 0]

@@ -79,7 +79,7 @@ def grade_targets(aims: Sequence[Aim], evidence: Evidence, model: RfModel | None
     runs[:, 2] += np.repeat(np.arange(len(strips)) * CORE_ROIS, [len(strip.runs) for strip in strips])
     rois = Rois(runs, len(strips) * CORE_ROIS)
     measured, usable = evidence.measure(rois)
-    filled = (rois.sizes > 0).reshape(-1, CORE_ROIS, 1)
+    filled = np.isfinite(measured[:, 0]).reshape(-1, CORE_ROIS, 1)
     sums = measured.reshape(-1, CORE_ROIS, BINS).sum(axis=1, where=filled)
     means = sums / np.where(filled.any(axis=1), filled.sum(axis=1), np.nan)
     posteriors = model.posteriors(usable) if model else None

@@ -11,7 +11,7 @@ from sonograde.streamer.rf.pacer import MOST_BRIDGED
 from sonograde.streamer.rf.track import MOVED
 from sonograde.streamer.stream import Condition
 
-_LARGEST_VALUE = 1e15
+_LARGEST_VALUE = 1e12
 """Beyond this, squares overflow float32."""
 _SATURATED_SHARE = 0.1
 _LEAST_CLIPPED_RANGE = 100
