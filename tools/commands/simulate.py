@@ -73,6 +73,7 @@ def rf(
 @click.option("--columns", type=click.IntRange(96, 1024), default=DceScanner.columns)
 @click.option("--rows", type=click.IntRange(64, 768), default=DceScanner.rows)
 @click.option("--dual-panel", is_flag=True, help="Add a B-mode panel, which gives the parameter `grey`.")
+@click.option("--difficulty", type=click.FloatRange(1, 4), default=1, help="How far the classes overlap.")
 @jobs_option
 def dce(
     out: Path,
@@ -83,13 +84,14 @@ def dce(
     columns: int,
     rows: int,
     dual_panel: bool,
+    difficulty: float,
     jobs: int | None,
 ) -> None:
     """Two minutes of a contrast bolus a plane, each with its mask."""
     _check_folder(out)
     with workers(jobs=jobs):
         scanner = DceScanner(columns, rows, frame_rate, dual_panel=dual_panel)
-        dce_cohort.write_cohort(out, patients, seed, scanner, planes)
+        dce_cohort.write_cohort(out, patients, seed, scanner, planes, difficulty)
     _say_done(out, patients)
 
 

@@ -22,7 +22,7 @@ REGION_RADIUS_MM = 4.0
 _COLUMNS = ("patient", "file", "mask", "gleason")
 
 
-def plan_patient(seed: int, person: int, plane: int = 0) -> DcePatient:
+def plan_patient(seed: int, person: int, plane: int = 0, difficulty: float = 1.0) -> DcePatient:
     """One lesion a plane, and up to two calcifications. Gleason scores take turns."""
     # Far above the small seeds that tests and the demo use, so that training never sees their patients.
     own_seed = int(np.random.default_rng([seed, person]).integers(1 << 32, 1 << 62))
@@ -30,7 +30,7 @@ def plan_patient(seed: int, person: int, plane: int = 0) -> DcePatient:
     gleason = list(G4_SHARE)[person % len(G4_SHARE)]
     lesion = Lesion(*_place(random), gleason, random.uniform(4, 6))
     calcifications = tuple((*_place(random), random.uniform(0.5, 1.2)) for _ in range(random.integers(3)))
-    return DcePatient(own_seed, (lesion,), calcifications, plane)
+    return DcePatient(own_seed, (lesion,), calcifications, plane, difficulty)
 
 
 def drawn_mask(bolus: Bolus) -> Array:
@@ -47,11 +47,13 @@ def drawn_mask(bolus: Bolus) -> Array:
     return mask
 
 
-def write_cohort(out: Path, patients: int, seed: int, scanner: DceScanner, planes: int = 1) -> None:
+def write_cohort(
+    out: Path, patients: int, seed: int, scanner: DceScanner, planes: int = 1, difficulty: float = 1.0
+) -> None:
     """Write sheet.csv, site.toml, and an npz cine and a PNG mask for each plane."""
     out.mkdir(parents=True, exist_ok=True)
     numbers = [(person, plane) for person in range(patients) for plane in range(planes)]
-    rows = run_all(partial(_write_plane, out, scanner, seed), numbers, "Simulating boluses")
+    rows = run_all(partial(_write_plane, out, scanner, seed, difficulty), numbers, "Simulating boluses")
     write_table(out / "sheet.csv", _COLUMNS, rows)
     (out / "site.toml").write_text(site_file(scanner), encoding="utf-8")
 
@@ -71,8 +73,10 @@ def _place(random: np.random.Generator) -> tuple[float, float]:
             return float(x_mm), float(y_mm)
 
 
-def _write_plane(out: Path, scanner: DceScanner, seed: int, numbers: tuple[int, int]) -> dict[str, object]:
-    bolus = Bolus(plan_patient(seed, *numbers), scanner)
+def _write_plane(
+    out: Path, scanner: DceScanner, seed: int, difficulty: float, numbers: tuple[int, int]
+) -> dict[str, object]:
+    bolus = Bolus(plan_patient(seed, *numbers, difficulty), scanner)
     patient = f"P{numbers[0] + 1:03}"
     cine, mask = f"{patient}-{numbers[1] + 1}.npz", f"{patient}-{numbers[1] + 1}-mask.png"
     times = np.arange(round(SECONDS * scanner.rate_hz)) / scanner.rate_hz

@@ -48,6 +48,8 @@ class DcePatient:
     """x, y and radius in mm."""
     plane: int = 0
     """Planes of one patient share the circulation and differ in their tissue."""
+    difficulty: float = 1.0
+    """Divides how far lesions differ from the tissue around them."""
 
     def kinetics(self, x_mm: Floats, y_mm: Floats, injection_s: float = 0.0) -> Kinetics:
         """The truth at each position. Lesions fill earlier, faster and more uniformly, by their grade."""
@@ -57,6 +59,7 @@ class DcePatient:
         for lesion in self.lesions:
             inside = _edge(lesion.radius_mm - np.hypot(x_mm - lesion.x_mm, y_mm - lesion.y_mm), 0.4)
             cancer = np.maximum(cancer, inside * (0.65 + 0.35 * G4_SHARE[lesion.gleason] ** 0.5))
+        cancer /= self.difficulty
         log_mu, log_kappa, log_peak, delay_s = (
             _BENIGN[trait]
             + habit[trait]

@@ -72,8 +72,8 @@ def _fitting(events: Iterable[Event], device: str, mask: Array, job: Job) -> Ite
             rows, columns = event.pixels.shape[:2]
             if (rows, columns) != mask.shape:
                 raise InputError(
-                    f"The mask {job.other_files[0]} is {mask.shape[1]} wide and {mask.shape[0]} high, and the "
-                    f"frames are {columns} by {rows}. Draw it on a whole frame."
+                    f"The mask {job.other_files[0]} is {mask.shape[1]} wide and {mask.shape[0]} high, and "
+                    f"the frames are {columns} by {rows}. Draw it on a whole frame."
                 )
         yield event
 
