@@ -18,9 +18,10 @@ from sonograde.models.rf.scaling import BINS, Scaling
 _NETWORK, _SCALING, _MIXTURE, _EXAMPLES = "network.onnx", "scaling.npz", "mixture.npz", "examples.npz"
 _EXAMPLE_TOLERANCE = 2e-3
 _SHAPES = {  # None stands for any size
+    "blur": (BINS, BINS),
     "mean": (BINS,),
     "spread": (BINS,),
-    "prototypes": (BINS, None),
+    "prototypes": (None, BINS),
     "centre": (6,),
     "axes": (6, 2),
     "weights": (4,),
@@ -44,7 +45,6 @@ class RfFeatures(_Settings):
     max_drift_mm: Annotated[float, Field(gt=0)]
     window_frames: Literal[100] = 100
     roi_mm: Literal[1] = 1
-    scaling: Literal["log, less the ROI's mean, standardised"] = "log, less the ROI's mean, standardised"
 
 
 class Thresholds(_Settings):
@@ -70,14 +70,14 @@ class RfModel:
         try:
             settings = RfModelSettings.model_validate(folder.manifest.settings)
             self.classifier = _read_classifier(folder)
-            _check_examples(
-                self.classifier, _arrays(folder, _EXAMPLES, ["spectra", "posteriors"], np.float32)
-            )
+            examples = _arrays(folder, _EXAMPLES, ["spectra", "posteriors"], np.float32)
+            _check_examples(self.classifier, examples)
         except ValueError as error:
             raise InputError(
                 f"{folder.path} is not a usable RF model: {_cause(error)}. Train the model again."
             ) from error
         self.features, self.thresholds = settings.features, settings.thresholds
+        self.examples = examples["spectra"]
 
     def posteriors(self, spectra: Floats) -> Floats:
         """(N, 50) to (N, 4) float32, with NaN rows where an ROI is unknown or unfamiliar. Thread-safe."""

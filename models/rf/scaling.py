@@ -12,14 +12,19 @@ from sonograde.models.arrays import Floats
 from sonograde.models.kernel import kernel
 
 BINS = 50
-_RANGE = np.float32(np.log(1e5))
+_RANGE = np.float32(np.log(1e10))
 """Bins more than 100 dB under an ROI's peak hold only rounding error, and are raised to that level."""
 
 
-def spectral_shapes(spectra: Floats) -> Floats:
-    """(N, 50) magnitudes to (N, 50) float32. A row is NaN where the spectrum is not finite, or all zero."""
+def spectral_shapes(spectra: Floats, blur: Floats) -> Floats:
+    """(N, 50) magnitudes to (N, 50) float32. A row is NaN where the spectrum is not finite, or all zero.
+
+    `blur`, (50, 50) float32, first shares each bin's power (a row) among the bins.
+    """
+    shapes = np.empty(spectra.shape, np.float32)
+    _blur_power(np.require(spectra, np.float32, "CW"), blur, shapes)
     with np.errstate(divide="ignore", invalid="ignore"):
-        shapes: Floats = np.log(spectra, dtype=np.float32, order="C")
+        np.log(shapes, out=shapes)
     _centre(shapes)
     return shapes
 
@@ -28,53 +33,64 @@ def spectral_shapes(spectra: Floats) -> Floats:
 class Scaling:
     """All float32."""
 
+    blur: Floats
     mean: Floats
     spread: Floats
     """(50,) each, over the training shapes."""
     prototypes: Floats
-    """(50, K): typical training shapes, one a column."""
+    """(K, 50): typical training shapes."""
 
-    def apply(self, shapes: Floats) -> tuple[Floats, Floats]:
+    def apply(self, spectra: Floats) -> tuple[Floats, Floats]:
         """The network's input (N, 50), and each shape's distance (N,) from the nearest prototype.
 
-        An unknown shape has an infinite distance.
+        An unknown spectrum has an infinite distance.
         """
-        inputs, distances = np.empty_like(shapes), np.empty(len(shapes), np.float32)
-        _apply(shapes, self.mean, self.spread, self.prototypes, inputs, distances)
-        return inputs, distances
+        shapes, distances = spectral_shapes(spectra, self.blur), np.empty(len(spectra), np.float32)
+        _standardise(shapes, self.mean, self.spread, self.prototypes, distances)
+        return shapes, distances
+
+
+@kernel
+def _blur_power(spectra: Floats, blur: Floats, powers: Floats) -> None:
+    columns, squares = np.zeros((BINS, 64), np.float32), np.zeros(64, np.float32)
+    for source in range(BINS):
+        for index in range(BINS):
+            columns[index, source] = blur[source, index]
+    for roi in range(len(spectra)):
+        for index in range(BINS):
+            squares[index] = spectra[roi, index] ** 2
+        for index in range(BINS):
+            total = np.float32(0)
+            for source in range(64):
+                total += squares[source] * columns[index, source]
+            powers[roi, index] = total
 
 
 @kernel
 def _centre(logs: Floats) -> None:
-    for row in logs:
-        peak = row[0]
-        for value in row:
-            peak = max(peak, value)
+    """From log power to log magnitude less its mean."""
+    for roi in range(len(logs)):
+        peak = logs[roi, 0]
+        for index in range(BINS):
+            peak = max(peak, logs[roi, index])
         floor, total = peak - _RANGE, np.float32(0)
-        for index in range(len(row)):
-            row[index] = floor if row[index] < floor else row[index]
-            total += row[index]
-        mean = total / np.float32(len(row)) if np.isfinite(total) else np.float32(np.nan)
-        for index in range(len(row)):
-            row[index] -= mean
+        for index in range(BINS):
+            logs[roi, index] = floor if logs[roi, index] < floor else logs[roi, index]
+            total += logs[roi, index]
+        mean = total / np.float32(BINS) if np.isfinite(total) else np.float32(np.nan)
+        for index in range(BINS):
+            logs[roi, index] = (logs[roi, index] - mean) / np.float32(2)
 
 
 @kernel
-def _apply(
-    shapes: Floats, mean: Floats, spread: Floats, prototypes: Floats, inputs: Floats, distances: Floats
-) -> None:
-    squares = np.empty(prototypes.shape[1], np.float32)
+def _standardise(shapes: Floats, mean: Floats, spread: Floats, prototypes: Floats, distances: Floats) -> None:
     for roi in range(len(shapes)):
-        shape = shapes[roi]
-        if np.isnan(shape[0]):
-            inputs[roi] = 0
-            distances[roi] = np.inf
-            continue
-        for index in range(BINS):
-            inputs[roi, index] = (shape[index] - mean[index]) / spread[index]
-        for which in range(len(squares)):
+        known, least = not np.isnan(shapes[roi, 0]), np.float32(np.inf)
+        for which in range(len(prototypes) if known else 0):
             total = np.float32(0)
             for index in range(BINS):
-                total += (shape[index] - prototypes[index, which]) ** 2
-            squares[which] = total
-        distances[roi] = np.sqrt(squares.min())
+                total += (shapes[roi, index] - prototypes[which, index]) ** 2
+            least = min(least, total)
+        distances[roi] = np.sqrt(least)
+        for index in range(BINS):
+            shapes[roi, index] = (shapes[roi, index] - mean[index]) / spread[index] if known else 0

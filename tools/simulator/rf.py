@@ -32,7 +32,8 @@ _NOISE_AT_FACE = 0.025
 _NOISE_DB_PER_MM = 0.15
 """Attenuation, as it shows once the scanner's depth gain has levelled the echo."""
 _NOISE_TABLE = 1 << 18
-_NEEDLE_FLIGHT_S, _NEEDLE_STAY_S = 0.15, 1.0
+_JOLT_MM, _JOLT_S, _NEEDLE_STAY_S = 0.3, 0.08, 1.0
+"""A firing pushes the tissue away, and it springs halfway back."""
 
 Span = tuple[float, float]
 
@@ -191,14 +192,15 @@ class Hold:
         return np.pad(speckle / speckle.std(), ((0, 0), (0, 0), (0, samples + 4)), mode="wrap")
 
     def _moved_s(self, time: float) -> float:
-        """How long the probe or the needle has been in motion so far."""
-        flights = [(at - 1e-2, at + _NEEDLE_FLIGHT_S) for at, _ in self.faults.needles]
-        return sum(min(max(time - start, 0), end - start) for start, end in (*self.faults.moves, *flights))
+        """How long the probe has been in motion so far."""
+        return sum(min(max(time - start, 0), end - start) for start, end in self.faults.moves)
 
     def _bulk_mm(self, time: float) -> float:
         breath = self._breath_mm * math.sin(2 * np.pi * self._breath_hz * time + self._breath_phase)
         jumps = sum(step for at, step in self.faults.jumps if at <= time)
-        return self.drift_mm * time / 5 + breath + jumps + 0.4 * math.sin(4 * self._moved_s(time))
+        fired_s = [time - at for at, _ in self.faults.needles if at <= time]
+        jolts = sum(_JOLT_MM * (1 + math.exp(-since / _JOLT_S)) / 2 for since in fired_s)
+        return self.drift_mm * time / 5 + breath + jumps + jolts + 0.4 * math.sin(4 * self._moved_s(time))
 
     def _speckle_at(self, time: float) -> Floats:
         """Motion out of the plane brings other scatterers into the beam."""

@@ -1,0 +1,168 @@
+"""A sheet's cores with their features, or with the reason why they have none."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from sonograde.adapters.sheet import Core, read_cores
+from sonograde.adapters.site import Site
+from sonograde.models.arrays import Floats
+from sonograde.models.errors import InputError
+from sonograde.models.rf.cohort import Cohort
+from sonograde.models.rf.grading import CORE_ROIS, GRADES, LEAST_KNOWN
+from sonograde.models.rf.scaling import BINS
+from sonograde.streamer.limits import MAX_TARGETS
+from sonograde.tools.training.extraction import Failure, Features, Job, extract
+from sonograde.tools.training.rf_windows import Place, Unusable, read_windows
+from sonograde.tools.training.study import Study
+
+log = logging.getLogger(__name__)
+
+LEAST_PATIENTS, LEAST_PATIENTS_A_GRADE = 6, 2
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """A core that has a window. The spectra are those of `rf_marks.Window`, each (20, 50)."""
+
+    row: Core
+    job: Job
+    """Reads its file for this core alone."""
+    name: str
+    time: float
+    drift_mm: float
+    flags: str
+    spectra: Floats
+    raw: Floats
+    bridged: Floats
+    frame_rate_hz: float
+    iq: bool
+
+    @property
+    def form(self) -> str:
+        return describe_form(self.frame_rate_hz, self.iq)
+
+
+@dataclass(frozen=True)
+class Archive:
+    rows: Sequence[Core]
+    measured: Sequence[Measured]
+    unusable: dict[Core, Unusable]
+
+
+def describe_form(frame_rate_hz: float, iq: bool) -> str:
+    """What all the cores of one model must share."""
+    return f"{'I/Q' if iq else 'real RF'} at {frame_rate_hz:.4g} frames a second"
+
+
+def read_rows(study: Study) -> list[Core]:
+    if study.site.rf is None:
+        raise InputError("The site file has no [rf] section. Add one, with the probe's `geometry`.")
+    return read_cores(study.sheet)
+
+
+def require_enough(rows: Iterable[Core], which: str) -> None:
+    """Of the rows that are not kept for testing. Thresholds come from held-out patients, so each grade must
+    outlast a hold-out. `which` describes the cores."""
+    pairs = {(row.patient, row.pathology.grade) for row in rows if row.split != "test"}
+    if (patients := len({patient for patient, _ in pairs})) < LEAST_PATIENTS:
+        raise InputError(
+            f"Too few patients: {patients} with {which} to train on, and a model needs at least "
+            f"{LEAST_PATIENTS}. Add patients to the sheet."
+        )
+    counts = Counter(grade for _, grade in pairs)
+    if short := [
+        f"{counts[grade]} with {grade}" for grade in GRADES if counts[grade] < LEAST_PATIENTS_A_GRADE
+    ]:
+        raise InputError(
+            f"A class is missing or too rare. Training needs {which} of each of {', '.join(GRADES)} from at "
+            f"least {LEAST_PATIENTS_A_GRADE} patients, and has {' and '.join(short)}. Add such cores to the sheet."
+        )
+
+
+def trainable(cores: Sequence[Measured], include_flagged: bool) -> list[Measured]:
+    """Bubbles or an earlier needle have changed the tissue in a flagged window."""
+    flagged = [core for core in cores if core.flags and not include_flagged]
+    for core in flagged:
+        log.warning(
+            "Row %d (%s) is left out of training: its window is flagged %s. --include-flagged keeps it.",
+            *(core.row.line, core.row.file, core.flags),
+        )
+    return [core for core in cores if core not in flagged]
+
+
+def measure(study: Study, rows: Sequence[Core]) -> Archive:
+    """Each file is read once, or not at all if its features are cached."""
+    groups: defaultdict[tuple[Path, Site], list[Core]] = defaultdict(list)
+    for row in rows:
+        groups[row.path, _site_for(study, row)].append(row)
+    batches = [
+        (Job(path, site, tuple(map(_place, batch))), batch)
+        for (path, site), group in groups.items()
+        for start in range(0, len(group), MAX_TARGETS // 2)
+        for batch in [sorted(group, key=lambda row: repr(_place(row)))[start : start + MAX_TARGETS // 2]]
+    ]
+    extracted = extract(read_windows, [job for job, _ in batches], study.cache)
+    outcomes = {
+        row: _outcome(row, job, features, at)
+        for (job, batch), features in zip(batches, extracted, strict=True)
+        for at, row in enumerate(batch)
+    }
+    forms = Counter(each.form for each in outcomes.values() if isinstance(each, Measured))
+    measured, unusable = [], {}
+    for row in rows:
+        outcome = outcomes[row]
+        if isinstance(outcome, Measured) and outcome.form != (usual := forms.most_common(1)[0][0]):
+            outcome = Unusable("bad_signal", f"It is {outcome.form}, and most cores are {usual}.")
+        if isinstance(outcome, Measured):
+            measured.append(outcome)
+        else:
+            unusable[row] = outcome
+            log.warning("Row %d (%s) is left out. %s", row.line, row.file, outcome.reason)
+    if not measured:
+        raise InputError(
+            f"No core of {study.sheet} is usable. Row {rows[0].line}: {unusable[rows[0]].reason}"
+        )
+    return Archive(rows, measured, unusable)
+
+
+def as_cohort(cores: Sequence[Measured], *, remove_drift: bool) -> Cohort:
+    def stacked(spectra: list[Floats]) -> Floats:
+        return np.array(spectra, np.float32).reshape(-1, CORE_ROIS, BINS)
+
+    return Cohort(
+        spectra=stacked([core.spectra if remove_drift else core.raw for core in cores]),
+        bridged=stacked([core.bridged if remove_drift else core.raw * np.nan for core in cores]),
+        isup=np.array([core.row.pathology.isup for core in cores], int),
+        normal=np.array([core.row.pathology.finding == "benign" for core in cores], bool),
+        patients=np.array([core.row.patient for core in cores]),
+    )
+
+
+def _site_for(study: Study, row: Core) -> Site:
+    site = study.site_for(row)
+    if row.needle_angle_deg is None or site.rf is None:
+        return site
+    return site.model_copy(
+        update={"rf": site.rf.model_copy(update={"needle_angle_deg": row.needle_angle_deg})}
+    )
+
+
+def _place(row: Core) -> Place:
+    return Place(row.target, row.core, row.position_mm)
+
+
+def _outcome(row: Core, job: Job, features: Features | Failure, at: int) -> Measured | Unusable:
+    if isinstance(features, Failure):
+        return Unusable("unreadable", features.reason)
+    own = {name: array[at] if array.ndim > 1 else array[at].item() for name, array in features.items()}
+    status, reason = own.pop("status"), own.pop("reason")
+    if status:
+        return Unusable(status, reason)
+    if (unknown := int(np.isnan(own["spectra"][:, 0]).sum())) > CORE_ROIS - LEAST_KNOWN:
+        return Unusable("bad_signal", f"{unknown} of its {CORE_ROIS} ROIs are shadowed, clipped or empty.")
+    return Measured(row, replace(job, request=(_place(row),)), **own)
