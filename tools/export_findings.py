@@ -44,6 +44,14 @@ class Findings:
             case Health():
                 self.health = result
 
+    def nothing_usable(self) -> list[str]:
+        """The reason, for each stream that got frames and used none."""
+        streams, devices = (self.health.streams, self.health.devices) if self.health else ({}, {})
+        unused = (
+            each for each in streams.values() if each.device in devices and not devices[each.device].used
+        )
+        return [each.reason or each.status for each in unused]
+
     def _take_reading(self, reading: Grade | Perfusion) -> None:
         finding = self.targets.get((self._scene.case, reading.target))
         if finding is None or _worth(reading) < _worth(getattr(finding, reading.type)):

@@ -1,11 +1,11 @@
 """Frames that lie one after another in a file, as they are or deflated."""
 
-import zlib
 from collections.abc import Generator
 from pathlib import Path
 from typing import IO, Any, Literal, Protocol
 
 import numpy as np
+from zlib_ng import zlib_ng as zlib  # twice as fast as the standard library's
 
 from sonograde.models.arrays import Array
 from sonograde.models.errors import InputError

@@ -1,8 +1,11 @@
 """Any readable file as events for the engine. Every command that opens a user's file comes through here."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +23,7 @@ from sonograde.streamer.events import Drop, Event, Frame, Pose
 from sonograde.streamer.settings import StreamSettings
 
 LINK = "file"
+_AHEAD_BYTES = 2 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,9 +86,9 @@ def first_frame(path: Path, clip: Clip) -> Array:
 def _events(clip: Clip, kind: Kind, section: StreamSettings, times: Floats) -> Iterator[Event]:
     samples, orientation = (stated_samples(clip), stated_orientation(clip)) if kind == "rf" else (None, None)
     turned = kind == "rf" and clip.lines_may_be_columns and clip.shape[0] > clip.shape[1]
-    timed = zip(clip.frames(), times.tolist(), arrivals(times).tolist(), strict=True)
+    timed = zip(_read_ahead(clip), times.tolist(), arrivals(times).tolist(), strict=True)
     for number, (frame, time, arrival) in enumerate(timed):
-        if not np.isfinite(time):
+        if not math.isfinite(time):
             yield Drop(
                 arrival=arrival, device=section.device, reason="no_timestamp", detail="a frame has no time"
             )
@@ -108,6 +112,16 @@ def _events(clip: Clip, kind: Kind, section: StreamSettings, times: Floats) -> I
             samples=samples,
             orientation=orientation,
         )
+
+
+def _read_ahead(clip: Clip) -> Iterator[Array | BadFrame]:
+    """Unpacking leaves the GIL, so the next few frames are read on another core while these are analysed."""
+    batch = max(_AHEAD_BYTES // (math.prod(clip.shape) * clip.dtype.itemsize), 1)
+    with closing(clip.frames()) as frames, ThreadPoolExecutor(1, "read-ahead") as pool:
+        coming = pool.submit(lambda: list(islice(frames, batch)))
+        while ready := coming.result():
+            coming = pool.submit(lambda: list(islice(frames, batch)))
+            yield from ready
 
 
 def _native(frame: Array) -> Array:

@@ -128,6 +128,13 @@ def test_a_tracked_file_gives_the_same_spectrum_and_places_it_in_the_world(hold,
     assert np.allclose(world_of(placed, (30, 90, 0)), (OBLIQUE @ [*world_of(flat, (30, 90, 0)), 1])[:3])
 
 
+def test_a_geometry_that_fits_no_frame_is_said_aloud(hold_file, tmp_path, caplog):
+    site = site_file(tmp_path, RF_SITE.replace("}", ", shape = [64, 512] }"))
+    results = run_json("analyze", hold_file, "--site", site, "--target", "a=0,20")
+    assert last(results, "grade")["status"] == "bad_signal"
+    assert "No frame could be used. Frames are 16 × 1024" in caplog.text
+
+
 def test_a_long_run_shows_its_progress_on_standard_error(hold_file, tmp_path, monkeypatch):
     monkeypatch.setattr(analyze, "_LOG_PERIOD_S", 0)
     done = run("analyze", hold_file, "--site", site_file(tmp_path, RF_SITE), "--json")
@@ -173,13 +180,16 @@ def test_a_recording_brings_its_own_site_model_and_targets(recording):
 
 
 @pytest.mark.parametrize("tracking", ["", TRACKED.replace("ProbeToReference", "Probe")])
-def test_another_site_relives_a_recording_whatever_it_calls_the_devices(recording, tmp_path, tracking):
-    other = run_json(
-        "analyze", recording, "--site", site_file(tmp_path, f'{RF_SITE}device = "Other"\n{tracking}')
+def test_another_site_relives_a_recording_whatever_it_calls_the_devices(
+    recording, hold_file, tmp_path, tracking
+):
+    site = site_file(tmp_path, f'{RF_SITE}device = "Other"\n{tracking}')
+    plain = last(
+        run_json("analyze", hold_file, "--site", site, "--target", "a=0,20"), "grade", status="no_model"
     )
-    own = last(run_json("analyze", recording), "grade", status="ok")
-    grade = last(other, "grade", target="=left", time=own["time"])
-    assert grade["status"] == "no_model" and np.argmax(grade["spectrum"]) == np.argmax(own["spectrum"])
+    other = run_json("analyze", recording, "--site", site)
+    grade = last(other, "grade", target="=left", time=plain["time"])
+    assert grade["status"] == "no_model" and np.allclose(grade["spectrum"], plain["spectrum"], rtol=1e-3)
     assert last(other, "health")["devices"]["Other"]["used"] == 140
 
 

@@ -1,6 +1,7 @@
 """`sonograde analyze`."""
 
 import json
+import logging
 import math
 import sys
 import time
@@ -19,6 +20,8 @@ from sonograde.streamer.events import Event, Frame
 from sonograde.streamer.results import Result, as_fields
 from sonograde.tools.export_findings import Findings
 from sonograde.tools.export_text import summary
+
+log = logging.getLogger(__name__)
 
 _ROLLING_MAPS_S = 20.0
 _TERMINAL_PERIOD_S, _LOG_PERIOD_S = 0.5, 3.0
@@ -70,6 +73,8 @@ def command(
         export(findings, out)
     if not as_json:
         click.echo(summary(findings))
+    for reason in findings.nothing_usable():
+        log.warning("No frame could be used. %s", reason)
     sys.exit(0 if passed else 1)
 
 

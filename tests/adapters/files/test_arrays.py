@@ -31,13 +31,13 @@ def test_npz_gives_its_frames_in_native_order(tmp_path, save, frames):
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_npz_is_never_loaded_whole(tmp_path, save):
-    save(tmp_path / "a.npz", frames=np.zeros((400, 200, 300), np.uint8), times=np.arange(400) / 25)
+    save(tmp_path / "a.npz", frames=np.zeros((1000, 200, 300), np.uint8), times=np.arange(1000) / 25)
     source = open_source(tmp_path / "a.npz", DCE)
     tracemalloc.start()
     count = sum(1 for _ in source.events())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert count == 400 and peak < 400 * 200 * 300 / 10
+    assert count == 1000 and peak < 1000 * 200 * 300 / 10
 
 
 def test_complex_frames_become_interleaved_iq_whatever_the_site_says(tmp_path):
