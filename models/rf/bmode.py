@@ -1,12 +1,14 @@
-"""B-mode from RF: echo power in short cells along each line, compressed, and scan-converted."""
+"""B-mode from RF: echo power in short cells along each line, compressed, and scan-converted.
+
+Grey is the fourth root of amplitude. That is close to a 60 dB logarithmic scale where there is tissue, and
+needs no floor where there is none.
+"""
 
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.kernel import kernel
 from sonograde.models.rf.lanes import LANES, between, load, spread, total
-
-DYNAMIC_RANGE_DB = 60
 
 
 def cell_count(width: int, step: int, length: int) -> int:
@@ -19,14 +21,15 @@ def bmode(frame: Array, step: int, length: int, places: Floats) -> Array:
 
     `places` is (rows, columns, 2) float32: each pixel's line and cell, or -1 outside.
     """
-    power = np.empty((len(frame), cell_count(frame.shape[1], step, length)), np.float32)
-    _cell_power(frame, step, length, power)
-    power /= max(power.max(), np.finfo(np.float32).tiny)
-    grey = np.log10(np.maximum(power, 10 ** (-DYNAMIC_RANGE_DB / 10), out=power), out=power)
-    grey *= 254 * 10 / DYNAMIC_RANGE_DB
-    grey += 255.5
+    lines, cells = len(frame), cell_count(frame.shape[1], step, length)
+    grey = np.zeros((lines + 1, cells + 1), np.float32)  # interpolation reads one past each end
+    _cell_power(frame, step, length, grey)
+    for _ in range(3):
+        np.sqrt(grey, out=grey)
+    grey *= 254 / (grey.max() or 1)
+    grey += 1.5
     picture = np.zeros(places.shape[:2], np.uint8)
-    _scan_convert(np.pad(grey, ((0, 1), (0, 1))), places, picture)
+    _scan_convert(grey, places, picture)
     return picture
 
 
@@ -38,7 +41,7 @@ def _cell_power(frame: Array, step: int, length: int, power: Floats) -> None:
         for at in range(0, width - LANES + 1, LANES):
             sums = sums + load(frame, line * width + at)
         offset = spread(total(sums) / (width // LANES * LANES))
-        for cell in range(power.shape[1]):
+        for cell in range(power.shape[1] - 1):
             sums = spread(0)
             for at in range(0, length, LANES):
                 echo = between(load(frame, line * width + cell * step + at) - offset, 0, length - at)

@@ -187,8 +187,8 @@ def compare(old: Array, new: Array, blocks: Blocks) -> Change:
             weight = alike**4
             for lag in range(3):
                 pooled[sector, lag] += weight * lags[block, lag]
-            gains[band, 0] += weight * (after - before) / (after + before + _TINY)
-            gains[band, 1] += weight
+            gains[band, 0] += before
+            gains[band, 1] += after
             coherence += alike / count
             bright += alike * after / energy
             echoes += alike > _ECHO_COHERENCE and depth >= depths // 4
@@ -209,8 +209,7 @@ def compare(old: Array, new: Array, blocks: Blocks) -> Change:
 
     gain_db, ratios = np.empty(blocks.bands), np.empty(blocks.bands)
     for band in range(blocks.bands):
-        excess = gains[band, 0] / (gains[band, 1] + 1)  # the 1 keeps a band of mere noise near 0 dB
-        ratios[band] = (1 + excess) / (1 - excess)
+        ratios[band] = (gains[band, 1] + 1e-4 * energy) / (gains[band, 0] + 1e-4 * energy)  # even if empty
         gain_db[band] = 10 * math.log10(ratios[band])
 
     likeness, power = np.empty(count, np.uint8), np.empty((lines, depths))

@@ -204,7 +204,7 @@ def _turn_row(rows: Floats, first: int, count: int, angle: float) -> None:
 def _chunk(runs: Ints, run: int, position: int, width: int, margin: int) -> tuple[int, int, int, int]:
     """The stretch of a line to take next, from `position` in `run`.
 
-    Returns where to start reading, how many vectors (an even number), where its runs end, and the last of them.
+    Returns where to start reading, how many vectors (an even number), where its runs end, and the last run.
     """
     line_end = (position // width + 1) * width - margin
     limit = min(position + min(_CHUNK, (width - 2 * margin) // _PAIR * _PAIR), line_end)
@@ -232,7 +232,8 @@ def sum_magnitudes(
     `samples` is flat, and `frames` (100,) holds where each frame starts in it. A line has `width` numbers
     and a sample has `parts`. `runs` (N, 3) holds start, stop and ROI, each within one line and `margin`
     clear of its ends, which leaves at least MIN_WIDTH. `drift` (lines, 2) holds samples and radians a frame,
-    or has no rows; with it, the sums are TAP_ONE times over. `taps` (steps + 1, TAPS) shifts by 0 to 1 sample.
+    or has no rows; with it, the sums are TAP_ONE times over. `taps` (steps + 1, TAPS) shifts by
+    0 to 1 sample.
     """
     work, middle = _aligned(_CHUNK // LANES * _SERIES), _aligned(WINDOW * LANES)
     magnitudes, running, rows = _aligned(BINS * LANES), _aligned(BINS * LANES), _aligned(4 * _ROW)

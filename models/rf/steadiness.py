@@ -18,7 +18,8 @@ from sonograde.models.arrays import Array, Floats
 from sonograde.models.kernel import kernel
 
 _LONGEST_BURST_S = 0.4
-_ECHO, _DROP = 0.65 * 255, 0.4 * 255
+_ECHO, _DROP = 140, 90
+"""Of a likeness of 255."""
 
 
 @kernel
@@ -76,7 +77,8 @@ def find_step(
                     moved, taken = moved - steps[row - burst, track], taken - spans[row - burst]
                 values[row] = abs(moved) * min(burst / taken, 1.0)
             allowed = floor + speed * (burst - 1) * period_s
-            found = _outlier(values, stretch, allowed, ceiling if burst == 1 else math.inf)
+            found = _outlier(values[burst - 1 :], stretch, allowed, ceiling if burst == 1 else math.inf)
+            found += burst - 1 if found >= 0 else 0
             burst *= 2
         latest = max(latest, found)
     return latest
@@ -139,16 +141,18 @@ def find_decorrelation(coherence: Floats, spans: Floats, beat: int) -> int:
 def find_local_change(likeness: Array, flashes: Floats, spans: Floats, beat: int) -> int:
     """A step in which a few blocks of `likeness` (rows, blocks) parted from the rest: a needle."""
     rows, blocks = likeness.shape
-    recent = min(rows, 8)
-    early, late = np.zeros(blocks, np.float32), np.zeros(blocks, np.float32)
-    for row in range(recent):
+    if rows <= beat:
+        return -1
+    # Each block answers to its own worst in an undisturbed heartbeat. One that holds only noise has none.
+    early, late = np.full(blocks, 255, np.uint8), np.full(blocks, 255, np.uint8)
+    for row in range(beat):
+        first, last = likeness[row], likeness[rows - 1 - row]
         for block in range(blocks):
-            early[block] += likeness[row, block]
-            late[block] += likeness[rows - 1 - row, block]
-    least, changed = np.zeros(blocks, np.uint8), np.empty(rows)
+            early[block], late[block] = min(early[block], first[block]), min(late[block], last[block])
+    least, changed = np.empty(blocks, np.uint8), np.empty(rows)
     for block in range(blocks):
-        usual = max(early[block], late[block]) / recent
-        least[block] = int(usual - _DROP) if usual > _ECHO else 0
+        worst = max(early[block], late[block])
+        least[block] = worst - _DROP if worst > _ECHO else 0
     for row in range(rows):
         count, alike = np.int32(0), likeness[row]
         if spans[row] == 1:  # across a gap, the pulse alone parts soft tissue from stiff

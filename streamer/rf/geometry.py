@@ -78,17 +78,21 @@ class Fan:
         grid = Grid((corner[0], corner[1]), STRIP_WIDTH, STRIP_LENGTH, angle_deg)
         return Rois(self._runs(grid), STRIP_WIDTH * STRIP_LENGTH)
 
-    def locate(self, x_mm: Floats, y_mm: Floats) -> tuple[Floats, Floats, Bools]:
+    def locate(self, x_mm: Floats, y_mm: Floats, slack_mm: float = _ROUNDING) -> tuple[Floats, Floats, Bools]:
         """How far points lie across and down the image, each from 0 to 1, and whether they are inside it."""
         geometry = self.geometry
+        breadth_mm: Floats | float
         if isinstance(geometry, Linear):
-            across, (near, far), depth = x_mm / geometry.width_mm + 0.5, geometry.depth_mm, y_mm
+            (near, far), depth, breadth_mm = geometry.depth_mm, y_mm, geometry.width_mm
+            across = x_mm / breadth_mm + 0.5
         else:
             (first, last), (near, far) = geometry.angle_deg, geometry.radius_mm
-            across = (np.degrees(np.arctan2(x_mm, y_mm + near)) - first) / (last - first)
             depth = np.hypot(x_mm, y_mm + near)
+            breadth_mm = depth * math.radians(last - first)
+            across = (np.degrees(np.arctan2(x_mm, y_mm + near)) - first) / (last - first)
         down = (depth - near) / (far - near)
-        return across, down, np.maximum(abs(across - 0.5), abs(down - 0.5)) <= 0.5 + _ROUNDING
+        beyond_mm = np.maximum((abs(across - 0.5) - 0.5) * breadth_mm, (abs(down - 0.5) - 0.5) * (far - near))
+        return across, down, beyond_mm <= slack_mm
 
     def _runs(self, grid: Grid) -> Ints:
         runs = np.empty((self.lines * (grid.columns + grid.rows + 1), 3), np.int64)

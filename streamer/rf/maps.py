@@ -17,14 +17,19 @@ from sonograde.streamer.transforms import grid_to_plane
 BMODE = "rf.bmode"
 TISSUE_MAPS = ("rf.malignancy", "rf.class", "rf.confidence")
 
-_PIXELS_A_MM, _MOST_PIXELS = 5, 640
+_PIXEL_MM, _MOST_PIXELS = 0.15, 800
 
 
 class Painter:
     def __init__(self, fan: Fan) -> None:
         self._fan, grid = fan, fan.grid
-        self._pixel_mm = max(1 / _PIXELS_A_MM, max(grid.columns, grid.rows) / _MOST_PIXELS)
-        self._first_mm = (grid.corner_mm[0] + self._pixel_mm / 2, grid.corner_mm[1] + self._pixel_mm / 2)
+        self._pixel_mm = max(_PIXEL_MM, max(grid.columns, grid.rows) / _MOST_PIXELS)
+        # A pixel is centred on the origin, so that the picture is symmetric about the probe's axis.
+        self._x_mm, self._y_mm = (
+            self._pixel_mm
+            * np.arange(math.floor(low / self._pixel_mm), math.ceil((low + size) / self._pixel_mm) + 1)
+            for low, size in zip(grid.corner_mm, (grid.columns, grid.rows), strict=True)
+        )
         # A cell spans a pixel, and no less than the few samples of an RF cycle.
         most = max(fan.samples // 4, 1)
         self._cell_step = min(max(round(self._pixel_mm / fan.sample_mm), 1), most)
@@ -36,7 +41,8 @@ class Painter:
             name=BMODE,
             time=time,
             pixels=bmode(frame, self._cell_step * parts, self._cell_length * parts, self._places),
-            index_to_world=pose @ grid_to_plane(self._first_mm, (self._pixel_mm, self._pixel_mm)),
+            index_to_world=pose
+            @ grid_to_plane((self._x_mm[0], self._y_mm[0]), (self._pixel_mm, self._pixel_mm)),
         )
 
     def tissue(self, evidence: Evidence, model: RfModel, time: float, pose: Floats) -> list[Map]:
@@ -66,12 +72,8 @@ class Painter:
 
     @cached_property
     def _places(self) -> Floats:
-        fan, grid = self._fan, self._fan.grid
-        x_mm, y_mm = (
-            first + self._pixel_mm * np.arange(math.ceil(size / self._pixel_mm - 1e-9))
-            for first, size in zip(self._first_mm, (grid.columns, grid.rows), strict=True)
-        )
-        across, down, inside = fan.locate(*np.meshgrid(x_mm, y_mm))
+        fan = self._fan
+        across, down, inside = fan.locate(*np.meshgrid(self._x_mm, self._y_mm), slack_mm=self._pixel_mm / 4)
         cells = cell_count(
             fan.samples * fan.parts, self._cell_step * fan.parts, self._cell_length * fan.parts
         )
