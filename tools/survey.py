@@ -17,6 +17,7 @@ from sonograde.adapters.igtl.devices import IMAGES, STATE
 from sonograde.adapters.igtl.framing import Framer, FramingLost, Message
 from sonograde.adapters.igtl.images import read_image
 from sonograde.adapters.igtl.inputs import events_from, is_keep_alive
+from sonograde.adapters.listening import listen
 from sonograde.adapters.wire import Refusal
 from sonograde.adapters.zeromq import client
 from sonograde.adapters.zeromq.gate import Socket, bind
@@ -115,7 +116,7 @@ def _count(message: Message, arrival: float, tally: Tally) -> None:
 
 
 def _await_client(address: Address, seconds: float) -> socket.socket:
-    with sockets.listen(address) as listener:
+    with listen(address, "OpenIGTLink") as listener:
         listener.settimeout(seconds)
         try:
             return listener.accept()[0]

@@ -10,7 +10,8 @@ from typing import Literal
 from sonograde.adapters.igtl.outputs import Outputs, devices_showing
 from sonograde.adapters.igtl.peer import Peer
 from sonograde.adapters.igtl.settings import IgtlSettings
-from sonograde.adapters.igtl.sockets import GREETING, hang_up, listen, tune
+from sonograde.adapters.igtl.sockets import GREETING, hang_up, tune
+from sonograde.adapters.listening import listen
 from sonograde.streamer.events import Drop, Event, LinkChange
 from sonograde.streamer.limits import MAX_CLIENTS
 from sonograde.streamer.results import Result
@@ -33,7 +34,7 @@ class IgtlLink:
         self._reported: tuple[object, ...] = ()
         self._lock = threading.RLock()
         self._closing = threading.Event()
-        self._listener = listen(settings.address) if settings.listen else None
+        self._listener = listen(settings.address, "OpenIGTLink") if settings.listen else None
         if self._listener:
             self._report()
         work = self._accept if self._listener else self._keep_connected

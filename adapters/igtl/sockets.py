@@ -16,17 +16,6 @@ GREETING = pack("STATUS", "", 0, [status_content()], version=2)
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 3, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 5}
 
 
-def listen(address: Address) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    try:
-        return socket.create_server(address, family=family)
-    except OSError as error:
-        raise InputError(
-            f"Cannot listen for OpenIGTLink on {address}: {error.strerror}. Stop the program that holds "
-            "the port, or choose another port at an address of this machine."
-        ) from error
-
-
 def connect(address: Address, patience_s: float) -> socket.socket:
     """Keeps trying for that long, since the other side may be starting."""
     deadline = time.perf_counter() + patience_s

@@ -7,7 +7,8 @@ from contextlib import suppress
 from sonograde.adapters.address import Address
 from sonograde.adapters.igtl.client import Feed
 from sonograde.adapters.igtl.sending import message_for
-from sonograde.adapters.igtl.sockets import hang_up, listen, tune
+from sonograde.adapters.igtl.sockets import hang_up, tune
+from sonograde.adapters.listening import listen
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Event
 from sonograde.streamer.limits import MAX_CLIENTS
@@ -27,7 +28,7 @@ class PlusStandIn:
                 f"Listening on {address} would give the file to anyone on the network. "
                 "Listen on 127.0.0.1, and reach it through a tunnel."
             )
-        self._listener = listen(address)
+        self._listener = listen(address, "OpenIGTLink")
         self._feeds: list[Feed] = []
         self._joined = threading.Condition()
         threading.Thread(target=self._accept, name="igtl stand-in", daemon=True).start()

@@ -9,9 +9,9 @@ import zmq
 from zmq.utils import z85
 from zmq.utils.monitor import parse_monitor_message
 
+from sonograde.adapters.listening import cannot_listen
 from sonograde.adapters.zeromq.curve import read_client_keys, read_pair
 from sonograde.adapters.zeromq.settings import ZmqSettings
-from sonograde.models.errors import InputError
 from sonograde.streamer.events import Drop, Event, LinkChange
 from sonograde.streamer.limits import MAX_CLIENTS
 
@@ -32,10 +32,7 @@ def bind(socket: Socket, endpoint: str) -> None:
     try:
         socket.bind(endpoint)
     except zmq.ZMQError as error:
-        raise InputError(
-            f"Cannot listen for ZeroMQ on {endpoint}: {zmq.strerror(error.errno or 0)}. Stop the program "
-            "that holds the port, or choose another port at an address of this machine."
-        ) from error
+        raise cannot_listen("ZeroMQ", endpoint, zmq.strerror(error.errno or 0)) from error
 
 
 @dataclass

@@ -1,9 +1,9 @@
 """The `[zmq]` section at work: a PULL socket for events and a publisher for results."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 import zmq
 
@@ -12,10 +12,12 @@ from sonograde.adapters.zeromq.messages import event_from
 from sonograde.adapters.zeromq.publisher import Publisher
 from sonograde.adapters.zeromq.settings import ZmqSettings
 from sonograde.models.errors import InputError
-from sonograde.streamer.events import Event
+from sonograde.streamer.events import Drop, Event
 from sonograde.streamer.limits import MAX_FRAME_BYTES
 from sonograde.streamer.results import Result
 from sonograde.streamer.state import State
+
+log = logging.getLogger(__name__)
 
 MAX_PART_BYTES = 2 * MAX_FRAME_BYTES
 """libzmq cuts off a sender that declares more, without saying why. The margin over our own limit lets
@@ -74,9 +76,15 @@ class ZmqLink:
         self._context.term()  # each thread is woken, and closes its own sockets
 
     def _receive(self, socket: Socket, link: str) -> None:
-        with socket, suppress(zmq.ContextTerminated):
+        with socket:
             while True:
-                self._submit(receive_event(socket, link))
+                try:
+                    self._submit(receive_event(socket, link))
+                except zmq.ContextTerminated:
+                    return
+                except Exception:  # this one thread serves every sender
+                    log.exception("A message on %s could not be read", link)
+                    self._submit(Drop(arrival=time.perf_counter(), device=link, reason="internal_error"))
 
 
 def _start(name: str, work: Callable[..., None], *arguments: object) -> threading.Thread:

@@ -190,7 +190,20 @@ def test_a_command_string_is_a_mark_or_an_edit(text, event):
     assert only(igtl.string("SonogradeCommand", text)) == event
 
 
-@pytest.mark.parametrize("text", ["cas", "core", "mri T1", "mri T1 5", "{", "{}", '{"a":' * 5000])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cas",
+        "core",
+        "mri T1",
+        "mri T1 5",
+        "{",
+        "{}",
+        r'{"type": "\ud800"}',
+        r'{"type": "mark", "what": "case", "label": "\ud800"}',
+        '{"a":' * 5000,
+    ],
+)
 def test_a_command_that_is_not_understood_is_a_drop(text):
     assert only(igtl.string("SonogradeCommand", text)).reason == "malformed"
 

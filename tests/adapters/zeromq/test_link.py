@@ -60,6 +60,17 @@ def test_frames_sent_at_full_speed_all_arrive_whatever_lies_between(connect):
         assert rig.of(Frame)[0].pixels.flags.carray
 
 
+def test_a_fault_in_the_parser_costs_one_message(connect, monkeypatch):
+    with zmq_rig() as rig:
+        sender = connect(zmq.PUSH, rig.frames)
+        with monkeypatch.context() as patch:
+            patch.setattr("sonograde.adapters.zeromq.link.event_from", lambda *_: 1 / 0)
+            sender.send(MARK)
+            rig.wait_drop("internal_error")
+        sender.send(MARK)
+        rig.wait(Mark)
+
+
 def test_an_oversize_frame_is_counted_and_the_next_is_taken(connect):
     with zmq_rig() as rig:
         sender = connect(zmq.PUSH, rig.frames)

@@ -1,0 +1,21 @@
+"""Opens a TCP port, or says why it cannot."""
+
+import socket
+
+from sonograde.adapters.address import Address
+from sonograde.models.errors import InputError
+
+
+def listen(address: Address, purpose: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        return socket.create_server(address, family=family)
+    except OSError as error:
+        raise cannot_listen(purpose, str(address), error.strerror) from error
+
+
+def cannot_listen(purpose: str, address: str, cause: str | None) -> InputError:
+    return InputError(
+        f"Cannot listen for {purpose} on {address}: {cause}. Stop the program that holds the port, "
+        "or choose another port at an address of this machine."
+    )
