@@ -48,7 +48,9 @@ function bounces(action, within_ms) {
 /** A question about one case must not be answered in the next. */
 function askInThisCase(title, detail, agreement, action) {
   const asked = store.scene.case;
-  ask(title, detail, agreement, () => (store.scene.case === asked ? action() : say("⚠ Not done: the case has changed.", true)));
+  ask(title, detail, agreement, () =>
+    store.scene.case === asked ? action() : say("⚠ Not done: the case has changed.", true),
+  );
 }
 
 /** Names count up through a case, so that a removed target's name is not given to another place. */
@@ -67,13 +69,19 @@ export const setMri = (name, mri) => edit({ name, mri }, `MRI of ${name}: ${mri}
 
 export function removeTarget(name) {
   const remove = () => edit({ name, remove: true }, `Removed ${name}`);
-  askInThisCase(`Remove ${name}?`, "Its grades and its contrast reading leave the screen with it.", "Remove", remove);
+  askInThisCase(
+    `Remove ${name}?`,
+    "Its grades and its contrast reading leave the screen with it.",
+    "Remove",
+    remove,
+  );
 }
 
 export function markCore() {
   const target = choices.selected;
   if (!target) say("⚠ Not marked: a core needs a target.", true);
-  else if (!bounces(`core ${target}`, BOUNCE_MS.mark)) mark({ what: "core", target }, `Core marked at ${target}`);
+  else if (!bounces(`core ${target}`, BOUNCE_MS.mark))
+    mark({ what: "core", target }, `Core marked at ${target}`);
 }
 
 export function markBolus() {
@@ -81,13 +89,19 @@ export function markBolus() {
   if (bounces("bolus", BOUNCE_MS.mark)) return;
   const inject = () => mark({ what: "bolus" }, "Injection marked");
   const progress = conditionOf("dce")?.progress;
-  if (progress > 0 && progress < 1) askInThisCase("Mark another injection?", "A bolus is being measured now.", "Mark injection", inject);
+  if (progress > 0 && progress < 1)
+    askInThisCase("Mark another injection?", "A bolus is being measured now.", "Mark injection", inject);
   else inject();
 }
 
 export function nextCase() {
   const start = () => mark({ what: "case" }, "New case started");
-  askInThisCase("Start the next case?", "This patient's targets, grades and maps are cleared.", "Start next case", start);
+  askInThisCase(
+    "Start the next case?",
+    "This patient's targets, grades and maps are cleared.",
+    "Start next case",
+    start,
+  );
 }
 
 export function reloadModels() {

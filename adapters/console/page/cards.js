@@ -3,6 +3,7 @@
 import { choices, select } from "./choices.js";
 import { byId, element, setAttribute, setText, show, whenChanged } from "./dom.js";
 import { contrastFinding, headlineOf, mriFinding, rfFinding } from "./findings.js";
+import { pictureStream } from "./layers.js";
 import { hasStream, store } from "./store.js";
 import { FLAGS, GRADES, clock } from "./words.js";
 
@@ -21,7 +22,16 @@ export function drawCards() {
   list.classList.toggle("many", scene.targets.length > room.rows);
   for (const target of scene.targets) {
     const { name } = target;
-    cards.get(name).draw(target, grades.get(name), perfusions.get(name), name === choices.selected, hasStream("rf"), hasStream("dce"));
+    cards
+      .get(name)
+      .draw(
+        target,
+        grades.get(name),
+        perfusions.get(name),
+        name === choices.selected,
+        pictureStream(),
+        hasStream("dce"),
+      );
   }
   reveal(choices.selected);
 }
@@ -44,14 +54,14 @@ function newCard(name) {
   node.addEventListener("keydown", ({ key }) => key === "Enter" && select(name));
 
   const drawTags = whenChanged((...tags) =>
-    part(".tags").replaceChildren(...tags.filter(Boolean).map((tag) => element("span", { className: "badge" }, tag))),
+    part(".tags").replaceChildren(
+      ...tags.filter(Boolean).map((tag) => element("span", { className: "badge" }, tag)),
+    ),
   );
-  const drawStrip = whenChanged((codes) =>
-    part(".strip").replaceChildren(...[...codes].map(newRoi)),
-  );
+  const drawStrip = whenChanged((codes) => part(".strip").replaceChildren(...[...codes].map(newRoi)));
 
-  const draw = whenChanged((target, grade, perfusion, selected) => {
-    const { headline, reason, progress, roi, tone } = headlineOf(grade, perfusion);
+  const draw = whenChanged((target, grade, perfusion, selected, stream) => {
+    const { headline, reason, progress, roi, tone } = headlineOf(stream === "rf" ? grade : perfusion, stream);
     const percent = Math.floor(100 * progress);
     setAttribute(node, "aria-current", selected);
     setAttribute(node, "data-tone", tone ?? "");
@@ -59,7 +69,10 @@ function newCard(name) {
     setAttribute(part(".arc"), "stroke-dasharray", `${percent} ${100 - percent}`);
     setText(part(".ring span"), percent && !roi ? `${percent}%` : "");
     setAttribute(part(".ring .roi"), "data-class", roi ?? "");
-    setText(part(".cores"), target.cores ? `${target.cores} ${target.cores === 1 ? "core" : "cores"} taken` : "");
+    setText(
+      part(".cores"),
+      target.cores ? `${target.cores} ${target.cores === 1 ? "core" : "cores"} taken` : "",
+    );
     setText(part(".headline"), headline);
     setText(part(".reason"), reason);
     drawTags(

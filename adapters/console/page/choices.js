@@ -60,7 +60,8 @@ export function selectWhenAdded(name) {
 /** Keeps the choices true after an update. */
 export function followService() {
   const { scene, grades, perfusions } = store;
-  if (scene.case !== caseSeen) Object.assign(choices, { selected: undefined, spot: undefined, dragged: undefined });
+  if (scene.case !== caseSeen)
+    Object.assign(choices, { selected: undefined, spot: undefined, dragged: undefined });
   caseSeen = scene.case;
 
   // With a hand on the probe, the target that it has just come to is the one that a pedal means.

@@ -18,9 +18,17 @@ function ramp(...stops) {
 
 // Benign tissue is tinted too, though lightly, so that it differs from tissue that is unknown.
 const MALIGNANCY = ramp([30, 125, 235, 60], [190, 190, 185, 140], [255, 110, 30, 205]);
-const VIRIDIS = ramp([68, 1, 84, 235], [59, 82, 139, 235], [33, 145, 140, 235], [94, 201, 98, 235], [253, 231, 37, 235]);
+const VIRIDIS = ramp(
+  [68, 1, 84, 235],
+  [59, 82, 139, 235],
+  [33, 145, 140, 235],
+  [94, 201, 98, 235],
+  [253, 231, 37, 235],
+);
 /** The share of its opacity that a pixel keeps at a confidence of 0. */
 const FAINTEST = 0.2;
+/** Plain log compression leaves tissue near white, which glares in a dark room and washes out the overlay. */
+const MEAN_GREY = 0.33;
 
 /** { ramp, low, high, fades } for a map. A parameter's range leaves out 2% at each end, rounded outwards. */
 export const scaleOf = whenChanged((map) => {
@@ -57,10 +65,24 @@ function painter() {
 
 const [paintPicture, paintOverlay] = [painter(), painter()];
 
-export const pictureImage = whenChanged(({ shape, pixels }) =>
+/** The power that darkens a picture to MEAN_GREY. It never brightens one. */
+function gammaFor(pixels) {
+  let [sum, count] = [0, 0];
+  for (let i = 0; i < pixels.length; i += 7) {
+    sum += pixels[i];
+    count += pixels[i] > 0;
+  }
+  return Math.min(Math.max(Math.log(MEAN_GREY) / Math.log(sum / count / 256) || 1, 1), 5);
+}
+
+/** A contrast picture keeps the scanner's greys, because there brightness is the signal. */
+export const pictureImage = whenChanged(({ name, shape, pixels }) =>
   paintPicture(shape, (rgba) => {
+    const gamma = name === "rf.bmode" ? gammaFor(pixels) : 1;
+    const grey = (level) => 0xff000000 | (0x010101 * Math.round(255 * (level / 255) ** gamma));
+    const greys = Uint32Array.from({ length: 256 }, (_, level) => grey(level));
     const words = new Uint32Array(rgba.buffer);
-    for (let i = 0; i < pixels.length; i++) words[i] = 0xff000000 | (0x010101 * pixels[i]);
+    for (let i = 0; i < pixels.length; i++) words[i] = greys[pixels[i]];
   }),
 );
 

@@ -24,15 +24,14 @@ export function drawContrast() {
   const condition = conditionOf("dce");
   const progress = condition?.progress ?? 0;
   const { headline, reason } = bolusWords(condition);
-  setText(byId("bolus-time"), progress ? clock(progress * facts.bolus_s) : "–:––");
+  setText(byId("bolus-time"), progress ? clock(progress * facts.bolus_s) : "");
   setText(byId("bolus-state"), headline);
   setText(byId("bolus-reason"), reason);
   byId("bolus-progress").value = progress;
 }
 
 function bolusWords(condition) {
-  if (!condition) return { headline: "No contrast", reason: "" };
-  if (!["ok", "no_model"].includes(condition.status)) return statusWords(condition, "dce");
-  if (condition.progress >= 1) return { headline: "Bolus complete", reason: "The maps are final." };
-  return { headline: "Bolus running", reason: `Keep the probe in this plane until ${clock(facts.bolus_s)}.` };
+  if (!condition) return { headline: "", reason: "" };
+  const isComplete = ["ok", "no_model"].includes(condition.status);
+  return isComplete ? { headline: "Bolus complete", reason: "" } : statusWords(condition, "dce");
 }

@@ -3,6 +3,7 @@
 import { addTarget } from "./actions.js";
 import { choices, choose, shownParameter } from "./choices.js";
 import { byId, setText, show, whenChanged } from "./dom.js";
+import { contrastFinding } from "./findings.js";
 import { valueAt } from "./geometry.js";
 import { plot } from "./plot.js";
 import { store, targetNamed } from "./store.js";
@@ -21,14 +22,29 @@ export function drawCurve() {
   const target = choices.spot ? undefined : targetNamed(choices.selected);
   const point = choices.spot ?? target?.position_mm;
   const map = store.maps.get(`dce.${shownParameter()}`);
-  const subject = subjectOf(choices.spot ?? point?.map(Math.round).join(), store.scene.case, store.live, Boolean(map), choices.view);
+  const subject = subjectOf(
+    choices.spot ?? point?.map(Math.round).join(),
+    store.scene.case,
+    store.live,
+    Boolean(map),
+    choices.view,
+  );
   if (point && store.live && !isFetching) refresh(subject, point, map, store.health);
 
   const curve = fetched?.subject === subject ? fetched.curve : undefined;
-  setText(byId("curve-title"), target ? `Curve at ${target.name}` : choices.spot ? "Curve at the cross" : "Curve");
+  setText(
+    byId("curve-title"),
+    target ? `Curve at ${target.name}` : choices.spot ? "Curve at the cross" : "Curve",
+  );
   setText(byId("curve-value"), point && map ? reading(map, point) : "");
+  setText(byId("curve-finding"), findingOf(store.perfusions.get(target?.name)));
   show(byId("add-here"), choices.spot);
-  draw(curve, point && curve === null ? "No curve here" : "Click the picture to see a pixel's curve", innerWidth, innerHeight);
+  draw(
+    curve,
+    point && curve === null ? "No curve here" : "Click the picture to see a pixel's curve",
+    byId("curve").clientWidth,
+    byId("curve").clientHeight,
+  );
 }
 
 /** Runs again for each new map, and once a second. */
@@ -39,6 +55,12 @@ const refresh = whenChanged(async (subject, [x, y, z]) => {
   isFetching = false;
   choose({});
 });
+
+function findingOf(perfusion) {
+  if (perfusion?.score === undefined) return perfusion?.reason ?? "";
+  const { value, detail } = contrastFinding(perfusion);
+  return `${value}. ${detail}`;
+}
 
 function reading(map, point) {
   const parameter = shownParameter();

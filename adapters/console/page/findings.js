@@ -6,10 +6,8 @@ import { GRADES, figure, sentenceCase, statusWords } from "./words.js";
 const NONE = { value: "–", detail: "" };
 const UNUSED = { value: "–", detail: "Not set up" };
 
-/** The grade leads. A site without RF leads with its contrast reading. */
-export function headlineOf(grade, perfusion) {
-  const stream = hasStream("rf") ? "rf" : "dce";
-  const reading = stream === "rf" ? grade : perfusion;
+/** A card leads with the reading of the stream whose picture is shown. */
+export function headlineOf(reading, stream) {
   if (!reading) return { headline: "–", reason: "", progress: 0 };
   const { progress } = reading;
   if (reading.grade) {
@@ -18,7 +16,7 @@ export function headlineOf(grade, perfusion) {
   }
   if (reading.status !== "ok") return { ...statusWords(reading, stream), progress };
   const { value, detail, tone } = contrastFinding(reading);
-  return { headline: value, reason: detail, progress, tone };
+  return { headline: value, reason: `By contrast. ${detail}.`, progress, tone };
 }
 
 export function rfFinding(grade) {
@@ -37,7 +35,6 @@ export function contrastFinding(perfusion) {
     const [value, tone] = score >= 0.5 ? ["Suspicious", "suspicious"] : ["Not suspicious", "benign"];
     return { value, detail: `Score ${score.toFixed(2)}, ${stage}`, tone };
   }
-  if (status === "ok") return { value: "Uncertain", detail: sentenceCase(stage) };
   if (status === "no_model" && parameters?.pt !== undefined) {
     return { value: `Peak at ${figure(parameters.pt)} s`, detail: `No model, ${stage}` };
   }
@@ -46,5 +43,7 @@ export function contrastFinding(perfusion) {
 
 export function mriFinding({ mri }, grade) {
   const combined = grade?.combined_grade;
-  return mri ? { value: sentenceCase(mri), detail: combined ? `With RF: ${GRADES[combined].words}` : "" } : NONE;
+  return mri
+    ? { value: sentenceCase(mri), detail: combined ? `With RF: ${GRADES[combined].words}` : "" }
+    : NONE;
 }

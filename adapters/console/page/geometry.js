@@ -28,6 +28,9 @@ export function planeOf(map) {
 
 export const isInPlane = (away_mm) => Math.abs(away_mm) <= facts.plane_tolerance_mm;
 
+/** Without a tracker the world is the image plane, wherever the probe is. */
+export const isUntracked = ({ index_to_world: m }) => [1, 4, 8, 9, 11].every((i) => m[i] === 0);
+
 export function liesIn(map, picture) {
   const plane = planeOf(picture);
   return corners(map).every((corner) => isInPlane(plane.fromWorld(corner)[2]));

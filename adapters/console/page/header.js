@@ -4,7 +4,11 @@ import { choices, choose } from "./choices.js";
 import { byId, segments, setAttribute, setText, show } from "./dom.js";
 import { store } from "./store.js";
 
-const RECORDING = { recording: "● Recording", shedding: "⚠ Recording with gaps", stopped: "⚠ Recording stopped" };
+const RECORDING = {
+  recording: "● Recording",
+  shedding: "⚠ Recording with gaps",
+  stopped: "⚠ Recording stopped",
+};
 
 const showView = segments("views", (view) => choose({ view }));
 byId("wellness").addEventListener("click", () => choose({ view: "health" }));
@@ -24,6 +28,14 @@ export function drawHeader() {
   setText(byId("recording"), health ? (RECORDING[recording] ?? "Not recording") : "");
   byId("recording").classList.toggle("warning", Boolean(recording) && recording !== "recording");
 
-  const sources = [Object.values(health?.streams ?? {}), store.grades.values(), store.perfusions.values(), store.maps.values()];
-  show(byId("simulated"), sources.some((results) => [...results].some((result) => result.simulated)));
+  const sources = [
+    Object.values(health?.streams ?? {}),
+    store.grades.values(),
+    store.perfusions.values(),
+    store.maps.values(),
+  ];
+  show(
+    byId("simulated"),
+    sources.some((results) => [...results].some((result) => result.simulated)),
+  );
 }

@@ -18,23 +18,50 @@ const draw = whenChanged((health) => {
   const lines = problems.length || !health ? problems.map(warning) : ["✓ All well"];
   byId("problems").replaceChildren(...lines.map((line) => element("li", {}, line)));
 
-  fill("streams", ["Stream", "Device", "Status", "Model", "Maps made", "Discarded"], Object.entries(streams).map(streamRow));
+  fill(
+    "streams",
+    ["Stream", "Device", "Status", "Model", "Maps made", "Discarded"],
+    Object.entries(streams).map(streamRow),
+  );
   fill("devices", ["Name", "Rate", "Received", "Used", "Dropped"], Object.entries(devices).map(deviceRow));
   fill("links", ["Link", "State", "Peers"], Object.entries(links).map(linkRow));
-  fill("latency", ["Result", "Median", "99th percentile"], ["grade", "map"].map((result) => latencyRow(result, latency)));
-  fill("disk", ["State", "File", "Written", "Free", "Not recorded"], recording ? [recordingRow(recording)] : []);
+  fill(
+    "latency",
+    ["Result", "Median", "99th percentile"],
+    ["grade", "map"].map((result) => latencyRow(result, latency)),
+  );
+  fill(
+    "disk",
+    ["State", "File", "Written", "Free", "Not recorded"],
+    recording ? [recordingRow(recording)] : [],
+  );
 });
 
 function streamRow([stream, condition]) {
   const { device, model = "None", simulated, maps_made, maps_discarded } = condition;
   const { headline, reason } = statusWords(condition, stream);
   const identity = withDetail(model, simulated && "Trained on simulated data");
-  return [sentenceCase(STREAMS[stream]), device, withDetail(headline, reason), identity, count(maps_made), count(maps_discarded)];
+  return [
+    sentenceCase(STREAMS[stream]),
+    device,
+    withDetail(headline, reason),
+    identity,
+    count(maps_made),
+    count(maps_discarded),
+  ];
 }
 
 function deviceRow([name, { rate_hz, received, used, dropped }]) {
-  const reasons = Object.entries(dropped).map(([reason, number]) => `${sentenceCase(reason)}: ${count(number)}`);
-  return [name, `${rate_hz.toFixed(1)} /s`, count(received), count(used), withDetail(count(received - used), reasons.join(", "))];
+  const reasons = Object.entries(dropped).map(
+    ([reason, number]) => `${sentenceCase(reason)}: ${count(number)}`,
+  );
+  return [
+    name,
+    `${rate_hz.toFixed(1)} /s`,
+    count(received),
+    count(used),
+    withDetail(count(received - used), reasons.join(", ")),
+  ];
 }
 
 function linkRow([name, { state, detail, peers }]) {
@@ -48,7 +75,13 @@ function latencyRow(result, latency) {
 
 function recordingRow({ state, reason, file = "–", written_bytes, free_bytes, shed }) {
   const words = state === "recording" ? "Recording" : warning(sentenceCase(state));
-  return [withDetail(words, reason), file, gigabytes(written_bytes), gigabytes(free_bytes), `${count(shed)} events`];
+  return [
+    withDetail(words, reason),
+    file,
+    gigabytes(written_bytes),
+    gigabytes(free_bytes),
+    `${count(shed)} events`,
+  ];
 }
 
 function withDetail(main, detail) {
@@ -57,6 +90,8 @@ function withDetail(main, detail) {
 
 function fill(id, headings, rows) {
   const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
-  const table = rows.length ? [row("th", headings), ...rows.map((cells) => row("td", cells))] : [row("td", ["None"])];
+  const table = rows.length
+    ? [row("th", headings), ...rows.map((cells) => row("td", cells))]
+    : [row("td", ["None"])];
   byId(id).replaceChildren(...table);
 }

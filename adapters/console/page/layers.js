@@ -1,11 +1,11 @@
 // Chooses the picture and the overlay that the present view shows.
 
 import { choices, shownParameter } from "./choices.js";
-import { liesIn } from "./geometry.js";
+import { isUntracked, liesIn } from "./geometry.js";
 import { hasStream, store } from "./store.js";
 
 /** The stream whose picture is shown. In the live view, contrast stands in while there is no RF picture. */
-function pictureStream() {
+export function pictureStream() {
   const standsIn = !hasStream("rf") || (!store.maps.has("rf.bmode") && store.maps.has("dce.picture"));
   return choices.view === "contrast" || standsIn ? "dce" : "rf";
 }
@@ -25,12 +25,22 @@ function overlayNames() {
 export function wantedMaps() {
   if (choices.view === "health") return [];
   if (choices.view === "contrast") return ["dce.picture", ...overlayNames()];
-  return ["rf.bmode", ...(store.maps.has("rf.bmode") ? [] : ["dce.picture"]), ...overlayNames()];
+  const needsContrast = !store.maps.has("rf.bmode") || choices.overlay === "dce";
+  return ["rf.bmode", ...(needsContrast ? ["dce.picture"] : []), ...overlayNames()];
+}
+
+/** Why a map must not be drawn over this picture, if there is a reason. */
+function objection(map, picture) {
+  if (!liesIn(map, picture)) return "The map was measured in another plane, so it is hidden.";
+  // Untracked, only the contrast stream can tell that the probe has left the bolus's plane.
+  if (map.name.startsWith("dce.") && isUntracked(map) && !store.maps.has("dce.picture")) {
+    return "The probe may have moved since the bolus, so its map is only in the contrast view.";
+  }
 }
 
 /**
  * `frame` is the map whose plane fills the screen: the picture or, in the contrast view, the overlay alone.
- * An overlay that was measured in another plane is left out, and `elsewhere` says so.
+ * An overlay that may not belong to the picture is left out, and `whyHidden` says so.
  */
 export function currentLayers() {
   const stream = pictureStream();
@@ -38,6 +48,6 @@ export function currentLayers() {
   const picture = mapAlone ? undefined : store.maps.get(stream === "rf" ? "rf.bmode" : "dce.picture");
   const [map, confidence] = overlayNames().map((name) => store.maps.get(name));
   const frame = picture ?? (choices.view === "contrast" ? map : undefined);
-  const elsewhere = Boolean(map && picture && !liesIn(map, picture));
-  return { stream, frame, picture, overlay: frame && !elsewhere ? map : undefined, confidence, elsewhere };
+  const whyHidden = map && picture && objection(map, picture);
+  return { stream, frame, picture, overlay: frame && !whyHidden ? map : undefined, confidence, whyHidden };
 }

@@ -19,7 +19,11 @@ export function drawMarkers(context, view, rem, withGrades) {
   const nearby = store.scene.targets
     .map((target) => (target.name === choices.dragged?.name ? choices.dragged : target))
     .filter((target) => target.position_mm)
-    .map(({ name, position_mm }) => ({ name, ...view.toScreen(position_mm), selected: name === choices.selected }))
+    .map(({ name, position_mm }) => ({
+      name,
+      ...view.toScreen(position_mm),
+      selected: name === choices.selected,
+    }))
     .filter((marker) => view.holds(marker) && (marker.selected || Math.abs(marker.away_mm) < NEARBY_MM));
   const markers = nearby
     .filter((marker) => nearby.length <= FEW || marker.selected || isInPlane(marker.away_mm))
@@ -48,7 +52,8 @@ function drawMarker(context, view, rem, marker, grade, inFull) {
 
 function labelOf({ name, away_mm }, grade) {
   const letters = [...name];
-  const short = letters.length > LABEL_CHARACTERS ? `${letters.slice(0, LABEL_CHARACTERS - 1).join("")}…` : name;
+  const short =
+    letters.length > LABEL_CHARACTERS ? `${letters.slice(0, LABEL_CHARACTERS - 1).join("")}…` : name;
   if (!isInPlane(away_mm)) return `${short}, ${Math.abs(away_mm).toFixed(0)} mm off plane`;
   return grade?.grade ? `${GRADES[grade.grade].symbol} ${short}` : short;
 }
@@ -87,13 +92,22 @@ function drawStrip(context, view, marker, grade, rem) {
 function drawRoi(context, x, y, side, code) {
   const inset = 0.1 * side;
   const [left, top, size] = [x + inset, y + inset, side - 2 * inset];
-  context.fillStyle = context.strokeStyle = themed(["dim", "benign", "benign", "low-grade", "high-grade"][code ?? 0]);
+  context.fillStyle = context.strokeStyle = themed(
+    ["dim", "benign", "benign", "low-grade", "high-grade"][code ?? 0],
+  );
   context.lineWidth = 1;
   context.beginPath();
   if (code === undefined) context.strokeRect(x, y, side, side);
   else if (code === 0) context.rect(left + 0.2 * size, top + 0.42 * size, 0.6 * size, 0.16 * size);
   else if (code === 4) context.rect(left, top, size, size);
-  else if (code === 3) for (const [u, v] of [[0.5, 0], [1, 0.5], [0.5, 1], [0, 0.5]]) context.lineTo(left + u * size, top + v * size);
+  else if (code === 3)
+    for (const [u, v] of [
+      [0.5, 0],
+      [1, 0.5],
+      [0.5, 1],
+      [0, 0.5],
+    ])
+      context.lineTo(left + u * size, top + v * size);
   else context.arc(left + size / 2, top + size / 2, 0.34 * size, 0, 2 * Math.PI);
   if (code === 2) context.stroke();
   else context.fill();
@@ -117,7 +131,12 @@ function drawRing(context, { x, y, away_mm, selected }, grade, rem) {
 function drawSpot(context, { x, y, away_mm }, rem) {
   if (!isInPlane(away_mm)) return;
   context.beginPath();
-  for (const [u, v] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
+  for (const [u, v] of [
+    [1, 0],
+    [-1, 0],
+    [0, 1],
+    [0, -1],
+  ]) {
     context.moveTo(x + 0.3 * u * rem, y + 0.3 * v * rem);
     context.lineTo(x + 1.1 * u * rem, y + 1.1 * v * rem);
   }
@@ -127,7 +146,10 @@ function drawSpot(context, { x, y, away_mm }, rem) {
 /** Light on dark, so that it shows on any picture. */
 function outline(context, bold, rem) {
   const width = (bold ? 0.16 : 0.08) * rem;
-  for (const [style, lineWidth] of [["black", width + 0.14 * rem], [themed("text"), width]]) {
+  for (const [style, lineWidth] of [
+    ["black", width + 0.14 * rem],
+    [themed("text"), width],
+  ]) {
     Object.assign(context, { strokeStyle: style, lineWidth });
     context.stroke();
   }
@@ -135,7 +157,11 @@ function outline(context, bold, rem) {
 
 /** Centred on (x, y), but kept inside the canvas. */
 export function writeLabel(context, text, x, y, size, inverted = false) {
-  Object.assign(context, { font: `600 ${size}px ${themed("font")}`, textAlign: "center", textBaseline: "middle" });
+  Object.assign(context, {
+    font: `600 ${size}px ${themed("font")}`,
+    textAlign: "center",
+    textBaseline: "middle",
+  });
   const half = context.measureText(text).width / 2 + 0.35 * size;
   const centre = Math.min(Math.max(x, half), context.canvas.width / devicePixelRatio - half);
   context.fillStyle = inverted ? themed("text") : "rgb(0 0 0 / 70%)";

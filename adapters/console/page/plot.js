@@ -16,7 +16,10 @@ function axis(values, from, to, gap) {
   const span = Math.max(...values) - least || 1;
   const step = roundStep(span / Math.max(Math.abs(to - from) / gap, 1));
   const first = Math.ceil(least / step);
-  const ticks = Array.from({ length: Math.floor((least + span) / step) - first + 1 }, (_, i) => (first + i) * step);
+  const ticks = Array.from(
+    { length: Math.floor((least + span) / step) - first + 1 },
+    (_, i) => (first + i) * step,
+  );
   return { ticks, place: (value) => from + ((to - from) * (value - least)) / span };
 }
 
@@ -28,7 +31,8 @@ export function plot(svg, { x, lines, rule, caption, absent }) {
   const { width, height } = svg.getBoundingClientRect();
   const em = parseFloat(getComputedStyle(svg).fontSize);
   const known = lines[0].y.filter(Number.isFinite);
-  if (!known.length) return svg.replaceChildren(shape("text", { x: width / 2, y: height / 2, class: "middle" }, absent));
+  if (!known.length)
+    return svg.replaceChildren(shape("text", { x: width / 2, y: height / 2, class: "middle" }, absent));
 
   const [left, right, top, bottom] = [2.4 * em, width - em, 1.6 * em, height - 1.6 * em];
   const [across, up] = [axis(x, left, right, 3.5 * em), axis(known, bottom, top, 1.3 * em)];
@@ -42,15 +46,23 @@ export function plot(svg, { x, lines, rule, caption, absent }) {
     parts.push(shape("text", { x: across.place(tick), y: bottom + em, class: "middle" }, figure(tick)));
   }
   for (const { y, style } of lines) {
-    const shown = y.map((value) => Number.isFinite(value) && up.place(value) <= bottom && up.place(value) >= top - em);
-    const d = y.map((value, i) => (shown[i] ? `${shown[i - 1] ? "L" : "M"}${across.place(x[i])} ${up.place(value)}` : ""));
+    const shown = y.map(
+      (value) => Number.isFinite(value) && up.place(value) <= bottom && up.place(value) >= top - em,
+    );
+    const d = y.map((value, i) =>
+      shown[i] ? `${shown[i - 1] ? "L" : "M"}${across.place(x[i])} ${up.place(value)}` : "",
+    );
     parts.push(shape("path", { d: d.join(""), class: style }));
   }
   if (rule) {
     const at = across.place(rule.x);
-    const side = at > (left + right) / 2 ? -1 : 1;
+    // A bolus's curve leaves room above its tail, and below its peak.
+    const isLate = at > (left + right) / 2;
+    const label = isLate
+      ? { x: at - em / 2, y: bottom - em, class: "note end" }
+      : { x: at + em / 2, y: top + em, class: "note" };
     parts.push(shape("path", { d: `M${at} ${top}V${bottom}`, class: "rule" }));
-    parts.push(shape("text", { x: at + 0.4 * em * side, y: bottom - 0.8 * em, class: side < 0 ? "note end" : "note" }, rule.label));
+    parts.push(shape("text", label, rule.label));
   }
   svg.replaceChildren(...parts);
 }

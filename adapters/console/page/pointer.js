@@ -16,7 +16,9 @@ const distance = (a, b) => Math.hypot(a.x - b.x, a.y - b.y);
 let press;
 
 function markerAt(place) {
-  const near = onScreen?.markers.filter((marker) => distance(marker, place) < REACH_PX || marker.covers?.(place));
+  const near = onScreen?.markers.filter(
+    (marker) => distance(marker, place) < REACH_PX || marker.covers?.(place),
+  );
   return near?.sort((a, b) => distance(a, place) - distance(b, place))[0];
 }
 
@@ -36,7 +38,11 @@ canvas.addEventListener("pointermove", (event) => {
   // Dragging a target that lies in another plane would pull it into this one.
   if (!press.moved || !marker || !isInPlane(marker.away_mm)) return;
   const to = { x: marker.x + place.x - press.x, y: marker.y + place.y - press.y };
-  choose({ dragged: onScreen?.view.holds(to) ? { name: marker.name, position_mm: onScreen.view.toWorld(to) } : undefined });
+  choose({
+    dragged: onScreen?.view.holds(to)
+      ? { name: marker.name, position_mm: onScreen.view.toWorld(to) }
+      : undefined,
+  });
 });
 
 canvas.addEventListener("pointerup", (event) => {

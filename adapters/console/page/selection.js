@@ -23,5 +23,10 @@ const drawSpectrum = whenChanged((spectrum = []) => {
   const bins = spectrum.map((_, i) => i + 1);
   const level_db = spectrum.map((magnitude) => (magnitude > 0 ? 20 * Math.log10(magnitude) : null));
   const absent = "A steady hold shows its spectrum";
-  plot(byId("spectrum"), { x: bins, lines: [{ y: level_db, style: "measured" }], caption: "Spectrum in dB, by bin", absent });
+  plot(byId("spectrum"), {
+    x: bins,
+    lines: [{ y: level_db, style: "measured" }],
+    caption: "Spectrum in dB, by bin",
+    absent,
+  });
 });

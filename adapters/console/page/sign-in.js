@@ -5,5 +5,8 @@ document.querySelector("form").addEventListener("submit", async (event) => {
   const headers = { Authorization: `Bearer ${document.getElementById("token").value.trim()}` };
   const response = await fetch("sign-in", { method: "POST", headers }).catch(() => null);
   if (response?.ok) location.reload();
-  else document.getElementById("refusal").textContent = response ? "That is not the token." : "Could not sign in.";
+  else
+    document.getElementById("refusal").textContent = response
+      ? "That is not the token."
+      : "Could not sign in.";
 });

@@ -20,7 +20,10 @@ export let onScreen;
 
 export function drawStage() {
   const layers = currentLayers();
-  showOverlay(overlayStream(), (stream) => stream === "none" || (hasStream(stream) && stream !== unavailable(layers)));
+  showOverlay(
+    overlayStream(),
+    (stream) => stream === "none" || (hasStream(stream) && stream !== unavailable(layers)),
+  );
   showLayers(choices.layers);
   setAttribute(byId("flip"), "aria-pressed", choices.flipped.includes(layers.stream));
   describe(layers);
@@ -57,7 +60,14 @@ const resize = whenChanged((width, height) => Object.assign(canvas, { width, hei
 function place(image, map, view, smooth) {
   const [first, right, below] = corners(map).map(view.toScreen);
   context.save();
-  context.transform(right.x - first.x, right.y - first.y, below.x - first.x, below.y - first.y, first.x, first.y);
+  context.transform(
+    right.x - first.x,
+    right.y - first.y,
+    below.x - first.x,
+    below.y - first.y,
+    first.x,
+    first.y,
+  );
   context.imageSmoothingEnabled = smooth;
   context.drawImage(image, 0, 0, 1, 1);
   context.restore();
@@ -77,7 +87,7 @@ function drawRuler({ box, scale, down }, rem) {
   writeLabel(context, "10 mm", left + 5 * scale, y - 1.1 * rem, rem);
 }
 
-function describe({ stream, frame, picture, overlay, elsewhere }) {
+function describe({ stream, frame, picture, overlay, whyHidden }) {
   const inContrastView = choices.view === "contrast";
   const liveTitle = stream === "rf" ? "B-mode" : "Contrast picture";
   setText(byId("picture-title"), inContrastView ? mapTitle(shownParameter()) : liveTitle);
@@ -94,15 +104,16 @@ function describe({ stream, frame, picture, overlay, elsewhere }) {
   setText(absence.lastElementChild, reason);
 
   let note = "";
-  if (elsewhere) note = "The map was measured in another plane, so it is hidden.";
-  else if (frame && !picture) note = "The map alone, where it was measured. This is not a live picture.";
+  if (whyHidden) note = whyHidden;
+  else if (frame && !picture) note = "The map alone, not a live picture.";
   else if (frame && !overlay && overlayStream() !== "none") note = whyNoOverlay(overlayStream());
   show(byId("picture-note"), note);
   setText(byId("picture-note"), note);
 }
 
 function whyNothing(stream) {
-  if (!hasStream(stream)) return { headline: `No ${STREAMS[stream]} stream`, reason: `The site file has no [${stream}] section.` };
+  if (!hasStream(stream))
+    return { headline: `No ${STREAMS[stream]} stream`, reason: `The site file has no [${stream}] section.` };
   const condition = conditionOf(stream);
   const isFaulty = ["no_signal", "bad_signal", "tracking_lost"].includes(condition?.status);
   return isFaulty ? statusWords(condition, stream) : { headline: "Nothing to show yet", reason: "" };
@@ -124,6 +135,9 @@ const drawLegend = whenChanged((map) => {
   setText(byId("key-title"), `${title}. Clear is unknown`);
   setText(byId("key-low"), fades ? "0 benign" : figure(low));
   setText(byId("key-high"), fades ? "1 malignant" : figure(high));
-  const bar = new ImageData(Uint8ClampedArray.from(ramp.flatMap(([red, green, blue]) => [red, green, blue, 255])), 256);
+  const bar = new ImageData(
+    Uint8ClampedArray.from(ramp.flatMap(([red, green, blue]) => [red, green, blue, 255])),
+    256,
+  );
   byId("key-bar").getContext("2d").putImageData(bar, 0, 0);
 });

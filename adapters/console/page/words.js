@@ -30,7 +30,10 @@ const STATUSES = {
 export function statusWords({ status, reason, progress }, stream) {
   const [headline, advice] = STATUSES[status];
   if (stream === "dce" && status === "filling") {
-    return { headline: progress ? "Washing in" : "Awaiting contrast", reason: reason ?? "Keep the probe in one plane." };
+    return {
+      headline: progress ? "Bolus running" : "Awaiting contrast",
+      reason: reason ?? "Keep the probe in one plane.",
+    };
   }
   return { headline, reason: reason ?? advice };
 }

@@ -29,8 +29,8 @@ def with_spot(name, value, elsewhere, step_mm, first_mm, shape, dtype=np.float32
     return placed(name, np.where(inside, value, elsewhere).astype(dtype), step_mm, first_mm, pose, **fields)
 
 
-def bmode(name="rf.bmode"):
-    return with_spot(name, SPOT_GREY, 20, (0.25, 0.5), (-19.875, 0.25), (80, 160), np.uint8)
+def bmode(name="rf.bmode", pose=OBLIQUE):
+    return with_spot(name, SPOT_GREY, 20, (0.25, 0.5), (-19.875, 0.25), (80, 160), np.uint8, pose)
 
 
 def overlay(name, value=1.0, **fields):
@@ -90,6 +90,18 @@ def test_a_map_from_another_plane_is_never_drawn_over_this_one(page, fed, shift_
     expect(page.locator("#picture-note")).to_contain_text("not a live picture")
     expect(page.locator("#map-state")).to_have_text("Provisional")
     assert malignant(picture_of(page)).any()
+
+
+@pytest.mark.parametrize("tracked", [False, True])
+def test_a_finished_contrast_map_lies_over_the_rf_picture_only_if_its_place_is_known(page, fed, tracked):
+    pose = OBLIQUE if tracked else np.eye(4)
+    fed.publish(bmode(pose=pose), overlay("dce.malignancy", pose=pose, final=True))
+    page.click("#overlays [value=dce]")
+    if not tracked:
+        expect(page.locator("#picture-note")).to_contain_text("may have moved")
+        assert not malignant(picture_of(page)).any()
+        fed.publish(bmode("dce.picture", pose))
+    wait_for(lambda: malignant(picture_of(page)).any())
 
 
 def test_opacity_follows_confidence_and_unknown_differs_from_benign(page, fed):
