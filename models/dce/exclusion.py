@@ -50,7 +50,7 @@ def exclusion_curves(pixels: Pixels, verdict: Verdict, plane: Ints) -> dict[str,
         return (keeping(pixels, verdict, measure >= least, float(least)) for least in thresholds)
 
     return {
-        "confidence": list(steps(verdict.confidence, _LEVELS)),
+        "confidence": list(steps(verdict.confidence, np.append(_LEVELS, [0.95, 0.99]))),
         "r2": list(steps(r2)),
         "probability": list(steps(verdict.log_density)),
         "pt": list(steps(_share_earlier(peak_time, plane), _LEVELS)),

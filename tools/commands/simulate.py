@@ -5,13 +5,14 @@ from typing import get_args
 
 import click
 
+from sonograde.adapters.sheet import read_cores
 from sonograde.adapters.site import load_site
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Layout
 from sonograde.streamer.limits import MAX_FRAME_RATE_HZ
 from sonograde.tools.simulator import dce_cohort, rf_cohort
 from sonograde.tools.simulator.dce_scanner import DceScanner
-from sonograde.tools.training.options import jobs_option, out_option, seed_option
+from sonograde.tools.training.options import PATH, jobs_option, out_option, seed_option
 from sonograde.tools.training.workers import workers
 
 _PATIENTS = click.IntRange(1, 10_000)
@@ -93,6 +94,23 @@ def dce(
         scanner = DceScanner(columns, rows, frame_rate, dual_panel=dual_panel)
         dce_cohort.write_cohort(out, patients, seed, scanner, planes, difficulty)
     _say_done(out, patients)
+
+
+@command.command()
+@click.argument("cohort", type=PATH)
+@click.option("--to", "url", required=True, metavar="URL", help="igtl://HOST:PORT or zmq://HOST:PORT.")
+@click.option("--speed", type=click.FloatRange(0.001), default=1, help="Play this many times as fast.")
+def clinic(cohort: Path, url: str, speed: float) -> None:
+    """Play the folder of an RF cohort to a running service, with its cases, targets and core marks."""
+    from sonograde.adapters.client import open_sender
+    from sonograde.tools.replay import paced
+    from sonograde.tools.simulator.clinic import clinic_events
+
+    cores, site = read_cores(cohort / "sheet.csv"), load_site(cohort / "site.toml")
+    with open_sender(url) as sender:
+        for event in paced(clinic_events(cores, site), speed):
+            sender.send(event)
+    click.echo(f"Played {len(cores)} cores.")
 
 
 def _check_folder(out: Path) -> None:

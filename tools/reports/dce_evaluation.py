@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sonograde.models.dce.exclusion import Step
+from sonograde.models.dce.parameters import UNITS
 from sonograde.models.dce.pixels import MEASURES
 from sonograde.models.metrics import RATES, auc, roc_curve
 from sonograde.tools.reports.page import COLOURS, figure_uri, new_figure, number, render_page
@@ -100,7 +101,13 @@ def _example(scored: Scored, position: int) -> str:
     grid = figure.add_gridspec(2, 4)
     places = [grid[:, :2], grid[0, 2], grid[0, 3], grid[1, 2], grid[1, 3]]
     for index, (title, values) in enumerate(panels.items()):
-        axes = figure.add_subplot(places[index], title=title, xticks=[], yticks=[], facecolor="0.25")
+        axes = figure.add_subplot(
+            places[index],
+            title=f"{title} ({UNITS[title]})" if UNITS.get(title) else title,
+            xticks=[],
+            yticks=[],
+            facecolor="0.25",
+        )
         known = values[np.isfinite(values)]
         low, high = np.percentile(known, [2, 98]) if index and len(known) else (0, 1)
         picture = axes.imshow(values, "viridis" if index else "coolwarm", vmin=low, vmax=high)

@@ -5,6 +5,7 @@ from typing import Any, get_args
 from sonograde.models.dce.exclusion import exclusion_curves
 from sonograde.models.dce.folds import Fitted, Recipe, fit, searchable
 from sonograde.models.dce.model import DceModel, pack_model
+from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.models.dce.search import Criterion, all_sets, rank_sets
 from sonograde.models.folder import ModelFolder
 from sonograde.models.metrics import RATES
@@ -83,7 +84,7 @@ def _ranked(cohort: Cohort) -> dict[str, Any]:
     return {
         "sets": len(all_sets()),
         "sets_scored": len(ranking.sets),
-        "candidates": names,
+        "unknown": [name for name in PARAMETERS if name not in names],
         "optimistic": best,
     }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import TypeVar
 
@@ -16,34 +16,17 @@ from sonograde.models.errors import InputError
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-_CONNECT_S = 10
-_WAIT_FOR_WORKERS_S = 60
 
-
-@contextmanager
-def workers(scheduler: str | None = None, jobs: int | None = None) -> Iterator[None]:
-    """Choose where the work inside this block runs. Outside one, it runs in this process."""
+def workers(scheduler: str | None = None, jobs: int | None = None) -> AbstractContextManager[object]:
+    """A block whose work runs on this machine's cores or on a cluster. Outside one, it runs in turn."""
     if scheduler is None:
-        with joblib.parallel_config(n_jobs=jobs or -1):
-            yield
-        return
+        local: AbstractContextManager[object] = joblib.parallel_config(n_jobs=jobs or -1)
+        return local
     try:
-        from distributed import Client
+        from sonograde.tools.training.cluster import on_cluster
     except ImportError as error:
         raise InputError("--scheduler needs Dask: pip install 'sonograde[cluster]'.") from error
-    try:
-        client = Client(scheduler, timeout=_CONNECT_S)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"No Dask scheduler answers at {scheduler} ({error}). Start one, or leave out --scheduler."
-        ) from error
-    with client:
-        try:
-            client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS_S)
-        except TimeoutError as error:
-            raise InputError(f"The scheduler has no workers. Run `dask worker {scheduler}`.") from error
-        with joblib.parallel_config(backend="dask", n_jobs=-1):
-            yield
+    return on_cluster(scheduler)
 
 
 def as_finished(
@@ -52,9 +35,7 @@ def as_finished(
     """Each item's position and outcome, as soon as it is ready. Workers must be able to import `function`."""
     if not items:
         return
-    parallel = joblib.Parallel(
-        n_jobs=1 if len(items) == 1 else None, return_as="generator_unordered", batch_size=1, max_nbytes=None
-    )
+    parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None)
     # Bound into the call, since joblib keeps a large argument on one Dask worker, where it dies with it.
     calls = (joblib.delayed(partial(_run, function, *numbered))() for numbered in enumerate(items))
     console = Console(stderr=True)

@@ -1,0 +1,72 @@
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from sonograde.adapters.site import Site
+from sonograde.models.errors import InputError
+from sonograde.streamer.settings import RfSettings
+from sonograde.tools.training.extraction import Failure, Job, extract
+from sonograde.tools.training.workers import run_all, workers
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    for number in range(3):
+        (tmp_path / f"{number}.txt").write_text(str(number))
+    return [Job(tmp_path / f"{number}.txt", Site(rf=RfSettings())) for number in range(3)]
+
+
+@pytest.fixture
+def attempt(tmp_path):
+    """Extracts, and gives the outcomes and the names of the files that were read."""
+
+    def run(jobs, stop_at=None):
+        read = []
+
+        def work(job):
+            if job.path.stem == stop_at:
+                raise KeyboardInterrupt
+            read.append(job.path.stem)
+            return {"value": np.array(int(job.path.read_text()))}
+
+        outcomes = extract(work, jobs, tmp_path / "cache")
+        return [each if isinstance(each, Failure) else int(each["value"]) for each in outcomes], "".join(read)
+
+    return run
+
+
+def test_an_interrupted_run_resumes_and_a_finished_one_reads_nothing(attempt, jobs):
+    with pytest.raises(KeyboardInterrupt):
+        attempt(jobs, stop_at="2")
+    assert attempt(jobs) == ([0, 1, 2], "2")
+    assert attempt(jobs[::-1]) == ([2, 1, 0], "")
+
+
+def test_only_what_could_change_the_features_makes_them_again(attempt, jobs, tmp_path):
+    attempt(jobs)
+    jobs[0].path.write_text("70")
+    jobs[1] = replace(jobs[1], site=Site(rf=RfSettings(frame_rate_hz=30)))
+    jobs[2] = replace(jobs[2], site=Site(scanner="x", recordings=False, rf=RfSettings(model=tmp_path)))
+    assert attempt(jobs) == ([70, 1, 2], "01")
+    assert attempt([replace(jobs[2], request=5)]) == ([2], "2")
+
+
+def test_a_damaged_cache_entry_is_made_again(attempt, jobs, tmp_path):
+    attempt(jobs)
+    for size, entry in zip((0, 10, 200), (tmp_path / "cache").iterdir(), strict=True):
+        entry.write_bytes(entry.read_bytes()[:size])
+    assert attempt(jobs) == ([0, 1, 2], "012")
+
+
+def test_an_unreadable_file_ends_nothing_and_is_tried_again(attempt, jobs):
+    jobs[1].path.write_text("not a number")
+    (first, failure, last), _ = attempt(jobs)
+    assert (first, last) == (0, 2) and "1.txt could not be read" in failure.reason
+    assert attempt(jobs)[1] == "1"
+
+
+def test_a_worker_that_dies_gives_a_message():
+    with workers(jobs=2), pytest.raises(InputError, match="worker process died"):
+        run_all(os._exit, [1, 1], "Dying")
