@@ -103,6 +103,8 @@ def _with_arrays(fields: dict[str, Any]) -> dict[str, Any]:
             fields[name] = np.array(value, dtype=float).ravel()
         elif name in _NESTED:
             _with_arrays(value)
+    if len({len(fields[name]) for name in _SERIES if name in fields}) > 1:
+        raise ValueError("a curve's series differ in length")
     return fields
 
 

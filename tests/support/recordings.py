@@ -1,11 +1,18 @@
 """Recordings made without a service."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sonograde.adapters.recording.recorder import Recorder
+from sonograde.models.folder import PHANTOM_MODELS, read_folder, write_folder
+from sonograde.models.rf.model import RfModel, model_files
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Frame
 from sonograde.streamer.results import Scene
+from sonograde.tools.simulator.dce_scanner import DceScanner
+from sonograde.tools.simulator.procedure import Procedure, Spot
+from sonograde.tools.simulator.rf import RfScanner
 from support.service import wait_for
 
 
@@ -45,3 +52,23 @@ def flushed(recorder, write):
     before = recorder.health().written_bytes
     write()
     wait_for(lambda: recorder.health().written_bytes > before)
+
+
+SMALL = Procedure(
+    spots=(Spot("T1", 0, 12, "benign"), Spot("T2", 0, 27, "4+4")),
+    rf=RfScanner.sector(12),
+    dce=DceScanner(96, 64),
+    hold_s=6.5,
+    bolus_s=75,
+)
+"""Two holds with their cores, then a bolus, in small frames."""
+
+
+def retrained(path):
+    """The built-in RF model with its mixture moved, as training on other patients would move it."""
+    folder = read_folder(PHANTOM_MODELS / "rf")
+    classifier = RfModel(folder).classifier
+    mixture = replace(classifier.mixture, means=classifier.mixture.means[::-1].copy())
+    files = model_files(replace(classifier, mixture=mixture), folder.arrays("examples.npz")["spectra"])
+    write_folder(path, folder.manifest, files)
+    return read_folder(path)

@@ -57,7 +57,7 @@ def _picture(maps: dict[str, Map], target: PlacedTarget) -> tuple[str, str] | No
     name = next((name for name in _OVERLAYS if name in maps), None)
     if name is None:
         return None
-    markers = [(target.name, target.position_mm)] if target.position_mm else []
+    markers = [("", target.position_mm)] if target.position_mm else []
     return name, png_uri(overlay_png(maps[name], maps.get(PICTURES[name.partition(".")[0]]), markers))
 
 
@@ -76,9 +76,10 @@ def _curve(curve: Curve) -> str:
     axes = figure.subplots()
     axes.plot(curve.times_s, curve.measured_db, linewidth=0.8, label="Measured")
     if curve.fitted_db is not None:
-        axes.plot(curve.times_s[: len(curve.fitted_db)], curve.fitted_db, linewidth=1.8, label="Fit")
+        fitted = curve.times_s <= (np.inf if curve.fit_end_s is None else curve.fit_end_s)
+        axes.plot(curve.times_s[fitted], curve.fitted_db[fitted], linewidth=1.8, label="Fit")
     if curve.fit_end_s is not None:
         axes.axvline(curve.fit_end_s, color="grey", linestyle=":", label="End of fit")
-    axes.set(xlabel="Time from contrast arrival (s)", ylabel="dB above baseline")
+    axes.set(xlabel="Time (s)", ylabel="dB above baseline")
     figure.legend(loc="outside upper center", ncols=3)
     return figure_uri(figure)

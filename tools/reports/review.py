@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from sonograde.adapters.recording.entries import Entry, NextCase
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.folder import ModelFolder
+from sonograde.models.rf.spectra import WINDOW
 from sonograde.streamer.events import Event, Frame, LinkChange, Mark, ModelChange, Point, Tick
 from sonograde.streamer.results import Grade, Health, Map, Perfusion, PlacedTarget, Scene
 from sonograde.streamer.targets import MOVED_MM
@@ -50,6 +51,8 @@ class Spot:
     """Since the last core."""
     hold_maps: dict[str, Map] = field(default_factory=dict)
     held_since: float = 0.0
+    cored_at: float = -math.inf
+    """These two are the scanner's times, in the present hold."""
     status: Grade | None = None
     furthest: Grade | None = None
     """The reading that came nearest to a grade."""
@@ -75,6 +78,7 @@ class Review:
         """Each with when it first showed."""
         self.frames: Counter[str] = Counter()
         self._origin = recording.opening.arrival
+        self._window_s = WINDOW / recording.site.rf.frame_rate_hz if recording.site.rf else 0.0
         self._now = self.started
         self._current: dict[str, Spot] = {}
         self._contrast_maps: dict[str, Map] = {}
@@ -147,6 +151,7 @@ class Review:
             Core(self._now, mark.label, hold and replace(hold, maps=dict(hold.maps)), spot.status)
         )
         spot.holds.clear()
+        spot.cored_at = (spot.status and spot.status.time) or -math.inf
 
     def _take_scene(self, scene: Scene) -> None:
         before, self._current = self._current, {}
@@ -166,8 +171,10 @@ class Review:
     def _take_grade(self, spot: Spot, grade: Grade) -> None:
         if grade.spectrum is not None:
             if spot.status is None or spot.status.spectrum is None:
-                spot.hold_maps, spot.held_since = {}, grade.time or 0.0
-            if grade.status == "ok" or not spot.holds or spot.holds[-1].grade.status != "ok":
+                spot.hold_maps, spot.held_since, spot.cored_at = {}, grade.time or 0.0, -math.inf
+            spans_core = (grade.time or 0) - spot.cored_at < self._window_s
+            worse = grade.status != "ok" and spot.holds and spot.holds[-1].grade.status == "ok"
+            if not (spans_core or worse):
                 spot.holds.append(Hold(grade, self._now, spot.hold_maps))
         spot.status = grade
         if spot.furthest is None or _nearness(grade) >= _nearness(spot.furthest):

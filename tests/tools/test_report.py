@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import pytest
+
+from sonograde.adapters.recording.reader import Recording
+from sonograde.streamer.events import Mark, Target, TargetEdit, Targets, Tick
+from sonograde.streamer.results import Grade
+from sonograde.tools.reports.procedure import write_report
+from sonograde.tools.reports.review import Review
+from sonograde.tools.simulator.procedure import Spot
+from sonograde.tools.simulator.rf import Hold
+from sonograde.tools.simulator.rf_patient import RfPatient
+from sonograde.tools.site_models import read_models
+from support.browser import chromium
+from support.recordings import SMALL, record
+from support.service import sonograde
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+RF_SITE = SMALL.site(None).model_copy(update={"dce": None})
+TARGETS = Targets(arrival=0, targets=(Target("A", (0, 20, 0)),))
+
+
+def hold(start, seconds=6):
+    frames = Hold(RfPatient(1), SMALL.rf, seed=start, drift_mm=0.02).events(seconds, start)
+    return [*frames, Tick(arrival=start + seconds + 1.5)]
+
+
+def core(arrival, **others):
+    return Mark(arrival=arrival, what="core", **{"target": "A"} | others)
+
+
+def recorded(folder, events, models=None):
+    return Recording(
+        record(folder, RF_SITE, read_models(RF_SITE) if models is None else models, events, 5)[0]
+    )
+
+
+def test_the_page_shows_each_core_and_bolus_with_users_text_as_text_and_fetches_nothing(tmp_path):
+    procedure = replace(SMALL, spots=(Spot(HOSTILE, 0, 12, "benign"), SMALL.spots[1]))
+    site = procedure.site(None)
+    events = [Mark(arrival=0, what="case", label=f"case {HOSTILE}"), *procedure.events(0)]
+    (path,) = record(tmp_path, site, read_models(site), events, map_every=10)
+    sonograde("report", path, "--out", tmp_path / "out" / "report.html")
+    recording = Recording(path)
+    at_cores = {each.target: each.pre_core for each in recording.results() if isinstance(each, Grade)}
+    with chromium() as browser:
+        page, fetched = browser.new_page(), []
+        page.on("request", lambda request: fetched.append(request.url))
+        page.goto((tmp_path / "out" / "report.html").as_uri())
+        rows = page.locator(".summary tbody tr").all_inner_texts()
+        for row, (name, grade) in zip(rows, at_cores.items(), strict=True):
+            assert row.startswith(name)
+            assert f"{grade.score:.2f}" in row
+        # For each target: a picture and a spectrum, then a picture and a curve.
+        widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
+        assert len(widths) == 8
+        assert all(widths)
+        text = page.inner_text("body")
+        assert all(words in text for words in (f"case {HOSTILE}", "Simulated", *recording.models.values()))
+        assert [url for url in fetched if not url.startswith("data:")] == [page.url]
+        page.set_viewport_size({"width": 768, "height": 1024})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 768
+
+
+def test_each_core_gets_its_own_hold_or_none(tmp_path):
+    events = [TARGETS, *hold(0), core(8, time=5.5), core(9), *hold(10), core(18), *hold(20)]
+    (spot,) = Review(recorded(tmp_path, events)).spots
+    first, second, third = spot.cores
+    assert first.hold.grade.time == 5.5
+    assert second.hold is None
+    assert (third.hold.grade.time, third.hold.grade.flags) == (15.95, ("after_core",))
+    assert 14.9 < third.hold.maps["rf.malignancy"].time < 16
+    assert 4.9 < first.hold.maps["rf.malignancy"].time < 6
+    assert spot.holds[-1].grade.time == 25.95
+
+
+def test_a_moved_target_does_not_take_its_old_grade_along(tmp_path):
+    events = [TARGETS, *hold(0), TargetEdit(arrival=8, name="A", position_mm=(0, 26, 0)), core(9)]
+    old, new = Review(recorded(tmp_path, events)).spots
+    assert (old.target.position_mm, old.fate[:5], len(old.cores)) == ((0, 20, 0), "moved", 0)
+    assert old.holds[-1].grade.status == "ok"
+    assert (new.target.position_mm, new.cores[0].hold) == ((0, 26, 0), None)
+
+
+def test_without_a_model_it_has_the_picture_and_spectrum_and_lists_what_went_wrong(tmp_path):
+    whole = recorded(tmp_path, [TARGETS, *hold(0), core(8), core(9, target="nobody")], models={})
+    (tmp_path / "cut.mcap").write_bytes(whole.path.read_bytes()[:-100])
+    write_report(Recording(tmp_path / "cut.mcap"), tmp_path / "report.html")
+    html = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert html.count("<img") == 2
+    for words in ("No grade: no model", "recording is incomplete", "cut short", "marked for nobody"):
+        assert words in html
+
+
+@pytest.mark.parametrize("case", ["not a recording", "over itself"])
+def test_a_wrong_file_is_refused_and_left_alone(tmp_path, case):
+    path = recorded(tmp_path, [TARGETS]).path if case == "over itself" else tmp_path / "notes.txt"
+    path.touch()
+    before = path.read_bytes()
+    assert "recording" in sonograde("report", path, "--out", path, status=2).stderr
+    assert path.read_bytes() == before
