@@ -1,21 +1,53 @@
 """From a bolus's curves to its parameters. Maps and target readings both come from here."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from sonograde.models.arrays import Bools, Floats
 from sonograde.models.dce import parameters as fixed
-from sonograde.models.dce.curves import Ends, Truncation, aligned_halves, find_ends, gather
+from sonograde.models.dce.curves import (
+    Ends,
+    Truncation,
+    aligned_halves,
+    find_ends,
+    gather,
+    plane_arrival,
+    plane_truncation,
+    speckle_variance,
+)
 from sonograde.models.dce.fit import LdrwFit, fit_until
 from sonograde.models.dce.perfusion import curve_parameters, fitted_db
 from sonograde.models.dce.similarity import ring_similarity
 
 MAPS = (*fixed.PARAMETERS, "r2")
 _CELLS_AT_ONCE = 2048
+_SURVEYED_CELLS, _SURVEYED_BINS = 100, 150
 _SAMPLES = round(fixed.CORRELATION_S)
+_SPECTRUM_GAIN = _SAMPLES * (1 - math.pi / 4)
+"""The variance of the magnitude spectrum of unit white noise, which is Rayleigh distributed."""
 _PAST_PEAK_S = 2.0
 """Until a curve has been seen to fall for this long, its fit says little about the peak."""
+
+
+@dataclass(frozen=True)
+class Plane:
+    """What the whole plane decides for each of its pixels. It is fixed once the truncation is decided."""
+
+    arrival_s: float
+    truncation: Truncation
+    speckle_db2: float
+
+
+def survey(clocks_s: Floats, blocks_db: Floats, rise_db: Floats, seen: Bools, complete: bool) -> Plane:
+    """`blocks_db` (T, blocks) is a coarse copy of `rise_db` (T, rows, columns)."""
+    peaks_db = np.nanmax(blocks_db, axis=0)
+    mean_db = blocks_db[:, peaks_db >= min(fixed.MIN_RISE_DB, peaks_db.max())].mean(axis=1)
+    cells = np.flatnonzero(seen)
+    sample = cells[:: max(len(cells) // _SURVEYED_CELLS, 1)].copy()
+    speckle_db2 = speckle_variance(rise_db[:_SURVEYED_BINS].reshape(-1, seen.size), sample)
+    return Plane(plane_arrival(clocks_s, mean_db), plane_truncation(mean_db, complete), speckle_db2)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,7 +62,7 @@ class Wash:
     """(rows, columns) B-mode level."""
     step_mm: tuple[float, float]
     """Down and across."""
-    truncation: Truncation
+    plane: Plane
     complete: bool
     """No more bins will come, so a parameter whose window is still open is unknown."""
 
@@ -68,10 +100,10 @@ def measure(wash: Wash, wanted: Bools, corner: tuple[int, int] = (0, 0)) -> Meas
         halves[:, some] = windows
         spectra[:, some] = np.abs(np.fft.rfft(windows)[..., 1 : spectra.shape[2] + 1])
         risen[some] = ends.peak_db >= fixed.MIN_RISE_DB
-        closed[some] = ends.closed & wash.truncation.decided & (whole | np.isnan(found["at"]))
-    for name, pair in (("r", halves), ("rho", spectra)):
+        closed[some] = ends.closed & wash.plane.truncation.decided & (whole | np.isnan(found["at"]))
+    for name, pair, gain in (("r", halves, 1.0), ("rho", spectra, _SPECTRUM_GAIN)):
         one, other = pair.reshape(2, *wanted.shape, -1)
-        values[name] = ring_similarity(one, wash.step_mm, other)
+        values[name] = ring_similarity(one, wash.step_mm, other, gain * wash.plane.speckle_db2)
     maps = {name: value.reshape(wanted.shape) for name, value in values.items()}
     return Measured(maps, risen.reshape(wanted.shape), closed.reshape(wanted.shape))
 
@@ -85,7 +117,7 @@ def fitted_curve(wash: Wash, curve: Floats) -> tuple[Floats, float] | None:
 
 
 def _fit(wash: Wash, curves: Floats) -> tuple[Ends, LdrwFit, dict[str, Floats]]:
-    ends = find_ends(curves, wash.truncation, wash.complete)
+    ends = find_ends(curves, wash.plane.truncation, wash.complete)
     end_s = wash.times_s[ends.counts - 1]
     fit = fit_until(wash.times_s, curves, ends.counts * ends.closed if wash.complete else ends.counts)
     with np.errstate(all="ignore"):  # a failed fit can hold any number

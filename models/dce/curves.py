@@ -28,8 +28,8 @@ _CHUNK = 96
 class Truncation:
     """The plane's share of the rule: how long after its peak a pixel's fit ends at the latest."""
 
-    after_peak_s: float = fixed.AFTER_PEAK_S
-    decided: bool = False
+    after_peak_s: float
+    decided: bool
     """No later frame can change it."""
 
 
@@ -42,6 +42,15 @@ class Ends:
     peak_db: Floats
     onset: Ints
     """The bin at which the smoothed curve passed 5% of its linear peak."""
+
+
+def plane_arrival(times_s: Floats, mean_db: Floats) -> float:
+    """When the plane's mean curve last passed ARRIVAL_DB on the way to its peak."""
+    known = ~np.isnan(mean_db)
+    times_s, mean_db = times_s[known], mean_db[known]
+    below = np.flatnonzero(mean_db[: mean_db.argmax()] < fixed.ARRIVAL_DB)
+    pair = slice(below[-1], below[-1] + 2) if len(below) else slice(1)
+    return float(np.interp(fixed.ARRIVAL_DB, mean_db[pair], times_s[pair]))
 
 
 def plane_truncation(mean_db: Floats, complete: bool) -> Truncation:
@@ -172,6 +181,15 @@ def aligned_halves(curves: Floats, starts: Floats) -> Floats:
     halves = np.full((2, len(curves), round(fixed.CORRELATION_S)), np.nan, np.float32)
     _sample_halves(curves, starts, 1 / fixed.BIN_S, halves)
     return halves
+
+
+def speckle_variance(ring: Floats, cells: Ints) -> float:
+    """Its median over some cells, in dB², in the mean of a curve's two halves."""
+    halves = aligned_halves(gather(ring, cells), np.zeros(len(cells)))
+    apart = (halves[0] - halves[1]) / 2
+    counts = (~np.isnan(apart)).sum(axis=1)
+    variances = np.nansum(apart**2, axis=1)[counts > 0] / counts[counts > 0]
+    return float(np.median(variances)) if len(variances) else 0.0
 
 
 @kernel

@@ -49,11 +49,13 @@ def cell_means(picture: Array, down: int, across: int) -> Floats:
 
 
 @kernel
-def mark_changes(picture: Array, first: Array, least: int, changed: Array) -> None:
-    """Set `changed` to 1 wherever the picture differs from the first by at least `least`. All are uint8."""
-    now, then, marks, limit = picture.ravel(), first.ravel(), changed.ravel(), np.uint8(least)
+def with_changes(marks: Array, picture: Array, first: Array, least: int) -> Array:
+    """The marks, and 1 wherever the picture differs from the first by at least `least`. All are uint8."""
+    more = np.empty_like(marks)
+    old, new, now, then, limit = marks.ravel(), more.ravel(), picture.ravel(), first.ravel(), np.uint8(least)
     for i in range(len(now)):
-        marks[i] |= np.uint8(max(now[i], then[i]) - min(now[i], then[i])) >= limit
+        new[i] = old[i] | (np.uint8(max(now[i], then[i]) - min(now[i], then[i])) >= limit)
+    return more
 
 
 @kernel
@@ -77,8 +79,11 @@ def gaussian(sigma: float) -> Floats:
 
 
 @kernel
-def blur(cells: Floats, down: Floats, across: Floats) -> Floats:
-    """A weighted mean over the known cells only, so that nothing leaks in from those left out."""
+def blur(cells: Floats, down: Floats, across: Floats, least: float) -> Floats:
+    """A weighted mean over the known cells only, so that nothing leaks in from those left out.
+
+    NaN where the cell itself is, or where the known cells' weights sum to less than `least`.
+    """
     rows, columns = cells.shape
     above, beside = len(down) // 2, len(across) // 2
     blurred = np.empty_like(cells)
@@ -98,7 +103,8 @@ def blur(cells: Floats, down: Floats, across: Floats) -> Floats:
                 total[i] += tap * tall[i + step]
                 weight[i] += tap * tall_weight[i + step]
         for i in range(columns):
-            blurred[row, i] = total[i] / weight[i] if cells[row, i] == cells[row, i] else f32(np.nan)
+            known = (cells[row, i] == cells[row, i]) & (weight[i] >= f32(least))
+            blurred[row, i] = total[i] / weight[i] if known else f32(np.nan)
     return blurred
 
 

@@ -2,7 +2,8 @@
 
 The pattern is the picture's detail between about 1 and 5 mm, which leaves out depth gain and most of the
 wash-in. It is correlated with a running mean of the earlier, aligned patterns. Shifting a still cine
-would do harm, so the tissue counts as still until a shift explains the picture clearly better.
+would do harm, so the tissue counts as still until a shift explains the picture clearly better. A front of
+contrast also travels, so only a correlation peak that is sharp in every direction counts.
 """
 
 import math
@@ -16,15 +17,17 @@ from sonograde.models.dce.grid import blur, shifted
 from sonograde.models.kernel import kernel
 
 _FINE = np.array([0.25, 0.5, 0.25], np.float32)
-_COARSE = np.ones(11, np.float32)
+_COARSE = np.full(11, 1 / 11, np.float32)
+_FAINT = 0.3
+"""Grey levels. A pattern this weak resembles nothing."""
 _NEAR, _FAR = 3, 11
 """Search radii in cells: from one bin to the next, and after the pattern was missed."""
-_LEAST_LIKENESS = 0.25
+_LEAST_LIKENESS = 0.2
+_SHARPNESS = 8.0
 _CLEARLY_BETTER = 0.08
 _STEP_COST = 0.004
-"""Per squared cell. It keeps the answer from sliding along an edge."""
-_STILL_AFTER = 25
-"""Bins in which no shift was clearly better."""
+"""Per squared cell. Of two peaks, the nearer wins."""
+_BREATH_BINS = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +35,16 @@ class Match:
     offset: Floats
     """(down, across) in cells, from where the tissue first lay to where it lies now."""
     likeness: float
-    """The pattern's correlation with the template there, or 0 where either is blank."""
+    """The pattern's correlation with the template there, marked down if its peak is blunt."""
+    mismatch: float
+    """The mean square of their difference."""
+    locked: bool
     moved: bool = False
 
 
 def pattern_of(cells: Floats) -> Floats:
-    """The detail of a grid of grey levels, and NaN where they are."""
-    return blur(cells, _FINE, _FINE) - blur(cells, _COARSE, _COARSE)
+    """A grid's detail. NaN near the fan's edge, where a gradient would pass for detail."""
+    return blur(cells, _FINE, _FINE, 0.0) - blur(cells, _COARSE, _COARSE, 0.9)
 
 
 class Template:
@@ -47,78 +53,92 @@ class Template:
     def __init__(self, shape: tuple[int, ...], memory: int) -> None:
         self._mean = np.zeros(shape, np.float32)
         self._memory, self._learned = memory, 0
-        self._drift = np.zeros(2)
-        """The last offset, less what the probe's pose explained."""
-        self._since_moved = _STILL_AFTER
+        self._drift, self._usual_drift = np.zeros(2), np.zeros(2)
+        """The offset less what the probe's pose explained: the last, and the middle of its swing."""
+        self._since_moved = _BREATH_BINS
         self._likeness = 0.0
 
     def locate(self, pattern: Floats, by_pose: Floats) -> Match:
         """`by_pose` is the offset that the probe's own movement explains."""
-        known = np.where(np.isnan(pattern), f32(0), pattern)
+        known, power, count = _known(pattern)
+        template_power = _known(self._mean)[1]
+        faint = _FAINT**2 * max(count, 1)
+        scale = math.sqrt((power + faint) * (template_power + faint))
         expected = by_pose + self._drift
-        offset, likeness = self._search(known, expected, _NEAR)
-        if self._likeness > _LEAST_LIKENESS and likeness < 0.7 * self._likeness:
-            far_offset, far_likeness = self._search(known, expected, _FAR)
-            if far_likeness > 0.7 * self._likeness:
-                offset, likeness = far_offset, far_likeness
-        by_chance = 12 / math.sqrt(max(np.count_nonzero(known), 1))
-        if likeness < max(_LEAST_LIKENESS, by_chance):
-            return Match(expected, likeness)
-        at_rest = _correlations(known, self._mean, round(by_pose[0]), round(by_pose[1]), 0)[0, 0]
-        moved = likeness - at_rest > _CLEARLY_BETTER
-        return Match(offset if moved or self._since_moved < _STILL_AFTER else by_pose, likeness, moved)
+        offset, alike, likeness = self._search(known, scale, expected, _NEAR)
+        if self._likeness > 2 * _LEAST_LIKENESS and likeness < 0.7 * self._likeness:
+            far = self._search(known, scale, expected, _FAR)
+            if far[2] > 0.7 * self._likeness:
+                offset, alike, likeness = far
+        mismatch = (power + template_power - 2 * alike * scale + faint) / max(count, 1)
+        rest, still = by_pose + np.rint(self._usual_drift), self._since_moved >= _BREATH_BINS
+        if likeness < max(_LEAST_LIKENESS * (1.5 if still else 1), 10 / math.sqrt(max(count, 1))):
+            return Match(rest if still else (expected + rest) / 2, likeness, mismatch, locked=False)
+        at_rest = _products(known, self._mean, round(rest[0]), round(rest[1]), 0)[0, 0] / scale
+        moved = alike - at_rest > _CLEARLY_BETTER
+        return Match(rest if still and not moved else offset, likeness, mismatch, locked=True, moved=moved)
 
     def learn(self, pattern: Floats, match: Match, by_pose: Floats) -> None:
         self._learned += 1
-        _blend(self._mean, shifted(pattern, *match.offset), 1 / min(self._learned, self._memory))
+        # Unlocked, it averages over a breath, so that a new pattern emerges in the middle of its swing.
+        memory = self._memory if match.locked else max(self._memory, _BREATH_BINS)
+        _blend(self._mean, shifted(pattern, *match.offset), 1 / min(self._learned, memory))
         self._drift, self._likeness = match.offset - by_pose, match.likeness
+        self._usual_drift += (self._drift - self._usual_drift) / min(self._learned, 2 * _BREATH_BINS)
         self._since_moved = 0 if match.moved else self._since_moved + 1
 
-    def _search(self, pattern: Floats, expected: Floats, radius: int) -> tuple[Floats, float]:
+    def _search(
+        self, pattern: Floats, scale: float, expected: Floats, radius: int
+    ) -> tuple[Floats, float, float]:
+        """The best offset, the correlation there, and its likeness."""
         centre = np.rint(expected)
-        alike = _correlations(pattern, self._mean, int(centre[0]), int(centre[1]), radius)
+        alike = _products(pattern, self._mean, int(centre[0]), int(centre[1]), radius) / scale
         steps = np.arange(-radius, radius + 1)
-        down, across = (steps + (centre - expected)[:, None]) ** 2
-        score = alike - _STEP_COST * (_NEAR / radius) ** 2 * abs(alike.max()) * (down[:, None] + across)
-        row, column = divmod(int(score.argmax()), len(steps))
-        if not alike[row, column] > 0 or radius in (abs(steps[row]), abs(steps[column])):
-            return expected, 0.0
-        fraction = _vertex(*score[row - 1 : row + 2, column]), _vertex(*score[row, column - 1 : column + 2])
-        return centre + (steps[row], steps[column]) + fraction, float(alike[row, column])
-
-
-def _vertex(before: float, top: float, after: float) -> float:
-    return (after - before) / (2 * (2 * top - before - after) + 1e-12)
+        cost = _STEP_COST * (_NEAR / radius) ** 2 * abs(alike.max()) * steps**2
+        row, column = divmod(int((alike - cost - cost[:, None]).argmax()), len(steps))
+        if radius in (abs(steps[row]), abs(steps[column])):
+            return expected, float(alike[radius, radius]), 0.0
+        (a, up, b), (left, top, right), (c, down, d) = alike[
+            row - 1 : row + 2, column - 1 : column + 2
+        ].tolist()
+        tall, wide, skew = 2 * top - up - down, 2 * top - left - right, (b + c - a - d) / 4
+        bluntest = (tall + wide) / 2 - math.hypot((tall - wide) / 2, skew)
+        if top <= 0 or bluntest <= 0:
+            return expected, top, 0.0
+        fraction = np.clip([(down - up) / (2 * tall), (right - left) / (2 * wide)], -1, 1)
+        return centre + steps[[row, column]] + fraction, top, min(top, _SHARPNESS * bluntest)
 
 
 @kernel
-def _correlations(pattern: Floats, template: Floats, down: int, across: int, radius: int) -> Floats:
-    """For every offset within `radius` of (down, across)."""
+def _known(pattern: Floats) -> tuple[Floats, float, int]:
+    """The pattern with 0 for NaN, its sum of squares, and how many cells were not NaN."""
+    known = np.empty_like(pattern)
+    old, new = pattern.ravel(), known.ravel()
+    power = count = f32(0)
+    for i in range(len(old)):
+        new[i] = old[i] if old[i] == old[i] else f32(0)
+        power += new[i] * new[i]
+        count += f32(old[i] == old[i])
+    return known, float(power), int(count)
+
+
+@kernel
+def _products(pattern: Floats, template: Floats, down: int, across: int, radius: int) -> Floats:
+    """Sums of products, for every offset within `radius` of (down, across)."""
     rows, columns = pattern.shape
     sums = np.zeros((2 * radius + 1, 2 * radius + 1))
-    pattern_power = template_power = 0.0
     for row in range(rows):
-        pattern_power += _dot(pattern[row], pattern[row], columns)
-        template_power += _dot(template[row], template[row], columns)
         for j in range(2 * radius + 1):
             other = row + down + j - radius
             if 0 <= other < rows:
                 for i in range(2 * radius + 1):
                     step = across + i - radius
                     first = max(0, -step)
-                    sums[j, i] += _dot(
-                        template[row, first:], pattern[other, first + step :], columns - abs(step)
-                    )
-    faint = 0.01 * rows * columns
-    return sums / math.sqrt((pattern_power + faint) * (template_power + faint))
-
-
-@kernel
-def _dot(a: Floats, b: Floats, count: int) -> float:
-    total = f32(0)
-    for i in range(count):
-        total += a[i] * b[i]
-    return float(total)
+                    a, b, total = template[row, first:], pattern[other, first + step :], f32(0)
+                    for k in range(columns - abs(step)):
+                        total += a[k] * b[k]
+                    sums[j, i] += total
+    return sums
 
 
 @kernel

@@ -33,6 +33,8 @@ SMOOTHING_S = 1.0
 FALL_DB = 6.0
 AFTER_PEAK_S = 20.0
 RECIRCULATION_DB = 0.5
+ARRIVAL_DB = 1.0
+"""Times count from when the plane's mean curve passes this."""
 MIN_RISE_DB = 3.0
 """Tissue that never rises this far above its baseline has no parameters."""
 MIN_R2 = 0.5
@@ -49,6 +51,7 @@ FEATURE_SETTINGS = {
     "fall_db": FALL_DB,
     "after_peak_s": AFTER_PEAK_S,
     "recirculation_db": RECIRCULATION_DB,
+    "arrival_db": ARRIVAL_DB,
     "min_rise_db": MIN_RISE_DB,
     "min_r2": MIN_R2,
     "ring_inner_mm": RING_MM[0],

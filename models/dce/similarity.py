@@ -6,7 +6,8 @@ that mean is a few differences of running sums along the rows, whatever the ring
 
 Speckle lowers the correlation of distant pixels and raises that of close ones, by amounts that grow with
 its size and so with depth. Given two measurements of each curve that share no speckle, only products of
-one with the other are used. Speckle of any size then drops out of every sum.
+one with the other are used, and speckle of any size drops out of every sum. One level of it is then put
+back for the whole plane.
 """
 
 from functools import cache
@@ -31,15 +32,18 @@ def ring_mask(step_mm: tuple[float, float]) -> Bools:
     return ring
 
 
-def ring_similarity(curves: Floats, step_mm: tuple[float, float], twins: Floats | None = None) -> Floats:
+def ring_similarity(
+    curves: Floats, step_mm: tuple[float, float], twins: Floats | None = None, speckle: float = 0.0
+) -> Floats:
     """(rows, columns) float32 from curves (rows, columns, T), and from their second measurement if any.
 
-    NaN where the curve is flat or holds a NaN, or where under a quarter of its ring is known.
+    `speckle` is a variance that is added to every curve's. NaN where the curve is flat or holds a NaN,
+    or where under a quarter of its ring is known.
     """
     first = np.ascontiguousarray(curves, np.float32)
     second = first if twins is None else np.ascontiguousarray(twins, np.float32)
     least = max(_LEAST_OF_RING * ring_mask(step_mm).sum(), 1.0)
-    return _ring_similarity(first, second, twins is not None, _runs(step_mm), least)
+    return _ring_similarity(first, second, twins is not None, speckle, _runs(step_mm), least)
 
 
 @cache
@@ -52,7 +56,9 @@ def _runs(step_mm: tuple[float, float]) -> Ints:
 
 
 @kernel
-def _ring_similarity(first: Floats, second: Floats, paired: bool, runs: Ints, least: float) -> Floats:
+def _ring_similarity(
+    first: Floats, second: Floats, paired: bool, speckle: float, runs: Ints, least: float
+) -> Floats:
     rows, columns, length = first.shape
     reach = np.abs(runs[:, 0]).max()
     kept = 2 * reach + 1
@@ -68,7 +74,11 @@ def _ring_similarity(first: Floats, second: Floats, paired: bool, runs: Ints, le
         if newest < rows:
             for column in range(columns):
                 _normalise(
-                    first[newest, column], second[newest, column], used, vectors[newest % kept, column]
+                    first[newest, column],
+                    second[newest, column],
+                    used,
+                    speckle,
+                    vectors[newest % kept, column],
                 )
             _run_along(vectors[newest % kept].ravel(), width, margin, sums[newest % kept])
         row = newest - reach
@@ -92,7 +102,7 @@ def _ring_similarity(first: Floats, second: Floats, paired: bool, runs: Ints, le
 
 
 @kernel
-def _normalise(curve: Floats, twin: Floats, used: int, vector: Floats) -> None:
+def _normalise(curve: Floats, twin: Floats, used: int, speckle: float, vector: Floats) -> None:
     length = len(curve)
     mean = twin_mean = shared = f32(0)
     for i in range(length):
@@ -104,7 +114,7 @@ def _normalise(curve: Floats, twin: Floats, used: int, vector: Floats) -> None:
     if not shared > f32(1e-10) * length * abs(mean * twin_mean):
         vector[:] = 0
         return
-    scale = f32(1) / np.sqrt(shared)
+    scale = f32(1) / np.sqrt(shared + f32(speckle * length))
     for i in range(length):
         vector[i] = (curve[i] - mean) * scale
     rest = vector[length:used]

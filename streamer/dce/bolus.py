@@ -10,10 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonograde.models.arrays import Bools, Floats
-from sonograde.models.dce.analysis import Wash
-from sonograde.models.dce.curves import Truncation, plane_truncation
+from sonograde.models.dce.analysis import Plane, Wash, survey
 from sonograde.models.dce.grid import blur, gaussian, only, shifted
-from sonograde.models.dce.parameters import BIN_S, BLUR_MM, MIN_RISE_DB, WINDOW_S
+from sonograde.models.dce.parameters import BIN_S, BLUR_MM, WINDOW_S
 from sonograde.streamer.dce.panel import Layout
 from sonograde.streamer.dce.view import Aligned, View
 from sonograde.streamer.dce.washin import WashIn
@@ -53,15 +52,15 @@ class Bolus:
         self._usable = ~self._calcified(view.history[-1])
         self._grey = np.full(layout.shape, np.nan, np.float32)
         if len(baseline[0].tissue) > 1:
-            self._grey = blur(_mean([each.tissue[1] for each in baseline]), *self._taps)
+            self._grey = blur(_mean([each.tissue[1] for each in baseline]), *self._taps, 0.0)
         since = [each for each in view.history if each.clock_s >= self.arrival_s - _LEAD_S]
         self._first, self._count = since[0].number, 0
         slots = math.ceil((self.end_s - since[0].clock_s) / BIN_S) + 2
-        self._times_s = since[0].clock_s - self.arrival_s + BIN_S * np.arange(slots)
+        self._clocks_s = since[0].clock_s + BIN_S * np.arange(slots)
         self._ring = np.empty((slots, *layout.shape), np.float32)
         self._blocks = np.full((slots, len(self._baseline_blocks)), np.nan, np.float32)
         self._seen = np.zeros(layout.shape, bool)
-        self._truncation = Truncation()
+        self._settled: Plane | None = None
         self._places = [each.cell_to_world for each in baseline if each.number < self._first]
         for each in since:
             self.add(each)
@@ -74,11 +73,11 @@ class Bolus:
         baseline = np.where(
             np.isnan(self._baseline), shifted(self._screen_baseline, *newest.offset), self._baseline
         )
-        rise = blur(only(newest.tissue[0] - baseline, self._usable), *self._taps)
+        rise = blur(only(newest.tissue[0] - baseline, self._usable), *self._taps, 0.0)
         self._seen |= ~np.isnan(rise)
         self._ring[self._count : slot] = np.nan
         self._ring[slot] = np.where(self._seen, rise * np.float32(self._layout.db_per_grey), np.float32(0))
-        self._times_s[slot] = newest.clock_s - self.arrival_s
+        self._clocks_s[slot] = newest.clock_s
         self._blocks[slot] = newest.blocks_db - self._baseline_blocks
         self._count, self._newest = slot + 1, newest
         if newest.clock_s <= self.arrival_s + _PLACED_AFTER_S:
@@ -90,7 +89,7 @@ class Bolus:
 
     @property
     def past_first_pass(self) -> bool:
-        return self._truncation.decided
+        return self._settled is not None
 
     def progress(self, clock_s: float) -> float:
         return min(max((clock_s - self.start_s) / (self.end_s - self.start_s), 0.0), 1.0)
@@ -99,26 +98,24 @@ class Bolus:
         old = self.snapshot
         if old and old.wash.complete == complete and len(old.wash.times_s) == self._count:
             return
-        truncation = self._truncation
-        if not truncation.decided:
-            blocks = self._blocks[: self._count]
-            risen = blocks[:, np.nanmax(blocks, axis=0) >= MIN_RISE_DB]
-            truncation = plane_truncation(risen.sum(axis=1) / max(risen.shape[1], 1), complete)
-            self._truncation = self._truncation if complete else truncation
+        clocks_s, rise_db, newest = self._clocks_s[: self._count], self._ring[: self._count], self._newest
+        plane = self._settled or survey(clocks_s, self._blocks[: self._count], rise_db, self._seen, complete)
+        if plane.truncation.decided and not complete:
+            self._settled = plane
         self.snapshot = Snapshot(
             wash=Wash(
-                times_s=self._times_s[: self._count],
-                rise_db=self._ring[: self._count],
+                times_s=clocks_s - plane.arrival_s,
+                rise_db=rise_db,
                 grey=self._grey,
                 step_mm=self._layout.step_mm,
-                truncation=truncation,
+                plane=plane,
                 complete=complete,
             ),
             seen=self._seen.copy(),
             cell_to_world=np.mean(self._places, axis=0),
-            time=self._newest.last_time,
-            arrival_time=self._newest.last_time - (self._newest.last_s - self.arrival_s),
-            progress=1.0 if complete else self.progress(self._newest.last_s),
+            time=newest.last_time,
+            arrival_time=newest.last_time - (newest.last_s - plane.arrival_s),
+            progress=1.0 if complete else self.progress(newest.last_s),
         )
 
     def _calcified(self, newest: Aligned) -> Bools:
@@ -127,10 +124,10 @@ class Bolus:
         level *= self._layout.db_per_grey
         in_fan = ~np.isnan(newest.tissue[0])
         usual = np.median(level[in_fan]) if in_fan.any() else np.inf
-        around = blur(level, *(gaussian(_SPOT_MM / step) for step in self._layout.step_mm))
+        around = blur(level, *(gaussian(_SPOT_MM / step) for step in self._layout.step_mm), 0.0)
         spots = ((level > usual + _BRIGHT_DB) & (level > around + _SPOT_DB)).astype(np.float32)
         square = np.ones(3, np.float32)
-        return blur(spots, square, square) > 0
+        return blur(spots, square, square, 0.0) > 0
 
 
 def _mean(arrays: Sequence[Floats]) -> Floats:

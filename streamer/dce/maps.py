@@ -22,18 +22,54 @@ class Picture:
     pixel_to_world: Floats
 
 
-def map_job(picture: Picture | None, snapshot: Snapshot | None, model: DceModel | None) -> MapJob:
-    def run() -> list[Map]:
-        maps = _bolus_maps(snapshot, model) if snapshot else []
-        if picture is None:
-            return maps
-        pixels = picture.pixels * picture.fan
-        return [
-            Map(name=PICTURE, time=picture.time, pixels=pixels, index_to_world=picture.pixel_to_world),
-            *maps,
-        ]
+@dataclass(eq=False)
+class _Offer:
+    """A snapshot's maps. They go out with the first job that is run, and the later ones are pictures."""
 
-    return MapJob(run=run, intact=lambda: True, final=snapshot is not None and snapshot.wash.complete)
+    snapshot: Snapshot
+    model: DceModel | None
+    version: int
+    taken_by: object = None
+
+
+class Jobs:
+    """The picture is new with every frame, and the bolus's maps with every snapshot."""
+
+    def __init__(self) -> None:
+        self._job: MapJob | None = None
+        self._picture: Picture | None = None
+        self._offer: _Offer | None = None
+
+    def newest(
+        self, picture: Picture | None, snapshot: Snapshot | None, model: DceModel | None, version: int
+    ) -> MapJob | None:
+        """A new `version` offers the same snapshot again."""
+        old = offer = self._offer
+        if snapshot is None:
+            offer = None
+        elif old is None or (old.snapshot, old.model, old.version) != (snapshot, model, version):
+            offer = _Offer(snapshot, model, version)
+        if (offer and offer is not old) or (picture and picture is not self._picture):
+            self._job = _job(picture, offer if offer and offer.taken_by is None else None)
+        self._picture, self._offer = picture, offer
+        return self._job
+
+
+def _job(picture: Picture | None, offer: _Offer | None) -> MapJob:
+    def run() -> list[Map]:
+        maps = [_picture_map(picture)] if picture else []
+        if offer and offer.taken_by in (None, token):
+            offer.taken_by = token
+            maps += _bolus_maps(offer.snapshot, offer.model)
+        return maps
+
+    token = object()
+    return MapJob(run=run, intact=lambda: True, final=offer is not None and offer.snapshot.wash.complete)
+
+
+def _picture_map(picture: Picture) -> Map:
+    pixels = picture.pixels * picture.fan
+    return Map(name=PICTURE, time=picture.time, pixels=pixels, index_to_world=picture.pixel_to_world)
 
 
 def _bolus_maps(snapshot: Snapshot, model: DceModel | None) -> list[Map]:

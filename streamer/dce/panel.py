@@ -3,7 +3,7 @@
 import numpy as np
 
 from sonograde.models.arrays import Array, Bools, Floats
-from sonograde.models.dce.grid import cell_means, luma, mark_changes
+from sonograde.models.dce.grid import cell_means, luma, with_changes
 from sonograde.models.dce.parameters import BIN_S, GRID_MM, WINDOW_S
 from sonograde.models.errors import InputError
 from sonograde.streamer.limits import MAX_RING_BYTES
@@ -84,16 +84,15 @@ class Fan:
     """The pixels of a panel that have ever changed. Text, rulers and the black around the fan never do."""
 
     def __init__(self, layout: Layout, picture: Array) -> None:
-        self._layout, self._first = layout, picture
+        self._layout, self._first, self.count = layout, picture, 0
         self.pixels = np.zeros_like(picture)
         self.cells: Bools = np.zeros(layout.shape, bool)
         """Those that lie wholly in the fan."""
 
     def update(self, picture: Array) -> None:
-        before = np.count_nonzero(self.pixels)
-        mark_changes(picture, self._first, _LEAST_CHANGE, self.pixels)
-        if np.count_nonzero(self.pixels) > before:
-            self.cells = self._layout.cells(self.pixels) > 0.9999
+        pixels = with_changes(self.pixels, picture, self._first, _LEAST_CHANGE)
+        if (count := np.count_nonzero(pixels)) > self.count:
+            self.pixels, self.cells, self.count = pixels, self._layout.cells(pixels) > 0.9999, count
 
 
 def _size(box: Box) -> tuple[int, int]:

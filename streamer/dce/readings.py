@@ -31,6 +31,17 @@ class _Kept:
     finished: Perfusion | None = None
     """The target's latest final reading."""
 
+    def is_frozen(self, snapshot: Snapshot, model: DceModel | None) -> bool:
+        """Its windows have closed, so measuring it again before the end would change nothing."""
+        if self.source is None or self.reading.final or self.reading.status == "filling":
+            return False
+        earlier, earlier_model = self.source
+        return (
+            earlier.wash.plane is snapshot.wash.plane
+            and earlier_model is model
+            and not snapshot.wash.complete
+        )
+
 
 class Readings:
     def __init__(self, tracked: bool) -> None:
@@ -71,6 +82,10 @@ class Readings:
 
     def _renew(self, target: PlacedTarget, snapshot: Snapshot, model: DceModel | None) -> None:
         kept = self._kept[target.serial]
+        if kept.is_frozen(snapshot, model):
+            kept.source = (snapshot, model)
+            kept.reading = replace(kept.reading, time=snapshot.time, progress=snapshot.progress)
+            return
         kept.source, kept.reading = (snapshot, model), read(target, snapshot, model)
         failed = kept.reading.final and kept.reading.parameters is None and self._tracked
         if kept.finished and (failed or kept.reading.status == "out_of_plane"):
@@ -100,7 +115,7 @@ def read(target: PlacedTarget, snapshot: Snapshot, model: DceModel | None) -> Pe
     medians = {name: _median(values[spot].tolist()) for name, values in measured.values.items()}
     parameters = {name: value for name, value in medians.items() if not math.isnan(value)}
     fitted = "pt" in parameters
-    if not final and not (fitted and measured.closed[measured.risen].mean() > 0.9):
+    if not final and not (fitted and measured.closed[measured.risen].all()):
         waiting = reading("filling", PASSING)
         return replace(waiting, parameters=parameters if "pi" in parameters else None)
     curve = curve_at(snapshot, target.position_mm) if final else None

@@ -14,7 +14,7 @@ from sonograde.models.dce.parameters import BIN_S, WINDOW_S
 from sonograde.streamer.dce import readings
 from sonograde.streamer.dce.bins import Binner
 from sonograde.streamer.dce.bolus import Snapshot
-from sonograde.streamer.dce.maps import MODEL_MAPS, PARAMETER_MAPS, PICTURE, Picture, map_job
+from sonograde.streamer.dce.maps import MODEL_MAPS, PARAMETER_MAPS, PICTURE, Jobs, Picture
 from sonograde.streamer.dce.panel import Fan, Layout, UnusableFrameError, calibration
 from sonograde.streamer.dce.screening import Screening
 from sonograde.streamer.dce.watch import Watch
@@ -59,9 +59,7 @@ class DceStream:
         self._strayed = False
         """The newest pose is out of the bolus's plane."""
         self._picture: Picture | None = None
-        self._job: MapJob | None = None
-        self._maps_offered: tuple[Snapshot | None, DceModel | None, int] | None = None
-        self._picture_offered: Picture | None = None
+        self._jobs = Jobs()
         self._blankings = 0
 
     @property
@@ -106,9 +104,8 @@ class DceStream:
             self._close_bin()
         if shot.clock_s - watch.home_s > _LONGEST_GAP_S:
             watch.close()
-        due = shot.clock_s >= self._refresh_s
         try:
-            dropped = self._use(shot, due)
+            dropped = self._use(shot)
         except UnusableFrameError as error:
             self._trouble, dropped = Condition("bad_signal", str(error)), error.counted_as
         if watch.open and watch.bolus and shot.clock_s + 1.5 * interval_s >= watch.bolus.end_s:
@@ -118,7 +115,7 @@ class DceStream:
             self._mind_the_gap(shot.clock_s - watch.home_s)
         elif shot.clock_s - watch.home_s <= _BLANK_S + interval_s:
             self._hidden = False
-        if due:
+        if shot.clock_s >= self._refresh_s:
             self._refresh_s = max(self._refresh_s, shot.clock_s - _REFRESH_S / 2) + _REFRESH_S
             watch.refresh()
         return dropped
@@ -157,14 +154,7 @@ class DceStream:
         return names
 
     def job(self) -> MapJob | None:
-        """A finished bolus's maps go into one job, and not into each that follows for the picture."""
-        snapshot = self._snapshot()
-        maps = (snapshot, self.model, self._blankings)
-        fresh = snapshot is not None and maps != self._maps_offered
-        if fresh or (self._picture and self._picture is not self._picture_offered):
-            self._job = map_job(self._picture, snapshot if fresh else None, self.model)
-            self._maps_offered, self._picture_offered = maps, self._picture
-        return self._job
+        return self._jobs.newest(self._picture, self._snapshot(), self.model, self._blankings)
 
     @property
     def _away(self) -> bool:
@@ -174,7 +164,7 @@ class DceStream:
         """The bolus's newest, while it may be shown."""
         return self._watch.bolus.snapshot if self._watch.bolus and not self._hidden else None
 
-    def _use(self, shot: Shot, show: bool) -> str | None:
+    def _use(self, shot: Shot) -> str | None:
         layout = self._layout = self._layout or Layout(self._settings, *shot.frame.pixels.shape[:2])
         pictures = layout.pictures(shot.frame.pixels)
         pose, watch = shot.plane_to_world, self._watch
@@ -188,9 +178,8 @@ class DceStream:
         if fault:
             return fault
         self._fans = self._fans or [Fan(layout, picture) for picture in pictures]
-        if show:
-            fan = self._fans[-1] if self._fans[-1].cells.any() else self._fans[0]
-            self._picture = Picture(pictures[-1], fan.pixels.copy(), shot.time, pose @ layout.pixel_to_plane)
+        fan = self._fans[-1] if self._fans[-1].count else self._fans[0]
+        self._picture = Picture(pictures[-1], fan.pixels, shot.time, pose @ layout.pixel_to_plane)
         strayed = self._tracked and watch.bolus is not None and watch.bolus.view.slide(pose) is None
         if strayed != self._strayed:
             self._close_bin()

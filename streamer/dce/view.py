@@ -21,7 +21,8 @@ _CONTRAST_MEMORY, _BMODE_MEMORY = 6, 40
 _RECOGNISABLE = 0.3
 """A plane whose bins are less alike than this has too little pattern to be missed."""
 _LOST_SHARE, _FOUND_SHARE = 0.4, 0.5
-_WASHING_IN_DB_S = 0.5
+_JUMP, _JUMP_IN_WASH_IN = 1.15, 2.5
+_WASHING_IN_DB_S = 0.3
 _FURTHEST_MM = 10.0
 _SATURATED = 254.0
 
@@ -51,8 +52,8 @@ class View:
         self._newest_pose = first.plane_to_world
         self._has_bmode = len(fans) > 1
         self._template = Template(layout.shape, _BMODE_MEMORY if self._has_bmode else _CONTRAST_MEMORY)
-        self._likeness: deque[float] = deque(maxlen=_BMODE_MEMORY if self._has_bmode else 5)
-        self._lost = False
+        self._matches: deque[Match] = deque(maxlen=_BMODE_MEMORY if self._has_bmode else 5)
+        self._lost = self._has_bolus = False
         rows, columns = layout.shape
         corners = np.array([[0, columns, 0, columns], [0, 0, rows, rows], [0, 0, 0, 0], [1, 1, 1, 1]])
         self._corners_mm = layout.cell_to_plane @ corners
@@ -79,7 +80,7 @@ class View:
         if self._lost or np.hypot(*match.offset * self._layout.step_mm) > _FURTHEST_MM:
             return None
         self._template.learn(pattern, match, by_pose)
-        self._likeness.append(match.likeness)
+        self._matches.append(match)
         for fan, picture in zip(self._fans, newest.pictures, strict=True):
             fan.update(picture)
         tissue = [
@@ -104,14 +105,23 @@ class View:
         return aligned
 
     def settle(self) -> None:
-        """From now on, judge poses against the newest: the probe may have crept since the first."""
+        """A bolus has begun. Poses are now judged against the newest, since the probe may have crept."""
+        self._has_bolus = True
         self._world_to_plane = np.linalg.inv(self._newest_pose)
 
     def _is_lost(self, match: Match) -> bool:
-        usual = statistics.median(self._likeness) if len(self._likeness) >= 3 else 0.0
+        # Before a bolus, the first bubbles can replace the contrast pattern as suddenly as another plane.
+        if len(self._matches) < 3 or not (self._has_bmode or self._has_bolus):
+            return False
+        likeness = statistics.median(each.likeness for each in self._matches)
         if self._lost:
-            return match.likeness < _FOUND_SHARE * usual
-        return usual >= _RECOGNISABLE and match.likeness < _LOST_SHARE * usual and not self._washing_in()
+            return match.likeness < _FOUND_SHARE * likeness
+        if likeness < _RECOGNISABLE or match.likeness >= _LOST_SHARE * likeness:
+            return False
+        # A pattern that merely fades also loses its likeness, but without a jump in the mismatch.
+        if self._washing_in():
+            return match.mismatch > _JUMP_IN_WASH_IN * self._matches[-2].mismatch
+        return match.mismatch > _JUMP * statistics.median(each.mismatch for each in self._matches)
 
     def _washing_in(self) -> bool:
         """Bubbles then replace the pattern by themselves."""

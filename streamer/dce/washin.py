@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sonograde.models.dce.parameters import ARRIVAL_DB
 from sonograde.streamer.dce.view import Aligned
 
 _LEAST_SHARE = 0.01
 """Of the picture's blocks."""
 _SUSTAINED_S = 1.0
-_ARRIVAL_DB = 1.0
 _MARGIN_S, _BASELINE_S = 1.0, 5.0
 _SHORTEST_BASELINE_S = 0.8
 _STEP_SHARE, _STEP_S = 0.85, 0.55
@@ -49,7 +49,7 @@ def find_wash_in(history: Sequence[Aligned], least_db: float) -> WashIn | None:
         return None
     baseline = clocks <= clocks[len(clocks) // 4]
     for _ in range(2):
-        threshold = level[baseline].mean() + _ARRIVAL_DB
+        threshold = level[baseline].mean() + ARRIVAL_DB
         below = min(np.flatnonzero(level < threshold)[-1], len(level) - 2)
         arrival_s = float(np.interp(threshold, level[below : below + 2], clocks[below : below + 2]))
         until_s = max(arrival_s - _MARGIN_S, (first.clock_s + arrival_s) / 2)
