@@ -21,6 +21,8 @@ SILENCE_S = 1.0
 POSE_WAIT_S = 0.1
 """A frame and its pose come in either order, so a frame waits this long for it."""
 _MOST_WAITING = 64
+_SURE_FRAMES = 10
+"""A stream needs a few frames to tell that the probe is in the air."""
 NO_SIGNAL = Condition("no_signal", "No frames are coming. Unfreeze the scanner, or check the link.")
 
 Reading = Grade | Perfusion
@@ -47,6 +49,7 @@ class Lane:
         self._new_stream, self._count, self._contain_faults = new_stream, count, contain_faults
         self._waiting: deque[tuple[Frame, Timing]] = deque()
         self._heard: float | None = None
+        self._usable_run = 0
         self._published: dict[int, Reading] = {}
         self.restart(NO_SIGNAL)
 
@@ -58,7 +61,7 @@ class Lane:
 
     def interrupt(self, condition: Condition) -> None:
         self.stream.interrupt(condition)
-        self.changed = True
+        self.changed, self._usable_run = True, 0
 
     def time_of(self, frame: Frame) -> Timing | None:
         """None, and the frame is counted as dropped, when it cannot be put in order."""
@@ -103,11 +106,9 @@ class Lane:
                 )
                 dropped = self.stream.take(shot)
         self._count(frame.device, dropped)
-        return not dropped and self.stream.condition.status not in (
-            "bad_signal",
-            "no_signal",
-            "tracking_lost",
-        )
+        blind = self.stream.condition.status in ("bad_signal", "no_signal", "tracking_lost")
+        self._usable_run = 0 if blind else self._usable_run + (not dropped)
+        return not dropped and self._usable_run >= _SURE_FRAMES
 
     def abandon(self) -> None:
         while self._waiting:

@@ -1,5 +1,7 @@
 """The `sonograde` command. A subcommand's module is imported only when it runs, so help is instant."""
 
+import atexit
+import gc
 import importlib
 import os
 
@@ -57,5 +59,6 @@ def cli() -> None:
 def main() -> None:
     # The matrices are small, and BLAS's idle threads would spin on the cores that the kernels need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    atexit.register(gc.freeze)  # spares the collector a last walk over numba's objects, 0.3 s
     start_logging()
     cli(prog_name="sonograde")

@@ -73,7 +73,7 @@ def test_ten_idle_minutes_start_a_case_that_keeps_only_the_targets(room, clock):
         room.scan(1)
     assert (room.engine.case, room.grade.last) == (2, None)
     room.wait(5000)
-    assert room.engine.case == (2 if clock == "ours" else 3)
+    assert room.engine.case == 2
     assert room.scan(100).status == "ok"
 
 

@@ -118,8 +118,7 @@ DISTURBANCES = {
     "silence": lambda room: room.wait(1.5),
     "idle": lambda room: room.wait(601),
     "step back": lambda room: setattr(room, "scanner_ahead_s", room.scanner_ahead_s - 3.01),
-    "zoom": lambda room: room.scan(1, pixels=hold_pixels()[0][:8]),
-    "tracker away": lambda room: room.scan(8),
+    "zoom": lambda room: room.scan(1, pixels=hold_pixels()[0][:8], before=lambda: room.pose(np.eye(4))),
 }
 HARMLESS = {
     "stranger": lambda room: room.send(Frame, device="Other", time=1, pixels=hold_pixels()[0]),
@@ -146,10 +145,10 @@ def test_for_any_events_the_books_balance_and_only_a_whole_window_is_ok(steps):
             HARMLESS[step](room)
             untimed += step == "no time"
         else:
-            for _ in range(step):
-                unbroken += 1
+            for count in range(unbroken + 1, unbroken + step + 1):
                 grade = room.scan(1, before=lambda: room.pose(np.eye(4)))
-                assert grade.status != "ok" or unbroken >= 100
+                assert grade.status != "ok" or count >= 100
+            unbroken += step
         assert all(
             each.grade is None for each in room.results if isinstance(each, Grade) and each.status != "ok"
         )

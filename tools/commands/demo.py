@@ -108,6 +108,9 @@ def _summarise(procedure: Procedure, viewer: Viewer, console: Console) -> bool:
     console.print("", table, "")
     lost = sum(sent - viewer.account(device)["used"] for device, sent in viewer.sent.items())
     console.print(f"Frames: {viewer.sent.total()} sent, {lost} lost.")
+    for device in viewer.sent:
+        for reason, count in viewer.account(device)["dropped"].items():
+            console.print(f"  {device}: {count} dropped as {reason}.")
     for label, what in (("Grade", "grade"), ("Map", "rf.malignancy")):
         median, p99 = median_and_p99(viewer.latencies_ms(what, "RF"))
         console.print(f"{label} latency: median {median:.1f} ms, p99 {p99:.1f} ms.")
