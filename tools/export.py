@@ -8,6 +8,7 @@ import numpy as np
 from sonograde.adapters.table import write_table
 from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.streamer.results import Map, as_fields
+from sonograde.tools.export_fan import within_fan
 from sonograde.tools.export_findings import Finding, Findings
 from sonograde.tools.export_picture import overlay_png, unit_normal
 
@@ -34,7 +35,7 @@ def export(findings: Findings, folder: Path) -> None:
         for suffix in ("nrrd", "png"):
             (folder / f"{name}.{suffix}").unlink(missing_ok=True)
     for name, each in findings.maps.items():
-        write_nrrd(folder / f"{name}.nrrd", each)
+        write_nrrd(folder / f"{name}.nrrd", within_fan(each))
         (folder / f"{name}.png").write_bytes(
             overlay_png(each, findings.pictures[name], findings.markers[name])
         )

@@ -12,6 +12,7 @@ from sonograde.streamer.events import Point
 from sonograde.streamer.results import Map
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM
 from sonograde.streamer.transforms import apply
+from sonograde.tools.export_fan import within_fan
 from sonograde.tools.export_findings import PICTURES
 
 _SIDE_PX = 720
@@ -31,7 +32,9 @@ def overlay_png(overlay: Map, picture: Map | None, targets: Sequence[tuple[str, 
     if picture is not None and not _in_one_plane(overlay, picture):
         picture = None
     canvas_to_world, size, pixel_mm = _canvas(picture or overlay)
-    grey = _sample(picture, canvas_to_world, size, smooth=True) if picture else np.zeros(size[::-1])
+    grey = (
+        _sample(within_fan(picture), canvas_to_world, size, smooth=True) if picture else np.zeros(size[::-1])
+    )
     colours = np.repeat(np.nan_to_num(grey)[..., None], 3, axis=2)
     span = _span(overlay)
     if overlay.name not in PICTURES.values():
@@ -136,4 +139,7 @@ def _legend(pen: ImageDraw.ImageDraw, name: str, span: tuple[float, float], top:
         pen.line((10 + column, top, 10 + column, top + 12), fill=tuple(colour))
     pen.text((10, top + 18), f"{span[0]:.3g}")
     pen.text((290, top + 18), f"{span[1]:.3g}", anchor="ra")
-    pen.text((150, top + 18), UNITS.get(name.removeprefix("dce."), ""), anchor="ma")
+    unit = (
+        UNITS.get(name.removeprefix("dce."), "").replace("×", "x").replace("²", "^2")
+    )  # the font has neither
+    pen.text((150, top + 18), unit, anchor="ma")

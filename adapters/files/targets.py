@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 
+from sonograde.models.arrays import Floats
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Event, Frame, Mark, Point, Pose, TargetEdit, Targets
 from sonograde.streamer.limits import MAX_NAME_CHARS, MAX_TARGETS
@@ -42,6 +43,7 @@ def with_targets(
     streams = [each for each in (site.rf, site.dce) if each]
     trackers = {each.device: Tracker(each) for each in streams}
     placed: dict[str, Point] = {}
+    last_plane = None
     for event in events:
         if isinstance(event, Pose):
             for stream in streams:
@@ -50,16 +52,19 @@ def with_targets(
         elif isinstance(event, Targets) or (isinstance(event, Mark) and event.what == "case"):
             placed.clear()
         elif isinstance(event, Frame) and event.device in trackers:
-            plane_to_world = trackers[event.device].place(event).plane_to_world
-            for name, given in targets.items():
-                if len(given) == 2 and plane_to_world is None:
-                    continue
-                x, y, z = (
-                    given
-                    if plane_to_world is None or given[2:]
-                    else apply(plane_to_world, (*given, 0)).tolist()
-                )
-                if name not in placed or math.dist(placed[name], (x, y, z)) > _SLACK_MM:
-                    placed[name] = x, y, z
-                    yield TargetEdit(arrival=event.arrival, name=name, position_mm=placed[name])
+            plane = trackers[event.device].place(event).plane_to_world
+            if plane is not last_plane or not placed:
+                last_plane = plane
+                for name, position in _in_world(targets, plane):
+                    if name not in placed or math.dist(placed[name], position) > _SLACK_MM:
+                        placed[name] = position
+                        yield TargetEdit(arrival=event.arrival, name=name, position_mm=position)
         yield event
+
+
+def _in_world(targets: Mapping[str, tuple[float, ...]], plane: Floats | None) -> Iterator[tuple[str, Point]]:
+    for name, given in targets.items():
+        if len(given) == 3:
+            yield name, given
+        elif plane is not None:
+            yield name, tuple(apply(plane, (*given, 0)).tolist())

@@ -175,11 +175,10 @@ def write_clarius(path, frames, times, sample_bytes=2):
     return path
 
 
-def write_video(path, frames, codec="libx264", pixels="yuv420p", **options):
-    """25 frames a second."""
+def write_video(path, frames, codec="libx264", pixels="yuv420p", rate_hz=25, **options):
     with av.open(str(path), "w") as container:
         container.metadata["title"] = PATIENT
-        stream = container.add_stream(codec, rate=25, options=options)
+        stream = container.add_stream(codec, rate=rate_hz, options=options)
         stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], pixels
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.stack([frame] * 3, -1), "rgb24")))

@@ -265,11 +265,15 @@ def test_variable_frame_times_give_the_same_maps_from_dicom(cine, tmp_path):
     )
 
 
-@pytest.mark.parametrize("frames", [slice(None), slice(10)], ids=["bolus", "before any contrast"])
-def test_no_output_holds_the_name_from_the_header_or_from_the_screen(cine, tmp_path, frames):
-    named = cine[frames].copy()
-    named[:, 2:9, 4:50:2] = 240  # burned in, outside the fan
-    path = files.write_dicom(tmp_path / "a.dcm", named, FrameTime=200, SequenceOfUltrasoundRegions=None)
+@pytest.mark.parametrize("count", [200, 10], ids=["bolus", "before any contrast"])
+@pytest.mark.parametrize("name", ["a.dcm", "a.mp4"])
+def test_no_output_holds_the_name_from_the_header_or_from_the_screen(cine, tmp_path, name, count):
+    named = cine[:count].copy()
+    named[:, 1:5, 4:50:2] = 240  # burned in, outside the fan
+    named[3:, 6:10, 4:50:2] = 240  # and a label that is typed during the scan
+    header = {"FrameTime": 200, "SequenceOfUltrasoundRegions": None}
+    path = tmp_path / name
+    files.write_video(path, named, rate_hz=5) if name == "a.mp4" else files.write_dicom(path, named, **header)
     out = tmp_path / "out"
     said = run(
         "analyze", path, "--site", site_file(tmp_path, dce_site(SCREEN)), "--out", out, "--json"
@@ -279,6 +283,7 @@ def test_no_output_holds_the_name_from_the_header_or_from_the_screen(cine, tmp_p
 
     pixels, header = nrrd.read(str(out / "dce.picture.nrrd"))
     x_mm, y_mm, _ = world_of(header, np.argwhere(pixels > 0)).T
+    assert x_mm.size > 0.8 * SCREEN.fan.sum() * (0.3 if count == 10 else 1)
     assert not np.any((x_mm < -15) & (y_mm < 0))
     for picture in out.glob("*.png"):
         assert not np.asarray(Image.open(picture))[34:75, :190].any()
