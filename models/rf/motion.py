@@ -20,6 +20,9 @@ from sonograde.models.rf.lanes import LANES, SIGNS, load, partners, spread, tota
 
 _MOST_LINES, _MOST_DEPTHS, _MOST_SECTORS, _MOST_BANDS = 128, 16, 8, 4
 _LEAST_BLOCK = 96
+"""In samples."""
+_LEAST_GROUP = 48
+"""Blocks in a sector or a band. With fewer, noise would pass for motion."""
 _ECHO_COHERENCE = 0.5
 _TINY = 1e-300
 
@@ -50,7 +53,7 @@ class Change(NamedTuple):
     gain_db: Floats
     """(bands,)"""
     likeness: Array
-    """(blocks,) uint8: 255 where a block did just what its sector did, down to 0."""
+    """(2 × blocks,) uint8, from 255 down: how well each block followed its sector, then kept its brightness."""
     power: Floats
     """(lines, depths) of the newer frame, for each number."""
     carrier: float
@@ -63,8 +66,6 @@ class Change(NamedTuple):
     """The same, weighted by power."""
     echo_share: float
     """Of the blocks beyond the near field, those that correlate at all."""
-    flashes: int
-    """Bright blocks whose power changed fourfold, gain aside."""
 
 
 def plan_blocks(lines: int, width: int, parts: int) -> Blocks:
@@ -72,9 +73,18 @@ def plan_blocks(lines: int, width: int, parts: int) -> Blocks:
     count = lines // step
     depths = min(max(width // parts // _LEAST_BLOCK, 1), _MOST_DEPTHS)
     length = (width - 2) // depths // LANES * LANES
-    sectors = min(max(count // 4, 1), _MOST_SECTORS)
+    groups = max(count * depths // _LEAST_GROUP, 1)
     first = (lines - 1 - (count - 1) * step) // 2
-    return Blocks(parts, first, step, count, depths, length, sectors, min(depths, _MOST_BANDS))
+    return Blocks(
+        parts,
+        first,
+        step,
+        count,
+        depths,
+        length,
+        min(groups, _MOST_SECTORS),
+        min(groups, depths, _MOST_BANDS),
+    )
 
 
 @kernel
@@ -177,7 +187,7 @@ def compare(old: Array, new: Array, blocks: Blocks) -> Change:
     carrier, sine = _band(old, new, blocks) if parts == 1 else (cmath.phase(turning) / 2, 1.0)
 
     pooled, gains = np.zeros((sectors + 1, 3), np.complex128), np.zeros((blocks.bands, 2))
-    coherence, bright, echoes, flashes = 0.0, 0.0, 0, 0
+    coherence, bright, echoes = 0.0, 0.0, 0
     for line in range(lines):
         sector = line * sectors // lines
         for depth in range(depths):
@@ -212,7 +222,7 @@ def compare(old: Array, new: Array, blocks: Blocks) -> Change:
         ratios[band] = (gains[band, 1] + 1e-4 * energy) / (gains[band, 0] + 1e-4 * energy)  # even if empty
         gain_db[band] = 10 * math.log10(ratios[band])
 
-    likeness, power = np.empty(count, np.uint8), np.empty((lines, depths))
+    likeness, power = np.empty(2 * count, np.uint8), np.empty((lines, depths))
     for line in range(lines):
         sector = line * sectors // lines
         for depth in range(depths):
@@ -221,12 +231,13 @@ def compare(old: Array, new: Array, blocks: Blocks) -> Change:
             likeness[block] = int(255 * min(max((phasor * heading[sector]).real, 0.0), 1.0))
             power[line, depth] = energies[block, 1] / blocks.length
             before, after = energies[block, 0] * ratios[depth * blocks.bands // depths], energies[block, 1]
-            flashes += max(before, after) > max(4 * min(before, after), 0.1 * energy / count)
+            dim = 0.02 * energy / count  # changes far under the mean do not count
+            likeness[count + block] = int(
+                255 * math.sqrt((min(before, after) + dim) / (max(before, after) + dim))
+            )
     echo_share = echoes / (lines * (depths - depths // 4))
     difference = math.sqrt(max(squared, 0.0))
-    return Change(
-        shift, turn, gain_db, likeness, power, carrier, difference, coherence, bright, echo_share, flashes
-    )
+    return Change(shift, turn, gain_db, likeness, power, carrier, difference, coherence, bright, echo_share)
 
 
 @kernel

@@ -138,7 +138,7 @@ def find_decorrelation(coherence: Floats, spans: Floats, beat: int) -> int:
 
 
 @kernel
-def find_local_change(likeness: Array, flashes: Floats, spans: Floats, beat: int) -> int:
+def find_local_change(likeness: Array, spans: Floats, beat: int) -> int:
     """A step in which a few blocks of `likeness` (rows, blocks) parted from the rest: a needle."""
     rows, blocks = likeness.shape
     if rows <= beat:
@@ -158,5 +158,5 @@ def find_local_change(likeness: Array, flashes: Floats, spans: Floats, beat: int
         if spans[row] == 1:  # across a gap, the pulse alone parts soft tissue from stiff
             for block in range(blocks):
                 count = np.int32(count + np.int32(alike[block] < least[block]))
-        changed[row] = count + flashes[row]
-    return _outlier(changed, beat, 1.5, math.inf)
+        changed[row] = count
+    return _outlier(changed, beat, 1.5 + blocks / 2048, math.inf)

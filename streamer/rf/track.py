@@ -17,7 +17,7 @@ BEAT_S = 1.25
 _RADIANS_A_MM = 4 * np.pi * 10 / 1.54
 """I/Q phase at 10 MHz. Prostate probes work below that, so phase is not taken for more motion than it is."""
 _JUMP_MM, _SPEED_MM_S, _LARGEST_STEP_MM, _LARGEST_PULSE_MM = 0.01, 0.06, 0.045, 0.08
-_GAIN_STEP_DB, _GAIN_SPEED_DB_S, _LARGEST_GAIN_STEP_DB, _GAIN_RANGE_DB = 0.3, 0.5, 3.0, 1.0
+_GAIN_STEP_DB, _GAIN_SPEED_DB_S, _LARGEST_GAIN_STEP_DB, _GAIN_RANGE_DB = 0.45, 0.5, 3.0, 1.5
 
 MOVED = Condition("moving", "The probe moved. Hold it still.")
 NEEDLE = Condition("moving", "Something moved in the image, such as the needle. Hold still.")
@@ -39,8 +39,10 @@ class Track:
         self._motion_mm = np.empty((0, blocks.parts * blocks.sectors))
         """Each sector's shift and then, for I/Q, each one's phase."""
         self._gain_db = np.empty((0, blocks.bands))
-        self._likeness = np.empty((0, blocks.lines * blocks.depths), np.uint8)
-        self._coherence, self._flashes, self._carriers, self._spans = (np.empty(0) for _ in range(4))
+        self._likeness = np.empty((0, 2 * blocks.lines * blocks.depths), np.uint8)
+        self._coherence, self._carriers, self._spans = np.empty(0), np.empty(0), np.empty(0)
+        self._trust = np.repeat([1.0] if blocks.parts == 1 else [0.5, 1.0], blocks.sectors)
+        """From one frame to the next, I/Q's shift is much noisier than its phase."""
         tracked = blocks.first_line + blocks.line_step * np.arange(blocks.lines)
         sector = np.arange(blocks.lines) * blocks.sectors // blocks.lines
         centres = np.bincount(sector, tracked) / np.bincount(sector)
@@ -61,7 +63,6 @@ class Track:
         self._gain_db = _appended(self._gain_db, change.gain_db, rows)
         self._likeness = _appended(self._likeness, change.likeness, rows)
         self._coherence = _appended(self._coherence, change.coherence, rows)
-        self._flashes = _appended(self._flashes, change.flashes, rows)
         self._carriers = _appended(self._carriers, change.carrier, rows)
         self._first_serial, self._spans = serial - rows, np.ones(rows)
         for after, lost in gaps.items():
@@ -75,7 +76,9 @@ class Track:
         motion, gain, spans = self._motion_mm, self._gain_db, self._spans
         newest = len(self) - 1
         moved = max(
-            steadiness.find_step(motion, spans, beat, period_s, _JUMP_MM, _SPEED_MM_S, _LARGEST_STEP_MM),
+            steadiness.find_step(
+                motion * self._trust, spans, beat, period_s, _JUMP_MM, _SPEED_MM_S, _LARGEST_STEP_MM
+            ),
             steadiness.find_decorrelation(self._coherence, spans, beat),
             newest if steadiness.excursion(motion, beat, _LARGEST_PULSE_MM) > max_drift_mm else -1,
         )
@@ -85,7 +88,7 @@ class Track:
             ),
             newest if steadiness.excursion(gain, beat, np.inf) > _GAIN_RANGE_DB else -1,
         )
-        local = steadiness.find_local_change(self._likeness, self._flashes, spans, beat)
+        local = steadiness.find_local_change(self._likeness, spans, beat)
         row = max(moved, gained, local)
         if row < 0:
             return None
