@@ -50,7 +50,7 @@ class CaseFile:
                 sequence += 1
                 try:
                     data = encode(entry)
-                except ValueError:  # such as a name that is not Unicode
+                except Exception:  # such as a name that is not Unicode; it must not end the recording
                     entry = Gap(cause="unwritable")
                     data = encode(entry)
                 journal.append(Message(CHANNELS[type(entry)][0], sequence, time_ns, data))

@@ -80,26 +80,26 @@ class Place:
     channel: int
     """Of the first message."""
 
-    def read(self, file: BinaryIO) -> list[Message] | None:
+    def read(self, file: BinaryIO) -> Iterator[Message] | None:
         """None if the chunk is damaged."""
         file.seek(self.start)
         data = memoryview(file.read(self.size))
-        if len(data) < self.size or crc32.iso_hdlc(data) != self.crc:
-            return None
-        messages = []
-        at = 0
-        while at + _MESSAGE.size <= self.size:
-            opcode, length, channel, sequence, time_ns, _ = _MESSAGE.unpack_from(data, at)
-            end = at + _RECORD_HEAD + length
-            if opcode == Opcode.MESSAGE:
-                messages.append(Message(channel, sequence, time_ns, data[at + _MESSAGE.size : end]))
-            at = end
-        return messages
+        return _messages(data) if len(data) == self.size and crc32.iso_hdlc(data) == self.crc else None
+
+
+def _messages(data: memoryview) -> Iterator[Message]:
+    at = 0
+    while at + _MESSAGE.size <= len(data):
+        opcode, length, channel, sequence, time_ns, _ = _MESSAGE.unpack_from(data, at)
+        end = at + _RECORD_HEAD + length
+        if opcode == Opcode.MESSAGE:
+            yield Message(channel, sequence, time_ns, data[at + _MESSAGE.size : end])
+        at = end
 
 
 def find(file: BinaryIO) -> Iterator[Place]:
     """Every whole chunk in the file. Each is found by its own header, so damage cannot hide the next."""
-    at = 0
+    at = doubted_until = 0
     reach = _CHUNK.size + _MESSAGE.size
     while True:
         file.seek(at)
@@ -117,7 +117,11 @@ def find(file: BinaryIO) -> Iterator[Place]:
         if length == size + _CHUNK.size - _RECORD_HEAD and size <= MAX_CHUNK_BYTES:
             file.seek(start + size - 1)
             after = file.read(_MESSAGE.size)
-            if after:
-                yield Place(start, size, crc, channel)
-            if _LIKE_AN_INDEX.match(after, 1):  # otherwise bytes may be missing, and the next chunk nearer
+            if _LIKE_AN_INDEX.match(after, 1):
                 at = start + size
+            elif after and start >= doubted_until:
+                # Bytes may be missing, so the search goes on inside it. No byte is read for two such chunks.
+                doubted_until = start + size
+            else:
+                continue
+            yield Place(start, size, crc, channel)

@@ -28,6 +28,8 @@ _KINDS = {name: kind for kind, name in _NAMES.items()}
 _MATRICES = ("matrix", "index_to_world")
 _SERIES = ("spectrum", "times_s", "measured_db", "fitted_db")
 _MAX_AXES = 8  # the engine refuses a frame that is no picture, and must do so again on replay
+_WITH_MODELS = (b'{"type":"opening"', b'{"type":"model_change"')
+_MAX_MODELS_BYTES = model_folder.MAX_FILE_BYTES
 _NESTED = ("last", "pre_core", "curve")
 
 
@@ -62,6 +64,8 @@ def encode(entry: Entry) -> bytes:
 
 def decode(data: bytes, pixels: Callable[[], bytes | memoryview | None]) -> Entry:
     """Raises ValueError if the message is not an entry, and NoPixels."""
+    if len(data) > (_MAX_MODELS_BYTES if data.startswith(_WITH_MODELS) else MAX_METADATA_BYTES):
+        raise ValueError("the message is too long")
     try:
         fields = from_json(data)
         kind = _KINDS[fields.pop("type")]
@@ -70,8 +74,6 @@ def decode(data: bytes, pixels: Callable[[], bytes | memoryview | None]) -> Entr
             fields["models"] = {stream: _unpack_model(model) for stream, model in fields["models"].items()}
         elif kind is ModelChange:
             fields["folder"] = _unpack_model(fields["folder"])
-        elif len(data) > MAX_METADATA_BYTES:
-            raise ValueError("the message is too long")
         elif kind is Frame or kind is Map:
             fields["pixels"] = _pixels(fields, pixels)
         elif kind is Scene:

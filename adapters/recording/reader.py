@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
@@ -30,6 +31,8 @@ from sonograde.streamer.results import Map, Result
 log = logging.getLogger(__name__)
 
 _PIXELS_OF = {CHANNELS[kind][0]: number for kind, (number, _) in PIXEL_CHANNELS.items()}
+_MOST_IN_A_CHUNK = 10_000
+"""Frames or maps. The writer puts in about 2,000 at most."""
 
 
 def is_recording(path: Path) -> bool:
@@ -148,7 +151,8 @@ class _Pass:
     def _pixels_of(self, message: Message) -> bytes | memoryview | None:
         channel = _PIXELS_OF.get(message.channel, 0)
         if place := self._places.pop(channel, None):
-            self._pixels[channel] = {each.sequence: each.data for each in place.read(self._file) or ()}
+            messages = islice(place.read(self._file) or (), _MOST_IN_A_CHUNK)
+            self._pixels[channel] = {each.sequence: each.data for each in messages}
         return self._pixels.get(channel, {}).get(message.sequence)
 
     def _lose(self, gap: Gap) -> Gap:

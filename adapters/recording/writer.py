@@ -12,6 +12,7 @@ from pathlib import Path
 from sonograde.adapters.recording.case_file import CaseFile
 from sonograde.adapters.recording.entries import Cause, NextCase, Opening
 from sonograde.adapters.recording.parcels import Parcel, keep_vital
+from sonograde.streamer.events import Frame
 from sonograde.streamer.results import RecordingHealth
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ BATCH_BYTES = 8 << 20
 QUEUE_BYTES = 192 << 20
 """Past this, pixels are shed. A quarter further, so is everything that is not vital."""
 _LATE_S = 2.0
+_TOO_SLOW = "The disk is too slow, so frames are not being recorded. Record to a faster local disk."
 _RESUME_BYTES = 64 << 20
 """Free space above the reserve before recording resumes, so that it does not stutter."""
 
@@ -55,7 +57,7 @@ class Writer:
         self._free_bytes: int | None = None
         self._no_room: str | None = None
         self._error: str | None = None
-        self._failed_bytes = 0
+        self._frames_failed = False
         self._look_at_disk()
         self._thread = threading.Thread(target=self._run, name="recording", daemon=True)
         self._thread.start()
@@ -82,7 +84,7 @@ class Writer:
         shedding = self._shedding and self._put_bytes - self._done_bytes > QUEUE_BYTES // 4
         reason = stopped
         if shedding and not stopped:
-            reason = "The disk is too slow, so frames are not being recorded. Record to a faster local disk."
+            reason = _TOO_SLOW
         elif since is not None and time.time() - since > _LATE_S and not stopped:
             reason = "The disk is falling behind, so the newest frames are not yet safe."
         return RecordingHealth(
@@ -125,8 +127,8 @@ class Writer:
                 self._finish()
                 self._case = batch[0].case
             self._look_at_disk()
-            self._store(batch, size)
-            if batch and _ends_case(batch[-1]):
+            self._store(batch)
+            if _holds(batch[-1:], NextCase):
                 self._finish()
             self._done_bytes += size
             self._busy_since = None
@@ -154,13 +156,13 @@ class Writer:
             else None
         )
 
-    def _store(self, batch: list[Parcel], size: int) -> None:
+    def _store(self, batch: list[Parcel]) -> None:
         if self._no_room or time.monotonic() > self._hurry_at:
             self._refused += keep_vital(self._held, batch, "full_disk" if self._no_room else "slow_disk")
             # Targets and marks are small enough to go into the reserve, but no new file is begun there.
             if (self._no_room and not self._file) or not any(parcel.vital for parcel in self._held):
                 return
-            batch, size = [], 0
+            batch = []
         try:
             if self._case and not self._file and (batch or self._held):
                 self._file = CaseFile(self._folder, self._case)
@@ -170,14 +172,14 @@ class Writer:
         except OSError as error:
             cause: Cause = "full_disk" if error.errno in (ENOSPC, EDQUOT) else "disk_error"
             self._refused += keep_vital(self._held, batch, cause)
-            self._failed_bytes = size or self._failed_bytes
+            self._frames_failed |= _holds(batch, Frame)
             self._error = (
                 f"Recording has stopped: {error.strerror}. It resumes when the disk takes data again."
             )
         else:
             self._held = []
-            if size > self._failed_bytes / 2:  # a few bytes may still fit on a full disk
-                self._error, self._failed_bytes = None, 0
+            if not self._frames_failed or _holds(batch, Frame):  # a few bytes may still fit on a full disk
+                self._error, self._frames_failed = None, False
 
     def _finish(self) -> None:
         file, held = self._file, self._held
@@ -192,8 +194,8 @@ class Writer:
             self._file = None
             self._closed_bytes += file.size
         elif held:
-            log.warning("A case was not recorded. %s", self._error or self._no_room)
+            log.warning("A case was not recorded. %s", self._error or self._no_room or _TOO_SLOW)
 
 
-def _ends_case(parcel: Parcel) -> bool:
-    return any(isinstance(entry, NextCase) for entry in parcel.entries)
+def _holds(batch: list[Parcel], kind: type) -> bool:
+    return any(isinstance(entry, kind) for parcel in batch for entry in parcel.entries)
