@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from pydantic import ValidationError
 from starlette import status
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
@@ -76,24 +77,29 @@ class Feed:
                 self._loop.call_soon_threadsafe(self._loop.call_later, _GIVE_WAY_S, self._wake_all)
 
     async def serve(self, socket: WebSocket) -> None:
+        await socket.accept()  # a browser is told the reason for a refusal only on an open socket
         if len(self._viewers) >= MAX_CLIENTS:
-            self._refusals.note("too_many_viewers")
-            await socket.accept()  # a browser is told the reason only on an open socket
-            await socket.close(status.WS_1013_TRY_AGAIN_LATER, f"It already has {MAX_CLIENTS} viewers.")
+            await self._refuse(socket, "too_many_viewers", f"It already has {MAX_CLIENTS} viewers.")
             return
         viewer = _Viewer()
         self._viewers.add(viewer)
-        answering = asyncio.create_task(self._answer(socket, viewer))
         try:
-            await socket.accept()
-            async for text in socket.iter_text():
-                viewer.ask(Pull.model_validate_json(text))
-        except (KeyError, ValueError):  # a binary message, or one that is no pull
-            self._refusals.note("malformed")
-            await socket.close(status.WS_1008_POLICY_VIOLATION, 'Send JSON such as {"maps": ["rf.bmode"]}.')
+            async with asyncio.TaskGroup() as tasks:
+                answering = tasks.create_task(self._answer(socket, viewer))
+                while (message := await socket.receive())["type"] == "websocket.receive":
+                    viewer.ask(Pull.model_validate_json(message.get("text") or ""))
+                answering.cancel()
+        except* ValidationError:
+            await self._refuse(socket, "malformed", 'Send JSON text such as {"maps": ["rf.bmode"]}.')
+        except* WebSocketDisconnect:
+            pass
         finally:
             self._viewers.remove(viewer)
-            answering.cancel()
+
+    async def _refuse(self, socket: WebSocket, reason: str, words: str) -> None:
+        self._refusals.note(reason)
+        with suppress(WebSocketDisconnect, RuntimeError):  # it has left already
+            await socket.close(status.WS_1008_POLICY_VIOLATION, words)
 
     def _wake_all(self) -> None:
         for viewer in self._viewers:
@@ -109,5 +115,4 @@ class Feed:
             if not self.stalled and (news := viewer.take_news(self._state, pull)):
                 viewer.pull = None
                 self._awaited = any(other.pull for other in self._viewers)
-                with suppress(WebSocketDisconnect):
-                    await socket.send_bytes(encode_update(news, pull))
+                await socket.send_bytes(encode_update(news, pull))

@@ -28,7 +28,8 @@ class Pull(Section):
 
 
 def encode_update(results: Sequence[Result], pull: Pull) -> bytes:
-    header = json.dumps({"results": [_fields(result, pull) for result in results]}).encode()
+    texts = ", ".join(_as_json(result, pull) for result in results)
+    header = f'{{"results": [{texts}]}}'.encode()
     header += b" " * (-len(header) % 4)
     parts: list[bytes | memoryview] = [struct.pack("<I", len(header)), header]
     for result in results:
@@ -37,16 +38,20 @@ def encode_update(results: Sequence[Result], pull: Pull) -> bytes:
     return b"".join(parts)
 
 
-def _fields(result: Result, pull: Pull) -> dict[str, Any]:
+def _as_json(result: Result, pull: Pull) -> str:
     """Leaves out the long lists, which would hold the GIL for most of an update's time."""
-    if isinstance(result, Perfusion):
-        return as_fields(replace(result, curve=None))
-    if not isinstance(result, Grade):
-        return as_fields(result)
-    spectrum = result.spectrum if result.target == pull.spectrum else None
-    fields = as_fields(replace(result, spectrum=spectrum, last=None, pre_core=None))
-    past = {"last": result.last, "pre_core": result.pre_core}
-    return fields | {name: _past_fields(grade) for name, grade in past.items() if grade}
+    if isinstance(result, Grade):
+        return _grade_json(result, result.target == pull.spectrum)
+    return json.dumps(as_fields(replace(result, curve=None) if isinstance(result, Perfusion) else result))
+
+
+@lru_cache(2 * MAX_TARGETS)
+def _grade_json(grade: Grade, with_spectrum: bool) -> str:
+    """Made once for all viewers."""
+    spectrum = grade.spectrum if with_spectrum else None
+    fields = as_fields(replace(grade, spectrum=spectrum, last=None, pre_core=None))
+    past = {"last": grade.last, "pre_core": grade.pre_core}
+    return json.dumps(fields | {name: _past_fields(each) for name, each in past.items() if each})
 
 
 @lru_cache(2 * MAX_TARGETS)

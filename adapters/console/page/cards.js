@@ -61,7 +61,8 @@ function newCard(name) {
   const drawStrip = whenChanged((codes) => part(".strip").replaceChildren(...[...codes].map(newRoi)));
 
   const draw = whenChanged((target, grade, perfusion, selected, stream) => {
-    const { headline, reason, progress, roi, tone } = headlineOf(stream === "rf" ? grade : perfusion, stream);
+    const reading = stream === "rf" ? grade : perfusion;
+    const { headline, reason, progress, roi, tone } = headlineOf(reading, stream);
     const percent = Math.floor(100 * progress);
     setAttribute(node, "aria-current", selected);
     setAttribute(node, "data-tone", tone ?? "");
@@ -76,13 +77,14 @@ function newCard(name) {
     setText(part(".headline"), headline);
     setText(part(".reason"), reason);
     drawTags(
-      (grade?.simulated || perfusion?.simulated) && "Simulated",
+      reading?.status === "ok" && reading.simulated && "Simulated",
       ...Object.entries(FLAGS).map(([flag, words]) => grade?.flags?.includes(flag) && words),
     );
 
     drawPast(part(".last"), grade?.last);
     drawPast(part(".pre-core"), grade?.pre_core);
-    const age_s = grade?.time - grade?.last?.time;
+    // A reading's time is that of its newest frame, so it is the present only while frames are being used.
+    const age_s = ["filling", "moving"].includes(grade?.status) ? grade.time - grade.last?.time : NaN;
     setText(part(".last span"), age_s >= 0 ? `Past, ${clock(age_s)} ago` : "Past, last grade");
 
     drawStrip(grade?.grade ? grade.rois.join("") : "");

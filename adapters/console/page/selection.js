@@ -1,10 +1,10 @@
-// The selected target's MRI level and spectrum.
+// The selected target's MRI level and, on a site without a model, its spectrum: all that a hold gives there.
 
 import { removeTarget, setMri } from "./actions.js";
 import { choices } from "./choices.js";
 import { byId, segments, setText, show, whenChanged } from "./dom.js";
 import { plot } from "./plot.js";
-import { hasStream, store, targetNamed } from "./store.js";
+import { store, targetNamed } from "./store.js";
 
 const showMri = segments("mri", (level) => setMri(choices.selected, level));
 byId("remove").addEventListener("click", () => removeTarget(choices.selected));
@@ -15,7 +15,8 @@ export function drawSelection() {
   if (!target) return;
   setText(byId("selection-name"), target.name);
   showMri(target.mri ?? "none");
-  show(byId("spectrum"), hasStream("rf"));
+  const rf = store.health?.streams.rf;
+  show(byId("spectrum"), rf && !rf.model);
   drawSpectrum(store.grades.get(target.name)?.spectrum, innerWidth, innerHeight);
 }
 

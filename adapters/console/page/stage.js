@@ -123,6 +123,9 @@ function whyNoOverlay(stream) {
   const condition = conditionOf(stream);
   if (!condition) return "";
   if (!condition.model && choices.view === "live") return `No ${STREAMS[stream]} model, so no overlay.`;
+  // The condition may be a second old, so of a hold it says only what stays true.
+  if (stream === "rf" && ["ok", "filling", "moving"].includes(condition.status))
+    return "The overlay needs a steady hold.";
   return condition.status === "ok" ? "" : `No overlay. ${statusWords(condition, stream).reason}`;
 }
 

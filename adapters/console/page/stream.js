@@ -4,7 +4,7 @@ import facts from "./facts.js";
 
 const RETRY_MS = 500;
 const STALL_MS = 1000 * facts.stall_s;
-const TRY_AGAIN_LATER = 1013;
+const REFUSED = 1008;
 const PIXELS = { "|u1": Uint8Array, "<f4": Float32Array };
 
 /** Connects, and goes on reconnecting. Returns the function that sends a pull. */
@@ -16,7 +16,7 @@ export function openStream({ onOpen, onUpdate, onLoss }) {
     socket.binaryType = "arraybuffer";
     socket.onopen = onOpen;
     socket.onclose = ({ code, reason }) =>
-      lose(code === TRY_AGAIN_LATER ? `The service is busy. ${reason}` : "No connection to the service");
+      lose(code === REFUSED ? `The service refused this page. ${reason}` : "No connection to the service");
     socket.onmessage = ({ data }) => {
       // After the page itself was suspended, an old update can be delivered before the timer fires.
       if (performance.now() - heardAt > STALL_MS) return stall();

@@ -26,7 +26,12 @@ def demo():
     command = [*SONOGRADE, "demo", "--speed", "4", "--no-browser"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            process.url = next(found[0] for line in process.stderr if (found := re.search(r"http\S+/", line)))
+            said = ""
+            while not (found := re.search(r"http\S+/", said)):
+                line = process.stderr.readline()
+                assert line, said
+                said += line
+            process.url = found[0]
             yield process
         finally:
             process.terminate()

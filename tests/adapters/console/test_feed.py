@@ -1,4 +1,5 @@
 import json
+import socket
 from contextlib import ExitStack
 
 import numpy as np
@@ -109,6 +110,17 @@ def test_one_viewer_too_many_is_told_so_and_gets_in_when_another_leaves(fed):
         viewers[0].close()
         wait_for(lambda: f"sonograde_console_viewers {MAX_CLIENTS - 1}.0" in fed.request("metrics")[1])
         assert pull(stack.enter_context(fed.viewer()))
+
+
+def test_viewers_that_die_at_any_moment_leave_nothing_behind(fed, caplog):
+    fed.publish(picture(1, side=1000))
+    for number in range(20):
+        with fed.viewer() as viewer:
+            for turn in range(number):
+                viewer.send(json.dumps({"maps": ["rf.bmode"][: turn % 2]}))
+            viewer.socket.shutdown(socket.SHUT_RDWR)
+    wait_for(lambda: "sonograde_console_viewers 0.0" in fed.request("metrics")[1])
+    assert not [record for record in caplog.records if record.name != "websockets.client"]
 
 
 def test_publishing_after_closing_is_harmless(fed):

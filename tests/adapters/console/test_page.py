@@ -46,6 +46,9 @@ def test_a_card_goes_from_hold_to_grade_to_a_past_grade(page, fed):
     expect(page.locator(".last")).to_have_text("Past, 1:05 ago● BenignAfter contrast, After core")
     expect(page.locator(".strip .roi")).to_have_count(0)
 
+    fed.publish(Grade(target="A", time=85, status="no_signal", last=after))  # its clock has stopped
+    expect(page.locator(".last span")).to_have_text("Past, last grade")
+
 
 def test_the_banner_always_says_research_use_and_says_when_a_model_is_simulated(page, fed):
     expect(page.get_by_text("Research use only")).to_be_visible()
