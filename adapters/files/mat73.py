@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from sonograde.adapters.files.mat5 import Variable, as_complex
+from sonograde.adapters.files.raster import BEST_RATIO
 from sonograde.models.arrays import Array
 from sonograde.models.errors import InputError
 
@@ -31,9 +33,11 @@ def read_variables(path: Path) -> dict[str, Variable]:
                 )
             if array.chunks and math.prod(array.chunks) * array.dtype.itemsize > _BLOCK_BYTES:
                 raise InputError(f"has chunks that are too large: the limit is {_BLOCK_BYTES >> 20} MiB.")
+            if array.id.get_storage_size() * BEST_RATIO < array.nbytes:
+                raise InputError("declares an array that is too large for the data it holds. Save it again.")
             if array.dtype.names == ("real", "imag") or array.dtype.kind in "iufc":
                 dtype = np.dtype(np.complex64) if array.dtype.names else array.dtype
-                variables[name] = Variable(array.shape[::-1], dtype, lambda name=name: _slices(path, name))  # type: ignore[misc]
+                variables[name] = Variable(array.shape[::-1], dtype, partial(_slices, path, name))
     return variables
 
 

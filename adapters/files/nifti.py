@@ -20,9 +20,11 @@ def read_clip(path: Path) -> Clip:
     with path.open("rb") as file:
         packing: Packing = "zlib" if file.peek(2).startswith(b"\x1f\x8b") else "raw"
         header = _header(reader(file, packing).read(Nifti2Header.sizeof_hdr))
-    columns, rows, slices, volumes, *more = [*header.get_data_shape(), 1, 1, 1]
-    if min(slices, volumes) > 1 or any(size != 1 for size in more):
+    columns, rows, slices, volumes, *more = list(header.get_data_shape()) + [1] * 3
+    if min(slices, volumes) > 1:
         raise InputError("holds a series of volumes. Sonograde reads one plane over time: export one slice.")
+    if any(size != 1 for size in more):
+        raise InputError("holds several values for each pixel, along a fifth axis. Export grey levels.")
     count, dtype = slices * volumes, header.get_data_dtype()
     shape = (rows, columns, len(dtype.names)) if dtype.names else (rows, columns)
     dtype = np.dtype(np.uint8) if dtype.names else dtype

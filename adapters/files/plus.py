@@ -13,7 +13,8 @@ from sonograde.streamer.events import Layout
 from sonograde.streamer.limits import MAX_NAME_CHARS
 from sonograde.streamer.transforms import is_affine
 
-MAX_HEADER_BYTES = 128 << 20
+_MAX_HEADER_BYTES = 128 << 20
+_MAX_LINES = 1_000_000
 _MAX_LINE_BYTES = 1 << 20
 
 _FRAME_FIELD = re.compile(r"Seq_Frame(\d{1,9})_(.+)", re.ASCII)
@@ -28,10 +29,11 @@ _LAYOUTS: dict[str, Layout] = {
 
 def header_lines(file: IO[bytes]) -> Iterator[str]:
     """Without their line ends. The file stands just after the last line given."""
-    while line := file.readline(_MAX_LINE_BYTES):
-        if len(line) == _MAX_LINE_BYTES or file.tell() > MAX_HEADER_BYTES:
+    for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b"")):
+        if len(line) == _MAX_LINE_BYTES or number > _MAX_LINES or file.tell() > _MAX_HEADER_BYTES:
             raise InputError(
-                f"has a header that is too large: the limit is {MAX_HEADER_BYTES >> 20} MiB, 1 a line."
+                f"has a header that is too large: the limit is {_MAX_HEADER_BYTES >> 20} MiB, "
+                f"in {_MAX_LINES:,} lines of up to {_MAX_LINE_BYTES >> 20} MiB."
             )
         yield line.decode("latin-1").rstrip("\r\n")
 

@@ -14,7 +14,7 @@ Packing = Literal["raw", "deflate", "zlib"]
 """`zlib` takes a zlib or a gzip wrapper, and checks its sum; `deflate` has neither."""
 
 _CHUNK_BYTES = 1 << 18
-_BEST_RATIO = 1032  # no deflate stream unpacks to more than this many times its size
+BEST_RATIO = 1032  # no deflate stream unpacks to more than this many times its size
 
 
 class Reader(Protocol):
@@ -37,7 +37,7 @@ class Inflater:
             packed = self._packed or self._file.read(_CHUNK_BYTES)
             try:
                 part = self._stream.decompress(packed, size)
-            except zlib.error as error:
+            except zlib.error as error:  # type: ignore[misc]  # its stub calls the class an instance
                 raise InputError("is damaged: its compressed data is broken. Copy it again.") from error
             self._packed = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
             if not packed and not part and not self._stream.eof:
@@ -67,7 +67,7 @@ def reader(file: IO[bytes], packing: Packing) -> Reader:
 def check_length(path: Path, offset: int, needed: int, packing: Packing) -> None:
     """Refuse a file whose length contradicts its header."""
     held = max(path.stat().st_size - offset, 0)
-    if held * (1 if packing == "raw" else _BEST_RATIO) < needed:
+    if held * (1 if packing == "raw" else BEST_RATIO) < needed:
         raise InputError(
             f"is cut short: its header declares {needed:,} bytes of frames, and only {held:,} follow. "
             "Copy it again."

@@ -1,6 +1,7 @@
 """Joins what a file states to what the site states, into the settings that the file is analysed with."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -147,6 +148,11 @@ def picture_facts(path: Path, clip: Clip, section: dict[str, Any]) -> dict[str, 
         return facts
     panel = _choose_panel(path, clip.panels, crop)
     if panel is None:
+        if spacing is None and clip.panels:
+            raise InputError(
+                f"{path} is calibrated only in {_boxes(clip.panels)}, and `crop` lies elsewhere. "
+                "Mend `crop`, or add `spacing_mm`, in [dce] in the site file."
+            )
         if spacing is None:
             raise InputError(
                 f"{path} does not state its pixel spacing. Add `spacing_mm` to [dce] in the site file."
@@ -161,18 +167,19 @@ def picture_facts(path: Path, clip: Clip, section: dict[str, Any]) -> dict[str, 
 
 
 def _choose_panel(path: Path, panels: tuple[Panel, ...], crop: tuple[int, ...] | None) -> Panel | None:
-    if not panels:
-        return None
-    boxes = " and ".join(str(list(panel.box)) for panel in panels)
     if crop is None and len(panels) > 1:
         raise InputError(
-            f"{path} shows {len(panels)} panels, {boxes}, and nothing marks the one with contrast. "
+            f"{path} shows {len(panels)} panels, {_boxes(panels)}, and nothing marks the one with contrast. "
             "Add it as `crop` to [dce] in the site file, and the other as `bmode_crop`."
         )
     under = [panel for panel in panels if crop is None or _share(crop, panel.box) > 0.05]
-    if len({panel.spacing_mm for panel in under}) != 1:
-        raise InputError(f"{path} is calibrated in {boxes}. `crop` in [dce] must lie on one of these.")
-    return under[0]
+    if len({panel.spacing_mm for panel in under}) > 1:
+        raise InputError(f"{path} has different scales in {_boxes(under)}. `crop` in [dce] must lie on one.")
+    return under[0] if under else None
+
+
+def _boxes(panels: Sequence[Panel]) -> str:
+    return " and ".join(str(list(panel.box)) for panel in panels)
 
 
 def _share(crop: tuple[int, ...], box: tuple[int, ...]) -> float:

@@ -8,7 +8,9 @@ from scipy import ndimage
 from support.commands import last, run, run_json, site_file
 from support.scanner_files import read_frames
 
-BK = '[rf]\nsamples = "iq_interleaved"\ngeometry = { kind = "convex", radius_mm = [10, 60], angle_deg = [-70, 70] }'
+BK = """[rf]
+samples = "iq_interleaved"
+geometry = { kind = "convex", radius_mm = [10, 60], angle_deg = [-70, 70] }"""
 ULTRASONIX = '[rf]\nsamples = "real"\ngeometry = { kind = "linear", width_mm = 38, depth_mm = [0, 55] }'
 PATCH = '[rf]\ngeometry = { kind = "linear", width_mm = 5.75, depth_mm = [9.5, 20.478] }\nsamples = "real"'
 

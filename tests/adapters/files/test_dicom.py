@@ -126,6 +126,13 @@ def test_of_two_panels_the_crop_chooses_one_and_its_scale(tmp_path):
         open_source(path, site(dce={"crop": [4, 0, 12, 12]}))
 
 
+def test_a_crop_outside_the_calibrated_region_needs_the_sites_spacing(tmp_path):
+    path = write_dicom(tmp_path / "a.dcm", GREY, SequenceOfUltrasoundRegions=[region((0, 0, 8, 12))])
+    with pytest.raises(InputError, match="lies elsewhere"):
+        open_source(path, site(dce={"crop": [8, 0, 16, 12]}))
+    assert open_source(path, site(dce={"crop": [8, 0, 16, 12], "spacing_mm": 0.4})).site.dce.spacing_mm == 0.4
+
+
 def test_the_files_spacing_replaces_the_sites_with_a_warning(tmp_path, caplog):
     fitted = open_source(
         write_dicom(tmp_path / "a.dcm", GREY), site(dce={"spacing_mm": 0.15, "shape": [480, 640]})

@@ -1,4 +1,5 @@
 import gzip
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -140,6 +141,16 @@ def test_a_header_cannot_name_an_unrelated_file(tmp_path, name):
     for header in ("a.mhd", "a.nhdr"):
         with pytest.raises(InputError, match="outside its own folder"):
             open_source(folder / header)
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_a_flipped_byte_in_a_sequence_is_found_only_if_it_has_a_checksum(tmp_path, compressed):
+    path = write_metaimage(tmp_path / "a.mha", echoes(), TIMES, compressed)
+    data = bytearray(path.read_bytes())
+    data[-900] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(InputError, match=r"damaged|cut short|more data") if compressed else nullcontext():
+        assert np.count_nonzero(read_frames(path)[0] != echoes()) == 1
 
 
 @pytest.mark.parametrize("compressed", [False, True])

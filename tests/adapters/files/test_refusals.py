@@ -81,24 +81,64 @@ HOSTILE = {
     "strewn.npz": (lambda path: declared_npz(path, (10**4, 1000, 1000), fortran=True), "4 GiB"),
     "times.npz": (lambda path: declared_npz(path, (10**10,), name="times"), "`times`"),
     "wide.mha": (lambda path: files.write_metaimage(path, files.echoes(), DimSize="16000 16000 9"), "64 MiB"),
-    "long.mha": (lambda path: files.write_metaimage(path, files.echoes(), DimSize="64 6 4000000000"), "too large"),
-    "short.mha": (lambda path: files.write_metaimage(path, files.echoes(), None, True, DimSize="4000 4000 9000"), "cut short"),
+    "long.mha": (
+        lambda path: files.write_metaimage(path, files.echoes(), DimSize="64 6 4000000000"),
+        "too large",
+    ),
+    "short.mha": (
+        lambda path: files.write_metaimage(path, files.echoes(), None, True, DimSize="4000 4000 9000"),
+        "cut short",
+    ),
     "endless.mha": (endless_zlib, "more data than its 5 frames"),
-    "line.mha": (lambda path: path.write_bytes(b"ObjectType = " + b"x" * (3 << 20)), "header that is too large"),
-    "wide.nrrd": (lambda path: path.write_text("NRRD0004\ntype: short\nencoding: gzip\nsizes: 99999 99999 9\n\n"), "too large"),
-    "wide.rf": (lambda path: path.write_bytes(struct.pack("<19i", 16, 9, 2**30, 2**30, 16, *[0] * 14)), "too large"),
+    "line.mha": (
+        lambda path: path.write_bytes(b"ObjectType = " + b"x" * (3 << 20)),
+        "header that is too large",
+    ),
+    "wide.nrrd": (
+        lambda path: path.write_text("NRRD0004\ntype: short\nencoding: gzip\nsizes: 99999 99999 9\n\n"),
+        "too large",
+    ),
+    "wide.rf": (
+        lambda path: path.write_bytes(struct.pack("<19i", 16, 9, 2**30, 2**30, 16, *[0] * 14)),
+        "too large",
+    ),
     "long.raw": (lambda path: path.write_bytes(struct.pack("<5I", 0, 2**32 - 1, 256, 2048, 2)), "too large"),
     "wide.nii.gz": (lambda path: declared_nifti(path, 30000, 30000, 1, 30000), "too large"),
     "wide.mat": (lambda path: declared_mat5(path, 30000, 30000, 2), "too large"),
     "wide73.mat": (lambda path: declared_mat73(path, shape=(9, 10**5, 10**5), chunks=(1, 9, 9)), "too large"),
-    "chunk73.mat": (lambda path: declared_mat73(path, shape=(3000, 999, 999), chunks=(3000, 999, 999)), "too large"),
-    "link73.mat": (lambda path: declared_mat73(path, link=h5py.ExternalLink("wide73.mat", "frames")), "links to other"),
-    "outside73.mat": (lambda path: declared_mat73(path, shape=(2, 4, 4), external=str(path.with_name("wide.mha"))), "other files"),
-    "wide.dcm": (lambda path: files.write_dicom(path, files.pictures(), Rows=65535, Columns=65535), "too large"),
-    "long.dcm": (lambda path: files.write_dicom(path, files.pictures(), uid.JPEGBaseline8Bit, NumberOfFrames=2**31 - 1), "too large"),
+    "chunk73.mat": (
+        lambda path: declared_mat73(path, shape=(3000, 999, 999), chunks=(3000, 999, 999)),
+        "too large",
+    ),
+    "empty73.mat": (
+        lambda path: declared_mat73(path, shape=(10**5, 999, 999), chunks=(1, 999, 999)),
+        "too large",
+    ),
+    "lines.mha": (
+        lambda path: path.write_bytes(b"ObjectType = Image" + b"\n" * (2 << 20)),
+        "header that is too large",
+    ),
+    "link73.mat": (
+        lambda path: declared_mat73(path, link=h5py.ExternalLink("wide73.mat", "frames")),
+        "links to other",
+    ),
+    "outside73.mat": (
+        lambda path: declared_mat73(path, shape=(2, 4, 4), external=str(path.with_name("wide.mha"))),
+        "other files",
+    ),
+    "wide.dcm": (
+        lambda path: files.write_dicom(path, files.pictures(), Rows=65535, Columns=65535),
+        "too large",
+    ),
+    "long.dcm": (
+        lambda path: files.write_dicom(
+            path, files.pictures(), uid.JPEGBaseline8Bit, NumberOfFrames=2**31 - 1
+        ),
+        "too large",
+    ),
     "element.dcm": (dicom_with_a_long_element, "too large"),
     "palette.dcm": (dicom_with_an_endless_palette, "palette"),
-}  # fmt: skip
+}
 
 CAPPED = """
 import resource, sys
