@@ -20,7 +20,7 @@ Socket = zmq.Socket[bytes]
 _ZAP = "inproc://zeromq.zap.01"
 """Where libzmq asks about each new client (ZeroMQ RFC 27)."""
 _ADMIT, _TRY_LATER, _REFUSE = b"200", b"300", b"400"
-_WATCHED = zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+_COMINGS_AND_GOINGS = zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED
 
 
 def link_name(endpoint: str) -> str:
@@ -59,10 +59,12 @@ class Gate:
         socket.zap_domain = b"%d" % len(self._ports)
         socket.handshake_ivl = 5000
         socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 3, 1
+        watched = _COMINGS_AND_GOINGS | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
         if self._pair:
             socket.curve_publickey, socket.curve_secretkey = self._pair
             socket.curve_server = True
-        self._ports.append(_Port(link_name(endpoint), socket.get_monitor_socket(_WATCHED), on_leaving))
+            watched |= zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL  # a peer without CURVE may hang up first
+        self._ports.append(_Port(link_name(endpoint), socket.get_monitor_socket(watched), on_leaving))
         bind(socket, endpoint)
         self._report(self._ports[-1])
 
@@ -86,7 +88,7 @@ class Gate:
                 socket.close(0)
 
     def _note(self, port: _Port, event: int) -> None:
-        if event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
+        if not event & _COMINGS_AND_GOINGS:
             needs = "CURVE with this service's public key" if self._pair else "no CURVE"
             self._drop(
                 port, "not_allowed", f"a handshake failed; a peer must be PUSH or SUB, and use {needs}"
