@@ -18,7 +18,7 @@ _MAP_NAMES = (
 )
 _COLUMNS = (
     *("case", "target", "x_mm", "y_mm", "z_mm", "mri", "cores"),
-    *("time", "status", "reason", "grade", "score", "aggressive_score", "combined_grade", "pre_core_grade"),
+    *("time", "status", "reason", "grade", "score", "aggressive_score", "combined_grade"),
     *("flags", "model", "simulated"),
     *(
         f"dce_{name}"
@@ -39,7 +39,7 @@ def export(findings: Findings, folder: Path) -> None:
         (folder / f"{name}.png").write_bytes(
             overlay_png(each, findings.pictures[name], findings.markers[name])
         )
-    rows = ({"case": case} | _row(finding) for (case, _), finding in findings.targets.items())
+    rows = map(_row, findings.targets)
     write_table(folder / "targets.csv", _COLUMNS, rows)
 
 
@@ -64,14 +64,18 @@ def write_nrrd(path: Path, shown: Map) -> None:
 
 def _row(finding: Finding) -> dict[str, object]:
     target, grade, perfusion = finding.target, finding.grade, finding.perfusion
-    row: dict[str, object] = {"target": target.name, "mri": target.mri, "cores": target.cores}
+    row: dict[str, object] = {
+        "case": finding.case,
+        "target": target.name,
+        "mri": target.mri,
+        "cores": target.cores,
+    }
     row |= zip(("x_mm", "y_mm", "z_mm"), target.position_mm or (), strict=False)
     if grade:
         row |= as_fields(grade) | {"flags": " ".join(grade.flags or ())}
-        row["pre_core_grade"] = grade.pre_core and grade.pre_core.grade
     if perfusion:
         row |= {
             f"dce_{name}": value
             for name, value in (as_fields(perfusion) | dict(perfusion.parameters or {})).items()
         }
-    return {name: row.get(name) for name in _COLUMNS[1:]}
+    return {name: row.get(name) for name in _COLUMNS}

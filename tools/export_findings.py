@@ -1,4 +1,4 @@
-"""What is worth keeping from a run of results: each target's best reading, and each last valid map."""
+"""What is worth keeping from a run of results: each place's best reading, and each last valid map."""
 
 from dataclasses import dataclass, field
 
@@ -11,34 +11,34 @@ PICTURES = {"rf": "rf.bmode", "dce": "dce.picture"}
 
 @dataclass
 class Finding:
+    """What was measured at one place."""
+
+    case: int
     target: PlacedTarget
-    """As it stood at its newest reading."""
     grade: Grade | None = None
     perfusion: Perfusion | None = None
 
 
 @dataclass
 class Findings:
-    targets: dict[tuple[int, str], Finding] = field(default_factory=dict)
-    """By case and name."""
+    targets: list[Finding] = field(default_factory=list)
+    """A target that is moved gets a new entry, and keeps the old one if something was measured there."""
     maps: dict[str, Map] = field(default_factory=dict)
     pictures: dict[str, Map | None] = field(default_factory=dict)
     """For each map, its stream's picture at that moment."""
     markers: dict[str, list[tuple[str, Point]]] = field(default_factory=dict)
     """For each map, where the targets were at that moment."""
     health: Health | None = None
-    _scene: Scene = field(default_factory=lambda: Scene(case=1, targets=()))
+    _current: dict[str, Finding] = field(default_factory=dict)
 
     def take(self, result: Result) -> None:
         match result:
             case Scene():
-                self._scene = result
-                for target in result.targets:
-                    finding = self.targets.setdefault((result.case, target.name), Finding(target))
-                    if target.serial == finding.target.serial:
-                        finding.target = target
+                self._current = {each.name: self._finding(result.case, each) for each in result.targets}
             case Grade() | Perfusion():
-                self._take_reading(result)
+                finding = self._current.get(result.target)
+                if finding and _worth(result) >= _worth(getattr(finding, result.type)):
+                    setattr(finding, result.type, result)
             case Map(blank=None | False):
                 self._take_map(result)
             case Health():
@@ -52,23 +52,22 @@ class Findings:
         )
         return [each.reason or each.status for each in unused]
 
-    def _take_reading(self, reading: Grade | Perfusion) -> None:
-        finding = self.targets.get((self._scene.case, reading.target))
-        if finding is None or _worth(reading) < _worth(getattr(finding, reading.type)):
-            return
-        target = next((each for each in self._scene.targets if each.name == reading.target), finding.target)
-        if target.serial != finding.target.serial:
-            # The target has moved. One row must not mix two places, so the better one keeps it.
-            if _worth(reading) < max(_worth(finding.grade), _worth(finding.perfusion)):
-                return
-            finding.target, finding.grade, finding.perfusion = target, None, None
-        setattr(finding, reading.type, reading)
+    def _finding(self, case: int, target: PlacedTarget) -> Finding:
+        old = self._current.get(target.name)
+        if old and old.case == case:
+            if old.target.serial == target.serial:
+                old.target = target if target.position_mm else old.target
+                return old
+            if not (_is_measured(old.grade) or _is_measured(old.perfusion)):
+                old.target, old.grade, old.perfusion = target, None, None
+                return old
+        self.targets.append(Finding(case, target))
+        return self.targets[-1]
 
     def _take_map(self, new: Map) -> None:
         self.maps[new.name] = new
-        self.markers[new.name] = [
-            (each.name, each.position_mm) for each in self._scene.targets if each.position_mm
-        ]
+        targets = (finding.target for finding in self._current.values())
+        self.markers[new.name] = [(each.name, each.position_mm) for each in targets if each.position_mm]
         stream = new.name.partition(".")[0]
         picture = self.maps.get(PICTURES[stream])
         for name, each in self.maps.items():  # the maps of one moment come in any order
@@ -76,10 +75,18 @@ class Findings:
                 self.pictures[name] = picture
 
 
-def _worth(reading: Grade | Perfusion | None) -> int:
-    """A reading is replaced only by one that says as much. So a grade outlasts the lifting of the probe."""
-    if reading is None or reading.status == "no_signal":
-        return 0
-    measured = reading.spectrum is not None if isinstance(reading, Grade) else bool(reading.parameters)
-    final = isinstance(reading, Perfusion) and reading.final
-    return 1 + measured + (reading.status == "ok") + 2 * final
+def _is_measured(reading: Grade | Perfusion | None) -> bool:
+    if isinstance(reading, Grade):
+        return reading.spectrum is not None
+    return reading is not None and bool(reading.parameters)
+
+
+def _worth(reading: Grade | Perfusion | None) -> tuple[bool, ...]:
+    """A reading is replaced only by one that says as much.
+
+    So a grade outlasts the lifting of the probe, and one taken after a core or after contrast.
+    """
+    if isinstance(reading, Grade):
+        measured = _is_measured(reading)
+        return measured, reading.status == "ok", measured and not reading.flags, reading.status != "no_signal"
+    return (_is_measured(reading), reading.final, reading.status != "no_signal") if reading else ()

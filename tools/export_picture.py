@@ -113,8 +113,7 @@ def _span(overlay: Map) -> tuple[float, float]:
 
 def _colours(name: str, values: Array, span: tuple[float, float]) -> Floats:
     if name == "rf.class":
-        palette: Floats = np.array([*_CLASSES.values()], dtype=float)
-        return palette[values.astype(int) - 1]
+        return np.asarray(np.take([*_CLASSES.values()], values.astype(int) - 1, axis=0), dtype=float)
     stops = np.array(_RISK if name.endswith(".malignancy") else _QUANTITY)
     return np.stack([np.interp(values, np.linspace(*span, len(stops)), each) for each in stops.T], axis=-1)
 

@@ -22,7 +22,7 @@ def printable(text: str) -> str:
 def _lines(findings: Findings) -> Iterator[str]:
     if findings.health:
         yield from _accounts(findings.health)
-    for finding in findings.targets.values():
+    for finding in findings.targets:
         target = finding.target
         place = (
             f" at ({', '.join(f'{mm:.1f}' for mm in target.position_mm)}) mm" if target.position_mm else ""
@@ -48,7 +48,8 @@ def _accounts(health: Health) -> Iterator[str]:
         dropped = "".join(f", {count} dropped as {reason}" for reason, count in device.dropped.items())
         model = f"model {stream.model}" if stream.model else "no model"
         yield f"[{kind}] {device.used} of {device.received} frames used{dropped}; {model}"
-        yield f"  At the end: {_status(stream.status, stream.reason)}"
+        if stream.status not in ("ok", "no_signal"):  # a stream that has merely ended is no news
+            yield f"  At the end: {_status(stream.status, stream.reason)}"
 
 
 def _grade(grade: Grade) -> str:
@@ -57,8 +58,6 @@ def _grade(grade: Grade) -> str:
     notes = [f"score {grade.score:.2f}", f"aggressive {grade.aggressive_score:.2f}", f"at {grade.time:.1f} s"]
     if grade.combined_grade:
         notes.append(f"with MRI {grade.combined_grade}")
-    if grade.pre_core:
-        notes.append(f"before the core {grade.pre_core.grade}")
     return ", ".join([str(grade.grade), *notes, *(grade.flags or ())])
 
 

@@ -65,16 +65,22 @@ def scene(x_mm, serial):
     return Scene(case=1, targets=(PlacedTarget(name="a", position_mm=(x_mm, 20, 0), serial=serial),))
 
 
-def test_a_grade_stays_with_the_place_where_it_was_measured():
-    good = Grade(target="a", time=1, status="ok", spectrum=np.ones(50))
-    later = [
-        scene(9, 2),
-        Grade(target="a", time=2, status="filling"),
-        Perfusion(target="a", time=2, status="filling"),
-    ]
-    finding = findings_of(scene(0, 1), good, *later).targets[1, "a"]
-    assert (finding.grade, finding.perfusion, finding.target.position_mm[0]) == (good, None, 0)
+def graded(time, **others):
+    return Grade(target="a", time=time, status="ok", spectrum=np.ones(50), **others)
 
-    newer = Grade(target="a", time=9, status="ok", spectrum=np.ones(50))
-    finding = findings_of(scene(0, 1), good, *later, newer).targets[1, "a"]
-    assert (finding.grade, finding.target.position_mm[0]) == (newer, 9)
+
+def test_a_grade_outlasts_the_lifted_probe_and_the_grades_after_its_core():
+    newest = graded(2)
+    later = [graded(3, flags=("after_core",)), Grade(target="a", time=4, status="no_signal")]
+    (finding,) = findings_of(scene(0, 1), graded(1), newest, *later).targets
+    assert finding.grade is newest
+
+
+def test_a_moved_target_keeps_a_row_for_each_place_where_it_was_measured():
+    waiting = Perfusion(target="a", time=2, status="filling")
+    results = [scene(0, 1), graded(1), scene(5, 2), waiting, scene(9, 3), graded(9)]
+    rows = [
+        (each.target.position_mm[0], each.grade.time, each.perfusion)
+        for each in findings_of(*results).targets
+    ]
+    assert rows == [(0, 1, None), (9, 9, None)]
