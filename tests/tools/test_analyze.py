@@ -254,6 +254,13 @@ def test_one_cine_gives_the_same_maps_in_every_format(cine, tmp_path):
     assert np.mean(np.isfinite(lossy) == np.isfinite(expected)) > 0.97
 
 
+def test_contrast_maps_roll_and_then_become_final_once(cine, tmp_path):
+    np.savez(tmp_path / "a.npz", frames=cine, times=np.arange(len(cine)) / 5)
+    results = run_json("analyze", tmp_path / "a.npz", "--site", site_file(tmp_path, dce_site(SCREEN)))
+    *rolling, final = [each["final"] for each in results if each.get("name") == "dce.mu"]
+    assert final and 1 < len(rolling) < 5 and not any(rolling)
+
+
 def test_variable_frame_times_give_the_same_maps_from_dicom(cine, tmp_path):
     kept = np.flatnonzero(np.arange(len(cine)) % 7 != 3)
     np.savez(tmp_path / "a.npz", frames=cine[kept], times=kept / 5)
