@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -117,8 +118,12 @@ def _plane_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
     }
 
 
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
 def _zone(text: str) -> str:
-    name = " ".join(text.casefold().split()).removesuffix(" zone")
+    name = _plain(text).rstrip(".").removesuffix(" zone")
     return _ZONES.get(name, name)
 
 
@@ -141,7 +146,7 @@ def _read(
     for cells in _cells(_table(path, ("patient", "file", label_column))):
         patient = cells.required("patient", str) or ""
         fields = {
-            "patient": spellings.setdefault("".join(patient.casefold().split()), patient),
+            "patient": spellings.setdefault(_plain(patient).replace(" ", ""), patient),
             "path": cells.required("file", locate),
             "site": cells.optional("site", locate),
             "split": cells.optional("split", choice(_SPLITS)),

@@ -33,8 +33,7 @@ class Pixels:
         return type(self)(self.values.take(at, axis=1), self.malignant[at], self.patient[at])
 
     def known(self, names: Sequence[str]) -> Bools:
-        known: Bools = np.isfinite(self.of(names)).all(axis=0)
-        return known
+        return np.asarray(np.isfinite(self.of(names)).all(axis=0))
 
     def thinned(self, limit: int) -> Self:
         """At most `limit` pixels, taken evenly."""

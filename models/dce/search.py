@@ -38,7 +38,7 @@ class Ranking:
         return np.lexsort((-self.mean("accuracy"), -self.mean(criterion)))
 
     def best(self, criterion: Criterion) -> Names:
-        return self.sets[self.order(criterion)[0]]
+        return self.sets[int(self.order(criterion)[0])]
 
 
 def all_sets(names: Names = PARAMETERS) -> list[Names]:

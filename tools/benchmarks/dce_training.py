@@ -23,9 +23,7 @@ def run(quick: bool) -> Iterator[Figure]:
     search_s = cpu_seconds(lambda: rank_sets(pixels, PARAMETERS), 3)
 
     random = np.random.default_rng(0)
-    sample = [
-        (random.integers(len(ranking.sets)), random.integers(_PATIENTS)) for _ in range(8 if quick else 60)
-    ]
+    sample = random.integers((len(ranking.sets), _PATIENTS), size=(8 if quick else 60, 2)).tolist()
     scaled = replace(pixels, values=pixels.values / scale_of(pixels.values)[:, None].astype(float))
     _called_by_scikit_learn(scaled, ranking.sets[0], 0)
     start = time.process_time()

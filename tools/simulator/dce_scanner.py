@@ -133,4 +133,5 @@ def _speckle(rows: int, columns: int, spacing_mm: float) -> Floats:
     across = np.exp(-2 * (np.pi * sigma_px * np.fft.rfftfreq(columns)) ** 2).astype(np.float32)
     white = np.random.default_rng(0).standard_normal((rows, columns), np.float32)
     speckle: Floats = np.fft.irfft(np.fft.rfft(down @ white) * across, columns)
-    return speckle / speckle.std(axis=1, keepdims=True)
+    speckle /= speckle.std(axis=1, keepdims=True)
+    return speckle

@@ -41,6 +41,7 @@ def train(study: Study, **choices: Any) -> Trained:
 def evaluate(study: Study, folder: ModelFolder | None, **choices: Any) -> Evaluation:
     model = DceModel(folder) if folder else None
     cohort = read_cohort(study)
+    about: dict[str, Any]
     comparisons: dict[str, Any] = {}
     if model:
         scored = score_model(cohort, Fitted(model.parameters, model.classifier), model.min_confidence)

@@ -1,0 +1,88 @@
+"""Follows docs/training.md, with its own commands and on free ports."""
+
+import csv
+import re
+from pathlib import Path
+
+import pytest
+
+from sonograde.adapters.client import open_receiver
+from sonograde.adapters.table import write_table
+from sonograde.tools.local_service import LocalService
+from support.commands import run
+from support.service import wait_for
+
+DOCS = Path(__file__).resolve().parents[3] / "docs"
+
+
+def read_rows(path):
+    return list(csv.DictReader(Path(path).read_text(encoding="utf-8").splitlines()))
+
+
+def fill_in(sheet, pathology):
+    """Keeps the last rows, which are that cohort's."""
+    truths = read_rows(pathology)
+    rows = read_rows(sheet)[-len(truths) :]
+    assert [row["target"] for row in rows] == [Path(truth["file"]).stem for truth in truths]
+    filled = [row | {"gleason": truth["gleason"]} for row, truth in zip(rows, truths, strict=True)]
+    write_table(Path(sheet), list(rows[0]), filled)
+
+
+def test_from_a_simulated_clinic_to_a_served_model_whose_scores_are_those_of_the_evaluation(
+    tmp_path, monkeypatch
+):
+    page = (DOCS / "training.md").read_text(encoding="utf-8")
+    steps = iter(
+        re.findall(r"^ +sonograde (.*)$", page.split("## Walk-through")[1].split("\n## ")[0], re.MULTILINE)
+    )
+    monkeypatch.chdir(tmp_path)
+
+    def do(command, *more):
+        words = next(steps).split()
+        assert words[0] == command
+        return run(*words, *more).output
+
+    def serve_and_play(site, cores):
+        """The latest `ok` grade of each target."""
+        assert next(steps) == "serve --site site.toml"
+        grades, cored = {}, set()
+
+        def all_cores_taken():
+            while received := viewer.receive(0.05):
+                fields = received.fields
+                if (
+                    fields["type"] == "grade"
+                    and fields["status"] == "ok"
+                    and "after_core" not in fields.get("flags", ())
+                ):
+                    grades[fields["target"]] = fields
+                cored.update(target["name"] for target in fields.get("targets", ()) if target["cores"])
+            return Path(cores[-1]["file"]).stem in cored
+
+        with (
+            LocalService(tmp_path, "reserve_gb = 0\n" + site) as service,
+            open_receiver(service.results_url("zmq")) as viewer,
+        ):
+            do("simulate", "--to", service.frames_url("zmq"), "--speed", 100)
+            wait_for(all_cores_taken)
+        return grades
+
+    do("simulate", "--patients", 8, "--jobs", 1)
+    site = Path("phantom/site.toml").read_text()
+    assert serve_and_play(site, read_rows("phantom/sheet.csv")) == {}
+    do("inspect")
+    fill_in("cores.csv", "phantom/sheet.csv")
+    do("train", "--jobs", 1)
+    do("evaluate", "--jobs", 1)
+    assert sum(row["status"] == "ok" for row in read_rows("evaluation/scores.csv")) >= 20
+    assert "Simulated." in Path("evaluation/report.html").read_text(encoding="utf-8")
+    assert "patients" in do("inspect")
+
+    do("simulate", "--jobs", 1)
+    live = serve_and_play(site + 'model = "rf-model"\n', read_rows("later/sheet.csv"))
+    do("inspect")
+    fill_in("later.csv", "later/sheet.csv")
+    do("evaluate", "--jobs", 1)
+    audit = {row["target"]: float(row["score"]) for row in read_rows("audit/scores.csv")}
+    assert len(audit) == 3 and next(steps, None) is None
+    assert audit == pytest.approx({name: grade["score"] for name, grade in live.items()}, abs=1e-6)
