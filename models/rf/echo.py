@@ -25,13 +25,16 @@ class Echo:
     parts: int
     rails: tuple[float, float]
     """Values at or beyond these count as clipped."""
-    usual_power: Floats
-    """(depths,) of the better-lit tissue, in even steps along a line."""
+    power: Floats
+    """(lines, depths) on an even grid over the frame."""
 
     def unusable(self, rois: Rois, spectra: Floats) -> Bools:
         """(rois.count,) true for a sliver, and where clipped, far darker than its depth, or mostly noise."""
+        # The upper quartile across the lines, which a shadow on half of them leaves alone.
+        quartile = 3 * len(self.power) // 4
+        by_depth = np.partition(self.power, quartile, axis=0)[quartile]
         sums = np.zeros((rois.count, 4))
-        _sum_levels(self.frame, rois.runs, *self.rails, self.usual_power, sums)
+        _sum_levels(self.frame, rois.runs, *self.rails, by_depth, sums)
         sizes = np.maximum(rois.sizes, 1)
         mean, square, usual, clipped = sums.T / sizes
         power = square - mean**2 * (self.parts == 1)

@@ -53,7 +53,7 @@ class Change(NamedTuple):
     gain_db: Floats
     """(bands,)"""
     likeness: Array
-    """(2 × blocks,) uint8, from 255 down: how well each block followed its sector, then kept its brightness."""
+    """(2 × blocks,) uint8, 255 at best: how each block followed its sector, then kept its brightness."""
     power: Floats
     """(lines, depths) of the newer frame, for each number."""
     carrier: float

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sonograde.models.arrays import Bools, Floats, Ints
+from sonograde.models.arrays import Array, Bools, Floats, Ints
 from sonograde.models.kernel import kernel
 from sonograde.models.rf.spectra import Rois
 from sonograde.streamer.settings import Geometry, Linear
@@ -14,24 +14,21 @@ from sonograde.streamer.settings import Geometry, Linear
 STRIP_WIDTH, STRIP_LENGTH = 2, 10
 """In ROIs, which are millimetres."""
 
-_STRIP_CENTRES = np.mgrid[:STRIP_LENGTH, :STRIP_WIDTH].reshape(2, -1)[::-1].T + 0.5
+_STRIP_CORNER = -(STRIP_WIDTH + 1j * STRIP_LENGTH) / 2
+_STRIP_CENTRES = (
+    _STRIP_CORNER + np.arange(STRIP_WIDTH) + 1j * np.arange(STRIP_LENGTH)[:, None] + 0.5 + 0.5j
+).ravel()
+"""These two are x + iy from the target, for a needle along the depth axis."""
 _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Squares of 1 mm, numbered row by row. Rows follow one another at `angle_deg` from depth towards +x."""
+    """Squares of 1 mm, numbered row by row."""
 
     corner_mm: tuple[float, float]
     columns: int
     rows: int
-    angle_deg: float = 0.0
-
-    @property
-    def axes(self) -> Floats:
-        """(2, 2): the unit vectors along a row, and from one row to the next."""
-        cos, sin = math.cos(math.radians(self.angle_deg)), math.sin(math.radians(self.angle_deg))
-        return np.array([[cos, -sin], [sin, cos]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +41,15 @@ class Fan:
     parts: int
 
     @cached_property
-    def rays(self) -> Floats:
-        """(lines, 4): x and y of each line's first sample, and of the step to the next."""
+    def rays(self) -> Array:
+        """(lines, 2) x + iy of each line's first sample, and of the step to the next."""
         x, y = self.geometry.positions(self.lines, 2)
-        steps = self.samples - 1
-        return np.column_stack([x[:, 0], y[:, 0], (x[:, 1] - x[:, 0]) / steps, (y[:, 1] - y[:, 0]) / steps])
+        first, last = (x + 1j * y).T
+        return np.column_stack([first, (last - first) / (self.samples - 1)])
 
     @cached_property
     def sample_mm(self) -> float:
-        return math.hypot(*self.rays[0, 2:])
+        return float(abs(self.rays[0, 1]))
 
     @cached_property
     def grid(self) -> Grid:
@@ -65,18 +62,22 @@ class Fan:
     @cached_property
     def tiles(self) -> tuple[Rois, Ints]:
         """The grid's squares that hold samples, and the number of each in the grid."""
-        runs = self._runs(self.grid)
+        grid = self.grid
+        runs = self._runs(np.array([complex(*grid.corner_mm)]), np.ones(1, complex), grid.columns, grid.rows)
         squares, runs[:, 2] = np.unique(runs[:, 2], return_inverse=True)
         return Rois(runs, len(squares)), squares
 
-    def strip(self, x_mm: float, y_mm: float, angle_deg: float) -> Rois | None:
-        """The 20 ROIs along a needle, centred on a target. None if the centre of any is out of the image."""
-        axes = Grid((0, 0), STRIP_WIDTH, STRIP_LENGTH, angle_deg).axes
-        corner = (x_mm, y_mm) - np.array([STRIP_WIDTH / 2, STRIP_LENGTH / 2]) @ axes
-        if not self.locate(*(corner + _STRIP_CENTRES @ axes).T)[2].all():
-            return None
-        grid = Grid((corner[0], corner[1]), STRIP_WIDTH, STRIP_LENGTH, angle_deg)
-        return Rois(self._runs(grid), STRIP_WIDTH * STRIP_LENGTH)
+    def holds_strips(self, targets_mm: Floats, angles_deg: Floats) -> Bools:
+        """(N,) whether the centres of all 20 ROIs of each target (N, 2) are in the image."""
+        centres = (targets_mm @ (1, 1j))[:, None] + _turns(angles_deg)[:, None] * _STRIP_CENTRES
+        inside: Bools = self.locate(centres.real, centres.imag)[2].all(axis=1)
+        return inside
+
+    def strips(self, targets_mm: Floats, angles_deg: Floats) -> Rois:
+        """20 ROIs centred on each target (N, 2), in pairs across the needle from its shallow end."""
+        turns = _turns(angles_deg)
+        runs = self._runs(targets_mm @ (1, 1j) + turns * _STRIP_CORNER, turns, STRIP_WIDTH, STRIP_LENGTH)
+        return Rois(runs, len(turns) * STRIP_WIDTH * STRIP_LENGTH)
 
     def locate(self, x_mm: Floats, y_mm: Floats, slack_mm: float = _ROUNDING) -> tuple[Floats, Floats, Bools]:
         """How far points lie across and down the image, each from 0 to 1, and whether they are inside it."""
@@ -94,13 +95,18 @@ class Fan:
         beyond_mm = np.maximum((abs(across - 0.5) - 0.5) * breadth_mm, (abs(down - 0.5) - 0.5) * (far - near))
         return across, down, beyond_mm <= slack_mm
 
-    def _runs(self, grid: Grid) -> Ints:
-        runs = np.empty((self.lines * (grid.columns + grid.rows + 1), 3), np.int64)
-        corner = float(grid.corner_mm[0]), float(grid.corner_mm[1])
-        count = _cut_lines(
-            self.rays, self.samples, self.parts, corner, grid.axes, grid.columns, grid.rows, runs
-        )
-        return runs[:count]
+    def _runs(self, corners: Array, turns: Array, columns: int, rows: int) -> Ints:
+        # A line crosses no more squares of a grid than this.
+        runs = np.empty((len(corners) * self.lines * (columns + rows + 1), 3), np.int64)
+        return runs[
+            : _cut_lines(self.rays, self.samples, self.parts, corners, turns, columns, rows, runs)
+        ].copy()
+
+
+def _turns(angles_deg: Floats) -> Array:
+    """The factors that turn x + iy from the depth axis towards +x."""
+    turns: Array = np.exp(-1j * np.radians(angles_deg))
+    return turns
 
 
 @kernel
@@ -116,29 +122,28 @@ def _crossing(start: float, step: float, size: int, samples: int) -> tuple[int, 
 
 @kernel
 def _cut_lines(
-    rays: Floats,
-    samples: int,
-    parts: int,
-    corner: tuple[float, float],
-    axes: Floats,
-    columns: int,
-    rows: int,
-    runs: Ints,
+    rays: Array, samples: int, parts: int, corners: Array, turns: Array, columns: int, rows: int, runs: Ints
 ) -> int:
-    """Fill `runs` with each stretch of a line that lies in one square, and return how many there are."""
+    """Fill `runs` with each stretch of a line that lies in one square, and return how many there are.
+
+    Each corner and turn places one grid, whose squares are numbered on from those of the grid before.
+    """
     count = 0
-    for line in range(len(rays)):
-        x, y, dx, dy = rays[line, 0] - corner[0], rays[line, 1] - corner[1], rays[line, 2], rays[line, 3]
-        u, du = x * axes[0, 0] + y * axes[0, 1] + _ROUNDING, dx * axes[0, 0] + dy * axes[0, 1]
-        v, dv = x * axes[1, 0] + y * axes[1, 1] + _ROUNDING, dx * axes[1, 0] + dy * axes[1, 1]
-        across, along = _crossing(u, du, columns, samples), _crossing(v, dv, rows, samples)
-        current = -1
-        for sample in range(max(across[0], along[0]), min(across[1], along[1])):
-            column, row = math.floor(u + sample * du), math.floor(v + sample * dv)
-            if 0 <= column < columns and 0 <= row < rows:
-                if row * columns + column != current and count < len(runs):
-                    current = row * columns + column
-                    runs[count, 0], runs[count, 2] = (line * samples + sample) * parts, current
-                    count += 1
-                runs[count - 1, 1] = (line * samples + sample + 1) * parts
+    for grid in range(len(corners)):
+        back = turns[grid].conjugate()
+        for line in range(len(rays)):
+            start = (rays[line, 0] - corners[grid]) * back + complex(_ROUNDING, _ROUNDING)
+            step = rays[line, 1] * back
+            across = _crossing(start.real, step.real, columns, samples)
+            along = _crossing(start.imag, step.imag, rows, samples)
+            current = -1
+            for sample in range(max(across[0], along[0]), min(across[1], along[1])):
+                column = math.floor(start.real + sample * step.real)
+                row = math.floor(start.imag + sample * step.imag)
+                if 0 <= column < columns and 0 <= row < rows:
+                    square = (grid * rows + row) * columns + column
+                    if square != current:
+                        runs[count, 0], runs[count, 2] = (line * samples + sample) * parts, square
+                        count, current = count + 1, square
+                    runs[count - 1, 1] = (line * samples + sample + 1) * parts
     return count

@@ -1,7 +1,7 @@
 """From a window to a grade for each target."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,86 +9,28 @@ from sonograde.models.arrays import Floats
 from sonograde.models.rf.grading import CORE_ROIS
 from sonograde.models.rf.model import RfModel
 from sonograde.models.rf.spectra import BINS, Rois
-from sonograde.streamer.results import Grade, PlacedTarget, Strip
+from sonograde.streamer.results import Strip
 from sonograde.streamer.rf.evidence import Evidence
-from sonograde.streamer.rf.geometry import Fan
-from sonograde.streamer.stream import PLANE_TOLERANCE_MM, Condition
-from sonograde.streamer.transforms import to_plane
+from sonograde.streamer.stream import Condition
 
 NO_MODEL = Condition("no_model", "The hold is steady. A grade needs a model, and the site has none.", 1.0)
 
-
-@dataclass(frozen=True, eq=False)
-class Aim:
-    """Where a target lies in the image."""
-
-    target: PlacedTarget
-    angle_deg: float
-    rois: Rois | None = None
-    problem: Condition | None = None
+Finding = dict[str, Any]
+"""Some of a Grade's fields."""
 
 
-class Sights:
-    """Places targets in the image, and keeps the answer for as long as nothing moves."""
-
-    def __init__(self) -> None:
-        self._key: object = None
-        self._aims: list[Aim] = []
-
-    def aim(
-        self, targets: Sequence[PlacedTarget], angles_deg: Sequence[float], fan: Fan, pose: Floats
-    ) -> list[Aim]:
-        key = (tuple(targets), fan, pose.tobytes())
-        if key != self._key:
-            places = to_plane(
-                pose, np.array([target.position_mm for target in targets]).reshape(-1, 3)
-            ).tolist()
-            self._key = key
-            self._aims = [_aim(*each, fan) for each in zip(targets, angles_deg, places, strict=True)]
-        return self._aims
+def as_finding(condition: Condition) -> Finding:
+    return {"status": condition.status, "reason": condition.reason, "progress": condition.progress}
 
 
-def _aim(target: PlacedTarget, angle_deg: float, place_mm: Sequence[float], fan: Fan) -> Aim:
-    x_mm, y_mm, away_mm = place_mm
-    if abs(away_mm) > PLANE_TOLERANCE_MM:
-        reason = f"The target is {abs(away_mm):.1f} mm from the image plane. Turn the probe towards it."
-    elif rois := fan.strip(x_mm, y_mm, angle_deg):
-        return Aim(target, angle_deg, rois)
-    else:
-        reason = "The needle's path through the target leaves the image. Bring the target towards the middle."
-    return Aim(target, angle_deg, problem=Condition("out_of_plane", reason))
-
-
-def ungraded(name: str, angle_deg: float, time: float | None, condition: Condition) -> Grade:
-    return Grade(
-        target=name,
-        time=time,
-        status=condition.status,
-        reason=condition.reason,
-        progress=condition.progress,
-        needle_angle_deg=angle_deg,
-    )
-
-
-def grade_targets(aims: Sequence[Aim], evidence: Evidence, model: RfModel | None, time: float) -> list[Grade]:
-    """All strips go through the kernel and the model together."""
-    strips = [aim.rois for aim in aims if aim.rois]
-    if not strips:
-        return [ungraded(aim.target.name, aim.angle_deg, time, aim.problem) for aim in aims if aim.problem]
-    runs = np.concatenate([strip.runs for strip in strips])
-    runs[:, 2] += np.repeat(np.arange(len(strips)) * CORE_ROIS, [len(strip.runs) for strip in strips])
-    rois = Rois(runs, len(strips) * CORE_ROIS)
+def grade_strips(rois: Rois, evidence: Evidence, model: RfModel | None) -> Iterator[Finding]:
+    """One finding for each 20 ROIs. All go through the kernel and the model together."""
     measured, usable = evidence.measure(rois)
     filled = np.isfinite(measured[:, 0]).reshape(-1, CORE_ROIS, 1)
-    sums = measured.reshape(-1, CORE_ROIS, BINS).sum(axis=1, where=filled)
-    means = sums / np.where(filled.any(axis=1), filled.sum(axis=1), np.nan)
+    counts = filled.sum(axis=1)
+    means = measured.reshape(-1, CORE_ROIS, BINS).sum(axis=1, where=filled) / np.maximum(counts, 1)
     posteriors = model.posteriors(usable) if model else None
-
-    grades, number = [], 0
-    for aim in aims:
-        if aim.problem:
-            grades.append(ungraded(aim.target.name, aim.angle_deg, time, aim.problem))
-            continue
+    for number, count in enumerate(counts.ravel().tolist()):
         own = slice(number * CORE_ROIS, (number + 1) * CORE_ROIS)
         strip = Strip(
             spectra=usable[own],
@@ -96,43 +38,38 @@ def grade_targets(aims: Sequence[Aim], evidence: Evidence, model: RfModel | None
             drift_mm=evidence.drift_mm,
             bridged=evidence.bridged,
         )
-        core = model.grade(posteriors[own]) if model and posteriors is not None else None
-        ok = core is not None and core.grade is not None
-        condition = Condition("ok") if ok else _doubt(strip, core.counts["unknown"]) if core else NO_MODEL
-        grades.append(
-            Grade(
-                target=aim.target.name,
-                time=time,
-                status=condition.status,
-                reason=condition.reason,
-                progress=1.0,
-                needle_angle_deg=aim.angle_deg,
-                spectrum=means[number] if filled[number].any() else None,
-                strip=strip,
-                rois=core.rois if core else None,
-                grade=core.grade if core else None,
-                score=core.score if core and ok else None,
-                aggressive_score=core.aggressive_score if core and ok else None,
-                counts=core.counts if core and ok else None,
-                model=model.identity if model else None,
-                simulated=model.simulated if model else None,
-            )
+        verdict = (
+            _verdict(model, posteriors[own], strip)
+            if model and posteriors is not None
+            else as_finding(NO_MODEL)
         )
-        number += 1
-    return grades
+        yield verdict | {"spectrum": means[number] if count else None, "strip": strip}
+
+
+def _verdict(model: RfModel, posteriors: Floats, strip: Strip) -> Finding:
+    core = model.grade(posteriors)
+    always = {"rois": core.rois, "model": model.identity, "simulated": model.simulated}
+    if core.grade is None:
+        return always | as_finding(_doubt(strip, core.counts["unknown"]))
+    return always | {
+        "status": "ok",
+        "progress": 1.0,
+        "grade": core.grade,
+        "score": core.score,
+        "aggressive_score": core.aggressive_score,
+        "counts": core.counts,
+    }
 
 
 def _doubt(strip: Strip, unknown: int) -> Condition:
     """Why unknown ROIs have left the grade open."""
     unseen = int(np.isnan(strip.spectra[:, 0]).sum())
+    squares = f"of the {CORE_ROIS} squares on the needle's path are"
     if 2 * unseen > unknown:
+        advice = "Try another angle, or check the gain."
         return Condition(
-            "bad_signal",
-            f"{unseen} of the {CORE_ROIS} squares on the needle's path are shadowed, clipped or between "
-            "scan lines. Try another angle, or check the gain.",
+            "bad_signal", f"{unseen} {squares} shadowed, clipped or between lines. {advice}", 1.0
         )
     return Condition(
-        "unfamiliar",
-        f"{unknown - unseen} of the {CORE_ROIS} squares on the needle's path are unlike anything that the "
-        "model was trained on.",
+        "unfamiliar", f"{unknown - unseen} {squares} unlike any that the model was trained on.", 1.0
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.rf.echo import Echo
-from sonograde.models.rf.motion import Change, plan_blocks
+from sonograde.models.rf.motion import plan_blocks
 from sonograde.models.rf.spectra import NO_DRIFT, WINDOW
 from sonograde.streamer.rf.cadence import Stamp
 from sonograde.streamer.rf.evidence import Evidence
@@ -27,13 +27,12 @@ _LINGER_S = 0.25
 """`moving` stays this long, so that it can be read."""
 
 _FILLING = Condition("filling", "Hold the probe still.")
-_DRIFTING = Condition("moving", "The probe is drifting. Rest your hand, and keep the pressure even.")
 _SLIDING = Condition("moving", "The probe is sliding or tilting. Hold it still.")
 
 
 class Hold:
-    def __init__(self, fan: Fan, ring: Ring, rate_hz: float) -> None:
-        self.fan, self.ring, self._rate_hz = fan, ring, rate_hz
+    def __init__(self, fan: Fan, ring: Ring, rate_hz: float, remove_drift: bool) -> None:
+        self.fan, self.ring, self._rate_hz, self._remove_drift = fan, ring, rate_hz, remove_drift
         blocks = plan_blocks(fan.lines, fan.samples * fan.parts, fan.parts)
         self._signal, self._pacer = SignalCheck(blocks), Pacer(ring, rate_hz)
         self._track = Track(blocks, fan.lines, fan.sample_mm)
@@ -47,14 +46,12 @@ class Hold:
         self.condition = _FILLING
         """`ok` when there is evidence."""
         self.evidence: Evidence | None = None
+        self.drift_mm = 0.0
+        """So far. How much is too much depends on the model."""
 
     def interrupt(self, condition: Condition) -> None:
         self._signal.forget()
         self._stop(condition)
-
-    def withhold(self) -> None:
-        """The window has drifted further than a new model allows."""
-        self.condition, self.evidence = _DRIFTING, None
 
     def is_repeat(self, frame: Array) -> bool:
         repeat = self._signal.is_repeat(frame)
@@ -62,9 +59,7 @@ class Hold:
             self._stop(FROZEN)
         return repeat
 
-    def take(
-        self, shot: Shot, frame: Array, rails: tuple[float, float], max_drift_mm: float, remove_drift: bool
-    ) -> None:
+    def take(self, shot: Shot, frame: Array, rails: tuple[float, float]) -> None:
         self._serial += 1
         serial, pacer = self._serial, self._pacer
         change, problem = self._signal.judge(frame, rails)
@@ -81,39 +76,35 @@ class Hold:
         if (reason := pacer.add(Scan(serial, frame, shot.time, stamp))) and not problem:
             self._blame(shot, Condition("filling", f"{reason} Hold still; if this goes on, check the link."))
 
-        self.evidence = None
-        if change is not None:
+        self.evidence, self.drift_mm = None, 0.0
+        if change:
             self._track.add(serial, change, pacer.first_serial, pacer.gaps())
-        rate_hz = pacer.cadence.rate_hz
         if pacer.pace == "refused":
-            self.condition = Condition("bad_signal", self._refusal(shot, rate_hz or 0))
-        elif change is None:
-            self._fill(shot)
+            self.condition = Condition("bad_signal", self._refusal(shot))
+        elif change and not self._cut_at_event(shot) and len(self._track) >= self._beat and self.ring.entries:
+            self._weigh(shot, Echo(frame, self.fan.parts, rails, change.power))
         else:
-            # Until the rate is known, no stretch is known to hold a heartbeat.
-            beat = (
-                min(round(BEAT_S * rate_hz), round(rate_hz / self._rate_hz * WINDOW / 2))
-                if rate_hz
-                else WINDOW
-            )
-            if found := self._track.disturbance(beat, 1 / (rate_hz or self._rate_hz), max_drift_mm):
-                pacer.cut(found.serial)
-                self._blame(shot, found.condition)
-            if found or len(self._track) < beat or not self.ring.entries:
-                self._fill(shot)
-            else:
-                self._weigh(
-                    shot, Echo(frame, self.fan.parts, rails, _usual_power(change)), max_drift_mm, remove_drift
-                )
+            self._fill(shot)
 
-    def _weigh(self, shot: Shot, echo: Echo, max_drift_mm: float, remove_drift: bool) -> None:
+    @property
+    def _beat(self) -> int:
+        """Scanner frames in a heartbeat, but no more than half a window. Out of reach until the rate is known."""
+        rate_hz = self._pacer.cadence.rate_hz
+        return round(rate_hz * min(BEAT_S, WINDOW / 2 / self._rate_hz)) if rate_hz else WINDOW
+
+    def _cut_at_event(self, shot: Shot) -> bool:
+        found = self._track.disturbance(self._beat, 1 / (self._pacer.cadence.rate_hz or self._rate_hz))
+        if found:
+            self._pacer.cut(found.serial)
+            self._blame(shot, found.condition)
+        return found is not None
+
+    def _weigh(self, shot: Shot, echo: Echo) -> None:
         """Judge the slow motion of a hold that has had no event."""
         ring, pacer = self.ring, self._pacer
-        drift, drift_mm = self._track.drift(pacer.step)
+        drift, self.drift_mm = self._track.drift(self._beat, pacer.step)
         older = ring.entries[0], ring.entries[len(ring.entries) // 2]
-        if drift_mm > max_drift_mm:
-            self.withhold()
-        elif any(
+        if any(
             self._track.resemblance(ring.frame(entry), entry.serial, echo.frame) < _LEAST_RESEMBLANCE
             for entry in older
         ):
@@ -125,10 +116,10 @@ class Hold:
             self.evidence = Evidence(
                 window=ring.window(),
                 written=ring.written,
-                drift=drift if remove_drift else NO_DRIFT,
+                drift=drift if self._remove_drift else NO_DRIFT,
                 echo=echo,
                 start_time=ring.entries[0].time,
-                drift_mm=drift_mm,
+                drift_mm=self.drift_mm,
                 bridged=pacer.bridged,
             )
 
@@ -142,7 +133,8 @@ class Hold:
 
     def _stop(self, condition: Condition) -> None:
         self._pacer.start_over(self._serial + 1)
-        self._cause, self._place, self.condition, self.evidence = _FILLING, None, condition, None
+        self._cause, self._place = _FILLING, None
+        self.condition, self.evidence, self.drift_mm = condition, None, 0.0
 
     def _pose_has_moved(self, plane_to_world: Floats | None) -> bool:
         """Trackers are too coarse to show steadiness, but one that says the probe has gone is believed."""
@@ -157,7 +149,8 @@ class Hold:
         self._place = self._place + offset / self._poses
         return moved
 
-    def _refusal(self, shot: Shot, rate_hz: float) -> str:
+    def _refusal(self, shot: Shot) -> str:
+        rate_hz = self._pacer.cadence.rate_hz or 0
         if rate_hz < self._rate_hz:
             return (
                 f"Frames come at {rate_hz:.1f} a second, slower than the site's {self._rate_hz:g}. "
@@ -165,10 +158,3 @@ class Hold:
             )
         fix = "Check that their times are in seconds." if shot.stamped else "Send them with timestamps."
         return f"Frames seem to come at {rate_hz:.0f} a second, which no scanner does. {fix}"
-
-
-def _usual_power(change: Change) -> Floats:
-    """(depths,) the upper quartile across the lines, which a shadow on half of them leaves alone."""
-    place = 3 * len(change.power) // 4
-    usual: Floats = np.partition(change.power, place, axis=0)[place]
-    return usual

@@ -36,11 +36,9 @@ def rails_of(pixels: Array) -> tuple[float, float] | None:
     low, high = float(pixels.min()), float(pixels.max())
     if not -_LARGEST_VALUE < low <= high < _LARGEST_VALUE:
         return None
-    return (
-        (-np.inf, np.inf)
-        if pixels.dtype.kind != "f" and 0 < high - low < _LEAST_CLIPPED_RANGE
-        else (low, high)
-    )
+    if pixels.dtype.kind != "f" and 0 < high - low < _LEAST_CLIPPED_RANGE:
+        return -np.inf, np.inf
+    return float(np.float32(low)), float(np.float32(high))  # as the ring would hold them
 
 
 class SignalCheck:

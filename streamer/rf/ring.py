@@ -51,7 +51,8 @@ class Ring:
         _blend(*frames, np.array(weights, np.float32), out.dtype.kind == "i", out)
 
     def forget_before(self, serial: int) -> None:
-        while self.entries and self.entries[0].serial < serial:
+        # A bridged frame draws on frames older than the one before it, so any entry may be the culprit.
+        while any(entry.serial < serial for entry in self.entries):
             self.entries.popleft()
 
     def frame(self, entry: Entry) -> Array:

@@ -11,19 +11,22 @@ from sonograde.models.errors import InputError
 from sonograde.models.rf.model import RfModel
 from sonograde.streamer.limits import MAX_RING_BYTES
 from sonograde.streamer.results import Grade, Map, PlacedTarget
+from sonograde.streamer.rf.aim import Aim, take_aim
+from sonograde.streamer.rf.evidence import Evidence
 from sonograde.streamer.rf.geometry import Fan
-from sonograde.streamer.rf.grades import NO_MODEL, Sights, grade_targets, ungraded
+from sonograde.streamer.rf.grades import NO_MODEL, Finding, as_finding, grade_strips
 from sonograde.streamer.rf.hold import Hold
 from sonograde.streamer.rf.layout import FrameLayout
 from sonograde.streamer.rf.maps import BMODE, TISSUE_MAPS, Painter
-from sonograde.streamer.rf.quality import NOT_FINITE, rails_of
+from sonograde.streamer.rf.quality import FROZEN, NOT_FINITE, rails_of
 from sonograde.streamer.rf.ring import Ring, slots_for
+from sonograde.streamer.rf.track import MAX_DRIFT_MM
 from sonograde.streamer.rf.warm import rehearse
 from sonograde.streamer.settings import Geometry, RfSettings
 from sonograde.streamer.stream import Condition, MapJob, Shot
 
-MAX_DRIFT_MM = 0.2
-"""In one window, without a model. A model brings its own limit."""
+_DRIFTING = Condition("moving", "The probe is drifting. Rest your hand, and keep the pressure even.")
+_NOTHING_TO_SEE = ("no_signal", "bad_signal")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +43,14 @@ class RfStream:
     def __init__(self, settings: RfSettings, model: RfModel | None, remove_drift: bool = False) -> None:
         """`remove_drift` is for making training features; a model states its own."""
         _check(settings, model)
-        self._settings, self._model, self._remove_drift = settings, model, remove_drift
+        self._settings, self._model = settings, model
+        self._remove_drift = model.features.remove_drift if model else remove_drift
         self._setup: _Setup | None = None
         self._stopped: Condition | None = Condition("no_signal", "No frames have come yet.")
-        self._shot: Shot | None = None
-        self._frame: Array | None = None
-        self._sights = Sights()
+        self._newest: tuple[Shot, Array] | None = None
+        """The last frame that was used, as it came and as arranged."""
+        self._time: float | None = None
+        self._aimed: tuple[object, Aim] | None = None
         self._pictures = self._windows = 0
         """These two count the times that the B-mode, and the tissue maps, have turned false."""
         self._job: MapJob | None = None
@@ -58,8 +63,6 @@ class RfStream:
     @model.setter
     def model(self, model: RfModel | None) -> None:
         self._model = model
-        if self._setup and (evidence := self._setup.hold.evidence) and evidence.drift_mm > self._max_drift_mm:
-            self._setup.hold.withhold()
         self._windows += 1
         self._renew()
 
@@ -67,15 +70,20 @@ class RfStream:
     def condition(self) -> Condition:
         if self._stopped:
             return self._stopped
-        assert self._setup and self._shot
-        condition = self._setup.hold.condition
-        if self._shot.plane_to_world is None and condition.status not in ("no_signal", "bad_signal"):
-            return Condition("tracking_lost", self._shot.tracking_problem)
-        return NO_MODEL if condition.status == "ok" and not self._model else condition
+        assert self._setup and self._newest
+        hold, shot = self._setup.hold, self._newest[0]
+        if hold.condition.status in _NOTHING_TO_SEE:
+            return hold.condition
+        if shot.plane_to_world is None:
+            return Condition("tracking_lost", shot.tracking_problem)
+        if hold.drift_mm > (self._model.features.max_drift_mm if self._model else MAX_DRIFT_MM):
+            return _DRIFTING
+        return NO_MODEL if hold.evidence and not self._model else hold.condition
 
     def take(self, shot: Shot) -> str | None:
         layout = FrameLayout.of(shot.frame, self._settings)
         geometry = shot.geometry or self._settings.geometry[0]
+        self._time = shot.time
         if not self._setup or (self._setup.layout, self._setup.geometry) != (layout, geometry):
             if refusal := self._set_up(layout, geometry):
                 self.interrupt(Condition("bad_signal", refusal[1]))
@@ -88,52 +96,56 @@ class RfStream:
             return "not_finite"
         frame = layout.arrange(shot.frame.pixels)
         if hold.is_repeat(frame):
-            if hold.condition.status == "no_signal":
-                self._shot = shot
-                self._stop(hold.condition)
+            if hold.condition is FROZEN:  # the picture stays, where it was taken
+                self._renew()
             return "repeated"
-        remove_drift = self._model.features.remove_drift if self._model else self._remove_drift
-        hold.take(shot, frame, rails, self._max_drift_mm, remove_drift)
-        self._shot, self._frame, self._stopped = shot, frame, None
-        self._pictures += shot.plane_to_world is None
-        self._windows += shot.plane_to_world is None or hold.evidence is None
+        hold.take(shot, frame, rails)
+        self._newest, self._stopped = (shot, frame), None
         self._renew()
         return None
 
     def interrupt(self, condition: Condition) -> None:
         if self._setup:
             self._setup.hold.interrupt(condition)
-        self._stop(condition)
+        self._newest, self._stopped = None, condition
+        self._renew()
 
     def end(self) -> None:
         """Every RF result is complete when it is given."""
 
     def readings(self, targets: Sequence[PlacedTarget]) -> Sequence[Grade]:
         if new := [target for target in targets if target not in self._readings]:
-            self._readings.update(zip(new, self._read(new), strict=True))
+            usual = self._settings.needle_angle_deg
+            angles = [usual if each.needle_angle_deg is None else each.needle_angle_deg for each in new]
+            for target, angle, finding in zip(new, angles, self._findings(new, angles), strict=True):
+                self._readings[target] = Grade(
+                    target=target.name, time=self._time, needle_angle_deg=angle, **finding
+                )
         self._readings = {target: self._readings[target] for target in targets}
-        return [self._readings[target] for target in targets]
+        return list(self._readings.values())
 
     def showing(self) -> Mapping[str, int]:
-        if self._pose is None or not self._setup:
+        if self._pose is None:
             return {}
-        graded = self._model and self._setup.hold.evidence
-        return {BMODE: self._pictures} | dict.fromkeys(TISSUE_MAPS if graded else (), self._windows)
+        graded = TISSUE_MAPS if self._model and self._evidence else ()
+        return {BMODE: self._pictures} | dict.fromkeys(graded, self._windows)
 
     def job(self) -> MapJob | None:
         if self._job is None and self._pose is not None:
-            assert self._setup and self._shot and self._frame is not None
-            self._job = _map_job(self._setup, self._frame, self._shot.time, self._pose, self._model)
+            assert self._setup and self._newest
+            self._job = _map_job(self._setup, *self._newest, self._pose, self._evidence, self._model)
         return self._job
 
     @property
     def _pose(self) -> Floats | None:
         """Of the newest frame, while there is one to show."""
-        return self._shot.plane_to_world if self._shot and not self._stopped else None
+        return self._newest[0].plane_to_world if self._newest else None
 
     @property
-    def _max_drift_mm(self) -> float:
-        return self._model.features.max_drift_mm if self._model else MAX_DRIFT_MM
+    def _evidence(self) -> Evidence | None:
+        return (
+            self._setup.hold.evidence if self._setup and self.condition.status in ("ok", "no_model") else None
+        )
 
     def _set_up(self, layout: FrameLayout, geometry: Geometry) -> tuple[str, str] | None:
         """Returns a drop reason and its explanation if such frames cannot be used."""
@@ -146,33 +158,28 @@ class RfStream:
             return "too_large", f"100 such frames need over {MAX_RING_BYTES >> 30} GiB. Send smaller ones."
         fan = Fan(geometry, layout.lines, layout.width // layout.parts, layout.parts)
         ring = Ring(layout.lines, layout.width, layout.parts, layout.stored, slots)
-        self._setup = _Setup(layout, geometry, Hold(fan, ring, self._settings.frame_rate_hz), Painter(fan))
+        hold = Hold(fan, ring, self._settings.frame_rate_hz, self._remove_drift)
+        self._setup = _Setup(layout, geometry, hold, Painter(fan))
         self._pictures += 1
         return None
 
-    def _stop(self, condition: Condition) -> None:
-        self._stopped, self._frame = condition, None
-        self._pictures += 1
-        self._windows += 1
-        self._renew()
-
     def _renew(self) -> None:
         self._job, self._readings = None, {}
+        self._pictures += self._pose is None
+        self._windows += self._evidence is None
 
-    def _read(self, targets: Sequence[PlacedTarget]) -> list[Grade]:
-        usual = self._settings.needle_angle_deg
-        angles = [usual if each.needle_angle_deg is None else each.needle_angle_deg for each in targets]
-        condition, pose, time = self.condition, self._pose, self._shot.time if self._shot else None
-        if pose is None or time is None or not self._setup or condition.status == "bad_signal":
-            return [
-                ungraded(each.name, angle, time, condition)
-                for each, angle in zip(targets, angles, strict=True)
-            ]
-        hold = self._setup.hold
-        aims = self._sights.aim(targets, angles, hold.fan, pose)
-        if hold.evidence:
-            return grade_targets(aims, hold.evidence, self._model, time)
-        return [ungraded(aim.target.name, aim.angle_deg, time, aim.problem or condition) for aim in aims]
+    def _findings(self, targets: Sequence[PlacedTarget], angles_deg: Sequence[float]) -> list[Finding]:
+        condition, pose, evidence = self.condition, self._pose, self._evidence
+        if pose is None or not self._setup or condition.status in _NOTHING_TO_SEE:
+            return [as_finding(condition)] * len(targets)
+        scene = (targets, self._setup.hold.fan, pose.tobytes())
+        if not self._aimed or self._aimed[0] != scene:
+            self._aimed = scene, take_aim(targets, angles_deg, self._setup.hold.fan, pose)
+        aim = self._aimed[1]
+        if not evidence:
+            return [as_finding(problem or condition) for problem in aim.problems]
+        graded = grade_strips(aim.rois, evidence, self._model)
+        return [as_finding(problem) if problem else next(graded) for problem in aim.problems]
 
 
 def warm(settings: RfSettings, model: RfModel | None) -> None:
@@ -187,12 +194,14 @@ def warm(settings: RfSettings, model: RfModel | None) -> None:
             job.run()
 
 
-def _map_job(setup: _Setup, frame: Array, time: float, pose: Floats, model: RfModel | None) -> MapJob:
-    painter, ring, evidence = setup.painter, setup.hold.ring, setup.hold.evidence
+def _map_job(
+    setup: _Setup, shot: Shot, frame: Array, pose: Floats, evidence: Evidence | None, model: RfModel | None
+) -> MapJob:
+    painter, ring = setup.painter, setup.hold.ring
 
     def run() -> list[Map]:
-        tissue = painter.tissue(evidence, model, time, pose) if evidence and model else []
-        return [*tissue, painter.picture(frame, time, pose)]
+        tissue = painter.tissue(evidence, model, shot.time, pose) if evidence and model else []
+        return [*tissue, painter.picture(frame, shot.time, pose)]
 
     return MapJob(run=run, intact=lambda: not (evidence and model) or ring.still_holds(evidence.written))
 

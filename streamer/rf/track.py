@@ -11,6 +11,8 @@ from sonograde.models.rf.motion import Blocks, Change, resemblance
 from sonograde.models.rf.spectra import Drift
 from sonograde.streamer.stream import Condition
 
+MAX_DRIFT_MM = 0.2
+"""More than this restarts any hold. A model may accept less."""
 BEAT_S = 1.25
 """Holds a whole heartbeat, down to 48 a minute."""
 
@@ -20,7 +22,7 @@ _JUMP_MM, _SPEED_MM_S, _LARGEST_STEP_MM, _LARGEST_PULSE_MM = 0.01, 0.06, 0.045, 
 _GAIN_STEP_DB, _GAIN_SPEED_DB_S, _LARGEST_GAIN_STEP_DB, _GAIN_RANGE_DB = 0.45, 0.5, 3.0, 1.5
 
 MOVED = Condition("moving", "The probe moved. Hold it still.")
-NEEDLE = Condition("moving", "Something moved in the image, such as the needle. Hold still.")
+_NEEDLE = Condition("moving", "Something moved in the image, such as the needle. Hold still.")
 _GAIN = Condition("filling", "The gain changed, so the hold starts again. Hold still.")
 
 
@@ -69,7 +71,7 @@ class Track:
             if after > self._first_serial:
                 self._spans[after - self._first_serial - 1] += lost
 
-    def disturbance(self, beat: int, period_s: float, max_drift_mm: float) -> Disturbance | None:
+    def disturbance(self, beat: int, period_s: float) -> Disturbance | None:
         """The latest event that the hold must not include. `beat` is in frames."""
         if not len(self):
             return None
@@ -80,7 +82,7 @@ class Track:
                 motion * self._trust, spans, beat, period_s, _JUMP_MM, _SPEED_MM_S, _LARGEST_STEP_MM
             ),
             steadiness.find_decorrelation(self._coherence, spans, beat),
-            newest if steadiness.excursion(motion, beat, _LARGEST_PULSE_MM) > max_drift_mm else -1,
+            newest if steadiness.excursion(motion, beat, _LARGEST_PULSE_MM) > MAX_DRIFT_MM else -1,
         )
         gained = max(
             steadiness.find_step(
@@ -93,11 +95,11 @@ class Track:
         if row < 0:
             return None
         return Disturbance(
-            self._first_serial + 1 + row, MOVED if row == moved else NEEDLE if row == local else _GAIN
+            self._first_serial + 1 + row, MOVED if row == moved else _NEEDLE if row == local else _GAIN
         )
 
-    def drift(self, periods_a_frame: float) -> tuple[Drift, float]:
-        """The steady motion of each line for each ring frame, and how far it has gone, in mm."""
+    def drift(self, beat: int, periods_a_frame: float) -> tuple[Drift, float]:
+        """The steady motion of each line for each ring frame, and how far the tissue has gone, in mm."""
         sectors, carrier = self._blocks.sectors, self._carrier()
         slopes = steadiness.trend(self._motion_mm, self._spans).reshape(-1, sectors)
         rates = np.zeros((sectors, 2))
@@ -106,7 +108,10 @@ class Track:
             # Shifting I/Q whose band is off centre already turns it by this much.
             rates[:, 1] = slopes[1] * _RADIANS_A_MM + carrier * rates[:, 0]
         speeds = sorted(abs(slopes).max(axis=0).tolist())
-        distance_mm = speeds[3 * sectors // 4] * float(self._spans.sum())
+        distance_mm = max(
+            speeds[3 * sectors // 4] * float(self._spans.sum()),
+            steadiness.excursion(self._motion_mm, beat, _LARGEST_PULSE_MM),
+        )
         return Drift(self._to_lines @ (rates * periods_a_frame), abs(carrier)), distance_mm
 
     def resemblance(self, old: Array, old_serial: int, newest: Array) -> float:

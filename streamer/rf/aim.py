@@ -1,0 +1,43 @@
+"""Where the targets lie in the image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sonograde.models.arrays import Floats
+from sonograde.models.rf.spectra import Rois
+from sonograde.streamer.results import PlacedTarget
+from sonograde.streamer.rf.geometry import Fan
+from sonograde.streamer.stream import PLANE_TOLERANCE_MM, Condition
+from sonograde.streamer.transforms import to_plane
+
+_OUTSIDE = Condition(
+    "out_of_plane", "The needle's path through the target leaves the image. Bring it towards the middle."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Aim:
+    problems: list[Condition | None]
+    """For each target, why it has no strip."""
+    rois: Rois
+    """The other targets' strips, in order."""
+
+
+def take_aim(targets: Sequence[PlacedTarget], angles_deg: Sequence[float], fan: Fan, pose: Floats) -> Aim:
+    places = to_plane(pose, np.array([target.position_mm for target in targets]))
+    angles = np.array(angles_deg, float)
+    fitting = fan.holds_strips(places[:, :2], angles).tolist()
+    problems = [
+        _problem(abs(away_mm), fits) for away_mm, fits in zip(places[:, 2].tolist(), fitting, strict=True)
+    ]
+    seen = [problem is None for problem in problems]
+    return Aim(problems, fan.strips(places[seen, :2], angles[seen]))
+
+
+def _problem(away_mm: float, fits: bool) -> Condition | None:
+    if away_mm > PLANE_TOLERANCE_MM:
+        reason = f"The target is {away_mm:.1f} mm from the image plane. Turn the probe towards it."
+        return Condition("out_of_plane", reason)
+    return None if fits else _OUTSIDE
