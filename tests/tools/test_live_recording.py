@@ -4,6 +4,7 @@ import random
 import time
 from itertools import islice
 
+import psutil
 import pytest
 
 from sonograde.adapters.client import open_receiver, open_sender
@@ -92,3 +93,36 @@ def test_a_killed_service_leaves_a_file_that_opens_with_all_but_its_last_moments
     assert numbers == list(range(max(len(numbers), safe)))
     assert [loss.cause for loss in recording.losses] == ["cut"]
     assert check_recording(recording).passed
+
+
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="needs a limit on another process's files")
+def test_a_disk_that_refuses_data_shows_in_health_costs_no_grade_and_is_used_again(tmp_path):
+    site = site_in(tmp_path, dce=None)
+    frames = Hold(RfPatient(1), SMALL.rf, drift_mm=0).events(3000, 1000)
+
+    def stream_until(matches):
+        def send_one():
+            sender.send(next(frames))
+            return any(matches(got.fields) for got in receiver.results(0.02))
+
+        wait_for(send_one)
+
+    with (
+        LocalService(tmp_path, site_text(site)) as service,
+        open_receiver(service.results_url("zmq")) as receiver,
+        open_sender(service.frames_url("zmq")) as sender,
+    ):
+        process = psutil.Process(service.process.pid)
+        limits = process.rlimit(psutil.RLIMIT_FSIZE)
+        process.rlimit(psutil.RLIMIT_FSIZE, (1 << 20, limits[1]))
+        sender.send(Targets(arrival=0, targets=(Target("A", (0, 20, 0)),)))
+        stream_until(
+            lambda fields: any("Recording has stopped" in text for text in fields.get("problems", ()))
+        )
+        stream_until(lambda fields: fields.get("status") == "ok")
+        process.rlimit(psutil.RLIMIT_FSIZE, limits)
+        stream_until(lambda fields: fields.get("recording", {}).get("state") == "recording")
+    outcome = check_recording(Recording(*site.recordings.iterdir()))
+    assert outcome.passed, outcome.summary()
+    assert outcome.unverifiable
+    assert {loss.cause for loss in outcome.losses} == {"disk_error"}

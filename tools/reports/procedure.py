@@ -7,7 +7,7 @@ import numpy as np
 
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.dce.parameters import UNITS
-from sonograde.models.rf.spectra import WINDOW
+from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.results import Curve, Grade, Map, PlacedTarget
 from sonograde.tools.export_findings import PICTURES
 from sonograde.tools.export_picture import overlay_png

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from sonograde.adapters.recording.entries import Entry, NextCase
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.folder import ModelFolder
-from sonograde.models.rf.spectra import WINDOW
+from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.events import Event, Frame, LinkChange, Mark, ModelChange, Point, Tick
 from sonograde.streamer.results import Grade, Health, Map, Perfusion, PlacedTarget, Scene
 from sonograde.streamer.targets import MOVED_MM
@@ -125,8 +125,14 @@ class Review:
                 self._take_map(entry)
             case Health():
                 self._healths[1:] = [entry]
-                for problem in entry.problems if self.frames else ():  # before that, silence is no news
-                    self._warn(problem)
+                silences = {each.reason for each in entry.streams.values() if each.status == "no_signal"}
+                for problem in entry.problems:
+                    if problem not in silences:
+                        self._warn(problem)
+                    elif self.frames:  # before the first frame, silence is no news
+                        self._warn(
+                            "Frames stopped for the first time, as they do when the scanner is frozen."
+                        )
 
     def _warn(self, text: str) -> None:
         if len(self.warnings) < _MAX_NOTES:

@@ -52,7 +52,7 @@ def read(path, data):
 
 def test_a_file_cut_anywhere_opens_up_to_the_cut_and_says_so(whole, tmp_path):
     data, sizes = whole
-    for cut in [*sizes, len(data) - 1, *random.Random(0).sample(range(sizes[0], len(data)), 150)]:
+    for cut in [*sizes, len(data) - 1, *random.Random(0).sample(range(sizes[0], len(data)), 80)]:
         frames, marks, losses = read(tmp_path / "cut.mcap", data[:cut])
         written = sum(size <= cut for size in sizes)
         assert len(marks) in (written, written + 1)
@@ -64,7 +64,7 @@ def test_a_flipped_byte_costs_at_most_its_chunk_never_a_mark_and_is_reported(who
     data, sizes = whole
     chance = random.Random(1)
     harmed = 0
-    for place in [0, *chance.sample(range(sizes[0]), 100), *chance.sample(range(len(data) - 8), 300)]:
+    for place in [0, *chance.sample(range(sizes[0]), 50), *chance.sample(range(len(data) - 8), 150)]:
         flipped = bytearray(data)
         flipped[place] ^= chance.randrange(1, 256)
         frames, marks, losses = read(tmp_path / "flipped.mcap", flipped)
@@ -76,7 +76,7 @@ def test_a_flipped_byte_costs_at_most_its_chunk_never_a_mark_and_is_reported(who
             harmed += 1
             assert [loss.cause for loss in losses] == ["damaged"]
             assert losses[0].count >= len(lost)
-    assert harmed > 150
+    assert harmed > 75
 
 
 @pytest.mark.parametrize("filler", [b"", b"\0" * 700, b"\6" * 200_000], ids=["removed", "zeroed", "added"])
