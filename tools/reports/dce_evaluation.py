@@ -83,7 +83,7 @@ def _exclusion(curves: Mapping[str, Sequence[Step]]) -> str:
 
 def _examples(scores: Sequence[Mapping[str, Any]]) -> dict[int, str]:
     """Chosen by rank, so that the report cannot flatter."""
-    ranked = sorted((score["accuracy"], at) for at, score in enumerate(scores) if score["status"] == "ok")
+    ranked = sorted((score["accuracy"], at) for at, score in enumerate(scores) if "status" not in score)
     picks = {"best": -1, "median": len(ranked) // 2, "worst": 0} if ranked else {}
     return {ranked[rank][1]: word for word, rank in picks.items()}
 

@@ -1,5 +1,6 @@
 """`train dce` and `evaluate dce`."""
 
+import json
 from typing import Any, get_args
 
 from sonograde.models.dce.exclusion import exclusion_curves
@@ -21,6 +22,7 @@ SCORE_COLUMNS = (
     "pixels", "classified", "row", "status", "reason",
 )  # fmt: skip
 _LISTED_SETS = 5
+_TRAINED_ON = "planes.json"
 
 
 def train(study: Study, **choices: Any) -> Trained:
@@ -29,6 +31,7 @@ def train(study: Study, **choices: Any) -> Trained:
     held_out = {"method": _method(cohort), **cross_validate(cohort, recipe, compare=False).headline()}
     fitted = fit(training_pixels(cohort), recipe)
     settings, files = pack_model(fitted.classifier, fitted.parameters, recipe.min_confidence)
+    files[_TRAINED_ON] = json.dumps(sorted(cohort.fingerprints(cohort.trainable))).encode()
     sizes = cohort.sizes(cohort.trainable)
     provenance = {**sizes, "components": recipe.components, "search": recipe.search}
     summary = [
@@ -40,6 +43,7 @@ def train(study: Study, **choices: Any) -> Trained:
 
 def evaluate(study: Study, folder: ModelFolder | None, **choices: Any) -> Evaluation:
     model = DceModel(folder) if folder else None
+    trained_on = folder.files.get(_TRAINED_ON, b"") if folder else b""
     cohort = read_cohort(study)
     about: dict[str, Any]
     comparisons: dict[str, Any] = {}
@@ -58,6 +62,7 @@ def evaluate(study: Study, folder: ModelFolder | None, **choices: Any) -> Evalua
         "simulated": study.simulated or bool(model and model.simulated),
         **about,
         **cohort.sizes(cohort.scored),
+        "seen_in_training": sum(each.encode() in trained_on for each in cohort.fingerprints(cohort.scored)),
         **scored.headline(),
         "regions": scored.regions(),
         **comparisons,
@@ -112,6 +117,8 @@ def _summary(study: Study, cohort: Cohort, figures: dict[str, Any]) -> list[str]
     ]
     if cohort.left_out:
         lines.append(f"{len(cohort.left_out)} of {len(cohort.rows)} rows were left out.")
+    if figures.get("seen_in_training"):
+        lines.append("The model was trained on some of these planes, so these figures flatter it.")
     if study.simulated:
         lines.append("The cohort is simulated: these figures are no clinical evidence.")
     return lines

@@ -1,5 +1,6 @@
 """A contrast sheet as labelled pixels, and the folds that they are scored in."""
 
+import hashlib
 import logging
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,6 +56,11 @@ class Cohort:
             "benign_pixels": int(np.count_nonzero(chosen)) - malignant,
             "malignant_pixels": malignant,
         }
+
+    def fingerprints(self, chosen: Bools) -> list[str]:
+        """One for each plane. They let a model recognise its training planes, and tell nothing of them."""
+        planes = (self.features[position]["values"] for position in np.unique(self.plane[chosen]))
+        return [hashlib.sha256(values.tobytes()).hexdigest()[:16] for values in planes]
 
     def check_trainable(self) -> None:
         side = " in the `train` split" if self.fixed_split else ""

@@ -66,9 +66,11 @@ class Scored:
     def headline(self) -> dict[str, Any]:
         """Over prostates: for every pixel that has a class, and for those that the live map would show."""
         classified, shown = self.keeping(0.0), self.keeping(self.min_confidence)
+        known = np.isfinite(self.verdict.malignancy)
         return {
             **classified.rates,
             "auc": self.auc(),
+            "pooled_auc": auc(self.pixels.malignant[known], self.verdict.malignancy[known]),
             "classified": classified.kept,
             "confident": {"min_confidence": self.min_confidence, "kept": shown.kept, **shown.rates},
         }
@@ -140,7 +142,7 @@ class Scored:
                 "reason": "Every labelled pixel is unknown or far from both classes.",
             }
         figures = rates(truth[known], scores[known] > 0.5) | {"auc": auc(truth[known], scores[known])}
-        return {"status": "ok", **figures, "pixels": len(scores), "classified": float(known.mean())}
+        return {**figures, "pixels": len(scores), "classified": float(known.mean())}
 
 
 def training_pixels(cohort: Cohort) -> Pixels:

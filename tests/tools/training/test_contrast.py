@@ -135,7 +135,8 @@ def test_rows_of_no_use_are_listed_and_the_rest_are_scored(study, rows, contrast
         contrast_cohort / "model",
     )
     *bad, good = read_rows(tmp_path / "evaluate/scores.csv")
-    assert "5 of 6 rows were left out" in said and good["status"] == "ok" and float(good["auc"]) > 0.8
+    assert "5 of 6 rows were left out" in said and not good["status"] and float(good["auc"]) > 0.8
+    assert "flatter" in said
     for cause, row in zip(causes, bad, strict=True):
         assert (row["status"], row["accuracy"]) == ("unusable", "") and cause in row["reason"]
 
@@ -165,7 +166,8 @@ def test_a_rows_own_site_and_range_place_its_mask_on_another_screen(study, rows,
         "mask": "other/P001-1-mask.png",
         "site": "other/site.toml",
     }
-    study("evaluate", [row | {"dynamic_range_db": 55}], "--model", contrast_cohort / "model")
+    said = study("evaluate", [row | {"dynamic_range_db": 55}], "--model", contrast_cohort / "model")
+    assert "flatter" not in said
     (score,) = read_rows(tmp_path / "evaluate/scores.csv")
     assert float(score["auc"]) > 0.95 and float(score["classified"]) > 0.5
 

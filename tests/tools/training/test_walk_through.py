@@ -8,6 +8,8 @@ import pytest
 
 from sonograde.adapters.client import open_receiver
 from sonograde.adapters.table import write_table
+from sonograde.streamer.events import Mark
+from sonograde.tools import replay
 from sonograde.tools.local_service import LocalService
 from support.commands import run
 from support.service import wait_for
@@ -20,12 +22,14 @@ def read_rows(path):
 
 
 def fill_in(sheet, pathology):
-    """Keeps the last rows, which are that cohort's."""
+    """Keeps the last rows, which are that cohort's. A split spares the evaluation four of its folds."""
     truths = read_rows(pathology)
     rows = read_rows(sheet)[-len(truths) :]
     assert [row["target"] for row in rows] == [Path(truth["file"]).stem for truth in truths]
     filled = [row | {"gleason": truth["gleason"]} for row, truth in zip(rows, truths, strict=True)]
-    write_table(Path(sheet), list(rows[0]), filled)
+    for from_end, row in enumerate(reversed(filled)):
+        row["split"] = "test" if from_end < 6 else "train"
+    write_table(Path(sheet), list(filled[0]), filled)
 
 
 def test_from_a_simulated_clinic_to_a_served_model_whose_scores_are_those_of_the_evaluation(
@@ -42,47 +46,49 @@ def test_from_a_simulated_clinic_to_a_served_model_whose_scores_are_those_of_the
         assert words[0] == command
         return run(*words, *more).output
 
-    def serve_and_play(site, cores):
-        """The latest `ok` grade of each target."""
+    def serve_and_play(site):
+        """Each target's last grade before its core."""
         assert next(steps) == "serve --site site.toml"
         grades, cored = {}, set()
 
-        def all_cores_taken():
-            while received := viewer.receive(0.05):
-                fields = received.fields
-                if (
-                    fields["type"] == "grade"
-                    and fields["status"] == "ok"
-                    and "after_core" not in fields.get("flags", ())
-                ):
-                    grades[fields["target"]] = fields
-                cored.update(target["name"] for target in fields.get("targets", ()) if target["cores"])
-            return Path(cores[-1]["file"]).stem in cored
+        def hear(viewer):
+            fields = received.fields if (received := viewer.receive(1)) else {}
+            if "score" in fields and fields["target"] not in cored:
+                grades[fields["target"]] = fields
+            cored.update(target["name"] for target in fields.get("targets", ()) if target["cores"])
 
+        def at_the_services_pace(events, speed):
+            """Any fixed speed would lose frames on a loaded machine."""
+            for event in events:
+                yield event
+                while isinstance(event, Mark) and event.target and event.target not in cored:
+                    hear(viewer)
+
+        monkeypatch.setattr(replay, "paced", at_the_services_pace)
         with (
             LocalService(tmp_path, "reserve_gb = 0\n" + site) as service,
             open_receiver(service.results_url("zmq")) as viewer,
         ):
-            do("simulate", "--to", service.frames_url("zmq"), "--speed", 100)
-            wait_for(all_cores_taken)
+            wait_for(lambda: viewer.receive(1))
+            do("simulate", "--to", service.frames_url("zmq"))
         return grades
 
     do("simulate", "--patients", 8, "--jobs", 1)
     site = Path("phantom/site.toml").read_text()
-    assert serve_and_play(site, read_rows("phantom/sheet.csv")) == {}
+    assert serve_and_play(site) == {}
     do("inspect")
     fill_in("cores.csv", "phantom/sheet.csv")
     do("train", "--jobs", 1)
     do("evaluate", "--jobs", 1)
-    assert sum(row["status"] == "ok" for row in read_rows("evaluation/scores.csv")) >= 20
+    assert [bool(row["score"]) for row in read_rows("evaluation/scores.csv")] == [False] * 18 + [True] * 6
     assert "Simulated." in Path("evaluation/report.html").read_text(encoding="utf-8")
     assert "patients" in do("inspect")
 
     do("simulate", "--jobs", 1)
-    live = serve_and_play(site + 'model = "rf-model"\n', read_rows("later/sheet.csv"))
+    live = serve_and_play(site + 'model = "rf-model"\n')
     do("inspect")
     fill_in("later.csv", "later/sheet.csv")
     do("evaluate", "--jobs", 1)
     audit = {row["target"]: float(row["score"]) for row in read_rows("audit/scores.csv")}
     assert len(audit) == 3 and next(steps, None) is None
-    assert audit == pytest.approx({name: grade["score"] for name, grade in live.items()}, abs=1e-6)
+    assert audit == pytest.approx({name: live[name]["score"] for name in audit}, abs=1e-6)
