@@ -12,7 +12,7 @@ _SAMPLED_LINES = 16
 _CLIPPED_SHARE = 0.03
 _LEAST_SAMPLES = 4
 _SHADOW_DB = -20
-_NOISE_BINS = slice(34, 49)
+_NOISE_BINS = (34, 49)
 _NOISE_FROM_BIN = np.sqrt(WINDOW * 4 / np.pi)
 """White noise's standard deviation over the mean magnitude that it leaves in a bin."""
 
@@ -33,32 +33,49 @@ class Echo:
         # The upper quartile across the lines, which a shadow on half of them leaves alone.
         quartile = 3 * len(self.power) // 4
         by_depth = np.partition(self.power, quartile, axis=0)[quartile]
-        sums = np.zeros((rois.count, 4))
-        _sum_levels(self.frame, rois.runs, *self.rails, by_depth, sums)
-        sizes = np.maximum(rois.sizes, 1)
-        mean, square, usual, clipped = sums.T / sizes
-        power = square - mean**2 * (self.parts == 1)
-        noise = (_NOISE_FROM_BIN * spectra[:, _NOISE_BINS].mean(axis=1, dtype=float)) ** 2 / self.parts
-        dark = power <= np.maximum(usual * 10 ** (_SHADOW_DB / 10), 2 * noise)
-        unusable: Bools = (
-            dark | (sizes < _LEAST_SAMPLES * self.parts) | (clipped > np.maximum(_CLIPPED_SHARE, 2.5 / sizes))
-        )
+        unusable = np.empty(rois.count, bool)
+        _judge(self.frame, self.parts, rois.runs, *self.rails, by_depth, spectra, unusable)
         return unusable
 
 
 @kernel
-def _sum_levels(frame: Array, runs: Ints, low: float, high: float, usual: Floats, sums: Floats) -> None:
+def _judge(
+    frame: Array,
+    parts: int,
+    runs: Ints,
+    low: float,
+    high: float,
+    usual: Floats,
+    spectra: Floats,
+    unusable: Bools,
+) -> None:
     width, numbers = frame.shape[1], frame.reshape(-1)
+    sums = np.zeros((len(unusable), 5))
     for run in range(len(runs)):
         start, stop, roi = runs[run, 0], runs[run, 1], runs[run, 2]
         plain = squared = clipped = 0.0
-        for value in numbers[start:stop]:
-            plain, squared = plain + value, squared + np.float64(value) ** 2
-            clipped += (value <= low) | (value >= high)
-        sums[roi, 0] += plain
-        sums[roi, 1] += squared
-        sums[roi, 2] += usual[start % width * len(usual) // width] * (stop - start)
-        sums[roi, 3] += clipped
+        for at in range(np.uint64(start), np.uint64(stop)):
+            value = np.float64(numbers[at])
+            plain, squared = plain + value, squared + value * value
+            clipped += 1.0 if value <= low or value >= high else 0.0
+        expected = usual[start % width * len(usual) // width] * (stop - start)
+        for column, amount in enumerate((float(stop - start), plain, squared, expected, clipped)):
+            sums[roi, column] += amount
+    for roi in range(len(unusable)):
+        size, plain, squared, expected, clipped = (
+            sums[roi, 0],
+            sums[roi, 1],
+            sums[roi, 2],
+            sums[roi, 3],
+            sums[roi, 4],
+        )
+        floor = 0.0
+        for column in range(_NOISE_BINS[0], _NOISE_BINS[1]):
+            floor += spectra[roi, column] / (_NOISE_BINS[1] - _NOISE_BINS[0])
+        noise = size * (_NOISE_FROM_BIN * floor) ** 2 / parts
+        energy = squared - plain * plain / size if parts == 1 else squared
+        dark = energy <= max(expected * 10 ** (_SHADOW_DB / 10), 2 * noise)
+        unusable[roi] = dark or size < _LEAST_SAMPLES * parts or clipped > max(_CLIPPED_SHARE * size, 2)
 
 
 def sampled_lines(frame: Array) -> Floats:

@@ -89,60 +89,65 @@ def plan_blocks(lines: int, width: int, parts: int) -> Blocks:
 
 @kernel
 def _correlate(
-    old: Array, new: Array, at_old: int, at_new: int, blocks: Blocks
+    old: Array, new: Array, at_old: int, at_new: int, blocks: Blocks, offset: float
 ) -> tuple[float, float, complex, complex, complex]:
     """One block's two energies, and its correlations at lags 0, 1 and -1."""
-    parts = blocks.parts
-    sum_old = sum_new = old_old = new_new = spread(0)
-    level = ahead = behind = level_im = ahead_im = behind_im = spread(0)
+    parts, zero = blocks.parts, spread(offset)
+    old_old = new_new = level = ahead = behind = level_im = ahead_im = behind_im = spread(0)
     for at in range(0, blocks.length, LANES):
-        a, next_a = load(old, at_old + at), load(old, at_old + at + parts)
-        b, next_b = load(new, at_new + at), load(new, at_new + at + parts)
+        a, next_a = load(old, at_old + at) - zero, load(old, at_old + at + parts) - zero
+        b, next_b = load(new, at_new + at) - zero, load(new, at_new + at + parts) - zero
         old_old, new_new = old_old + a * a, new_new + b * b
         level, ahead, behind = level + a * b, ahead + a * next_b, behind + next_a * b
-        if parts == 1:
-            sum_old, sum_new = sum_old + a, sum_new + b
-        else:
+        if parts == 2:
             level_im, behind_im = level_im + a * partners(b), behind_im + next_a * partners(b)
             ahead_im = ahead_im + a * partners(next_b)
-    signs, size = load(SIGNS, 0), blocks.length
-    mean_old, mean_new = total(sum_old) / size, total(sum_new) / size  # an ADC's offset is no echo
-    offset = mean_old * mean_new * size
+    signs = load(SIGNS, 0)
     return (
-        max(total(old_old) - mean_old**2 * size, 0.0),
-        max(total(new_new) - mean_new**2 * size, 0.0),
-        complex(total(level) - offset, total(level_im * signs)),
-        complex(total(ahead) - offset, total(ahead_im * signs)),
-        complex(total(behind) - offset, total(behind_im * signs)),
+        np.float64(total(old_old)),
+        np.float64(total(new_new)),
+        np.complex128(complex(total(level), total(level_im * signs))),
+        np.complex128(complex(total(ahead), total(ahead_im * signs))),
+        np.complex128(complex(total(behind), total(behind_im * signs))),
     )
 
 
 @kernel
-def _band(old: Array, new: Array, blocks: Blocks) -> tuple[float, float]:
+def _offset(frame: Array, blocks: Blocks) -> float:
+    """What an ADC adds to every sample of real RF. It is no echo."""
+    summed, step, length = 0.0, max(blocks.lines // 16, 1), blocks.depths * blocks.length
+    for line in range(0, blocks.lines, step):
+        start, sums = (blocks.first_line + line * blocks.line_step) * frame.shape[1], spread(0)
+        for at in range(start, start + length, LANES):
+            sums = sums + load(frame, at)
+        summed += total(sums)
+    return summed / (length * -(-blocks.lines // step)) if blocks.parts == 1 else 0.0
+
+
+@kernel
+def _band(old: Array, new: Array, blocks: Blocks, offset: float) -> tuple[float, float]:
     """Real RF's carrier ω, and the factor that stands for sin ω in a band of its width.
 
     A Gaussian band correlates as g^(lag²) cos(ω lag), so lags 1 and 2 give both g and ω. Leaving g out
     would understate every displacement by up to a tenth.
     """
-    first, second, weights = 0.0, 0.0, _TINY
+    first, second, weights, zero = 0.0, 0.0, _TINY, spread(offset)
     for line in range(0, blocks.lines, max(blocks.lines // 32, 1)):
         for depth in range(blocks.depths):
             start = (blocks.first_line + line * blocks.line_step) * old.shape[1] + depth * blocks.length
-            sums = energy = level = one = two = own_one = own_two = spread(0)
+            energy = level = one = two = own_one = own_two = spread(0)
             for at in range(start, start + blocks.length, LANES):
-                a0, a1, a2 = load(old, at), load(old, at + 1), load(old, at + 2)
-                b0, b1, b2 = load(new, at), load(new, at + 1), load(new, at + 2)
-                sums, energy, level = sums + a1 + b1, energy + a1 * a1 + b1 * b1, level + a1 * b1
+                a0, a1, a2 = load(old, at) - zero, load(old, at + 1) - zero, load(old, at + 2) - zero
+                b0, b1, b2 = load(new, at) - zero, load(new, at + 1) - zero, load(new, at + 2) - zero
+                energy, level = energy + a1 * a1 + b1 * b1, level + a1 * b1
                 one, two = one + a0 * b1 + a1 * b0, two + a0 * b2 + a2 * b0
                 own_one, own_two = own_one + a0 * a1 + b0 * b1, own_two + a0 * a2 + b0 * b2
-            offset = total(sums) ** 2 / (2 * blocks.length)
-            power = total(energy) - offset
-            if power > 1e-6 * offset:
-                # Across frames noise drops out. Their own correlations help when they are in quadrature.
-                alike = (2 * total(level) - offset) / power
-                first += (alike * (total(one) - offset) + 0.01 * (total(own_one) - offset)) / power
-                second += (alike * (total(two) - offset) + 0.01 * (total(own_two) - offset)) / power
-                weights += alike**2 + 0.01
+            # Across frames noise drops out. Their own correlations help when they are in quadrature.
+            power = total(energy) + _TINY
+            alike = 2 * total(level) / power
+            first += (alike * total(one) + 0.01 * total(own_one)) / power
+            second += (alike * total(two) + 0.01 * total(own_two)) / power
+            weights += alike**2 + 0.01
     first, second = first / weights, second / weights
     g = math.sqrt(min(max(first**2 + math.sqrt(max(first**4 - second, 0.0)), 0.5), 1.0))
     carrier = math.acos(min(max(first / g, -0.97), 0.99))
@@ -170,13 +175,13 @@ def _iq_shift(level: complex, ahead: complex, behind: complex) -> float:
 @kernel
 def compare(old: Array, new: Array, blocks: Blocks) -> Change:
     lines, depths, parts, sectors = blocks.lines, blocks.depths, blocks.parts, blocks.sectors
-    width, count = old.shape[1], lines * depths
+    width, count, offset = old.shape[1], lines * depths, _offset(new, blocks)
     energies, lags = np.empty((count, 2)), np.empty((count, 3), np.complex128)
     turning, energy, squared = 0j, _TINY, 0.0
     for line in range(lines):
         for depth in range(depths):
             start = (blocks.first_line + line * blocks.line_step) * width + depth * blocks.length
-            before, after, level, ahead, behind = _correlate(old, new, start, start, blocks)
+            before, after, level, ahead, behind = _correlate(old, new, start, start, blocks, offset)
             block, scale = line * depths + depth, 1 / math.sqrt(before * after + _TINY)
             energy += after
             squared += before + after - 2 * level.real
@@ -184,7 +189,7 @@ def compare(old: Array, new: Array, blocks: Blocks) -> Change:
             energies[block, 0], energies[block, 1] = before, after
             lags[block, 0], lags[block, 1], lags[block, 2] = level, ahead, behind
             turning += ahead * behind.conjugate()
-    carrier, sine = _band(old, new, blocks) if parts == 1 else (cmath.phase(turning) / 2, 1.0)
+    carrier, sine = _band(old, new, blocks, offset) if parts == 1 else (cmath.phase(turning) / 2, 1.0)
 
     pooled, gains = np.zeros((sectors + 1, 3), np.complex128), np.zeros((blocks.bands, 2))
     coherence, bright, echoes = 0.0, 0.0, 0
@@ -248,7 +253,7 @@ def resemblance(
 
     It is relative to `likeness`, that of neighbouring frames, so noise alone leaves it near 1.
     """
-    width, sine = old.shape[1], math.sin(abs(carrier))
+    width, sine, offset = old.shape[1], math.sin(abs(carrier)), _offset(new, blocks)
     found, expected = _TINY, _TINY
     step = max(blocks.lines // 16, 1)
     for line in range(step // 2, blocks.lines, step):
@@ -259,7 +264,9 @@ def resemblance(
             start = min(max(depth * blocks.length, -moved), room - moved, room)
             if usual > _ECHO_COHERENCE and start >= max(-moved, 0):
                 start += (blocks.first_line + line * blocks.line_step) * width
-                before, after, level, ahead, behind = _correlate(old, new, start, start + moved, blocks)
+                before, after, level, ahead, behind = _correlate(
+                    old, new, start, start + moved, blocks, offset
+                )
                 best = max(
                     _size(_phasor(level, ahead, behind, blocks.parts, sine)), _size(ahead), _size(behind)
                 )

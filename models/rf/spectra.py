@@ -1,9 +1,11 @@
 """ROI spectra: the mean, over an ROI's samples, of the magnitude of their transform over time."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from itertools import pairwise
 
 import numba
 import numpy as np
@@ -31,6 +33,26 @@ class Rois:
         """(count,) how many numbers each ROI holds."""
         lengths = self.runs[:, 1] - self.runs[:, 0]
         return np.bincount(self.runs[:, 2], lengths, self.count).astype(float)
+
+    @cached_property
+    def shares(self) -> list["Rois"]:
+        """The same ROIs in order, as equal work for each core. Little work is not shared."""
+        done = self.sizes.cumsum()
+        whole = self.sizes.sum()
+        count = max(min(_THREADS, int(whole) // _NUMBERS_A_THREAD), 1)
+        edges = [0, *np.searchsorted(done, whole * np.arange(1, count) / count).tolist(), self.count]
+        roi = self.runs[:, 2]
+        return [
+            Rois(self.runs[(first <= roi) & (roi < stop)] - (0, 0, first), stop - first)
+            for first, stop in pairwise(edges)
+        ]
+
+    def on_all_cores(self, work: Callable[["Rois"], Floats]) -> Floats:
+        """`work` gives a row for each ROI, and must spend its time outside the GIL."""
+        own, *others = self.shares
+        with ThreadPoolExecutor(_THREADS) as pool:
+            theirs = pool.map(work, others)
+            return np.concatenate([work(own), *theirs])
 
     def inside(self, width: int, margin: int) -> "Rois":
         """Without the `margin` numbers at each end of a line."""
@@ -90,11 +112,11 @@ def roi_spectra(frames: ArrayLike, rois: ArrayLike) -> Floats:
         numbers = np.pad(numbers, ((0, 0), (0, MIN_WIDTH)))
     width = numbers.shape[1]
     window = Window(numbers.ravel(), np.arange(WINDOW) * width, width, parts)
-    return window_spectra(window, _as_runs(rois.ravel(), parts))
+    return _as_runs(rois.ravel(), parts).on_all_cores(partial(window_spectra, window))
 
 
 def window_spectra(window: Window, rois: Rois, drift: Drift = NO_DRIFT) -> Floats:
-    """(rois.count, 50) float32. A large job is spread over the cores.
+    """(rois.count, 50) float32.
 
     Undoing drift leaves out the few samples at each end of a line that it would carry past the end.
     """
@@ -104,25 +126,11 @@ def window_spectra(window: Window, rois: Rois, drift: Drift = NO_DRIFT) -> Float
         furthest = float(abs(drift.rates[:, 0]).max()) * (WINDOW - 1) / 2
         margin, scale = (math.ceil(furthest) + TAPS // 2) * window.parts, WINDOW * TAP_ONE
         rois = rois.inside(window.width, margin)
-
-    def sums(runs: Ints) -> Floats:
-        out = np.zeros((rois.count, BINS), np.float32)
-        if len(runs):
-            sum_magnitudes(
-                samples, window.frames, window.width, margin, window.parts, runs, drift.rates, taps, out
-            )
-        return out
-
-    threads = min(_THREADS, int(rois.sizes.sum()) // _NUMBERS_A_THREAD)
-    if threads > 1:
-        own, *others = np.array_split(rois.runs, threads)
-        with ThreadPoolExecutor(len(others)) as pool:
-            shares = pool.map(sums, others)
-            spectra = sums(own)
-            for share in shares:
-                spectra += share
-    else:
-        spectra = sums(rois.runs)
+    spectra = np.zeros((rois.count, BINS), np.float32)
+    if len(rois.runs):
+        sum_magnitudes(
+            samples, window.frames, window.width, margin, window.parts, rois.runs, drift.rates, taps, spectra
+        )
     spectra /= np.where(rois.sizes > 0, scale * rois.sizes, np.nan).astype(np.float32)[:, None]
     return spectra
 

@@ -18,6 +18,7 @@ from sonograde.models.arrays import Array, Floats
 from sonograde.models.kernel import kernel
 
 _LONGEST_BURST_S = 0.4
+_PREDICTORS = 8
 _ECHO, _DROP = 140, 90
 """Of a likeness of 255."""
 
@@ -82,6 +83,21 @@ def find_step(
             burst *= 2
         latest = max(latest, found)
     return latest
+
+
+def is_unforeseen(steps: Floats, floor: float) -> bool:
+    """Whether the newest of evenly timed `steps` (rows,) is not what the pulse before it predicts.
+
+    A lively pulse can hide a jump from `find_step` until the next frame. Linear prediction sees it at once.
+    """
+    if len(steps) < 6 * _PREDICTORS:
+        return False
+    pasts = steps[np.arange(len(steps) - _PREDICTORS)[:, None] + np.arange(_PREDICTORS)]
+    products = pasts[:-1].T @ pasts[:-1] + (0.01 * floor) ** 2 * np.eye(_PREDICTORS)
+    errors = abs(
+        pasts @ np.linalg.solve(products, pasts[:-1].T @ steps[_PREDICTORS:-1]) - steps[_PREDICTORS:]
+    )
+    return bool(errors[-1] > max(floor, 3 * errors[:-1].max()))
 
 
 @kernel

@@ -61,9 +61,11 @@ class Fan:
 
     @cached_property
     def tiles(self) -> tuple[Rois, Ints]:
-        """The grid's squares that hold samples, and the number of each in the grid."""
+        """The grid's squares that hold samples and have their centre in the image, and the number of each."""
         grid = self.grid
         runs = self._runs(np.array([complex(*grid.corner_mm)]), np.ones(1, complex), grid.columns, grid.rows)
+        row, column = np.divmod(runs[:, 2], grid.columns)
+        runs = runs[self.locate(grid.corner_mm[0] + column + 0.5, grid.corner_mm[1] + row + 0.5)[2]]
         squares, runs[:, 2] = np.unique(runs[:, 2], return_inverse=True)
         return Rois(runs, len(squares)), squares
 

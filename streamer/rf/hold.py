@@ -88,7 +88,7 @@ class Hold:
 
     @property
     def _beat(self) -> int:
-        """Scanner frames in a heartbeat, but no more than half a window. Out of reach until the rate is known."""
+        """Scanner frames in a heartbeat, up to half a window. Out of reach until the rate is known."""
         rate_hz = self._pacer.cadence.rate_hz
         return round(rate_hz * min(BEAT_S, WINDOW / 2 / self._rate_hz)) if rate_hz else WINDOW
 

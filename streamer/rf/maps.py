@@ -47,7 +47,7 @@ class Painter:
 
     def tissue(self, evidence: Evidence, model: RfModel, time: float, pose: Floats) -> list[Map]:
         grid, (rois, squares) = self._fan.grid, self._fan.tiles
-        posteriors = model.posteriors(evidence.measure(rois)[1])
+        posteriors = rois.on_all_cores(lambda share: model.posteriors(evidence.measure(share)[1]))
         cancer = malignancy(posteriors)
         to_world = pose @ grid_to_plane((grid.corner_mm[0] + 0.5, grid.corner_mm[1] + 0.5), (1, 1))
         maps = []

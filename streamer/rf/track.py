@@ -20,6 +20,8 @@ _RADIANS_A_MM = 4 * np.pi * 10 / 1.54
 """I/Q phase at 10 MHz. Prostate probes work below that, so phase is not taken for more motion than it is."""
 _JUMP_MM, _SPEED_MM_S, _LARGEST_STEP_MM, _LARGEST_PULSE_MM = 0.01, 0.06, 0.045, 0.08
 _GAIN_STEP_DB, _GAIN_SPEED_DB_S, _LARGEST_GAIN_STEP_DB, _GAIN_RANGE_DB = 0.45, 0.5, 3.0, 1.5
+_RECENT_ROWS = 10
+"""A gap this recent spoils a prediction."""
 
 MOVED = Condition("moving", "The probe moved. Hold it still.")
 _NEEDLE = Condition("moving", "Something moved in the image, such as the needle. Hold still.")
@@ -76,13 +78,17 @@ class Track:
         if not len(self):
             return None
         motion, gain, spans = self._motion_mm, self._gain_db, self._spans
-        newest = len(self) - 1
+        newest, sectors = len(self) - 1, self._blocks.sectors
+        even = spans[-_RECENT_ROWS:].max() == 1
+        jumped = even and steadiness.is_unforeseen(
+            motion[:, -sectors:].sum(axis=1) / sectors / spans, _JUMP_MM
+        )
         moved = max(
             steadiness.find_step(
                 motion * self._trust, spans, beat, period_s, _JUMP_MM, _SPEED_MM_S, _LARGEST_STEP_MM
             ),
             steadiness.find_decorrelation(self._coherence, spans, beat),
-            newest if steadiness.excursion(motion, beat, _LARGEST_PULSE_MM) > MAX_DRIFT_MM else -1,
+            newest if jumped or steadiness.excursion(motion, beat, _LARGEST_PULSE_MM) > MAX_DRIFT_MM else -1,
         )
         gained = max(
             steadiness.find_step(

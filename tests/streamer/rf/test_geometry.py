@@ -31,11 +31,13 @@ def squares(across, along, columns, rows):
 
 
 @given(fans)
-def test_each_sample_belongs_to_the_square_that_it_lies_in(fan):
+def test_each_sample_belongs_to_the_square_that_it_lies_in_unless_that_is_a_sliver(fan):
     (rois, numbers), grid = fan.tiles, fan.grid
     x, y = fan.geometry.positions(fan.lines, fan.samples)
     expected, on_an_edge = squares(x - grid.corner_mm[0], y - grid.corner_mm[1], grid.columns, grid.rows)
     assert (expected[~on_an_edge] >= 0).all()
+    centres = np.floor(x) + 0.5, np.floor(y) + 0.5
+    expected[~fan.locate(*centres)[2]] = -1
     assert (np.append(numbers, -1)[painted(fan, rois.runs)] == expected)[~on_an_edge].all()
 
 

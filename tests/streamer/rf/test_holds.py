@@ -176,7 +176,7 @@ def test_a_trackers_noise_is_no_motion_and_its_word_that_the_probe_moved_is(shif
     random, grades = np.random.default_rng(0), []
     for number, frame in enumerate(as_events(PHANTOM.frames(215))):
         matrix = np.eye(4)
-        matrix[:3, 3] = random.normal(0, 0.2, 3) + (shift_mm * ((number >= 110) - 0.5), 0, 0)
+        matrix[:3, 3] = random.normal((shift_mm * ((number >= 110) - 0.5), 0, 0), 0.2)
         pose = Pose(arrival=frame.arrival, device="Probe", time=frame.time, matrix=matrix)
         grades.append(follow(engine, [pose, frame])[-1])
     assert steady(grades) == runs

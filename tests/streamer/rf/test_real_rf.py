@@ -5,6 +5,7 @@ import pytest
 from scipy import ndimage
 
 from sonograde.adapters.files.source import open_source
+from sonograde.adapters.site import Site
 from sonograde.streamer.settings import Convex, Linear, RfSettings
 from support.rf_live import as_events, follow, pulse, run, start
 
@@ -13,7 +14,7 @@ ULTRASONIX = RfSettings(samples="real", orientation="NM", geometry=Linear(width_
 
 
 def frames_of(path):
-    events = open_source(path, calibrated=False).events()
+    events = open_source(path, Site(rf=RfSettings(frame_rate_hz=20)), "rf", calibrated=False).events()
     return [event.pixels for event in events if hasattr(event, "pixels")]
 
 

@@ -28,7 +28,8 @@ def test_a_faster_stream_gives_the_same_spectrum_after_five_seconds(rate_hz, jit
     assert last == count - 1
     assert jitter or 4.95 <= first / rate_hz < 5.01
     assert grades[-1].spectrum[5] == pytest.approx(usual[5], rel=0.03)
-    assert jitter or np.median(grades[-1].spectrum[25:]) == pytest.approx(np.median(usual[25:]), rel=0.2)
+    # A cubic smooths noise, most of all when the two rates are close.
+    assert jitter or 0.7 < np.median(grades[-1].spectrum[25:]) / np.median(usual[25:]) < 1.05
 
 
 @pytest.mark.parametrize("rate_hz", [19.6, 20.4])
