@@ -8,6 +8,7 @@ import numpy as np
 from sonograde.models.arrays import Bools, Floats
 from sonograde.models.dce import parameters as fixed
 from sonograde.models.dce.curves import (
+    LOOK_AHEAD,
     Ends,
     Truncation,
     aligned_halves,
@@ -25,6 +26,7 @@ MAPS = (*fixed.PARAMETERS, "r2")
 _CELLS_AT_ONCE = 2048
 _SURVEYED_CELLS, _SURVEYED_BINS = 100, 150
 _SAMPLES = round(fixed.CORRELATION_S)
+_FREQUENCIES = int(fixed.COHERENCE_HZ * fixed.CORRELATION_S)
 _SPECTRUM_GAIN = _SAMPLES * (1 - math.pi / 4)
 """The variance of the magnitude spectrum of unit white noise, which is Rayleigh distributed."""
 _PAST_PEAK_S = 2.0
@@ -73,39 +75,49 @@ class Measured:
     """Each of MAPS, float32."""
     risen: Bools
     closed: Bools
-    """The pixel's own windows have closed."""
+    """The pixel's own windows have closed, so it is frozen."""
+    plane: Plane
+    compared: Floats
+    """(2, rows, columns, 52): the two halves of each pixel's window, and their spectra."""
 
 
-def measure(wash: Wash, wanted: Bools, corner: tuple[int, int] = (0, 0)) -> Measured:
-    """The parameters of the `wanted` cells, a mask whose first cell is at `corner` of the grid."""
-    rows, columns = np.nonzero(wanted)
-    cells = (rows + corner[0]) * wash.grey.shape[1] + columns + corner[1]
-    places = np.flatnonzero(wanted)
+def measure(
+    wash: Wash, wanted: Bools, corner: tuple[int, int] = (0, 0), earlier: Measured | None = None
+) -> Measured:
+    """The parameters of the `wanted` cells, a mask whose first cell is at `corner` of the grid.
+
+    An `earlier` result for the same cells saves measuring its frozen pixels again, and changes nothing.
+    """
+    if earlier and earlier.plane is wash.plane:
+        values = {name: value.copy() for name, value in earlier.values.items()}
+        risen, closed, compared = earlier.risen.copy(), earlier.closed.copy(), earlier.compared.copy()
+    else:
+        values = dict(zip(MAPS, np.full((len(MAPS), *wanted.shape), np.nan, np.float32), strict=True))
+        risen, closed = np.zeros((2, *wanted.shape), bool)
+        compared = np.full((2, *wanted.shape, _SAMPLES + _FREQUENCIES), np.nan, np.float32)
     ring = wash.rise_db.reshape(len(wash.times_s), -1)
-    values = {name: np.full(wanted.size, np.nan, np.float32) for name in MAPS}
-    halves = np.full((2, wanted.size, _SAMPLES), np.nan, np.float32)
-    spectra = np.full((2, wanted.size, int(fixed.COHERENCE_HZ * _SAMPLES)), np.nan, np.float32)
-    risen, closed = np.zeros(wanted.size, bool), np.zeros(wanted.size, bool)
-    values["grey"][places] = wash.grey.ravel()[cells]
-    for first in range(0, len(cells), _CELLS_AT_ONCE):
-        some = places[first : first + _CELLS_AT_ONCE]
-        curves = gather(ring, cells[first : first + _CELLS_AT_ONCE])
+    all_rows, all_columns = np.nonzero(wanted & ~closed)
+    for first in range(0, len(all_rows), _CELLS_AT_ONCE):
+        rows, columns = all_rows[first : first + _CELLS_AT_ONCE], all_columns[first : first + _CELLS_AT_ONCE]
+        cells = (rows + corner[0]) * wash.grey.shape[1] + columns + corner[1]
+        curves = gather(ring, cells)
         ends, fit, found = _fit(wash, curves)
         windows = aligned_halves(curves, np.interp(found["at"], wash.times_s, np.arange(len(wash.times_s))))
         whole = ~np.isnan(windows[0, :, -1])
         if not wash.complete:
             _extend(windows, fit, found, ~whole)
-        for name, value in found.items():
-            values[name][some] = value
-        halves[:, some] = windows
-        spectra[:, some] = np.abs(np.fft.rfft(windows)[..., 1 : spectra.shape[2] + 1])
-        risen[some] = ends.peak_db >= fixed.MIN_RISE_DB
-        closed[some] = ends.closed & wash.plane.truncation.decided & (whole | np.isnan(found["at"]))
-    for name, pair, gain in (("r", halves, 1.0), ("rho", spectra, _SPECTRUM_GAIN)):
-        one, other = pair.reshape(2, *wanted.shape, -1)
+        for name, value in (found | {"grey": wash.grey.ravel()[cells]}).items():
+            values[name][rows, columns] = value
+        compared[:, rows, columns, :_SAMPLES] = windows
+        compared[:, rows, columns, _SAMPLES:] = np.abs(np.fft.rfft(windows)[..., 1 : _FREQUENCIES + 1])
+        risen[rows, columns] = ends.peak_db >= fixed.MIN_RISE_DB
+        closed[rows, columns] = ends.closed & wash.plane.truncation.decided & (whole | np.isnan(found["at"]))
+    for name, (one, other), gain in (
+        ("r", compared[..., :_SAMPLES], 1.0),
+        ("rho", compared[..., _SAMPLES:], _SPECTRUM_GAIN),
+    ):
         values[name] = ring_similarity(one, wash.step_mm, other, gain * wash.plane.speckle_db2)
-    maps = {name: value.reshape(wanted.shape) for name, value in values.items()}
-    return Measured(maps, risen.reshape(wanted.shape), closed.reshape(wanted.shape))
+    return Measured(values, risen, closed, wash.plane, compared)
 
 
 def fitted_curve(wash: Wash, curve: Floats) -> tuple[Floats, float] | None:
@@ -119,7 +131,8 @@ def fitted_curve(wash: Wash, curve: Floats) -> tuple[Floats, float] | None:
 def _fit(wash: Wash, curves: Floats) -> tuple[Ends, LdrwFit, dict[str, Floats]]:
     ends = find_ends(curves, wash.plane.truncation, wash.complete)
     end_s = wash.times_s[ends.counts - 1]
-    fit = fit_until(wash.times_s, curves, ends.counts * ends.closed if wash.complete else ends.counts)
+    falling = ends.closed if wash.complete else ends.closed | (ends.peak < ends.counts - LOOK_AHEAD - 1)
+    fit = fit_until(wash.times_s, curves, ends.counts * falling)
     with np.errstate(all="ignore"):  # a failed fit can hold any number
         found = curve_parameters(fit)
     found["int"] = end_s - found["pt"]

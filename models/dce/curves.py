@@ -15,7 +15,7 @@ from sonograde.models.dce.grid import gaussian
 from sonograde.models.kernel import kernel
 
 _SMOOTHING = gaussian(fixed.SMOOTHING_S / fixed.BIN_S)
-_LOOK_AHEAD = len(_SMOOTHING) // 2
+LOOK_AHEAD = len(_SMOOTHING) // 2
 _TROUGH_DB, _SOONEST_TROUGH_S = 1.0, 4.0
 """A shallower or earlier dip is a ripple on the first pass."""
 _RISE_WAIT_S = 10.0
@@ -40,8 +40,9 @@ class Ends:
     closed: Bools
     """The rule has ended the fit, and not the end of the curve."""
     peak_db: Floats
+    peak: Ints
     onset: Ints
-    """The bin at which the smoothed curve passed 5% of its linear peak."""
+    """The bins of the smoothed curve's peak, and of 5% of it in linear intensity."""
 
 
 def plane_arrival(times_s: Floats, mean_db: Floats) -> float:
@@ -57,8 +58,8 @@ def plane_truncation(mean_db: Floats, complete: bool) -> Truncation:
     """Look for recirculation in the plane's mean curve (T,). `complete`: no more bins will come."""
     curve = mean_db.astype(np.float32)
     length = _bridge(curve, np.empty(len(curve), np.int32))
-    padded = np.pad(curve[:length], _LOOK_AHEAD, mode="symmetric")
-    smooth = np.convolve(padded, _SMOOTHING, mode="valid")[: length if complete else -_LOOK_AHEAD].tolist()
+    padded = np.pad(curve[:length], LOOK_AHEAD, mode="symmetric")
+    smooth = np.convolve(padded, _SMOOTHING, mode="valid")[: length if complete else -LOOK_AHEAD].tolist()
     peak = trough = 0
     delay_s = None
     for now, level in enumerate(smooth):
@@ -90,14 +91,15 @@ def gather(ring: Floats, cells: Ints) -> Floats:
 def find_ends(curves: Floats, truncation: Truncation, complete: bool) -> Ends:
     """Apply the rule to each smoothed curve, using only its past."""
     count = len(curves)
-    ends = Ends(np.zeros(count, np.int64), np.zeros(count, bool), np.zeros(count), np.zeros(count, np.int64))
+    counts, peak, onset = np.zeros((3, count), np.int64)
+    ends = Ends(counts, np.zeros(count, bool), np.zeros(count), peak, onset)
     _find_ends(
         curves,
         _SMOOTHING,
         (fixed.MIN_RISE_DB, fixed.FALL_DB),
         round(truncation.after_peak_s / fixed.BIN_S),
-        0 if complete else _LOOK_AHEAD,
-        (ends.counts, ends.closed, ends.peak_db, ends.onset),
+        0 if complete else LOOK_AHEAD,
+        (ends.counts, ends.closed, ends.peak_db, ends.peak, ends.onset),
     )
     return ends
 
@@ -109,9 +111,9 @@ def _find_ends(
     levels_db: tuple[float, float],
     after_peak: int,
     unsettled: int,
-    found: tuple[Ints, Bools, Floats, Ints],
+    found: tuple[Ints, Bools, Floats, Ints, Ints],
 ) -> None:
-    (least_db, fall_db), (counts, closed, peak_db, onset) = levels_db, found
+    (least_db, fall_db), (counts, closed, peak_db, peaks, onset) = levels_db, found
     bins, reach = curves.shape[1], len(taps) // 2
     padded, smooth = np.zeros(bins + 2 * reach + _CHUNK, np.float32), np.empty(bins + _CHUNK, np.float32)
     curve, in_gaps = padded[reach : reach + bins], np.empty(bins, np.int32)
@@ -135,7 +137,7 @@ def _find_ends(
         start, five_percent = peak, 10 * np.log10(1 + 0.05 * (10 ** (top / 10) - 1))
         while start > 0 and smooth[start - 1] > five_percent:
             start -= 1
-        peak_db[cell], onset[cell] = top, start
+        peak_db[cell], peaks[cell], onset[cell] = top, peak, start
         if top >= least_db and in_gaps[end] - in_gaps[max(start - 1, 0)] <= _MOST_IN_GAPS * (end - start):
             counts[cell] = end + 1
 

@@ -79,11 +79,8 @@ def gaussian(sigma: float) -> Floats:
 
 
 @kernel
-def blur(cells: Floats, down: Floats, across: Floats, least: float) -> Floats:
-    """A weighted mean over the known cells only, so that nothing leaks in from those left out.
-
-    NaN where the cell itself is, or where the known cells' weights sum to less than `least`.
-    """
+def blur(cells: Floats, down: Floats, across: Floats) -> Floats:
+    """A weighted mean over the known cells only, so that nothing leaks in from those left out."""
     rows, columns = cells.shape
     above, beside = len(down) // 2, len(across) // 2
     blurred = np.empty_like(cells)
@@ -103,8 +100,7 @@ def blur(cells: Floats, down: Floats, across: Floats, least: float) -> Floats:
                 total[i] += tap * tall[i + step]
                 weight[i] += tap * tall_weight[i + step]
         for i in range(columns):
-            known = (cells[row, i] == cells[row, i]) & (weight[i] >= f32(least))
-            blurred[row, i] = total[i] / weight[i] if known else f32(np.nan)
+            blurred[row, i] = total[i] / weight[i] if cells[row, i] == cells[row, i] else f32(np.nan)
     return blurred
 
 
@@ -126,5 +122,22 @@ def shifted(cells: Floats, down: float, across: float) -> Floats:
     return moved
 
 
+@kernel
 def only(cells: Floats, kept: Bools) -> Floats:
-    return np.where(kept, cells, f32(np.nan))
+    some = np.empty_like(cells)
+    old, new, flags = cells.ravel(), some.ravel(), kept.ravel().view(np.uint8)
+    for i in range(len(old)):
+        level = old[i]
+        new[i] = level if flags[i] else f32(np.nan)
+    return some
+
+
+@kernel
+def either(cells: Floats, otherwise: Floats) -> Floats:
+    """The second grid's cell wherever the first's is NaN."""
+    filled = np.empty_like(cells)
+    first, second, new = cells.ravel(), otherwise.ravel(), filled.ravel()
+    for i in range(len(new)):
+        level, other = first[i], second[i]
+        new[i] = level if level == level else other
+    return filled

@@ -11,13 +11,15 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy import float32 as f32
+from numpy import uint64 as u64
 
 from sonograde.models.arrays import Floats
-from sonograde.models.dce.grid import blur, shifted
+from sonograde.models.dce.grid import shifted
 from sonograde.models.kernel import kernel
 
-_FINE = np.array([0.25, 0.5, 0.25], np.float32)
-_COARSE = np.full(11, 1 / 11, np.float32)
+_REACH = 5
+"""Of the square whose mean is taken away, in cells."""
+_LEAST_KNOWN = 0.9 * (2 * _REACH + 1) ** 2
 _FAINT = 0.3
 """Grey levels. A pattern this weak resembles nothing."""
 _NEAR, _FAR = 3, 11
@@ -42,9 +44,32 @@ class Match:
     moved: bool = False
 
 
+@kernel
 def pattern_of(cells: Floats) -> Floats:
-    """A grid's detail. NaN near the fan's edge, where a gradient would pass for detail."""
-    return blur(cells, _FINE, _FINE, 0.0) - blur(cells, _COARSE, _COARSE, 0.9)
+    """A small mean less a wide one. NaN near the fan's edge, where a gradient would pass for detail."""
+    rows, columns = cells.shape
+    pattern = np.full_like(cells, np.nan)
+    total, count, fine = np.zeros(columns, f32), np.zeros(columns, f32), np.zeros(columns, f32)
+    for newest in range(rows):
+        for other, sign in ((newest, f32(1)), (newest - 2 * _REACH - 1, f32(-1))):
+            for i in range(columns if other >= 0 else 0):
+                level = cells[u64(other), i]
+                total[i] += sign * level if level == level else f32(0)
+                count[i] += sign if level == level else f32(0)
+        if newest < 2 * _REACH:
+            continue
+        above, middle, below = cells[newest - _REACH - 1], cells[newest - _REACH], cells[newest - _REACH + 1]
+        for i in range(columns):
+            fine[i] = above[i] + middle[i] + middle[i] + below[i]
+        line = pattern[newest - _REACH, _REACH:]
+        for i in range(columns - 2 * _REACH):
+            wide = known = f32(0)
+            for step in range(2 * _REACH + 1):
+                wide += total[i + step]
+                known += count[i + step]
+            near = fine[i + _REACH - 1] + fine[i + _REACH] + fine[i + _REACH] + fine[i + _REACH + 1]
+            line[i] = near * f32(1 / 16) - wide / known if known >= f32(_LEAST_KNOWN) else f32(np.nan)
+    return pattern
 
 
 class Template:
@@ -124,20 +149,18 @@ def _known(pattern: Floats) -> tuple[Floats, float, int]:
 
 @kernel
 def _products(pattern: Floats, template: Floats, down: int, across: int, radius: int) -> Floats:
-    """Sums of products, for every offset within `radius` of (down, across)."""
-    rows, columns = pattern.shape
+    """Sums of products, for every offset within `radius` of (down, across).
+
+    A pattern's margins are 0, so its rows can be taken as one long line.
+    """
     sums = np.zeros((2 * radius + 1, 2 * radius + 1))
-    for row in range(rows):
-        for j in range(2 * radius + 1):
-            other = row + down + j - radius
-            if 0 <= other < rows:
-                for i in range(2 * radius + 1):
-                    step = across + i - radius
-                    first = max(0, -step)
-                    a, b, total = template[row, first:], pattern[other, first + step :], f32(0)
-                    for k in range(columns - abs(step)):
-                        total += a[k] * b[k]
-                    sums[j, i] += total
+    for j in range(2 * radius + 1):
+        for i in range(2 * radius + 1):
+            lag = (down + j - radius) * pattern.shape[1] + across + i - radius
+            a, b, total = template.ravel()[max(-lag, 0) :], pattern.ravel()[max(lag, 0) :], f32(0)
+            for k in range(pattern.size - abs(lag)):
+                total += a[k] * b[k]
+            sums[j, i] = total
     return sums
 
 

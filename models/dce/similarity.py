@@ -42,8 +42,9 @@ def ring_similarity(
     """
     first = np.ascontiguousarray(curves, np.float32)
     second = first if twins is None else np.ascontiguousarray(twins, np.float32)
-    least = max(_LEAST_OF_RING * ring_mask(step_mm).sum(), 1.0)
-    return _ring_similarity(first, second, twins is not None, speckle, _runs(step_mm), least)
+    runs = _runs(step_mm)
+    least = max(_LEAST_OF_RING * (runs[:, 2] - runs[:, 1]).sum(), 1.0)
+    return _ring_similarity(first, second, twins is not None, speckle, runs, least)
 
 
 @cache

@@ -4,6 +4,7 @@ Bins are only ever appended, so a snapshot stays true however late its maps are 
 """
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from sonograde.models.arrays import Bools, Floats
 from sonograde.models.dce.analysis import Plane, Wash, survey
-from sonograde.models.dce.grid import blur, gaussian, only, shifted
+from sonograde.models.dce.grid import blur, either, gaussian, only, shifted
 from sonograde.models.dce.parameters import BIN_S, BLUR_MM, WINDOW_S
 from sonograde.streamer.dce.panel import Layout
 from sonograde.streamer.dce.view import Aligned, View
@@ -19,6 +20,7 @@ from sonograde.streamer.dce.washin import WashIn
 
 _LEAD_S = 2.0
 """Curves begin this long before the arrival."""
+_BINS_AT_ONCE = 4
 _LEAST_AFTER_ARRIVAL_S = 90.0
 _PLACED_AFTER_S = 20.0
 """Maps lie where the breathing tissue lay on average, up to this long after the arrival."""
@@ -48,11 +50,11 @@ class Bolus:
         baseline = wash_in.baseline
         self._screen_baseline = _mean([each.screen for each in baseline])
         self._baseline = _mean([each.tissue[0] for each in baseline])
-        self._baseline_blocks = _mean([each.blocks_db for each in baseline])
+        self._baseline_blocks = np.mean([each.blocks_db for each in baseline], axis=0)
         self._usable = ~self._calcified(view.history[-1])
         self._grey = np.full(layout.shape, np.nan, np.float32)
         if len(baseline[0].tissue) > 1:
-            self._grey = blur(_mean([each.tissue[1] for each in baseline]), *self._taps, 0.0)
+            self._grey = blur(_mean([each.tissue[1] for each in baseline]), *self._taps)
         since = [each for each in view.history if each.clock_s >= self.arrival_s - _LEAD_S]
         self._first, self._count = since[0].number, 0
         slots = math.ceil((self.end_s - since[0].clock_s) / BIN_S) + 2
@@ -62,26 +64,13 @@ class Bolus:
         self._seen = np.zeros(layout.shape, bool)
         self._settled: Plane | None = None
         self._places = [each.cell_to_world for each in baseline if each.number < self._first]
-        for each in since:
-            self.add(each)
+        self._backlog = deque(since)
+        self._store(self._backlog.popleft())
 
     def add(self, newest: Aligned) -> None:
-        slot = newest.number - self._first
-        if not self._count <= slot < len(self._ring):
-            return
-        # Where the fan was too dark or too even to be known as such, the screen's baseline serves.
-        baseline = np.where(
-            np.isnan(self._baseline), shifted(self._screen_baseline, *newest.offset), self._baseline
-        )
-        rise = blur(only(newest.tissue[0] - baseline, self._usable), *self._taps, 0.0)
-        self._seen |= ~np.isnan(rise)
-        self._ring[self._count : slot] = np.nan
-        self._ring[slot] = np.where(self._seen, rise * np.float32(self._layout.db_per_grey), np.float32(0))
-        self._clocks_s[slot] = newest.clock_s
-        self._blocks[slot] = newest.blocks_db - self._baseline_blocks
-        self._count, self._newest = slot + 1, newest
-        if newest.clock_s <= self.arrival_s + _PLACED_AFTER_S:
-            self._places.append(newest.cell_to_world)
+        """The bins from before the detection are caught up with a few at a time."""
+        self._backlog.append(newest)
+        self._catch_up(_BINS_AT_ONCE)
 
     @property
     def concluded(self) -> bool:
@@ -95,6 +84,7 @@ class Bolus:
         return min(max((clock_s - self.start_s) / (self.end_s - self.start_s), 0.0), 1.0)
 
     def take_snapshot(self, complete: bool) -> None:
+        self._catch_up(len(self._backlog) if complete else 0)
         old = self.snapshot
         if old and old.wash.complete == complete and len(old.wash.times_s) == self._count:
             return
@@ -118,23 +108,43 @@ class Bolus:
             progress=1.0 if complete else self.progress(newest.last_s),
         )
 
+    def _catch_up(self, bins: int) -> None:
+        for _ in range(min(bins, len(self._backlog))):
+            self._store(self._backlog.popleft())
+
+    def _store(self, newest: Aligned) -> None:
+        slot = newest.number - self._first
+        if not self._count <= slot < len(self._ring):
+            return
+        # Where the fan was too dark or too even to be known as such, the screen's baseline serves.
+        baseline = either(self._baseline, shifted(self._screen_baseline, *newest.offset))
+        rise = blur(only(newest.tissue[0] - baseline, self._usable), *self._taps)
+        self._seen |= ~np.isnan(rise)
+        self._ring[self._count : slot] = np.nan
+        # For the same reason, a cell that has not yet been seen to change has not risen.
+        rise = either(rise, only(np.zeros_like(rise), ~self._seen))
+        np.multiply(rise, self._layout.db_per_grey, out=self._ring[slot])
+        self._clocks_s[slot] = newest.clock_s
+        self._blocks[slot] = newest.blocks_db - self._baseline_blocks
+        self._count, self._newest = slot + 1, newest
+        if newest.clock_s <= self.arrival_s + _PLACED_AFTER_S:
+            self._places.append(newest.cell_to_world)
+
     def _calcified(self, newest: Aligned) -> Bools:
         """Spots that were bright before any bubble came, with the cells around them."""
-        level = np.where(np.isnan(self._baseline), self._screen_baseline, self._baseline)
-        level *= self._layout.db_per_grey
+        level = either(self._baseline, self._screen_baseline) * self._layout.db_per_grey
         in_fan = ~np.isnan(newest.tissue[0])
         usual = np.median(level[in_fan]) if in_fan.any() else np.inf
-        around = blur(level, *(gaussian(_SPOT_MM / step) for step in self._layout.step_mm), 0.0)
+        around = blur(level, *(gaussian(_SPOT_MM / step) for step in self._layout.step_mm))
         spots = ((level > usual + _BRIGHT_DB) & (level > around + _SPOT_DB)).astype(np.float32)
         square = np.ones(3, np.float32)
-        return blur(spots, square, square, 0.0) > 0
+        return blur(spots, square, square) > 0
 
 
 def _mean(arrays: Sequence[Floats]) -> Floats:
     """Over those that are known, and NaN where none is."""
-    total, count = np.zeros_like(arrays[0]), np.zeros_like(arrays[0])
+    total, count, zeros = (np.zeros_like(arrays[0]) for _ in range(3))
     for each in arrays:
-        known = ~np.isnan(each)
-        total += np.where(known, each, np.float32(0))
-        count += known
+        total += either(each, zeros)
+        count += ~np.isnan(each)
     return total / only(count, count > 0)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sonograde.models.arrays import Array, Floats
-from sonograde.models.dce.analysis import MAPS, measure
+from sonograde.models.dce.analysis import MAPS, Measured, measure
 from sonograde.models.dce.model import DceModel
 from sonograde.streamer.dce.bolus import Snapshot
 from sonograde.streamer.results import Map
@@ -39,6 +39,7 @@ class Jobs:
         self._job: MapJob | None = None
         self._picture: Picture | None = None
         self._offer: _Offer | None = None
+        self._measured: Measured | None = None
 
     def newest(
         self, picture: Picture | None, snapshot: Snapshot | None, model: DceModel | None, version: int
@@ -50,21 +51,22 @@ class Jobs:
         elif old is None or (old.snapshot, old.model, old.version) != (snapshot, model, version):
             offer = _Offer(snapshot, model, version)
         if (offer and offer is not old) or (picture and picture is not self._picture):
-            self._job = _job(picture, offer if offer and offer.taken_by is None else None)
+            self._job = self._new_job(picture, offer if offer and offer.taken_by is None else None)
         self._picture, self._offer = picture, offer
         return self._job
 
+    def _new_job(self, picture: Picture | None, offer: _Offer | None) -> MapJob:
+        def run() -> list[Map]:
+            maps = [_picture_map(picture)] if picture else []
+            if offer and offer.taken_by in (None, token):
+                offer.taken_by, snapshot = token, offer.snapshot
+                measured = measure(snapshot.wash, snapshot.seen, earlier=self._measured)
+                self._measured = None if snapshot.wash.complete else measured
+                maps += _bolus_maps(measured.values, snapshot, offer.model)
+            return maps
 
-def _job(picture: Picture | None, offer: _Offer | None) -> MapJob:
-    def run() -> list[Map]:
-        maps = [_picture_map(picture)] if picture else []
-        if offer and offer.taken_by in (None, token):
-            offer.taken_by = token
-            maps += _bolus_maps(offer.snapshot, offer.model)
-        return maps
-
-    token = object()
-    return MapJob(run=run, intact=lambda: True, final=offer is not None and offer.snapshot.wash.complete)
+        token = object()
+        return MapJob(run=run, intact=lambda: True, final=offer is not None and offer.snapshot.wash.complete)
 
 
 def _picture_map(picture: Picture) -> Map:
@@ -72,7 +74,7 @@ def _picture_map(picture: Picture) -> Map:
     return Map(name=PICTURE, time=picture.time, pixels=pixels, index_to_world=picture.pixel_to_world)
 
 
-def _bolus_maps(snapshot: Snapshot, model: DceModel | None) -> list[Map]:
+def _bolus_maps(values: dict[str, Floats], snapshot: Snapshot, model: DceModel | None) -> list[Map]:
     def placed(name: str, pixels: Floats, source: DceModel | None = None) -> Map:
         return Map(
             name=name,
@@ -85,7 +87,6 @@ def _bolus_maps(snapshot: Snapshot, model: DceModel | None) -> list[Map]:
             simulated=source.simulated if source else None,
         )
 
-    values = measure(snapshot.wash, snapshot.seen).values
     maps = [placed(f"dce.{name}", pixels) for name, pixels in values.items()]
     if model:
         maps += [placed(*pair, model) for pair in zip(MODEL_MAPS, model.classify(values), strict=True)]
