@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,10 @@ from sonograde.tools.export_findings import PICTURES
 from sonograde.tools.export_picture import overlay_png
 from sonograde.tools.reports.page import figure_uri, new_figure, png_uri, write_page
 from sonograde.tools.reports.review import Review
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _OVERLAYS = ("rf.malignancy", "rf.bmode", "dce.malignancy", "dce.pi")
 """In order of preference. Without a model there is no malignancy."""
@@ -63,8 +68,7 @@ def _picture(maps: dict[str, Map], target: PlacedTarget) -> tuple[str, str] | No
 
 def _spectrum(rate_hz: float, grade: Grade) -> str:
     assert grade.spectrum is not None
-    figure = new_figure(4.0, 2.0)
-    axes = figure.subplots()
+    figure, axes = _plot(top=0.96)
     frequencies_hz = np.arange(1, len(grade.spectrum) + 1) * rate_hz / WINDOW
     axes.plot(frequencies_hz, 20 * np.log10(np.maximum(grade.spectrum, 1e-6)), marker=".", markersize=3)
     axes.set(xlabel="Frequency (Hz)", ylabel="Magnitude (dB)", xlim=(0, None))
@@ -72,8 +76,7 @@ def _spectrum(rate_hz: float, grade: Grade) -> str:
 
 
 def _curve(curve: Curve) -> str:
-    figure = new_figure(4.0, 2.2)
-    axes = figure.subplots()
+    figure, axes = _plot(top=0.86)
     axes.plot(curve.times_s, curve.measured_db, linewidth=0.8, label="Measured")
     if curve.fitted_db is not None:
         fitted = curve.times_s <= (np.inf if curve.fit_end_s is None else curve.fit_end_s)
@@ -81,5 +84,12 @@ def _curve(curve: Curve) -> str:
     if curve.fit_end_s is not None:
         axes.axvline(curve.fit_end_s, color="grey", linestyle=":", label="End of fit")
     axes.set(xlabel="Time (s)", ylabel="dB above baseline")
-    figure.legend(loc="outside upper center", ncols=3)
+    figure.legend(loc="upper center", ncols=3)
     return figure_uri(figure)
+
+
+def _plot(top: float) -> tuple["Figure", "Axes"]:
+    """With fixed margins: working them out takes longer than the drawing, for up to a hundred plots."""
+    figure = new_figure(4.0, 2.1)
+    figure.set_layout_engine(None)
+    return figure, figure.add_axes((0.14, 0.21, 0.83, top - 0.21))
