@@ -15,7 +15,7 @@ from sonograde.models.arrays import Array, Floats, Ints
 from sonograde.models.rf.spectra_kernel import BINS, MIN_WIDTH, TAP_ONE, TAPS, WINDOW, sum_magnitudes
 
 _NUMBERS_A_THREAD = 1 << 16
-_THREADS = min(numba.config.NUMBA_NUM_THREADS, 8)  # type: ignore[attr-defined]
+_THREADS = min(numba.config.NUMBA_NUM_THREADS, 8)
 _SHIFT_STEPS = 1024
 
 
@@ -34,25 +34,29 @@ class Rois:
         lengths = self.runs[:, 1] - self.runs[:, 0]
         return np.bincount(self.runs[:, 2], lengths, self.count).astype(float)
 
-    @cached_property
-    def shares(self) -> list["Rois"]:
-        """The same ROIs in order, as equal work for each core. Little work is not shared."""
-        done = self.sizes.cumsum()
-        whole = self.sizes.sum()
-        count = max(min(_THREADS, int(whole) // _NUMBERS_A_THREAD), 1)
-        edges = [0, *np.searchsorted(done, whole * np.arange(1, count) / count).tolist(), self.count]
-        roi = self.runs[:, 2]
-        return [
-            Rois(self.runs[(first <= roi) & (roi < stop)] - (0, 0, first), stop - first)
-            for first, stop in pairwise(edges)
-        ]
-
     def on_all_cores(self, work: Callable[["Rois"], Floats]) -> Floats:
-        """`work` gives a row for each ROI, and must spend its time outside the GIL."""
-        own, *others = self.shares
+        """`work` gives a row for each ROI of its share, and must spend its time outside the GIL."""
+        (own, *others), places = self._shares
         with ThreadPoolExecutor(_THREADS) as pool:
             theirs = pool.map(work, others)
-            return np.concatenate([work(own), *theirs])
+            return np.concatenate([work(own), *theirs]).take(places, axis=0)
+
+    @cached_property
+    def _shares(self) -> tuple[list["Rois"], Ints]:
+        """Equal shares, cut between lines so that reads stay long, and each ROI's place among them."""
+        first_seen = np.zeros(self.count, np.int64)
+        first_seen[self.runs[::-1, 2]] = self.runs[::-1, 0]
+        order = first_seen.argsort(kind="stable")
+        places, whole = order.argsort(), self.sizes.sum()
+        count = max(min(_THREADS, int(whole) // _NUMBERS_A_THREAD), 1)
+        cuts = np.searchsorted(self.sizes[order].cumsum(), whole * np.arange(1, count) / count).tolist()
+        shares, place = [], places[self.runs[:, 2]]
+        for first, stop in pairwise([0, *cuts, self.count]):
+            own = np.flatnonzero((first <= place) & (place < stop))
+            runs = self.runs.take(own, axis=0)
+            runs[:, 2] = place[own] - first
+            shares.append(Rois(runs, stop - first))
+        return shares, places
 
     def inside(self, width: int, margin: int) -> "Rois":
         """Without the `margin` numbers at each end of a line."""
@@ -166,5 +170,5 @@ def _shift_filters(carrier: float, parts: int) -> Ints:
     wanted = correlation(places[:, None] - np.linspace(0, 1, _SHIFT_STEPS + 1))
     taps = np.linalg.solve(correlation(places[:, None] - places), wanted).T
     # Rounding the running sum keeps the total exact, so that an offset passes unchanged.
-    rounded = np.diff(np.rint(TAP_ONE * taps.cumsum(axis=1)), axis=1, prepend=0)
+    rounded: Floats = np.diff(np.rint(TAP_ONE * taps.cumsum(axis=1)), axis=1, prepend=0)
     return rounded.astype(np.int16, order="C")

@@ -239,7 +239,7 @@ def sum_magnitudes(
     magnitudes, running, rows = _aligned(BINS * LANES), _aligned(BINS * LANES), _aligned(4 * _ROW)
     for at in range(0, BINS * LANES, LANES):
         store(running, at, spread(0))
-    run, position = np.int64(0), runs[0, 0]
+    run, position = int(np.int64(0)), runs[0, 0]  # a literal 0 would compile `_chunk` twice
     coming = _chunk(runs, run, position, width, margin)
     while run < len(runs):
         first, count, end, last = coming

@@ -22,7 +22,8 @@ _LATE, _EARLY = 0.6, -0.75
 class Stamp(NamedTuple):
     clock_s: float
     stamped: bool
-    index: int | None
+    number: int | None
+    """By the sender's counter."""
 
 
 class _Clock(NamedTuple):
@@ -38,7 +39,7 @@ class Cadence:
         self._clock: _Clock | None = None
         self._ticks: deque[int] = deque(maxlen=_REMEMBERED)
         self._times: deque[float] = deque(maxlen=_REMEMBERED)
-        self._index: int | None = None
+        self._number: int | None = None
 
     @property
     def rate_hz(self) -> float | None:
@@ -64,7 +65,7 @@ class Cadence:
         if ticks:
             self._ticks.extend(ticks)
             self._times.extend(stamp.clock_s for stamp in waiting[: len(ticks)])
-            self._index = waiting[len(ticks) - 1].index
+            self._number = waiting[len(ticks) - 1].number
             self._clock = _fit(np.array(self._ticks, float), np.array(self._times))
         return ticks
 
@@ -72,11 +73,11 @@ class Cadence:
         first, last_tick = waiting[0], self._ticks[-1]
         if (
             not first.stamped
-            and first.index is not None
-            and self._index is not None
-            and first.index > self._index
+            and first.number is not None
+            and self._number is not None
+            and first.number > self._number
         ):
-            return [last_tick + first.index - self._index]
+            return [last_tick + first.number - self._number]
         late = self._lateness(waiting)
         if late[-1] < (_LATE if len(late) == 1 else 0.5):
             return [last_tick + 1 + place for place in range(len(late))]
@@ -101,9 +102,9 @@ def _first_ticks(waiting: Sequence[Stamp]) -> list[int]:
         return []
     times = np.array([stamp.clock_s for stamp in waiting])
     ticks, intervals = np.arange(len(times), dtype=float), np.diff(times)
-    indices = np.array([stamp.index for stamp in waiting], float)
-    if not waiting[-1].stamped and (np.diff(indices) > 0).all():
-        ticks = indices - indices[0]
+    numbers = np.array([stamp.number for stamp in waiting], float)
+    if not waiting[-1].stamped and (np.diff(numbers) > 0).all():
+        ticks = numbers - numbers[0]
     elif intervals.min() > 0.25 * (usual := np.median(intervals)) and usual > 0.1 * intervals.mean():
         with_losses = np.append(0, np.maximum(np.round(intervals / usual), 1).cumsum())
         if _fit(with_losses, times).jitter_s < 0.75 * _fit(ticks, times).jitter_s:

@@ -72,8 +72,7 @@ class Fan:
     def holds_strips(self, targets_mm: Floats, angles_deg: Floats) -> Bools:
         """(N,) whether the centres of all 20 ROIs of each target (N, 2) are in the image."""
         centres = (targets_mm @ (1, 1j))[:, None] + _turns(angles_deg)[:, None] * _STRIP_CENTRES
-        inside: Bools = self.locate(centres.real, centres.imag)[2].all(axis=1)
-        return inside
+        return np.asarray(self.locate(centres.real, centres.imag)[2].all(axis=1))
 
     def strips(self, targets_mm: Floats, angles_deg: Floats) -> Rois:
         """20 ROIs centred on each target (N, 2), in pairs across the needle from its shallow end."""

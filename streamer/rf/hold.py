@@ -12,7 +12,8 @@ import numpy as np
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.rf.echo import Echo
 from sonograde.models.rf.motion import plan_blocks
-from sonograde.models.rf.spectra import NO_DRIFT, WINDOW
+from sonograde.models.rf.spectra import NO_DRIFT
+from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.rf.cadence import Stamp
 from sonograde.streamer.rf.evidence import Evidence
 from sonograde.streamer.rf.geometry import Fan

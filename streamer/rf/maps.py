@@ -73,7 +73,8 @@ class Painter:
     @cached_property
     def _places(self) -> Floats:
         fan = self._fan
-        across, down, inside = fan.locate(*np.meshgrid(self._x_mm, self._y_mm), slack_mm=self._pixel_mm / 4)
+        x_mm, y_mm = np.meshgrid(self._x_mm, self._y_mm)
+        across, down, inside = fan.locate(x_mm, y_mm, slack_mm=self._pixel_mm / 4)
         cells = cell_count(
             fan.samples * fan.parts, self._cell_step * fan.parts, self._cell_length * fan.parts
         )

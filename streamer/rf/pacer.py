@@ -9,7 +9,7 @@ from collections import deque
 from typing import Literal, NamedTuple
 
 from sonograde.models.arrays import Array
-from sonograde.models.rf.spectra import WINDOW
+from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.limits import MAX_FRAME_RATE_HZ
 from sonograde.streamer.rf.cadence import Cadence, Stamp
 from sonograde.streamer.rf.ring import Ring

@@ -8,7 +8,8 @@ import numpy as np
 
 from sonograde.models.arrays import Array
 from sonograde.models.kernel import kernel
-from sonograde.models.rf.spectra import WINDOW, Window, read_only
+from sonograde.models.rf.spectra import Window, read_only
+from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.limits import MAX_RING_BYTES
 
 _SPARE_SLOTS, _LEAST_SPARE_SLOTS = 24, 4
@@ -48,7 +49,8 @@ class Ring:
     def add_blend(self, frames: Sequence[Array], weights: Sequence[float], serial: int, time: float) -> None:
         """Add a weighted sum of four frames."""
         out = self._claim(serial, time)
-        _blend(*frames, np.array(weights, np.float32), out.dtype.kind == "i", out)
+        a, b, c, d = frames
+        _blend(a, b, c, d, np.array(weights, np.float32), out.dtype.kind == "i", out)
 
     def forget_before(self, serial: int) -> None:
         # A bridged frame draws on frames older than the one before it, so any entry may be the culprit.

@@ -13,7 +13,7 @@ from sonograde.models.arrays import Array, Floats, Ints
 from sonograde.models.folder import PHANTOM_MODELS, read_folder
 from sonograde.models.rf import roi_spectra
 from sonograde.models.rf.model import RfModel
-from sonograde.models.rf.spectra import BINS, WINDOW
+from sonograde.models.rf.spectra_kernel import BINS, WINDOW
 from sonograde.streamer.results import PlacedTarget
 from sonograde.streamer.rf.stream import RfStream
 from sonograde.streamer.settings import Convex
@@ -45,7 +45,7 @@ def _kernel(repeats: int) -> Iterator[Figure]:
         baseline / seconds,
         "times scipy",
         at_least=6,
-        detail=f"{seconds * 1e3:.1f} ms against {baseline * 1e3:.0f}; reading the window takes {reading * 1e3:.1f}",
+        detail=f"{seconds * 1e3:.1f} ms against {baseline * 1e3:.0f}; reading takes {reading * 1e3:.1f}",
     )
     error = float(abs(roi_spectra(frames, rois) / _by_scipy(frames, sums) - 1).max())
     yield Figure("ROI spectra, largest difference from scipy", error * 1e6, "parts a million", at_most=100)
@@ -101,9 +101,10 @@ def _stream(lines: int, samples: int, target_count: int, timed_frames: int) -> I
     ]
     timings = []
     for frame in Hold(RfPatient(0), scanner, drift_mm=0.08).events((WINDOW + timed_frames) / scanner.rate_hz):
-        when = {"time": frame.time, "clock_s": frame.time}
+        now = frame.time
+        shot = Shot(frame=frame, time=now, clock_s=now, stamped=True, stepped=False, plane_to_world=np.eye(4))
         start = time.process_time()
-        stream.take(Shot(frame=frame, **when, stamped=True, stepped=False, plane_to_world=np.eye(4)))
+        stream.take(shot)
         taken = time.process_time()
         stream.readings(targets)
         read, wall = time.process_time(), time.perf_counter()
