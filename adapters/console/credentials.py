@@ -51,6 +51,8 @@ def _read_token(path: Path) -> str:
 
 def _read_tls(certificate: Path, private_key: Path) -> ssl.SSLContext:
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    # A session ticket that comes just as the threaded client of `websockets` first writes can hang it.
+    tls.num_tickets = 0
     try:
         tls.load_cert_chain(certificate, private_key, password="")  # without one, OpenSSL would prompt
     except OSError as error:

@@ -17,7 +17,7 @@ function ramp(...stops) {
 }
 
 // Benign tissue is tinted too, though lightly, so that it differs from tissue that is unknown.
-const MALIGNANCY = ramp([30, 125, 235, 60], [190, 190, 185, 140], [255, 110, 30, 205]);
+const MALIGNANCY = ramp([30, 125, 235, 60], [190, 190, 185, 120], [255, 110, 30, 175]);
 const VIRIDIS = ramp(
   [68, 1, 84, 235],
   [59, 82, 139, 235],

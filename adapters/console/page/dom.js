@@ -33,7 +33,10 @@ export function segments(id, onChoose) {
   };
 }
 
-/** Wraps `draw` so that it runs only when one of its arguments is not what it was last time. */
+/**
+ * Wraps `draw` so that it runs only when one of its arguments is not what it was last time.
+ * A caller may pass more than `draw` takes, to name other things that it depends on.
+ */
 export function whenChanged(draw) {
   let before, drawn;
   return (...now) => {

@@ -38,7 +38,11 @@ export function contrastFinding(perfusion) {
   if (status === "no_model" && parameters?.pt !== undefined) {
     return { value: `Peak at ${figure(parameters.pt)} s`, detail: `No model, ${stage}` };
   }
-  return { value: "–", detail: statusWords(perfusion, "dce").headline };
+  // Under "Contrast", the words "No signal" would read as a finding.
+  return {
+    value: "–",
+    detail: status === "no_signal" ? "Not measured" : statusWords(perfusion, "dce").headline,
+  };
 }
 
 export function mriFinding({ mri }, grade) {

@@ -16,9 +16,10 @@ import { drawStage } from "./stage.js";
 import { keepOnlyMaps, loseService, store, takeResults } from "./store.js";
 import { openStream } from "./stream.js";
 
+// The stage measures the page, so it comes after the parts that change it.
 const VIEWS = {
-  live: [drawStage, drawCards, drawSelection],
-  contrast: [drawStage, drawContrast, drawCurve],
+  live: [drawCards, drawSelection, drawStage],
+  contrast: [drawContrast, drawCurve, drawStage],
   health: [drawHealth],
 };
 

@@ -29,14 +29,31 @@ export function drawStage() {
   describe(layers);
   drawLegend(layers.overlay);
   show(byId("roi-key"), layers.stream === "rf" && store.health?.streams.rf?.model);
-  paint(layers);
+  const { stream, frame, picture, overlay, confidence } = layers;
+  paint(
+    stream,
+    frame,
+    picture,
+    overlay,
+    confidence,
+    canvas.clientWidth,
+    canvas.clientHeight,
+    devicePixelRatio,
+    store.scene,
+    looks(),
+  );
+}
+
+/** All else that the canvas shows. Most new grades look like the last, and a repaint is dear. */
+function looks() {
+  const grades = [...store.grades.values()].map((each) => [each.grade, each.rois, each.needle_angle_deg]);
+  return JSON.stringify([choices, grades]);
 }
 
 /** There is no RF map while contrast stands in for the RF picture. */
 const unavailable = (layers) => (layers.stream === "dce" ? "rf" : undefined);
 
-function paint({ stream, frame, picture, overlay, confidence }) {
-  const { clientWidth: width, clientHeight: height } = canvas;
+const paint = whenChanged((stream, frame, picture, overlay, confidence, width, height) => {
   resize(Math.round(width * devicePixelRatio), Math.round(height * devicePixelRatio));
   context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
   context.fillStyle = "black";
@@ -52,7 +69,7 @@ function paint({ stream, frame, picture, overlay, confidence }) {
   if (overlay) place(overlayImage(overlay, confidence, threshold), overlay, view, false);
   drawRuler(view, rem);
   onScreen = { view, markers: drawMarkers(context, view, rem, stream === "rf") };
-}
+});
 
 const resize = whenChanged((width, height) => Object.assign(canvas, { width, height }));
 
