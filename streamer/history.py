@@ -20,9 +20,11 @@ class GradeHistory:
     def complete(self, grade: Grade, target: PlacedTarget, after_contrast: bool) -> Grade:
         recent = self._recent.setdefault(target.serial, deque(maxlen=_KEPT))
         pre_core = self._pre_core.get(target.serial)
-        if grade.status != "ok" or grade.grade is None:
-            return replace(grade, last=recent[-1], pre_core=pre_core) if recent else grade
         flags = ("after_contrast",) * after_contrast + ("after_core",) * (target.cores > 0)
+        if grade.status != "ok" or grade.grade is None:
+            if grade.strip and flags:
+                grade = replace(grade, strip=replace(grade.strip, flags=flags))
+            return replace(grade, last=recent[-1], pre_core=pre_core) if recent else grade
         combined = combine_with_mri(grade.grade, target.mri) if target.mri else None
         recent.append(replace(grade, flags=flags, combined_grade=combined, strip=None))
         return replace(grade, flags=flags, combined_grade=combined, pre_core=pre_core)

@@ -37,6 +37,8 @@ class Strip:
     drift_mm: float
     bridged: int
     """Lost frames that were interpolated."""
+    flags: tuple[str, ...] = ()
+    """Those that the grade would have if it were `ok`. Set where it is not, as in training."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
