@@ -11,8 +11,6 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from sonograde.adapters.address import Address
-from sonograde.models.errors import InputError
 from sonograde.streamer.limits import MAX_CLIENTS
 
 MAX_REQUEST_BYTES = 8 << 10
@@ -21,18 +19,6 @@ MAX_CONNECTIONS = 8 * MAX_CLIENTS
 """A browser opens up to six while it loads the page."""
 REQUEST_DEADLINE_S = 10.0
 _CLOSE_S = 0.4
-
-
-def open_port(address: Address) -> socket.socket:
-    try:
-        return socket.create_server(
-            address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        )
-    except OSError as error:
-        raise InputError(
-            f"The console cannot listen on {address}: {error.strerror}. "
-            "Stop whatever uses the port, or change `listen` under [console]."
-        ) from error
 
 
 class _Connection(H11Protocol):

@@ -8,10 +8,11 @@ from sonograde.adapters.address import Address, parse_address
 from sonograde.adapters.console.credentials import read_credentials
 from sonograde.adapters.console.feed import Feed
 from sonograde.adapters.console.guard import Guard, Refusals
-from sonograde.adapters.console.listener import Listener, open_port
+from sonograde.adapters.console.listener import Listener
 from sonograde.adapters.console.page_files import read_page_files
 from sonograde.adapters.console.routes import Routes
 from sonograde.adapters.console.settings import ConsoleSettings
+from sonograde.adapters.listening import listen
 from sonograde.streamer.events import Event, Point
 from sonograde.streamer.results import Curve, Result
 from sonograde.streamer.state import State
@@ -30,7 +31,7 @@ class Console:
         credentials = read_credentials(settings)
         page_files = read_page_files()
         address = parse_address(settings.listen)
-        port = open_port(address)
+        port = listen(address, "the console")
         host = "localhost" if address.host in ("0.0.0.0", "::") else address.host
         self.url = f"{'https' if credentials else 'http'}://{Address(host, port.getsockname()[1])}/"
 

@@ -65,7 +65,8 @@ function findingOf(perfusion) {
 function reading(map, point) {
   const parameter = shownParameter();
   const value = valueAt(map, point);
-  return `${MAPS[parameter][1]}: ${Number.isFinite(value) ? `${figure(value)} ${unitOf(parameter)}` : "unknown"}`;
+  const amount = Number.isFinite(value) ? `${figure(value)} ${unitOf(parameter)}` : "unknown";
+  return `${MAPS[parameter][1]}: ${amount}`;
 }
 
 const draw = whenChanged((curve, absent) => {
