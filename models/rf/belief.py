@@ -78,7 +78,8 @@ class BeliefNetwork:
 
     def export(self) -> Network:
         """Without the head: the output is the six latent features."""
-        nodes, tensors, below = [], [], INPUT
+        tensors: list[TensorProto] = []
+        nodes, below = [], INPUT
         for depth, (weights, biases) in enumerate(self._layers[:-1], 1):
             names = [f"weights{depth}", f"biases{depth}"]
             above = OUTPUT if len(biases) == WIDTHS[-1] else f"hidden{depth}"

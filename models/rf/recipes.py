@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sonograde.models.arrays import Bools, Floats, Ints
+from sonograde.models.arrays import Floats
 from sonograde.models.rf.belief import Batch, BeliefNetwork
 from sonograde.models.rf.classifier import Classifier
 from sonograde.models.rf.cohort import Cohort
+from sonograde.models.rf.labels import PATTERNS_OF_ISUP, mixed, relabel, varied
 from sonograde.models.rf.mixture import Mixture
 from sonograde.models.rf.mixture_fit import (
     eigen_space,
@@ -22,16 +23,18 @@ from sonograde.models.rf.mixture_fit import (
 from sonograde.models.rf.scaling import BINS, Scaling, spectral_shapes
 
 _PROTOTYPES, _PROTOTYPE_SAMPLE = 64, 4000
-_COPIES, _MAX_STRETCH, _BLUR_BINS = 6, 1.15, 2.0
-_ROUNDS, _BATCH, _EPOCHS_A_ROUND, _LEAST_STEPS_A_ROUND = 4, 128, 8, 150
-_RATE, _DECAY, _SMOOTHING, _FLOOR, _PRE = 0.02, 0.05, 0.1, 0.02, 5
-_LEAST_CANCEROUS = 5
 
-_WEIGHTS = np.exp(-0.5 * (np.subtract.outer(np.arange(BINS), np.arange(BINS)) / _BLUR_BINS) ** 2).round(9)
-OWN_BLUR = (_WEIGHTS / _WEIGHTS.sum(axis=0)).astype(np.float32)
+# Our recipe's settings.
+_COPIES = 6
+"""Of each ROI: itself, and the rest varied."""
+_ROUNDS, _EPOCHS_A_ROUND, _LEAST_STEPS_A_ROUND = 4, 8, 150
+_BATCH, _RATE, _DECAY = 128, 0.015, 0.05
+_SOFT_LABELS = (0.9 * np.eye(3) + 0.1 / 3).astype(np.float32)
+_VARIANCE_FLOOR = 0.05
 
-_PATTERNS_OF_ISUP = np.array([[1, 0, 0], [1, 1, 0], [1, 1, 1], [1, 1, 1], [1, 0, 1], [1, 0, 1]], bool)
-"""Whether a core of each grade group may hold benign, G3 and G4 tissue. G4 includes pattern 5."""
+_GAUSSIAN = np.exp(-0.5 * (np.subtract.outer(np.arange(BINS), np.arange(BINS)) / 2) ** 2).round(9)
+OWN_BLUR = (_GAUSSIAN / _GAUSSIAN.sum(axis=0)).astype(np.float32)
+"""A Gaussian of two bins. A peak's power then counts the same whether it falls on a bin or between two."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,57 +83,38 @@ def _paper_recipe(cohort: Cohort, random: np.random.Generator) -> Fit:
 def _own_recipe(cohort: Cohort, random: np.random.Generator) -> Fit:
     """Learn benign, G3 and G4 from ROIs that are relabelled within what each core's pathology allows."""
     spectra, cores = cohort.known_rois()
-    copies = [spectra, *(stretched(spectra, random) for _ in range(_COPIES - 1))]
+    grades, allowed = cohort.grades[cores], PATTERNS_OF_ISUP[cohort.isup[cores]]
+    copies = [spectra, *(varied(spectra, random) for _ in range(_COPIES - 1))]
     scaling, inputs = fit_scaling(np.concatenate(copies), OWN_BLUR, random)
     belief = BeliefNetwork(3, random)
-    belief.pretrain(inputs[: len(spectra)], epochs=_PRE, batch=32, rate=0.005)
-    labels, allowed = cohort.grades[cores], _PATTERNS_OF_ISUP[cohort.isup[cores]]
-    steps = max(_EPOCHS_A_ROUND * len(spectra) // _BATCH, _LEAST_STEPS_A_ROUND)
-    softened = (np.eye(3) * (1 - _SMOOTHING) + _SMOOTHING / 3).astype(np.float32)
+    belief.pretrain(inputs[: len(spectra)], epochs=5, batch=32, rate=0.005)
+    labels, steps = grades, max(_EPOCHS_A_ROUND * len(spectra) // _BATCH, _LEAST_STEPS_A_ROUND)
     for _ in range(_ROUNDS):
-        batches = _batches(inputs, np.tile(softened[labels], (_COPIES, 1)), _BATCH, steps, random)
-        belief.adapt(batches, np.linspace(_RATE, 0, steps, endpoint=False), _DECAY)
+        batches = _batches(inputs, _SOFT_LABELS[np.tile(labels, _COPIES)], _BATCH, steps, random)
+        rates = np.linspace(_RATE, 0, steps, endpoint=False)
+        belief.adapt((mixed(*batch, random) for batch in batches), rates, _DECAY)
         probabilities = belief.probabilities(inputs).reshape(_COPIES, -1, 3).mean(axis=0)
-        labels = relabel(probabilities, allowed, cores, cohort.grades[cores])
+        labels = relabel(probabilities, allowed, cores, grades)
 
     network = belief.export()
     latent = network.latent(inputs)
-    labels, allowed, cores = (np.concatenate([each] * _COPIES) for each in (labels, allowed, cores))
+    labels, grades = np.tile(labels, _COPIES), np.tile(grades, _COPIES)
+    normal = np.tile(cohort.normal[cores], _COPIES)
     centre, axes = eigen_space(latent)
     points = (latent - centre) @ axes
-    benign = cohort.isup[cores] == 0
     means = [
-        *two_clusters(points[benign], cohort.normal[cores][benign], random),
+        *two_clusters(points[grades == 0], normal[grades == 0], random),
         *(points[labels == label].mean(axis=0) for label in (1, 2)),
     ]
     start = Mixture(centre, axes, np.full(4, 0.25), np.array(means), np.tile(0.2 * np.eye(2), (4, 1, 1)))
-    mixture = run_em(start, latent, np.eye(3, dtype=bool)[labels][:, [0, 0, 1, 2]], variance_floor=_FLOOR)
-    meaningful = keeps_its_meaning(mixture, latent, cohort.grades[cores])
+    # Benign and other tissue share the first label, and EM parts them.
+    mixture = run_em(start, latent, labels[:, None] == [0, 0, 1, 2], _VARIANCE_FLOOR)
+    meaningful = keeps_its_meaning(mixture, latent, grades)
     return Fit(Classifier(scaling, network, mixture if meaningful else start), meaningful)
 
 
-def relabel(probabilities: Floats, allowed: Bools, cores: Ints, grades: Ints) -> Ints:
-    """Each ROI's likeliest allowed class of benign, G3 and G4. `cores` is sorted.
-
-    A cancerous core keeps its main pattern in the few ROIs that most resemble it, whatever they look like.
-    """
-    labels: Ints = (probabilities * allowed).argmax(axis=1)
-    order = np.lexsort((-probabilities[np.arange(len(cores)), grades], cores))
-    kept = order[np.arange(len(cores)) - np.searchsorted(cores, cores) < _LEAST_CANCEROUS]
-    labels[kept] = grades[kept]
-    return labels
-
-
-def stretched(spectra: Floats, random: np.random.Generator) -> Floats:
-    """Each spectrum with its frequencies scaled a little, as another heart rate would give it."""
-    factors = _MAX_STRETCH ** random.uniform(-1, 1, (len(spectra), 1))
-    places = (np.arange(1, BINS + 1) * factors - 1).clip(0, BINS - 1)
-    below = np.minimum(places.astype(int), BINS - 2)
-    lower, upper = (np.take_along_axis(spectra, below + step, axis=1) for step in (0, 1))
-    return (lower + (places - below) * (upper - lower)).astype(np.float32)
-
-
 def fit_scaling(spectra: Floats, blur: Floats, random: np.random.Generator) -> tuple[Scaling, Floats]:
+    """The scaling, and the spectra as it gives them to the network."""
     shapes = spectral_shapes(spectra, blur)
     sample = random.permutation(shapes)[:_PROTOTYPE_SAMPLE]
     prototypes, _ = k_means(sample, min(_PROTOTYPES, len(sample) // 4), random)

@@ -21,9 +21,8 @@ def spectral_shapes(spectra: Floats, blur: Floats) -> Floats:
 
     `blur`, (50, 50) float32, first shares each bin's power (a row) among the bins.
     """
-    shapes = np.empty(spectra.shape, np.float32)
-    _blur_power(np.require(spectra, np.float32, "CW"), blur, shapes)
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
+        shapes: Floats = np.square(spectra, dtype=np.float32) @ blur
         np.log(shapes, out=shapes)
     _centre(shapes)
     return shapes
@@ -46,24 +45,8 @@ class Scaling:
         An unknown spectrum has an infinite distance.
         """
         shapes, distances = spectral_shapes(spectra, self.blur), np.empty(len(spectra), np.float32)
-        _standardise(shapes, self.mean, self.spread, self.prototypes, distances)
+        _standardise(shapes, self.mean, self.spread, self.prototypes, shapes @ self.prototypes.T, distances)
         return shapes, distances
-
-
-@kernel
-def _blur_power(spectra: Floats, blur: Floats, powers: Floats) -> None:
-    columns, squares = np.zeros((BINS, 64), np.float32), np.zeros(64, np.float32)
-    for source in range(BINS):
-        for index in range(BINS):
-            columns[index, source] = blur[source, index]
-    for roi in range(len(spectra)):
-        for index in range(BINS):
-            squares[index] = spectra[roi, index] ** 2
-        for index in range(BINS):
-            total = np.float32(0)
-            for source in range(64):
-                total += squares[source] * columns[index, source]
-            powers[roi, index] = total
 
 
 @kernel
@@ -83,14 +66,22 @@ def _centre(logs: Floats) -> None:
 
 
 @kernel
-def _standardise(shapes: Floats, mean: Floats, spread: Floats, prototypes: Floats, distances: Floats) -> None:
-    for roi in range(len(shapes)):
-        known, least = not np.isnan(shapes[roi, 0]), np.float32(np.inf)
-        for which in range(len(prototypes) if known else 0):
-            total = np.float32(0)
-            for index in range(BINS):
-                total += (shapes[roi, index] - prototypes[which, index]) ** 2
-            least = min(least, total)
-        distances[roi] = np.sqrt(least)
+def _standardise(
+    shapes: Floats, mean: Floats, spread: Floats, prototypes: Floats, products: Floats, distances: Floats
+) -> None:
+    """In place. `products` (N, K) holds each shape's dot product with each prototype."""
+    norms = np.zeros(len(prototypes), np.float32)
+    for which in range(len(prototypes)):
         for index in range(BINS):
-            shapes[roi, index] = (shapes[roi, index] - mean[index]) / spread[index] if known else 0
+            norms[which] += prototypes[which, index] ** 2
+    for roi in range(len(shapes)):
+        known, least, own = not np.isnan(shapes[roi, 0]), np.float32(np.inf), np.float32(0)
+        for which in range(len(norms)):
+            least = min(least, norms[which] - np.float32(2) * products[roi, which])
+        for index in range(BINS):
+            own += shapes[roi, index] ** 2
+        for index in range(BINS):
+            shapes[roi, index] = (
+                (shapes[roi, index] - mean[index]) / spread[index] if known else np.float32(0)
+            )
+        distances[roi] = np.sqrt(abs(least + own)) if known else np.inf

@@ -61,7 +61,7 @@ def choose_thresholds(folds: Sequence[HeldOut], *, paper: bool) -> Thresholds:
     )
     # Of the counts that do equally well, the middle one is furthest from both errors.
     best = np.flatnonzero(merits >= merits.max() - 1e-9)
-    return choices[best[(len(best) - 1) // 2]]
+    return choices[int(best[(len(best) - 1) // 2])]
 
 
 def right_shares(graded: Sequence[CoreGrade], cancer: Bools) -> tuple[float, float]:

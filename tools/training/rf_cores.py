@@ -80,7 +80,7 @@ def require_enough(rows: Iterable[Core], which: str) -> None:
     ]:
         raise InputError(
             f"A class is missing or too rare. Training needs {which} of each of {', '.join(GRADES)} from at "
-            f"least {LEAST_PATIENTS_A_GRADE} patients, and has {' and '.join(short)}. Add such cores to the sheet."
+            f"least {LEAST_PATIENTS_A_GRADE} patients, and has {' and '.join(short)}. Add such cores."
         )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from sonograde.adapters.sheet import Core
 from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder
-from sonograde.models.rf.grading import GRADES, combine_with_mri
+from sonograde.models.rf.grading import combine_with_mri
 from sonograde.models.rf.model import RfModel
 from sonograde.tools.reports.page import interval, png_uri, render_page
 from sonograde.tools.training.outcome import Evaluation
@@ -54,7 +54,7 @@ def evaluate(
     include_flagged: bool = False,
     swaps: int = DEFAULT_SWAPS,
 ) -> Evaluation:
-    given, rows = model and RfModel(model), read_rows(study)
+    given, rows = RfModel(model) if model else None, read_rows(study)
     if not given:
         require_enough(rows, "cores")
     archive = measure(study, rows)
@@ -180,7 +180,7 @@ def _summary(metrics: dict[str, Any]) -> list[str]:
         for method, own in ({"model": metrics} | metrics["baselines"]).items():
             cancer, high = (interval(own["auc"][name]) for name in ("cancer", "high_against_low"))
             lines.append(
-                f"{METHOD_NAMES[method]}: AUC {cancer} for cancer, {high} for {GRADES[2]} against {GRADES[1]}."
+                f"{METHOD_NAMES[method]}: AUC {cancer} for cancer, {high} for high against low grade."
             )
     if metrics["seen_in_training"]:
         lines.append("The model was trained on some of these cores, so these figures flatter it.")

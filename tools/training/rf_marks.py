@@ -1,8 +1,8 @@
 """Which steady window of a recording belongs to a core.
 
 It is the last on the core's target that ends before both the core's mark and the needle's firing, and starts
-after the target's previous core. A mark may be pressed so late that a new hold has filled since the firing, so
-the firing is looked for: it ends a steady hold and, unlike a move of the probe, leaves the same speckle in view.
+after the target's previous core. A mark may be pressed so late that a new hold has filled since the firing,
+so the firing is looked for: it ends a steady hold and, unlike a move, leaves the same speckle in view.
 """
 
 import math
@@ -106,7 +106,8 @@ class CoreLog:
         mark, firing_s = own[core - 1]
         after_s = own[core - 2][1] if core > 1 else -math.inf
         before_s = min(mark.at_s, firing_s) + 1e-6
-        for window in reversed([*self._kept.get(target, ()), *self._recent.get(target, ())]):
+        windows: list[Window] = [*self._kept.get(target, ()), *self._recent.get(target, ())]
+        for window in reversed(windows):
             if window.serial == mark.serial and window.start_s >= after_s and window.end_s <= before_s:
                 return window
         return None

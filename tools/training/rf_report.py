@@ -16,7 +16,7 @@ _MOST_POINTS = 3000
 
 
 def roc_picture(figures: Figures) -> str:
-    figure = new_figure(7.4, 3.7)
+    figure = new_figure(7.4, 4.1)
     titles = {"cancer": "Cancer against benign", "high_against_low": "GS ≥ 4+3 against GS ≤ 3+4"}
     for axes, (name, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         axes.plot([0, 1], [0, 1], color="0.8", linewidth=1)
@@ -39,9 +39,8 @@ def eigen_picture(model: RfModel, cores: Sequence[Measured]) -> str:
     figure = new_figure(6.4, 4.2)
     axes = figure.subplots()
     for grade, (name, colour, marker) in enumerate(zip(GRADES, (0, 4, 1), "o^s", strict=True)):
-        axes.scatter(
-            *points[grades == grade].T, 9, COLOURS[colour], marker=marker, alpha=0.5, lw=0, label=name
-        )
+        x, y = points[grades == grade].T
+        axes.scatter(x, y, s=9, color=COLOURS[colour], marker=marker, alpha=0.5, lw=0, label=name)
     angles, mixture = np.linspace(0, 2 * np.pi, 90), model.classifier.mixture
     for name, mean, covariance in zip(CLASSES, mixture.means, mixture.covariances, strict=True):
         contour = mean[:, None] + 2 * np.linalg.cholesky(covariance) @ np.array(

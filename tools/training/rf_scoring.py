@@ -84,14 +84,12 @@ def score_baselines(
 ) -> dict[Measured, dict[str, CoreGrade]]:
     """Each test core's result by `logistic` and `paper`. Neither has a familiarity test."""
     pairs = [(name, fold) for name in names for fold in folds]
-    tasks = [
-        (
-            name,
-            *(as_cohort(cores, remove_drift=name != "paper") for cores in (fold.training, fold.test)),
-            seed,
+    tasks = []
+    for name, fold in pairs:
+        training, test = (
+            as_cohort(cores, remove_drift=name != "paper") for cores in (fold.training, fold.test)
         )
-        for name, fold in pairs
-    ]
+        tasks.append((name, training, test, seed))
     found: dict[Measured, dict[str, CoreGrade]] = {}
     for (name, fold), results in zip(pairs, run_all(_baseline, tasks, "Training the baselines"), strict=True):
         for core, result in zip(fold.test, results, strict=True):
@@ -114,7 +112,7 @@ def swap_cores(fold: Fold, swaps: int, *, paper: bool, seed: int) -> Swaps:
         others = test[cohort.patients[test] != cohort.patients[joining]]
         tasks.append((cohort[np.where(training == leaving, joining, training)], cohort[others], paper, seed))
     aucs = np.array(run_all(_fit_and_rate, tasks, "Swapping training cores"))
-    return Swaps(*aucs[0], spread(aucs[1:, 0]), spread(aucs[1:, 1]))
+    return Swaps(aucs[0, 0], aucs[0, 1], spread(aucs[1:, 0]), spread(aucs[1:, 1]))
 
 
 def classify(classifier: Classifier, cores: Cohort) -> list[CoreGrade]:

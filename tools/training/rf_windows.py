@@ -1,7 +1,7 @@
 """One file through the live engine, to the windows of the cores that the sheet names in it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import cast
 
@@ -144,6 +144,10 @@ class _Reading:
         if marked and core > marks:
             return Unusable("no_core", f"The recording has {marks} core marks on {name}, so no core {core}.")
         if window := self._log.window_of(name, core) if marked else self._log.last(name):
+            if marked and core == 1:
+                # The engine flags from the mark's arrival on, but this window ends before the first needle.
+                flags = tuple(flag for flag in window.strip.flags if flag != "after_core")
+                window = replace(window, strip=replace(window.strip, flags=flags))
             return name, window
         if self._log.last(name):
             when = "before its mark and firing" + (", and after the core before it" if core > 1 else "")
@@ -178,7 +182,7 @@ def _row(found: tuple[str, Window] | Unusable) -> dict[str, object]:
         "name": name,
         "time": window.time,
         "drift_mm": window.strip.drift_mm,
-        "flags": " ".join(getattr(window.strip, "flags", ())),
+        "flags": " ".join(window.strip.flags),
         "spectra": window.strip.spectra,
         "raw": window.raw.spectra,
         "bridged": window.bridged.spectra if window.bridged else _UNKNOWN,

@@ -1,0 +1,168 @@
+"""Training, on a phantom unlike the simulator: its classes differ only in how far the pulse moves them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.mixture import GaussianMixture
+
+from sonograde.models.metrics import auc
+from sonograde.models.rf.belief import BeliefNetwork
+from sonograde.models.rf.cohort import Cohort
+from sonograde.models.rf.labels import PATTERNS_OF_ISUP, relabel
+from sonograde.models.rf.mixture import Mixture
+from sonograde.models.rf.mixture_fit import eigen_space, keeps_its_meaning, run_em
+from sonograde.models.rf.model import model_files
+from sonograde.models.rf.rbm import pretrain_layer
+from sonograde.models.rf.recipes import fit_classifier
+from sonograde.models.rf.thresholds import HeldOut, choose_thresholds, hold_out, right_shares
+
+
+def make_cohort(patients, seed):
+    random, times = np.random.default_rng(seed), np.arange(100) / 20
+    isup = np.array([(0, 1 + patient % 4) for patient in range(patients)]).ravel()
+    spectra = []
+    for group, rate_hz in zip(isup, random.uniform(0.9, 1.6, patients).repeat(2), strict=True):
+        cancerous = random.integers(10, 17) * (group > 0)
+        g4 = round(cancerous * (0, 0, 0.25, 0.75, 1)[group])
+        pulse_rad = np.repeat([0.12, 0.3, 0.7], [g4, cancerous - g4, 20 - cancerous]) * random.lognormal(
+            0, 0.1, 20
+        )
+        beat = 2 * np.pi * rate_hz * times + random.uniform(0, 7)
+        phases = random.uniform(0, 7, (20, 16, 1)) + pulse_rad[:, None, None] * np.sin(beat)
+        series = np.cos(phases) + random.normal(0, 0.03, phases.shape)
+        spectra.append(abs(np.fft.rfft(series))[..., 1:].mean(axis=1))
+    spectra = np.array(spectra, np.float32)
+    return Cohort(spectra, spectra * np.nan, isup, isup == 0, np.arange(patients).repeat(2))
+
+
+@pytest.fixture(scope="module")
+def cohorts():
+    return make_cohort(20, seed=0), make_cohort(60, seed=1)
+
+
+def aucs(training, test, paper=False):
+    scores = hold_out(fit_classifier(training, paper=paper, seed=0).classifier, test).posteriors.mean(axis=1)
+    cancer = test.isup > 0
+    return auc(cancer, scores[:, 2:].sum(axis=1)), auc(test.grades[cancer] == 2, scores[cancer, 3])
+
+
+def test_the_default_recipe_has_under_half_the_papers_error(cohorts):
+    own, papers = np.array(aucs(*cohorts)), np.array(aucs(*cohorts, paper=True))
+    assert papers[0] > 0.6
+    assert (own > 0.95).all()
+    assert (1 - own <= (1 - papers) / 2).all()
+
+
+def test_labels_that_depend_only_on_the_patient_teach_nothing(cohorts):
+    random = np.random.default_rng(0)
+    training, test = (replace(each, isup=random.permutation(each.isup)[each.patients]) for each in cohorts)
+    assert aucs(training, test)[0] == pytest.approx(0.5, abs=0.17)
+
+
+def test_a_seed_gives_the_same_files_and_unknown_rois_are_skipped(cohorts):
+    cohort = cohorts[0][np.arange(10)]
+    cohort.spectra[:, :2] = np.nan
+    files = [
+        model_files(fit_classifier(cohort, paper=False, seed=seed).classifier, cohort.spectra[0, 2:])
+        for seed in (1, 1, 2)
+    ]
+    assert files[0] == files[1] != files[2]
+
+
+def test_the_papers_recipe_labels_by_the_nearest_centre(cohorts):
+    classifier = fit_classifier(cohorts[0][np.arange(8)], paper=True, seed=0).classifier
+    spectra, _ = cohorts[1].known_rois()
+    nearest = np.linalg.norm(
+        classifier.eigen_points(spectra)[:, None] - classifier.mixture.means, axis=2
+    ).argmin(axis=1)
+    assert np.mean(classifier.posteriors(spectra, np.inf).argmax(axis=1) == nearest) > 0.999
+
+
+@pytest.mark.parametrize("gaussian", [True, False])
+def test_pretraining_equals_obvious_contrastive_divergence(gaussian):
+    visible = np.random.default_rng(1).random((40, 7), np.float32)
+    random = np.random.default_rng(0)
+    weights, hidden_bias, visible_bias = random.normal(0, 0.1, (7, 5)), np.zeros(5), np.zeros(7)
+    order, dice, velocities = random.permutation(40), random.random((40, 6), np.float32), [0, 0, 0]
+    for data, die in zip(visible[order].reshape(8, 5, 7), dice.reshape(8, 5, 6), strict=True):
+        hidden = expit(data @ weights + hidden_bias)
+        again = (die[:, :5] < hidden) @ weights.T + visible_bias
+        again = again if gaussian else expit(again)
+        echo = expit(again @ weights + hidden_bias)
+        slopes = ((data.T @ hidden - again.T @ echo) / 5, (hidden - echo).mean(0), (data - again).mean(0))
+        for at, values in enumerate((weights, hidden_bias, visible_bias)):
+            velocities[at] = 0.9 * velocities[at] + 0.05 * (slopes[at] - 2e-4 * values)
+            values += velocities[at]
+    found = pretrain_layer(
+        visible, 5, gaussian=gaussian, epochs=1, batch=5, rate=0.05, random=np.random.default_rng(0)
+    )
+    np.testing.assert_allclose(found[0], weights, atol=1e-4)
+    np.testing.assert_allclose(found[1], hidden_bias, atol=1e-4)
+
+
+def test_a_small_step_lowers_the_loss_by_what_the_gradient_promises():
+    random = np.random.default_rng(0)
+    belief, inputs = BeliefNetwork(3, random), random.standard_normal((30, 50), np.float32)
+    wanted = np.eye(3, dtype=np.float32)[random.choice(3, 30, p=[0.7, 0.2, 0.1])]
+
+    def loss():
+        return -(wanted * np.log(belief.probabilities(inputs))).sum(axis=1).mean()
+
+    before, promised = loss(), 0.01 * np.sum(belief.gradient(inputs, wanted) ** 2)
+    belief.descend([(inputs, wanted)], rate=0.01)
+    assert before - loss() == pytest.approx(promised, rel=0.02)
+
+
+def test_relabelling_stays_within_the_pathology_and_keeps_some_cancer():
+    isup, grades, cores = (np.repeat(each, 20) for each in ([0, 1, 4], [0, 1, 2], [0, 1, 2]))
+    probabilities = np.repeat([[0.1, 0.2, 0.7], [0.1, 0.2, 0.7], [0.3, 0.6, 0.1]], 20, axis=0)
+    probabilities[55:, 2] = 0.11
+    labels = relabel(probabilities, PATTERNS_OF_ISUP[isup], cores, grades)
+    assert labels.tolist() == [0] * 20 + [1] * 20 + [0] * 15 + [2] * 5
+
+
+@pytest.fixture
+def clusters():
+    """Latent features in four clusters, the grade of each ROI's core, and a rough mixture."""
+    random, owners = np.random.default_rng(0), np.repeat(np.arange(4), 300)
+    corners = np.array([[0, 0], [0, 2], [4, 0], [5, 3]])
+    latent = (corners[owners] + random.normal(0, 0.4, (1200, 2))) @ random.normal(size=(2, 6))
+    centre, axes = eigen_space(latent)
+    means = (latent[::300] - centre) @ axes
+    start = Mixture(centre, axes, np.full(4, 0.25), means, np.tile(0.3 * np.eye(2), (4, 1, 1)))
+    return latent.astype(np.float32), np.maximum(owners - 1, 0), start
+
+
+def test_the_eigen_space_is_white_and_does_not_turn_with_the_order_of_the_rows(clusters):
+    latent, _, start = clusters
+    np.testing.assert_allclose(np.cov(start.project(latent).T), np.eye(2), atol=1e-5)
+    np.testing.assert_allclose(
+        eigen_space(np.random.default_rng(0).permutation(latent))[1], start.axes, atol=1e-5
+    )
+
+
+def test_em_agrees_with_scikit_learn_and_swapped_components_lose_their_meaning(clusters):
+    latent, grades, start = clusters
+    mixture = run_em(start, latent, np.ones((len(latent), 4), bool), variance_floor=1e-6)
+    theirs = GaussianMixture(4, means_init=start.means, tol=1e-8, random_state=0).fit(start.project(latent))
+    np.testing.assert_allclose(mixture.means, theirs.means_, atol=2e-3)
+    np.testing.assert_allclose(mixture.covariances, theirs.covariances_, atol=2e-3)
+    assert keeps_its_meaning(mixture, latent, grades)
+    for order in ([0, 1, 3, 2], [0, 2, 1, 3]):
+        assert not keeps_its_meaning(replace(mixture, means=mixture.means[order]), latent, grades)
+
+
+def test_thresholds_part_the_held_out_cores_and_admit_bridged_windows_but_no_outlier(cohorts):
+    cores = cohorts[0]
+    cancerous = np.where(cores.isup > 0, 7, 2)
+    posteriors = np.eye(4)[2 * (np.arange(20) < cancerous[:, None])]
+    distances, bridged = np.ones((len(cores), 20)), np.full((len(cores), 20), 2.0)
+    distances[1, -1] = 50
+    held = HeldOut(cores, posteriors, distances, bridged)
+    thresholds = choose_thresholds([held], paper=False)
+    assert thresholds.least_count == 5
+    assert 2 < thresholds.max_distance < 5
+    assert right_shares(held.graded(thresholds), cores.isup > 0) == (1, 1)
+    assert choose_thresholds([held], paper=True).least_count == 1

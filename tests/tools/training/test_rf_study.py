@@ -1,0 +1,174 @@
+import csv
+import json
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import pytest
+from sklearn.metrics import confusion_matrix, roc_auc_score
+
+from sonograde.adapters.site import load_site
+from sonograde.adapters.table import write_table
+from sonograde.models.errors import InputError
+from sonograde.models.folder import PHANTOM_MODELS, read_folder, write_folder
+from sonograde.models.pathology import parse_pathology
+from sonograde.models.rf.grading import GRADES
+from sonograde.streamer.engine import Engine
+from sonograde.streamer.events import Frame, Target, Targets
+from sonograde.streamer.results import Grade
+from sonograde.tools.simulator.rf import Hold, RfScanner
+from sonograde.tools.simulator.rf_cohort import write_cohort
+from sonograde.tools.simulator.rf_patient import RfPatient
+from sonograde.tools.training import rf_windows
+from sonograde.tools.training.outcome import write_evaluation
+from sonograde.tools.training.rf import SCORE_COLUMNS, evaluate, train
+from sonograde.tools.training.rf_cores import measure, read_rows, trainable
+from sonograde.tools.training.rf_scoring import make_folds
+from sonograde.tools.training.study import Study
+
+ODD_NAME = "=<img src=x>"
+
+
+@pytest.fixture(scope="module")
+def cohort(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cohort")
+    write_cohort(folder, patients=11, seed=0)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def rows(cohort):
+    with (cohort / "sheet.csv").open() as file:
+        return [
+            row | {"split": "train" if row["patient"] <= "P007" else "test"} for row in csv.DictReader(file)
+        ]
+
+
+@pytest.fixture(scope="module")
+def study(cohort):
+    numbers = count()
+
+    def of(rows):
+        sheet = cohort / f"{next(numbers)}.csv"
+        write_table(sheet, list(rows[0]), rows)
+        return Study(sheet, load_site(cohort / "site.toml"), cohort / "cache")
+
+    return of
+
+
+@pytest.fixture(scope="module")
+def model(study, rows, tmp_path_factory):
+    folder, trained = tmp_path_factory.mktemp("model"), train(study(rows))
+    write_folder(folder, trained.manifest, trained.files)
+    return read_folder(folder)
+
+
+@pytest.fixture(scope="module")
+def evaluation(study, rows, cohort):
+    (cohort / "junk.npz").write_bytes(b"junk")
+    for name, seconds, drift_mm in (("short", 3, 0), ("aside", 1, 0), ("drifting", 5.2, 0.17)):
+        times, frames = zip(
+            *Hold(RfPatient(1), RfScanner.sector(16), drift_mm=drift_mm).frames(seconds), strict=True
+        )
+        np.savez(cohort / name, frames=frames, times=times)
+    changes = [{"file": f"{name}.npz"} for name in ("junk", "short", "drifting")] + [
+        {"file": "aside.npz", "x_mm": 30}
+    ]
+    bad = [rows[-1] | {"patient": ODD_NAME} | change for change in changes]
+    return evaluate(study(rows + bad), None, swaps=2)
+
+
+def live_grade(cohort, row, model):
+    engine, clip = Engine(load_site(cohort / "site.toml"), {"rf": model}), np.load(cohort / row["file"])
+    engine.push(Targets(arrival=0, targets=(Target("T", (float(row["x_mm"]), float(row["y_mm"]), 0)),)))
+    frames = zip(clip["times"].tolist(), clip["frames"], strict=True)
+    events = (Frame(arrival=time, device="RF", time=time, pixels=pixels) for time, pixels in frames)
+    return [each for event in events for each in engine.push(event) if isinstance(each, Grade)][-1]
+
+
+def test_the_manifest_keeps_the_cohort_and_its_held_out_figures_and_names_no_patient(model):
+    manifest = model.manifest
+    assert (manifest.provenance["patients"], manifest.provenance["cores"]) == (7, 21)
+    assert manifest.simulated
+    assert manifest.held_out["auc_cancer"] > 0.8
+    assert 0.09 < manifest.settings["features"]["max_drift_mm"] < 0.16
+    assert "P00" not in manifest.model_dump_json()
+
+
+def test_a_score_in_the_table_is_the_live_score_of_the_model_that_train_makes(
+    evaluation, rows, cohort, model
+):
+    for row, scored in list(zip(rows, evaluation.scores, strict=False))[21:27]:
+        live = live_grade(cohort, row, model)
+        assert scored.get("grade") == live.grade
+        assert scored.get("score") == pytest.approx(live.score, abs=1e-6)
+
+
+def test_metrics_agree_with_scikit_learn(evaluation, tmp_path):
+    write_evaluation(tmp_path, SCORE_COLUMNS, evaluation)
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    scored = [row for row in evaluation.scores if "score" in row]
+    assert metrics["cores"] == len(scored) >= 10
+    truth = np.array([parse_pathology(row["gleason"]).grade for row in scored])
+    scores, cancer = np.array([(row["score"], row["aggressive_score"]) for row in scored]), truth != "benign"
+    assert metrics["auc"]["cancer"]["value"] == pytest.approx(roc_auc_score(cancer, scores[:, 0]))
+    high = roc_auc_score(truth[cancer] == GRADES[2], scores[cancer, 1])
+    assert metrics["auc"]["high_against_low"]["value"] == pytest.approx(high)
+    counts = confusion_matrix(truth, [row["grade"] for row in scored], labels=GRADES)
+    assert metrics["confusion"]["counts"] == counts.tolist()
+    combined = np.array([row["combined_grade"] for row in scored]) != "benign"
+    assert metrics["mri"]["combined"]["sensitivity"]["value"] == pytest.approx(combined[cancer].mean())
+    assert sum(group["cores"] for group in metrics["by_zone"].values()) == len(scored)
+    assert set(metrics["baselines"]) == {"paper", "logistic"}
+    assert metrics["swaps"]["swapped_cancer"]["count"] == 2
+
+
+def test_rows_without_a_score_say_why_and_the_sheets_text_stays_text(evaluation):
+    assert {row["status"] for row in evaluation.scores[:21]} == {"training"}
+    assert [row["status"] for row in evaluation.scores[-4:]] == [
+        "unreadable",
+        "filling",
+        "moving",
+        "out_of_plane",
+    ]
+    assert "leaves the image" in evaluation.report
+    assert ODD_NAME not in evaluation.report
+    assert "=&lt;img src=x&gt;" in evaluation.report
+    assert evaluation.report.count("data:image/png") >= 5
+
+
+def test_folds_never_share_a_patient_and_read_no_frames_again(study, rows, evaluation, monkeypatch):
+    monkeypatch.setattr(rf_windows, "open_source", None)
+    own = study([row | {"split": ""} for row in rows])
+    cores = list(measure(own, read_rows(own)).measured)
+    cores[0] = replace(cores[0], flags="after_core")
+    assert trainable(cores, include_flagged=True) == cores
+    folds = make_folds(cores, trainable(cores, include_flagged=False), seed=0)
+    assert sorted(core.row.line for fold in folds for core in fold.test) == list(range(2, 2 + len(rows)))
+    for fold in folds:
+        assert cores[0] not in fold.training
+        assert not {core.row.patient for core in fold.training} & {core.row.patient for core in fold.test}
+
+
+@pytest.mark.parametrize(("first", "seen"), [(0, True), (21, False)])
+def test_scoring_a_model_on_its_own_training_cores_is_pointed_out(study, rows, model, first, seen):
+    found = evaluate(study([row | {"split": ""} for row in rows[first : first + 3]]), model)
+    assert found.metrics["seen_in_training"] == seen == ("flatter" in found.report)
+
+
+def test_a_model_for_another_frame_rate_is_refused(study, rows):
+    folder = read_folder(PHANTOM_MODELS / "rf")
+    settings = folder.manifest.settings
+    faster = settings | {"features": settings["features"] | {"frame_rate_hz": 30}}
+    with pytest.raises(InputError, match="30 frames a second"):
+        evaluate(
+            study(rows[-1:]),
+            replace(folder, manifest=folder.manifest.model_copy(update={"settings": faster})),
+        )
+
+
+def test_too_few_patients_or_a_missing_class_gives_a_message(study, rows):
+    with pytest.raises(InputError, match="Too few patients: 3"):
+        train(study([row | {"split": ""} for row in rows[:9]]))
+    with pytest.raises(InputError, match=r"0 with GS>=4\+3"):
+        evaluate(study([row for row in rows if not row["gleason"].startswith("4")]), None)

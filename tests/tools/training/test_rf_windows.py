@@ -1,0 +1,74 @@
+"""Which window of a recording a core gets."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from sonograde.adapters.site import Site
+from sonograde.streamer.events import Mark, Target, TargetEdit, Targets
+from sonograde.tools.simulator.rf import Faults, Hold, RfScanner
+from sonograde.tools.simulator.rf_patient import RfPatient
+from sonograde.tools.training.extraction import Job
+from sonograde.tools.training.rf_windows import Place, read_windows
+from support.recordings import record
+
+SCANNER = RfScanner.sector(16)
+SITE = Site(scanner="phantom", rf=SCANNER.settings())
+START = 100
+
+
+def core(at, target="A", time=None):
+    return Mark(arrival=START + at + 0.01, what="core", target=target, time=time and START + time)
+
+
+@pytest.fixture
+def windows(tmp_path):
+    def read(seconds, others, places=(("A", None),), **faults):
+        targets = Targets(arrival=0, targets=(Target("A", (0, 15, 0)), Target("B", (0, 28, 0))))
+        frames = Hold(RfPatient(1), SCANNER, drift_mm=0.02, faults=Faults(**faults)).events(seconds, START)
+        events = sorted([replace(targets, arrival=START), *frames, *others], key=lambda event: event.arrival)
+        [path] = record(tmp_path, SITE, {}, events, map_every=10_000)
+        found = read_windows(Job(path, SITE, tuple(Place(*place, None) for place in places)))
+        return found | {"time": found["time"] - START}
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("mark", "faults", "end_s"),
+    [
+        pytest.param(core(5.5), {"needles": ((6, 0),)}, 5.5, id="marked before the firing"),
+        pytest.param(core(7.5), {"needles": ((6, 0),)}, 5.95, id="marked after it"),
+        pytest.param(core(12.5), {"needles": ((6, 0),)}, 5.95, id="marked once a new hold has filled"),
+        pytest.param(core(12.5), {"moves": ((6, 6.4),)}, 12.5, id="a move is no firing"),
+        pytest.param(core(9, time=5.6), {}, 5.6, id="the mark states an earlier time"),
+    ],
+)
+def test_the_window_is_the_last_before_both_the_mark_and_the_firing(windows, mark, faults, end_s):
+    found = windows(mark.arrival - START + 0.7, [mark], **faults)
+    assert found["time"] == pytest.approx([end_s])
+    assert found["flags"].tolist() == [""]
+    assert np.isfinite([found["spectra"], found["raw"], found["bridged"]]).all()
+    assert not np.allclose(found["spectra"], found["raw"])
+    assert not np.allclose(found["spectra"], found["bridged"])
+
+
+def test_a_later_core_needs_its_own_hold_and_is_flagged_and_other_rows_get_their_reason(windows):
+    places = [("a", 1), ("A", 2), ("A", 3), ("A", 4), ("B", None), ("C", None)]
+    found = windows(13, [core(5.2), core(10.6), core(12.5)], places, needles=())
+    assert found["status"].tolist() == ["", "", "no_window", "no_core", "no_core", "no_target"]
+    assert found["time"][:2] == pytest.approx([5.2, 10.6])
+    assert found["flags"][:2].tolist() == ["", "after_core"]
+    assert "A, B" in found["reason"][5]
+
+
+def test_a_window_from_before_the_target_was_moved_is_not_its_own(windows):
+    moved = TargetEdit(arrival=START + 6, name="A", position_mm=(0, 22, 0))
+    assert windows(7, [moved, core(6.5)], moves=((5.5, 7),))["status"].tolist() == ["no_window"]
+
+
+def test_a_window_after_a_bolus_is_flagged(windows):
+    assert windows(6, [Mark(arrival=START + 1, what="bolus"), core(5.5)])["flags"].tolist() == [
+        "after_contrast"
+    ]
