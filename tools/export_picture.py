@@ -32,20 +32,16 @@ def overlay_png(overlay: Map, picture: Map | None, targets: Sequence[tuple[str, 
     if picture is not None and not _in_one_plane(overlay, picture):
         picture = None
     canvas_to_world, size, pixel_mm = _canvas(picture or overlay)
-    grey = (
-        _sample(within_fan(picture), canvas_to_world, size, smooth=True) if picture else np.zeros(size[::-1])
-    )
-    colours = np.repeat(np.nan_to_num(grey)[..., None], 3, axis=2)
-    span = _span(overlay)
-    if overlay.name not in PICTURES.values():
-        values = _sample(overlay, canvas_to_world, size, smooth=False)
-        known = values > 0 if overlay.name == "rf.class" else np.isfinite(values)
-        opacity = _OPACITY if picture else 1
-        colours[known] += opacity * (_colours(overlay.name, values[known], span) - colours[known])
-
     page = Image.new("RGB", (_SIDE_PX, _TOP_PX + size[1] + _BOTTOM_PX))
     corner = (_SIDE_PX - size[0]) // 2, _TOP_PX
-    page.paste(Image.fromarray(colours.round().astype(np.uint8)), corner)
+    if picture:
+        grey = Image.fromarray(within_fan(picture).pixels)
+        page.paste(_on_canvas(grey, picture, canvas_to_world, size, Image.Resampling.BILINEAR), corner)
+    span = _span(overlay)
+    if overlay.name not in PICTURES.values():
+        painted = _painted(overlay, span, _OPACITY if picture else 1)
+        painted = _on_canvas(painted, overlay, canvas_to_world, size, Image.Resampling.NEAREST)
+        page.paste(painted, corner, painted)
     pen = ImageDraw.Draw(page)
     pen.font = ImageFont.load_default(15)
     for label, position in targets:
@@ -91,15 +87,22 @@ def _canvas(shown: Map) -> tuple[Floats, tuple[int, int], float]:
     return axes @ to_index, (across, down), pixel_mm
 
 
-def _sample(shown: Map, canvas_to_world: Floats, size: tuple[int, int], smooth: bool) -> Floats:
-    """The map's values on the canvas, and NaN beyond it."""
+def _on_canvas(
+    image: Image.Image, shown: Map, canvas_to_world: Floats, size: tuple[int, int], resample: Image.Resampling
+) -> Image.Image:
+    """An image on the map's pixels, moved to the canvas's."""
     matrix = (np.linalg.inv(unit_normal(shown)) @ canvas_to_world)[:2][:, [0, 1, 3]]
     matrix[:, 2] += 0.5 - matrix[:, :2].sum(axis=1) / 2  # Pillow counts from a pixel's corner
-    resample = Image.Resampling.BILINEAR if smooth else Image.Resampling.NEAREST
-    values = Image.fromarray(shown.pixels.astype(np.float32))
-    return np.asarray(
-        values.transform(size, Image.Transform.AFFINE, matrix.ravel().tolist(), resample, fillcolor=np.nan)
-    )
+    return image.transform(size, Image.Transform.AFFINE, matrix.ravel().tolist(), resample)
+
+
+def _painted(overlay: Map, span: tuple[float, float], opacity: float) -> Image.Image:
+    """Clear where the map is unknown."""
+    values = overlay.pixels
+    known = values > 0 if overlay.name == "rf.class" else np.isfinite(values)
+    colours = np.zeros((*values.shape, 4), np.uint8)
+    colours[known, :3], colours[known, 3] = _colours(overlay.name, values[known], span), round(255 * opacity)
+    return Image.fromarray(colours)
 
 
 def _span(overlay: Map) -> tuple[float, float]:
