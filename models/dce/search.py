@@ -18,6 +18,8 @@ Names = tuple[str, ...]
 
 LEAST_KNOWN = 0.8
 """A parameter is searched if, in each class, it is known in this share of the pixels that have a fit."""
+MAX_GROUPS = 20
+"""More patients than this are left out in this many groups, or nested searches would cost their square."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,7 @@ class Ranking:
     sets: list[Names]
     """The smaller first."""
     counts: Ints
-    """(sets, patients, 2 truths, 2 calls), each patient scored by classifiers made of the others."""
+    """(sets, patients or their groups, 2 truths, 2 calls), each scored by classifiers made of the others."""
 
     def mean(self, rate: str) -> Floats:
         """Each set's rate, averaged over the patients for whom it exists; 0 if there are none."""
@@ -60,7 +62,7 @@ def rank_sets(pixels: Pixels, names: Names) -> Ranking:
     values = pixels.of(names)[:, known]
     points = values / scale_of(values)[:, None]
     points -= points.mean(axis=1, keepdims=True)
-    patient = np.unique(pixels.patient[known], return_inverse=True)[1]
+    patient = np.unique(pixels.patient[known], return_inverse=True)[1] % MAX_GROUPS
     group = 2 * patient + pixels.malignant[known]
     ends = np.cumsum(np.bincount(group, minlength=2 * patient.max() + 2))
     groups = np.split(points[:, np.argsort(group, kind="stable")], ends[:-1], axis=1)

@@ -29,8 +29,9 @@ def test_all_1470_sets_are_scored_as_a_loop_over_scikit_learn_scores_them():
 
 
 @pytest.mark.parametrize("criterion", ["accuracy", "npv"])
-def test_the_search_finds_the_parameters_that_matter(criterion):
-    pixels = gaussian_pixels(shifts={"var": 1.5, "wit": -1.5, "rho": 1.5})
+@pytest.mark.parametrize("patients", [6, 45])
+def test_the_search_finds_the_parameters_that_matter(criterion, patients):
+    pixels = gaussian_pixels(patients, shifts={"var": 1.5, "wit": -1.5, "rho": 1.5})
     assert {"var", "wit", "rho"} <= set(fit(pixels, Recipe(search=criterion)).parameters)
 
 
