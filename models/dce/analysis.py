@@ -74,6 +74,8 @@ class Measured:
     values: dict[str, Floats]
     """Each of MAPS, float32."""
     risen: Bools
+    ended: Bools
+    """The rule has ended the pixel's fit, as far as the plane is known yet."""
     closed: Bools
     """The pixel's own windows have closed, so it is frozen."""
     plane: Plane
@@ -90,10 +92,11 @@ def measure(
     """
     if earlier and earlier.plane is wash.plane:
         values = {name: value.copy() for name, value in earlier.values.items()}
-        risen, closed, compared = earlier.risen.copy(), earlier.closed.copy(), earlier.compared.copy()
+        risen, ended, closed = np.array([earlier.risen, earlier.ended, earlier.closed])
+        compared = earlier.compared.copy()
     else:
         values = dict(zip(MAPS, np.full((len(MAPS), *wanted.shape), np.nan, np.float32), strict=True))
-        risen, closed = np.zeros((2, *wanted.shape), bool)
+        risen, ended, closed = np.zeros((3, *wanted.shape), bool)
         compared = np.full((2, *wanted.shape, _SAMPLES + _FREQUENCIES), np.nan, np.float32)
     ring = wash.rise_db.reshape(len(wash.times_s), -1)
     all_rows, all_columns = np.nonzero(wanted & ~closed)
@@ -111,13 +114,14 @@ def measure(
         compared[:, rows, columns, :_SAMPLES] = windows
         compared[:, rows, columns, _SAMPLES:] = np.abs(np.fft.rfft(windows)[..., 1 : _FREQUENCIES + 1])
         risen[rows, columns] = ends.peak_db >= fixed.MIN_RISE_DB
+        ended[rows, columns] = ends.closed
         closed[rows, columns] = ends.closed & wash.plane.truncation.decided & (whole | np.isnan(found["at"]))
     for name, (one, other), gain in (
         ("r", compared[..., :_SAMPLES], 1.0),
         ("rho", compared[..., _SAMPLES:], _SPECTRUM_GAIN),
     ):
         values[name] = ring_similarity(one, wash.step_mm, other, gain * wash.plane.speckle_db2)
-    return Measured(values, risen, closed, wash.plane, compared)
+    return Measured(values, risen, ended, closed, wash.plane, compared)
 
 
 def fitted_curve(wash: Wash, curve: Floats) -> tuple[Floats, float] | None:

@@ -21,6 +21,7 @@ _TROUGH_DB, _SOONEST_TROUGH_S = 1.0, 4.0
 _RISE_WAIT_S = 10.0
 _LONG_GAP = round(1.5 / fixed.BIN_S)
 _MOST_IN_GAPS = 0.4
+_STEP_SHARE, _LEAST_STEP_DB = 0.85, 4.0
 _CHUNK = 96
 
 
@@ -36,7 +37,7 @@ class Truncation:
 @dataclass(frozen=True, eq=False)
 class Ends:
     counts: Ints
-    """Bins to fit, from the first. 0 where the curve has not risen, or is too full of gaps."""
+    """Bins to fit, from the first. 0 where the curve has not risen, has only stepped, or is full of gaps."""
     closed: Bools
     """The rule has ended the fit, and not the end of the curve."""
     peak_db: Floats
@@ -138,8 +139,20 @@ def _find_ends(
         while start > 0 and smooth[start - 1] > five_percent:
             start -= 1
         peak_db[cell], peaks[cell], onset[cell] = top, peak, start
-        if top >= least_db and in_gaps[end] - in_gaps[max(start - 1, 0)] <= _MOST_IN_GAPS * (end - start):
+        seen = in_gaps[end] - in_gaps[max(start - 1, 0)] <= _MOST_IN_GAPS * (end - start)
+        if top >= least_db and seen and not _is_step(padded, smooth[: peak + 1], reach):
             counts[cell] = end + 1
+
+
+@kernel
+def _is_step(padded: Floats, rise: Floats, reach: int) -> bool:
+    """Nearly the whole rise came within a second: that is text appearing, and no bolus."""
+    middle = len(rise) - 1
+    while middle > 0 and rise[middle - 1] > rise[-1] / 2:
+        middle -= 1
+    around = padded[middle + reach - 4 :]
+    jump = (around[5] + around[6] + around[7] - around[0] - around[1] - around[2]) / 3
+    return bool(jump > max(_STEP_SHARE * rise[-1], _LEAST_STEP_DB))
 
 
 @kernel

@@ -38,8 +38,11 @@ class Match:
     """(down, across) in cells, from where the tissue first lay to where it lies now."""
     likeness: float
     """The pattern's correlation with the template there, marked down if its peak is blunt."""
-    mismatch: float
-    """The mean square of their difference."""
+    correlation: float
+    """The highest at any offset."""
+    change: float
+    """The mean square of the difference from the pattern two bins ago."""
+    cells: int
     locked: bool
     moved: bool = False
 
@@ -77,11 +80,14 @@ class Template:
 
     def __init__(self, shape: tuple[int, ...], memory: int) -> None:
         self._mean = np.zeros(shape, np.float32)
+        self._recent = self._mean.copy(), self._mean.copy()
         self._memory, self._learned = memory, 0
         self._drift, self._usual_drift = np.zeros(2), np.zeros(2)
         """The offset less what the probe's pose explained: the last, and the middle of its swing."""
         self._since_moved = _BREATH_BINS
         self._likeness = 0.0
+        self._refused = False
+        """The last pattern was not learned."""
 
     def locate(self, pattern: Floats, by_pose: Floats) -> Match:
         """`by_pose` is the offset that the probe's own movement explains."""
@@ -89,25 +95,28 @@ class Template:
         template_power = _known(self._mean)[1]
         faint = _FAINT**2 * max(count, 1)
         scale = math.sqrt((power + faint) * (template_power + faint))
-        expected = by_pose + self._drift
+        expected, rest = by_pose + self._drift, by_pose + np.rint(self._usual_drift)
+        still = self._since_moved >= _BREATH_BINS
+        may_be_far, self._refused = self._refused or not still, True
         offset, alike, likeness = self._search(known, scale, expected, _NEAR)
-        if self._likeness > 2 * _LEAST_LIKENESS and likeness < 0.7 * self._likeness:
+        if may_be_far and self._likeness > 2 * _LEAST_LIKENESS and likeness < 0.7 * self._likeness:
             far = self._search(known, scale, expected, _FAR)
             if far[2] > 0.7 * self._likeness:
                 offset, alike, likeness = far
-        mismatch = (power + template_power - 2 * alike * scale + faint) / max(count, 1)
-        rest, still = by_pose + np.rint(self._usual_drift), self._since_moved >= _BREATH_BINS
+        _, difference, shared = _known(shifted(pattern, *offset) - self._recent[0])
+        evidence = likeness, alike, difference / max(shared, 1) + _FAINT**2, count
         if likeness < max(_LEAST_LIKENESS * (1.5 if still else 1), 10 / math.sqrt(max(count, 1))):
-            return Match(rest if still else (expected + rest) / 2, likeness, mismatch, locked=False)
+            return Match(rest if still else (expected + rest) / 2, *evidence, locked=False)
         at_rest = _products(known, self._mean, round(rest[0]), round(rest[1]), 0)[0, 0] / scale
         moved = alike - at_rest > _CLEARLY_BETTER
-        return Match(rest if still and not moved else offset, likeness, mismatch, locked=True, moved=moved)
+        return Match(rest if still and not moved else offset, *evidence, locked=True, moved=moved)
 
     def learn(self, pattern: Floats, match: Match, by_pose: Floats) -> None:
-        self._learned += 1
+        self._learned, self._refused = self._learned + 1, False
         # Unlocked, it averages over a breath, so that a new pattern emerges in the middle of its swing.
         memory = self._memory if match.locked else max(self._memory, _BREATH_BINS)
-        _blend(self._mean, shifted(pattern, *match.offset), 1 / min(self._learned, memory))
+        self._recent = self._recent[1], shifted(pattern, *match.offset)
+        _blend(self._mean, self._recent[1], 1 / min(self._learned, memory))
         self._drift, self._likeness = match.offset - by_pose, match.likeness
         self._usual_drift += (self._drift - self._usual_drift) / min(self._learned, 2 * _BREATH_BINS)
         self._since_moved = 0 if match.moved else self._since_moved + 1
@@ -122,7 +131,7 @@ class Template:
         cost = _STEP_COST * (_NEAR / radius) ** 2 * abs(alike.max()) * steps**2
         row, column = divmod(int((alike - cost - cost[:, None]).argmax()), len(steps))
         if radius in (abs(steps[row]), abs(steps[column])):
-            return expected, float(alike[radius, radius]), 0.0
+            return expected, float(alike[row, column]), 0.0
         (a, up, b), (left, top, right), (c, down, d) = alike[
             row - 1 : row + 2, column - 1 : column + 2
         ].tolist()

@@ -29,6 +29,8 @@ _BRIGHT_DB, _SPOT_DB, _SPOT_MM = 10.0, 7.0, 3.0
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Snapshot:
+    bolus: float
+    """Tells one bolus from the next."""
     wash: Wash
     seen: Bools
     """Cells that have ever shown tissue."""
@@ -93,6 +95,7 @@ class Bolus:
         if plane.truncation.decided and not complete:
             self._settled = plane
         self.snapshot = Snapshot(
+            bolus=self.arrival_s,
             wash=Wash(
                 times_s=clocks_s - plane.arrival_s,
                 rise_db=rise_db,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.dce.analysis import MAPS, Measured, measure
+from sonograde.models.dce.grid import only
 from sonograde.models.dce.model import DceModel
 from sonograde.streamer.dce.bolus import Snapshot
 from sonograde.streamer.results import Map
@@ -62,7 +63,7 @@ class Jobs:
                 offer.taken_by, snapshot = token, offer.snapshot
                 measured = measure(snapshot.wash, snapshot.seen, earlier=self._measured)
                 self._measured = None if snapshot.wash.complete else measured
-                maps += _bolus_maps(measured.values, snapshot, offer.model)
+                maps += _bolus_maps(measured, snapshot, offer.model)
             return maps
 
         token = object()
@@ -74,7 +75,7 @@ def _picture_map(picture: Picture) -> Map:
     return Map(name=PICTURE, time=picture.time, pixels=pixels, index_to_world=picture.pixel_to_world)
 
 
-def _bolus_maps(values: dict[str, Floats], snapshot: Snapshot, model: DceModel | None) -> list[Map]:
+def _bolus_maps(measured: Measured, snapshot: Snapshot, model: DceModel | None) -> list[Map]:
     def placed(name: str, pixels: Floats, source: DceModel | None = None) -> Map:
         return Map(
             name=name,
@@ -87,7 +88,9 @@ def _bolus_maps(values: dict[str, Floats], snapshot: Snapshot, model: DceModel |
             simulated=source.simulated if source else None,
         )
 
-    maps = [placed(f"dce.{name}", pixels) for name, pixels in values.items()]
+    maps = [placed(f"dce.{name}", pixels) for name, pixels in measured.values.items()]
     if model:
-        maps += [placed(*pair, model) for pair in zip(MODEL_MAPS, model.classify(values), strict=True)]
+        # A fit that has only just passed its peak looks early and sharp, as cancer does.
+        verdicts = (only(each, measured.ended) for each in model.classify(measured.values))
+        maps += [placed(*pair, model) for pair in zip(MODEL_MAPS, verdicts, strict=True)]
     return maps

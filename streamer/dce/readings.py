@@ -23,9 +23,19 @@ NO_MODEL = "There is no contrast model, so there are parameters and no score."
 _OUT_OF_PLANE = Condition("out_of_plane", "The target is not in the plane of the contrast picture.")
 
 
+@dataclass(frozen=True)
+class Source:
+    snapshot: Snapshot | None
+    model: DceModel | None
+    in_view: bool
+    """If not, only the targets that were in this bolus may read it, and only once it is complete."""
+    most_patches: int
+
+
 @dataclass
 class _Kept:
     reading: Perfusion
+    bolus: float | None = None
     source: tuple[Snapshot, DceModel | None] | None = None
     """What the reading was measured from."""
     finished: Perfusion | None = None
@@ -49,31 +59,28 @@ class Readings:
         self._kept: dict[int, _Kept] = {}
 
     def of(
-        self,
-        targets: Sequence[PlacedTarget],
-        snapshot: Snapshot | None,
-        model: DceModel | None,
-        condition: Condition,
-        time: float | None,
-        most: int,
+        self, targets: Sequence[PlacedTarget], source: Source, condition: Condition, time: float | None
     ) -> list[Perfusion]:
-        """`snapshot` is None while no bolus may be read. At most `most` patches are measured."""
+        """A target with nothing to read keeps its last final reading, or else gets the stream's condition."""
         self._kept = {
             target.serial: self._kept.get(target.serial) or _Kept(_without(target.name, condition, time))
             for target in targets
         }
-        if snapshot is None:
-            for kept in self._kept.values():
-                kept.source = None
-                if kept.finished:
-                    kept.reading = kept.finished
-                elif _condition_of(kept.reading) != condition:
-                    kept.reading = _without(kept.reading.target, condition, time)
-        else:
-            due = [target for target in targets if self._kept[target.serial].source != (snapshot, model)]
-            due.sort(key=self._measured_at)
-            for target in due[:most]:
-                self._renew(target, snapshot, model)
+        snapshot, due = source.snapshot, []
+        for target in targets:
+            kept = self._kept[target.serial]
+            if snapshot and (source.in_view or (snapshot.wash.complete and kept.bolus == snapshot.bolus)):
+                if kept.source != (snapshot, source.model):
+                    due.append(target)
+                continue
+            kept.source = None
+            if kept.finished:
+                kept.reading = kept.finished
+            elif _condition_of(kept.reading) != condition:
+                kept.reading = _without(target.name, condition, time)
+        if snapshot:
+            for target in sorted(due, key=self._measured_at)[: source.most_patches]:
+                self._renew(target, snapshot, source.model)
         return [self._kept[target.serial].reading for target in targets]
 
     def _measured_at(self, target: PlacedTarget) -> float:
@@ -86,6 +93,7 @@ class Readings:
             kept.source = (snapshot, model)
             kept.reading = replace(kept.reading, time=snapshot.time, progress=snapshot.progress)
             return
+        kept.bolus = snapshot.bolus
         kept.source, kept.reading = (snapshot, model), read(target, snapshot, model)
         failed = kept.reading.final and kept.reading.parameters is None and self._tracked
         if kept.finished and (failed or kept.reading.status == "out_of_plane"):

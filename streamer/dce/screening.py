@@ -5,7 +5,9 @@ from sonograde.models.dce.grid import compare
 
 _REPEAT_SHARE = 0.01
 """A running clock on a frozen picture changes fewer cells than this."""
-_SPECKLE_SHARE = 0.03
+_SPECKLE_SHARE = 0.15
+"""Of the cells that changed, in a noisy picture, this many did so against their neighbour."""
+_SMALLEST_FAN = 0.2
 JUMP_DB = 4.0
 _ACCELERATION_DB_S2 = 100.0
 """Allows for the steepest start of a wash-in, at any frame rate."""
@@ -37,7 +39,8 @@ class Screening:
         # Where there is no noise, as on a black baseline, equal frames are true measurements.
         if self._speckled and changed < _REPEAT_SHARE * cells.size:
             return "repeated"
-        step_db = self._db_per_grey * total / max(changed, cells.size / 5)
+        in_play = max(changed, _SMALLEST_FAN * cells.size)
+        step_db = self._db_per_grey * total / in_play
         allowed_db = JUMP_DB + _ACCELERATION_DB_S2 * (clock_s - self._clock_s) ** 2
         self._clock_s = clock_s
         if changed:
@@ -47,7 +50,7 @@ class Screening:
         elif self._flash_s is not None:
             self._follow_flash(step_db, clock_s - self._flash_s)
         elif changed:
-            self._speckled, self._step_db = opposed > _SPECKLE_SHARE * cells.size, step_db
+            self._speckled, self._step_db = opposed > _SPECKLE_SHARE * in_play, step_db
         return None if self._flash_s is None else "flash" if self._flash_db > 0 else "dark"
 
     def _follow_flash(self, step_db: float, lasted_s: float) -> None:

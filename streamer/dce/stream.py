@@ -37,6 +37,7 @@ _UNCHANGING = Condition("bad_signal", "The contrast picture does not change. Che
 _NO_BASELINE = Condition(
     "bad_signal", "The contrast came before a baseline was seen. Hold the plane from before the injection."
 )
+_JUMPED = Condition("bad_signal", "The picture's brightness has jumped. Keep the gain and the plane.")
 _AWAY = Condition("out_of_plane", "The probe has left the bolus's plane, or the gain has changed.")
 _WAITING = "Waiting for contrast. Hold the probe still."
 
@@ -51,7 +52,7 @@ class DceStream:
         self._screening, self._binner = Screening(db_per_grey), Binner(db_per_grey)
         self._watch, self._readings = Watch(), readings.Readings(self._tracked)
         self._shot: Shot | None = None
-        self._clock_s, self._refresh_s = -math.inf, -math.inf
+        self._clock_s = self._used_s = self._refresh_s = -math.inf
         self._early_mark: list[float | None] = []
         self._trouble: Condition | None = None
         """Why the newest frame could not be used, or why there is none."""
@@ -133,13 +134,13 @@ class DceStream:
             self._hidden = self._hidden and not self._stays_true()
 
     def readings(self, targets: Sequence[PlacedTarget]) -> Sequence[Perfusion]:
-        snapshot, most = self._snapshot(), 1
-        if snapshot and snapshot.wash.complete:
-            most = MAX_TARGETS if self._stopped or self._away else _FINAL_PATCHES
-        elif self._trouble or self._away:
-            snapshot = None
-        time = self._shot.time if self._shot else None
-        return self._readings.of(targets, snapshot, self.model, self.condition, time, most)
+        bolus, interrupted = self._watch.bolus, bool(self._trouble or self._away)
+        if bolus and bolus.concluded:
+            most = MAX_TARGETS if self._stopped or interrupted else _FINAL_PATCHES
+            source = readings.Source(bolus.snapshot, self.model, not self._hidden, most)
+        else:
+            source = readings.Source(self._snapshot(), self.model, not interrupted, 1)
+        return self._readings.of(targets, source, self.condition, self._shot.time if self._shot else None)
 
     def curve_at(self, world_mm: Point) -> Curve | None:
         snapshot = self._snapshot()
@@ -173,10 +174,11 @@ class DceStream:
             return "tracking_lost"
         cells = [layout.cells(picture) for picture in pictures]
         fault = self._screening.fault(cells[0], shot.clock_s)
-        frozen = fault == "repeated" and shot.clock_s - self._screening.changed_s > _BLANK_S
-        self._trouble = _FROZEN if frozen else None
         if fault:
+            if shot.clock_s - self._used_s > _BLANK_S:
+                self._trouble = _FROZEN if fault == "repeated" else _JUMPED
             return fault
+        self._trouble, self._used_s = None, shot.clock_s
         self._fans = self._fans or [Fan(layout, picture) for picture in pictures]
         fan = self._fans[-1] if self._fans[-1].count else self._fans[0]
         self._picture = Picture(pictures[-1], fan.pixels, shot.time, pose @ layout.pixel_to_plane)

@@ -1,5 +1,6 @@
 """One plane through the tissue: whether a bin still shows it, and that bin aligned to it."""
 
+import math
 import statistics
 from collections import deque
 from dataclasses import dataclass
@@ -15,13 +16,16 @@ from sonograde.streamer.dce.screening import JUMP_DB
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM
 from sonograde.streamer.transforms import grid_to_plane
 
-HISTORY_S = 20.0
+HISTORY_S = 20.05
 _CONTRAST_MEMORY, _BMODE_MEMORY = 6, 40
 """Bins in the template. The contrast pattern changes as the bolus passes, and the B-mode's does not."""
+_FAN_GROWTH = 1.1
+"""Cells that have only just joined the fan are not in the template yet."""
+_MOST_ALIKE = 0.9
 _RECOGNISABLE = 0.3
 """A plane whose bins are less alike than this has too little pattern to be missed."""
 _LOST_SHARE, _FOUND_SHARE = 0.4, 0.5
-_JUMP, _JUMP_IN_WASH_IN = 1.15, 2.5
+_JUMP_SHARE, _JUMP_IN_WASH_IN, _CHANCE = 0.4, 2.5, 12.0
 _WASHING_IN_DB_S = 0.3
 _FURTHEST_MM = 10.0
 _SATURATED = 254.0
@@ -113,15 +117,23 @@ class View:
         # Before a bolus, the first bubbles can replace the contrast pattern as suddenly as another plane.
         if len(self._matches) < 3 or not (self._has_bmode or self._has_bolus):
             return False
-        likeness = statistics.median(each.likeness for each in self._matches)
+        usual = statistics.median(each.correlation for each in self._matches)
         if self._lost:
-            return match.likeness < _FOUND_SHARE * likeness
-        if likeness < _RECOGNISABLE or match.likeness >= _LOST_SHARE * likeness:
+            return match.correlation < _FOUND_SHARE * usual
+        likeness = statistics.median(each.likeness for each in self._matches)
+        if likeness < _RECOGNISABLE or match.correlation >= _LOST_SHARE * usual:
             return False
-        # A pattern that merely fades also loses its likeness, but without a jump in the mismatch.
-        if self._washing_in():
-            return match.mismatch > _JUMP_IN_WASH_IN * self._matches[-2].mismatch
-        return match.mismatch > _JUMP * statistics.median(each.mismatch for each in self._matches)
+        if match.cells > _FAN_GROWTH * self._matches[-3].cells:
+            return False
+        return self._has_bmode or self._is_sudden(match, usual)
+
+    def _is_sudden(self, match: Match, usual: float) -> bool:
+        """The contrast pattern also fades and inverts by itself, but at an even pace."""
+        if_replaced = 1 / (1 - min(usual, _MOST_ALIKE) ** 2)
+        by_chance = 1 + _CHANCE / math.sqrt(max(match.cells, 1))
+        jump = max(1 + _JUMP_SHARE * (if_replaced - 1), by_chance, _JUMP_IN_WASH_IN * self._washing_in())
+        # The last bin may have held frames of both planes.
+        return match.change > jump * max(each.change for each in list(self._matches)[:-1])
 
     def _washing_in(self) -> bool:
         """Bubbles then replace the pattern by themselves."""

@@ -13,8 +13,9 @@ from sonograde.streamer.dce.view import Aligned
 
 _LEAST_SHARE = 0.01
 """Of the picture's blocks."""
-_SUSTAINED_S = 1.0
-_MARGIN_S, _BASELINE_S = 1.0, 5.0
+_SUSTAINED_S = 1.05
+_MARGIN_S, _BASELINE_S = 1.0, 5.05
+"""Spans are not whole bins, so that rounding cannot decide which bins they hold."""
 _SHORTEST_BASELINE_S = 0.8
 _STEP_SHARE, _STEP_S = 0.85, 0.55
 """A rise that comes so abruptly is a change of gain or of overlay."""

@@ -1,0 +1,193 @@
+"""The contrast kernels beside their baselines, the live path's costs, and its errors on the simulator."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+from scipy.optimize import leastsq
+
+from sonograde.models.arrays import Floats
+from sonograde.models.dce.fit import NEPERS_PER_DB, fit_ldrw
+from sonograde.models.dce.similarity import ring_mask, ring_similarity
+from sonograde.streamer.dce.stream import warm
+from sonograde.streamer.engine import Engine
+from sonograde.streamer.events import End, Event, Frame, Mark, Target, Targets
+from sonograde.streamer.results import Map
+from sonograde.streamer.settings import DceSettings, Settings
+from sonograde.streamer.transforms import apply
+from sonograde.tools.benchmarks.measure import Figure, cpu_seconds
+from sonograde.tools.offline import run_offline
+from sonograde.tools.simulator.dce import Bolus, DceFaults
+from sonograde.tools.simulator.dce_patient import DcePatient
+from sonograde.tools.simulator.dce_scanner import DceScanner
+from sonograde.tools.simulator.rf_patient import Lesion
+
+_LESIONS = (Lesion(10, 18, "4+4", 6),)
+
+
+def run(quick: bool) -> Iterator[Figure]:
+    yield from _fit(100 if quick else 500)
+    yield _similarity((80, 100, 64) if quick else (320, 400, 64))
+    yield from _cine()
+    yield from _errors(1 if quick else 5)
+
+
+def noisy_curves(count: int, times: Floats, noise_db: float = 1.0) -> tuple[Floats, Floats]:
+    """True (α, μ, κ, t0) as (count, 4), and the curves in dB."""
+    random = np.random.default_rng(0)
+    truth = random.uniform((300, 12, 0.1, 2), (6000, 35, 1.5, 10), (count, 4))
+    clean = np.array([model_db(each, times) for each in truth])
+    return truth, (clean + random.normal(0, noise_db, clean.shape)).astype(np.float32)
+
+
+def model_db(parameters: Floats, times: Floats) -> Floats:
+    level: Floats = np.log1p(_concentration(parameters, times)[0]) / NEPERS_PER_DB
+    return level
+
+
+def scipy_fit(times: Floats, curve: Floats, start: Floats) -> Floats:
+    """The baseline: MINPACK with an analytic Jacobian."""
+
+    def jacobian(parameters: Floats) -> Floats:
+        (alpha, mu, kappa, _), (c, tau) = parameters, _concentration(parameters, times)
+        slope, late = c / (1 + c) / NEPERS_PER_DB, (tau - mu) / tau
+        by_kappa, by_t0 = 1 / kappa - late * (tau - mu), 1 / tau + kappa * late * (2 - late)
+        return np.array([slope / alpha, slope * kappa * late, slope * by_kappa / 2, slope * by_t0 / 2])
+
+    with np.errstate(all="ignore"):  # its trial steps may leave the model's domain
+        fitted: Floats = leastsq(lambda each: model_db(each, times) - curve, start, (), jacobian, True, True)[
+            0
+        ]
+    return fitted
+
+
+def similarity_by_shifting(curves: Floats, step_mm: tuple[float, float]) -> Floats:
+    """The baseline: one product of whole arrays for each pixel of the ring."""
+    centred = curves - curves.mean(axis=2, keepdims=True)
+    unit = centred / np.linalg.norm(centred, axis=2, keepdims=True)
+    ring, (rows, columns, _) = ring_mask(step_mm), curves.shape
+    padded = np.pad(unit, [(side // 2, side // 2) for side in (*ring.shape, 0)], constant_values=np.nan)
+    total, count = np.zeros((2, rows, columns))
+    for row, column in np.argwhere(ring):
+        alike = np.einsum("ijk,ijk->ij", unit, padded[row : row + rows, column : column + columns])
+        total += np.nan_to_num(alike)
+        count += ~np.isnan(alike)
+    mean: Floats = np.where(count >= ring.sum() / 4, total, np.nan) / np.maximum(count, 1)
+    return mean
+
+
+def median_errors(bolus: Bolus, maps: Mapping[str, Map]) -> Floats:
+    """Over the gland: of μ and κ as shares, and of PT in seconds. An unknown pixel counts as far off."""
+    rows, columns = np.indices(maps["mu"].pixels.shape)
+    x_mm, y_mm, _ = np.moveaxis(apply(maps["mu"].index_to_world, np.dstack([columns, rows, 0 * rows])), -1, 0)
+    truth, peak = bolus.truth(x_mm, y_mm), maps["pt"].pixels + (maps["pt"].arrival_time or 0)
+    errors = np.abs(
+        [maps["mu"].pixels / truth.mu - 1, maps["kappa"].pixels / truth.kappa - 1, peak - truth.pt]
+    )
+    medians: Floats = np.median(np.nan_to_num(errors, nan=1e9)[:, bolus.labels(x_mm, y_mm) > 0], axis=1)
+    return medians
+
+
+def _concentration(parameters: Floats, times: Floats) -> tuple[Floats, Floats]:
+    alpha, mu, kappa, t0 = parameters
+    tau = np.maximum(times - t0, 1e-6)
+    return alpha * np.sqrt(kappa / (2 * np.pi * tau)) * np.exp(-kappa * (tau - mu) ** 2 / (2 * tau)), tau
+
+
+def _fit(count: int) -> Iterator[Figure]:
+    times = np.linspace(0, 80, 400)
+    truth, curves = noisy_curves(count, times)
+
+    def baseline() -> Floats:
+        starts = truth * (1.1, 1.1, 0.9, 0.9)
+        return np.array([scipy_fit(times, *pair) for pair in zip(curves, starts, strict=True)])
+
+    def squares(fits: Floats) -> float:
+        return float(((np.array([model_db(each, times) for each in fits]) - curves) ** 2).sum())
+
+    ours, theirs = (
+        cpu_seconds(lambda: [fit_ldrw(times, curves) for _ in range(20)]) / 20,
+        cpu_seconds(baseline, 2),
+    )
+    detail = f"{ours / count * 1e6:.1f} µs a curve; "
+    detail += f"scipy, started 10% from the truth, {theirs / count * 1e6:.0f} µs"
+    yield Figure("LDRW fit, 400 points", theirs / ours, "times scipy", at_least=60, detail=detail)
+    fit = fit_ldrw(times, curves)
+    ratio = squares(np.column_stack([fit.alpha, fit.mu, fit.kappa, fit.t0])) / squares(baseline())
+    yield Figure("LDRW fit's squared error", round(ratio, 4), "times scipy's", at_most=1)
+
+
+def _similarity(shape: tuple[int, int, int]) -> Figure:
+    curves, step_mm = np.random.default_rng(0).standard_normal(shape, np.float32), (0.45, 0.45)
+    ours = cpu_seconds(lambda: ring_similarity(curves, step_mm))
+    theirs = cpu_seconds(lambda: similarity_by_shifting(curves, step_mm), 1)
+    detail = f"{ours * 1e3:.1f} ms, and {theirs * 1e3:.0f} ms; "
+    detail += f"summing the input once takes {cpu_seconds(curves.sum) * 1e3:.1f} ms"
+    work = f"Ring similarity, {' × '.join(map(str, shape))}"
+    return Figure(work, theirs / ours, "times numpy", at_least=20, detail=detail)
+
+
+def _cine() -> Iterator[Figure]:
+    """Two minutes of 640 × 480 at 25 Hz and 0.15 mm, with tissue in every pixel, which is the worst case."""
+    scene = Bolus(DcePatient(1, _LESIONS), DceScanner(columns=320, rows=240, noise_grey=0, lettering=False))
+    noise = np.random.default_rng(0).integers(0, 48, (31, 480, 640), np.uint8)
+    settings = DceSettings(spacing_mm=0.15, dynamic_range_db=38)
+    warm(settings, None)
+    live, offline = Engine(Settings(dce=settings), {}), Engine(Settings(dce=settings), {})
+    opening = Targets(arrival=0, targets=(Target("A", (40, 30, 0)),)), Mark(arrival=0, what="bolus")
+    for event in opening:
+        live.push(event)
+        offline.push(event)
+    pushes, refreshes = [], []
+    for number in range(3000):
+        if number % 5 == 0:
+            gland = np.minimum(scene.frame(number / 25)[70:150, 120:200], 200)
+            tissue = np.tile(gland.repeat(2, 0).repeat(2, 1), (3, 4))
+        frame = Frame(
+            arrival=number / 25, device="Contrast", time=number / 25, pixels=tissue + noise[number % 31]
+        )
+        start = time.process_time()
+        offline.push(frame)
+        pushes.append(time.process_time() - start)
+        live.push(frame)
+        start = time.process_time()
+        maps = live.drain()
+        refreshes.append(time.process_time() - start)
+    start = time.process_time()
+    offline.push(End(arrival=120))
+    offline.drain()
+    once = time.process_time() - start
+    known = next(np.isfinite(each.pixels).sum() for each in maps if each.name == "dce.mu" and each.final)
+    detail = f"median {np.median(pushes) * 1e3:.2f} ms, longest {max(pushes) * 1e3:.1f} ms"
+    yield Figure(
+        "Contrast frame on the engine's thread, p99", np.percentile(pushes, 99) * 1e3, "ms", detail=detail
+    )
+    detail = f"{known} pixels; {sum(refreshes) / 1.2:.0f}% of a core over the two minutes"
+    yield Figure("Slowest refresh of all contrast maps", max(refreshes), "s", at_most=0.5, detail=detail)
+    detail = f"{once:.2f} s with no earlier refresh to build on"
+    yield Figure("Final contrast maps", pushes[-1] + refreshes[-1], "s", at_most=0.3, detail=detail)
+    detail = f"{sum(pushes) + once:.2f} s, from memory"
+    yield Figure(
+        "Contrast cine, final maps only", 120 / (sum(pushes) + once), "times real time", 40, detail=detail
+    )
+
+
+def _errors(patients: int) -> Iterator[Figure]:
+    def errors(breathing_mm: float) -> Floats:
+        faults = DceFaults(breathing_mm=breathing_mm)
+        boluses = (Bolus(DcePatient(900 + seed, _LESIONS), faults=faults) for seed in range(patients))
+        each = [median_errors(one, _final_maps(one.scanner.settings(), one.events(90))) for one in boluses]
+        mean: Floats = np.mean(each, axis=0)
+        return mean
+
+    still, moving = errors(0), errors(2)
+    for name, error, scale, unit, most in zip(
+        ("μ", "κ", "PT"), still, (100, 100, 1), ("%", "%", "s"), (10, 20, 1.5), strict=True
+    ):
+        yield Figure(f"Median error of {name}, simulated", error * scale, unit, at_most=most)
+    yield Figure("Worst of those with 2 mm of breathing", max(moving / still), "times still", at_most=1.5)
+
+
+def _final_maps(settings: DceSettings, events: Iterable[Event]) -> dict[str, Map]:
+    results = run_offline(Engine(Settings(dce=settings), {}), events)
+    return {each.name.removeprefix("dce."): each for each in results if isinstance(each, Map) and each.final}
