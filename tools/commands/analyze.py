@@ -1,5 +1,6 @@
 """`sonograde analyze`."""
 
+import gc
 import json
 import logging
 import math
@@ -54,6 +55,7 @@ def command(
         raise InputError("--check relives the whole recording as it was. Leave out --target and --as.")
     if out and out.is_file():
         raise InputError(f"--out names a folder, and {out} is a file.")
+    gc.set_threshold(50_000)  # importing numba makes many objects and little garbage
     findings = Findings()
 
     def take(result: Result) -> None:
