@@ -72,13 +72,17 @@ class Recorder:
             self._put(event.arrival, event, *results)
 
     def mapping(self, refresh: Refresh) -> None:
-        """Mark where a refresh was taken, if its maps are to be recorded."""
+        """Mark where a refresh was taken, if its maps may be recorded.
+
+        Not every refresh makes every map, so a round goes on until each that is showing has come.
+        """
         stream = refresh.stream
         now, last = self._clocks.get(stream, (0.0, 0.0)), self._mapped_at.get(stream)
         # By the scanner's clock as well as ours, so that a sender who runs fast gets as many maps.
         due = last is None or max(now[0] - last[0], abs(now[1] - last[1])) >= MAP_INTERVAL_S[stream]
-        if self._opening and (due or refresh.final):
-            self._mapped_at[stream] = now
+        if due:
+            self._mapped_at[stream], self._owed[stream] = now, set(refresh.showing)
+        if self._opening and (self._owed[stream] or refresh.final):
             self._refreshes += 1
             self._making.append((refresh, self._refreshes))
             self._put(now[0], MapsTaken(refresh=self._refreshes, stream=stream))
@@ -87,7 +91,10 @@ class Recorder:
         for place, (taken, number) in enumerate(self._making):
             if taken is refresh:
                 del self._making[place]
-                self._put(self._busy_at, MapsMade(refresh=number), *maps)
+                owed, names = self._owed[refresh.stream], {each.name for each in maps}
+                wanted = refresh.final or owed & names
+                owed -= names
+                self._put(self._busy_at, MapsMade(refresh=number), *(maps if wanted else ()))
                 return
 
     def health(self) -> RecordingHealth:
@@ -107,6 +114,7 @@ class Recorder:
         self._busy_at = -math.inf
         self._clocks: dict[Kind, tuple[float, float]] = {}
         self._mapped_at: dict[Kind, tuple[float, float]] = {}
+        self._owed: dict[Kind, set[str]] = {}
         self._making: deque[tuple[Refresh, int]] = deque(maxlen=8)
         self._graded: set[str] = set()
 

@@ -43,8 +43,8 @@ def a_map(time=1.0, **others):
     return r.Map(name="rf.malignancy", time=time, pixels=pixels, index_to_world=np.eye(4), **others)
 
 
-def a_refresh(stream="rf", final=False):
-    return Refresh(stream=stream, run=list, intact=bool, final=final, showing={})
+def a_refresh(final=False, showing=("rf.malignancy",)):
+    return Refresh(stream="rf", run=list, intact=bool, final=final, showing=dict.fromkeys(showing, 1))
 
 
 def only(folder):
@@ -230,8 +230,22 @@ def test_maps_are_thinned_but_a_first_grade_and_a_final_refresh_keep_theirs(star
         recorder.mapped(refresh, [a_map(time=number)])
     recorder.close(30)
     entries = list(Recording(only(folder)).entries(MapsTaken, MapsMade, r.Map, e.Tick))
-    assert [entry.time for entry in entries if isinstance(entry, r.Map)] == [0, 10, 13, 15]
+    assert [entry.time for entry in entries if isinstance(entry, r.Map)] == [0, 10, 13, 15, 23]
     assert [type(entry) for entry in entries[:4]] == [MapsTaken, e.Tick, MapsMade, r.Map]
+
+
+def test_a_map_that_only_some_refreshes_make_is_recorded_too(start, folder):
+    recorder = start()
+    for number in range(20):
+        recorder.took(numbered_frame(number), [])
+        refresh = a_refresh(showing=("rf.malignancy", "seldom"))
+        recorder.mapping(refresh)
+        seldom = [replace(a_map(time=number), name="seldom")] if number % 5 == 3 else []
+        recorder.mapped(refresh, [a_map(time=number), *seldom])
+    recorder.close(30)
+    maps = list(Recording(only(folder)).entries(r.Map))
+    assert [each.time for each in maps if each.name == "seldom"] == [3, 13]
+    assert len(maps) == 6
 
 
 def test_an_event_that_cannot_be_encoded_costs_only_itself(start, folder):
