@@ -3,7 +3,7 @@
 import numpy as np
 
 from sonograde.models.arrays import Bools, Floats, Ints
-from sonograde.models.rf.scaling import BINS
+from sonograde.models.rf.spectra_kernel import BINS
 
 MAX_STRETCH = 1.2
 MAX_TILT = 0.3

@@ -13,7 +13,8 @@ from sonograde.models.rf.classifier import Classifier
 from sonograde.models.rf.grading import CORE_ROIS, CoreGrade, grade_core
 from sonograde.models.rf.mixture import Mixture
 from sonograde.models.rf.network import Network
-from sonograde.models.rf.scaling import BINS, Scaling
+from sonograde.models.rf.scaling import Scaling
+from sonograde.models.rf.spectra_kernel import BINS
 
 _NETWORK, _SCALING, _MIXTURE, _EXAMPLES = "network.onnx", "scaling.npz", "mixture.npz", "examples.npz"
 _EXAMPLE_TOLERANCE = 2e-3

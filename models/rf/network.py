@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 
 from sonograde.models.arrays import Floats
-from sonograde.models.rf.scaling import BINS
+from sonograde.models.rf.spectra_kernel import BINS
 
 WIDTHS = (BINS, 100, 50, 6)
 INPUT, OUTPUT = "scaled_spectra", "latent"

@@ -20,7 +20,8 @@ from sonograde.models.rf.mixture_fit import (
     run_em,
     two_clusters,
 )
-from sonograde.models.rf.scaling import BINS, Scaling, spectral_shapes
+from sonograde.models.rf.scaling import Scaling, spectral_shapes
+from sonograde.models.rf.spectra_kernel import BINS
 
 _PROTOTYPES, _PROTOTYPE_SAMPLE = 64, 4000
 

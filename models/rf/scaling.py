@@ -10,8 +10,8 @@ import numpy as np
 
 from sonograde.models.arrays import Floats
 from sonograde.models.kernel import kernel
+from sonograde.models.rf.spectra_kernel import BINS
 
-BINS = 50
 _RANGE = np.float32(np.log(1e10))
 """Bins more than 100 dB under an ROI's peak hold only rounding error, and are raised to that level."""
 

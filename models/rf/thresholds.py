@@ -10,7 +10,7 @@ from sonograde.models.rf.classifier import Classifier
 from sonograde.models.rf.cohort import Cohort
 from sonograde.models.rf.grading import BENIGN, CORE_ROIS, CoreGrade, grade_core
 from sonograde.models.rf.model import Thresholds
-from sonograde.models.rf.scaling import BINS
+from sonograde.models.rf.spectra_kernel import BINS
 
 _FAMILIAR_SHARE, _MARGIN = 0.99, 1.5
 """A percentile with a margin, where the maximum would let one artefact in training admit all others."""

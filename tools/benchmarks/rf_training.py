@@ -17,7 +17,7 @@ from sonograde.models.folder import PHANTOM_MODELS, read_folder
 from sonograde.models.rf.cohort import Cohort
 from sonograde.models.rf.model import RfModel
 from sonograde.models.rf.recipes import fit_classifier
-from sonograde.models.rf.scaling import BINS
+from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.models.rf.thresholds import hold_out, right_shares
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Target, Targets

@@ -53,6 +53,7 @@ def _verdict(fitted: Fitted) -> list[str]:
         lines.append(
             "EM lost the meaning of the mixture's components, so the model keeps their starting values."
         )
-    if not figures["auc_cancer"] >= _DOUBTFUL_AUC:
-        lines.append("WARNING: this model hardly tells cancer from benign tissue. Do not act on its grades.")
+    for name, what in (("cancer", "cancer from benign"), ("high_against_low", "high from low grade")):
+        if not figures[f"auc_{name}"] >= _DOUBTFUL_AUC:
+            lines.append(f"WARNING: this model hardly tells {what}. Add patients, and check the sheet.")
     return lines

@@ -14,7 +14,7 @@ from sonograde.models.arrays import Floats
 from sonograde.models.errors import InputError
 from sonograde.models.rf.cohort import Cohort
 from sonograde.models.rf.grading import CORE_ROIS, GRADES, LEAST_KNOWN
-from sonograde.models.rf.scaling import BINS
+from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.streamer.limits import MAX_TARGETS
 from sonograde.tools.training.extraction import Failure, Features, Job, extract
 from sonograde.tools.training.rf_windows import Place, Unusable, read_windows

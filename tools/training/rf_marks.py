@@ -1,7 +1,7 @@
 """Which steady window of a recording belongs to a core.
 
 It is the last on the core's target that ends before both the core's mark and the needle's firing, and starts
-after the target's previous core. A mark may be pressed so late that a new hold has filled since the firing,
+after the core before it, on any target. A mark may be so late that a new hold has filled since the firing,
 so the firing is looked for: it ends a steady hold and, unlike a move, leaves the same speckle in view.
 """
 
@@ -102,9 +102,10 @@ class CoreLog:
 
     def window_of(self, target: str, core: int) -> Window | None:
         """`core` counts the target's marks from 1."""
-        own = [(mark, firing_s) for mark, firing_s in self._with_firings() if mark.target == target]
-        mark, firing_s = own[core - 1]
-        after_s = own[core - 2][1] if core > 1 else -math.inf
+        paired = self._with_firings()
+        at = [at for at, (mark, _) in enumerate(paired) if mark.target == target][core - 1]
+        mark, firing_s = paired[at]
+        after_s = paired[at - 1][1] if at else -math.inf
         before_s = min(mark.at_s, firing_s) + 1e-6
         windows: list[Window] = [*self._kept.get(target, ()), *self._recent.get(target, ())]
         for window in reversed(windows):

@@ -15,7 +15,7 @@ from sonograde.models.rf.cohort import Cohort
 from sonograde.models.rf.grading import CORE_ROIS, CoreGrade, grade_core
 from sonograde.models.rf.model import RfModel
 from sonograde.models.rf.recipes import OWN_BLUR, fit_classifier, fit_scaling
-from sonograde.models.rf.scaling import BINS
+from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.tools.training.rf_cores import Measured, as_cohort
 from sonograde.tools.training.rf_windows import Unusable
 from sonograde.tools.training.workers import run_all

@@ -11,7 +11,7 @@ from sonograde.adapters.files.source import Source, open_source
 from sonograde.adapters.files.targets import with_targets
 from sonograde.models.errors import InputError
 from sonograde.models.rf.grading import CORE_ROIS
-from sonograde.models.rf.scaling import BINS
+from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Event, Frame, Mark, ModelChange
 from sonograde.streamer.results import Grade, Result, Scene
@@ -150,7 +150,7 @@ class _Reading:
                 window = replace(window, strip=replace(window.strip, flags=flags))
             return name, window
         if self._log.last(name):
-            when = "before its mark and firing" + (", and after the core before it" if core > 1 else "")
+            when = "after any earlier core, and before this one's mark and firing"
             return Unusable("no_window", f"The probe was not held steady on {name} for 100 frames {when}.")
         if name not in self._nearest:
             raise InputError("The file holds no RF frames.")

@@ -72,3 +72,8 @@ def test_a_window_after_a_bolus_is_flagged(windows):
     assert windows(6, [Mark(arrival=START + 1, what="bolus"), core(5.5)])["flags"].tolist() == [
         "after_contrast"
     ]
+
+
+def test_a_hold_from_before_another_targets_core_is_not_used(windows):
+    found = windows(8, [core(5.2), core(7.8, "B")], [("A", 1), ("B", 1)], moves=((5.5, 6),))
+    assert found["status"].tolist() == ["", "no_window"]
