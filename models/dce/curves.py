@@ -127,13 +127,13 @@ def _find_ends(
         for i in range(reach):
             padded[reach - 1 - i], padded[reach + length + i] = curve[i], curve[length - 1 - i]
         top, peak, end = -np.inf, 0, length - 1
-        for now in range(u64(length - unsettled)):
-            if now % u64(_CHUNK) == 0:
+        for now in range(length - unsettled):
+            if now % _CHUNK == 0:
                 _smooth(padded[now:], taps, smooth[now:])
             if smooth[now] > top:
-                top, peak = smooth[now], np.int64(now)
-            elif top >= least_db and (smooth[now] <= top - fall_db or np.int64(now) - peak >= after_peak):
-                end, closed[cell] = np.int64(now), True
+                top, peak = smooth[now], now
+            elif top >= least_db and (smooth[now] <= top - fall_db or now - peak >= after_peak):
+                end, closed[cell] = now, True
                 break
         start, five_percent = peak, 10 * np.log10(1 + 0.05 * (10 ** (top / 10) - 1))
         while start > 0 and smooth[start - 1] > five_percent:
@@ -224,6 +224,6 @@ def _sample_halves(curves: Floats, starts: Floats, stride: float, halves: Floats
                 break
             for half in range(2):
                 place = (at + 4 - half) / 2
-                part, i = f32(place - int(place)), u64(2 * int(place) + half - 2)
-                a, b, c, d = padded[i], padded[i + u64(2)], padded[i + u64(4)], padded[i + u64(6)]
+                part, j = f32(place - int(place)), u64(2 * int(place) + half - 2)
+                a, b, c, d = padded[j], padded[j + u64(2)], padded[j + u64(4)], padded[j + u64(6)]
                 halves[half, cell, sample] = (a + b + b + c + part * (d + c - b - a)) * f32(0.25)

@@ -300,7 +300,7 @@ def _exp(x: f32) -> f32:
     r = x - whole * f32(0.69314718)
     tail = f32(0.16666505) + r * (f32(0.04191751) + r * f32(0.00836915))
     series = f32(1.0000001) + r * (f32(1) + r * (f32(0.49998869) + r * tail))
-    return series * i32((i32(whole) + i32(127)) << i32(23)).view(f32)
+    return f32(series * i32((i32(whole) + i32(127)) << i32(23)).view(f32))
 
 
 @inline

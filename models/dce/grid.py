@@ -75,7 +75,7 @@ def gaussian(sigma: float) -> Floats:
     """float32 taps that sum to 1, for a σ in samples."""
     reach = math.floor(2.4 * sigma + 0.6)
     taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / max(sigma, 1e-3)) ** 2)
-    return (taps / taps.sum()).astype(np.float32)
+    return np.asarray(taps / taps.sum(), np.float32)
 
 
 @kernel

@@ -14,12 +14,14 @@ from functools import cache
 
 import numpy as np
 from numpy import float32 as f32
+from numpy import uint64 as u64
 
 from sonograde.models.arrays import Bools, Floats, Ints
 from sonograde.models.dce.parameters import RING_MM
-from sonograde.models.kernel import kernel
+from sonograde.models.kernel import inline, kernel
 
 _LEAST_OF_RING = 0.25
+_TILE = 48
 
 
 def ring_mask(step_mm: tuple[float, float]) -> Bools:
@@ -60,85 +62,91 @@ def _runs(step_mm: tuple[float, float]) -> Ints:
 def _ring_similarity(
     first: Floats, second: Floats, paired: bool, speckle: float, runs: Ints, least: float
 ) -> Floats:
+    """A pixel's vector is its curve, its twin, and a 1 that counts it. Only the rows in reach are held."""
     rows, columns, length = first.shape
-    reach = np.abs(runs[:, 0]).max()
-    kept = 2 * reach + 1
-    # A pixel's vector is its curve, its twin, and a 1 that counts it. Only the rows in reach are held.
+    reach, margin = np.abs(runs[:, 0]).max(), np.abs(runs[:, 1:]).max()
     used = 2 * length if paired else length
     width = (used + 8) // 8 * 8
-    vectors = np.zeros((kept, columns, width), np.float32)
-    sums = np.zeros((kept, (columns + 1 + 2 * np.abs(runs[:, 1:]).max()) * width), np.float32)
-    margin = (sums.shape[1] // width - columns - 1) // 2
-    ring = np.empty(columns * width, np.float32)
+    vectors = np.zeros((reach + 1, columns * width), np.float32)
+    sums = np.zeros((2 * reach + 1, (columns + 2 * margin + 1 + _TILE) * width), np.float32)
+    ring = np.empty(_TILE * width, np.float32)
+    edges = np.zeros(((len(runs) + 3) // 4 * 4, 2), np.uint64)
     similarity = np.full((rows, columns), np.nan, np.float32)
-    for newest in range(rows + reach):
-        if newest < rows:
-            for column in range(columns):
-                _normalise(
-                    first[newest, column],
-                    second[newest, column],
-                    used,
-                    speckle,
-                    vectors[newest % kept, column],
-                )
-            _run_along(vectors[newest % kept].ravel(), width, margin, sums[newest % kept])
-        row = newest - reach
+    for row in range(-reach, rows):
+        newest, along = vectors[(row + reach) % len(vectors)], sums[(row + reach) % len(sums)]
+        if row + reach < rows:
+            _normalise(first[row + reach], second[row + reach], paired, speckle, width, newest)
+            _run_along(newest, width, margin, along)
+        else:
+            along[:] = 0
         if row < 0:
             continue
-        ring[:] = 0
-        for run in runs:
-            if 0 <= row + run[0] < rows:
-                line = sums[(row + run[0]) % kept]
-                before, through = line[(margin + run[1]) * width :], line[(margin + run[2]) * width :]
-                for i in range(len(ring)):
-                    ring[i] += through[i] - before[i]
-        for column in range(columns):
-            own, around = vectors[row % kept, column], ring[column * width :]
-            if own[used] and around[used] >= least:
-                total = _dot(own, around[used - length :], length)
-                if paired:
-                    total = (total + _dot(own[length:], around, length)) / 2
-                similarity[row, column] = min(max(total / around[used], -1.0), 1.0)
+        for i in range(len(runs)):
+            for side in range(2):
+                line = (row + runs[i, 0]) % len(sums)
+                edges[i, side] = line * sums.shape[1] + (margin + runs[i, 1 + side]) * width
+        own, flat = vectors[row % len(vectors)], sums.ravel()
+        for tile in range(0, columns, _TILE):
+            _sum_rings(flat, edges, u64(tile * width), ring)
+            for column in range(tile, min(tile + _TILE, columns)):
+                mine, around = u64(column * width), u64((column - tile) * width)
+                count = ring[around + u64(used)]
+                if own[mine + u64(used)] and count >= least:
+                    total, other = f32(0), u64(used - length)
+                    for k in range(u64(length)):
+                        total += own[mine + k] * ring[around + other + k]
+                    for k in range(other):
+                        total += own[mine + other + k] * ring[around + k]
+                    similarity[row, column] = min(max(total * length / (used * count), -1.0), 1.0)
     return similarity
 
 
+@inline
+def _sum_rings(sums: Floats, edges: Ints, offset: u64, ring: Floats) -> None:
+    """Four runs a pass, for a tile of pixels that stays in the fastest cache."""
+    for i in range(len(ring)):
+        ring[i] = 0
+    for run in range(0, len(edges), 4):
+        a, b = edges[run, 0] + offset, edges[run, 1] + offset
+        c, d = edges[run + 1, 0] + offset, edges[run + 1, 1] + offset
+        e, f = edges[run + 2, 0] + offset, edges[run + 2, 1] + offset
+        g, h = edges[run + 3, 0] + offset, edges[run + 3, 1] + offset
+        for k in range(u64(len(ring))):
+            through = sums[b + k] + sums[d + k] + sums[f + k] + sums[h + k]
+            ring[k] += through - (sums[a + k] + sums[c + k] + sums[e + k] + sums[g + k])
+
+
 @kernel
-def _normalise(curve: Floats, twin: Floats, used: int, speckle: float, vector: Floats) -> None:
-    length = len(curve)
-    mean = twin_mean = shared = f32(0)
-    for i in range(length):
-        mean += curve[i]
-        twin_mean += twin[i]
-    mean, twin_mean = mean / f32(length), twin_mean / f32(length)
-    for i in range(length):
-        shared += (curve[i] - mean) * (twin[i] - twin_mean)
-    if not shared > f32(1e-10) * length * abs(mean * twin_mean):
-        vector[:] = 0
-        return
-    scale = f32(1) / np.sqrt(shared + f32(speckle * length))
-    for i in range(length):
-        vector[i] = (curve[i] - mean) * scale
-    rest = vector[length:used]
-    for i in range(len(rest)):
-        rest[i] = (twin[i] - twin_mean) * scale
-    vector[used] = 1
+def _normalise(
+    curves: Floats, twins: Floats, paired: bool, speckle: float, width: int, vectors: Floats
+) -> None:
+    length = curves.shape[1]
+    for pixel in range(len(curves)):
+        mean = twin_mean = shared = f32(0)
+        for i in range(length):
+            mean += curves[pixel, i]
+            twin_mean += twins[pixel, i]
+        mean, twin_mean = mean / f32(length), twin_mean / f32(length)
+        for i in range(length):
+            shared += (curves[pixel, i] - mean) * (twins[pixel, i] - twin_mean)
+        start, twin_length = u64(pixel * width), u64(length * paired)
+        if not shared > f32(1e-10) * length * abs(mean * twin_mean):
+            for k in range(u64(width)):
+                vectors[start + k] = 0
+            continue
+        scale = f32(1) / np.sqrt(shared + f32(speckle * length))
+        for k in range(u64(length)):
+            vectors[start + k] = (curves[pixel, k] - mean) * scale
+        for k in range(twin_length):
+            vectors[start + twin_length + k] = (twins[pixel, k] - twin_mean) * scale
+        vectors[start + twin_length + u64(length)] = 1
 
 
 @kernel
 def _run_along(vectors: Floats, width: int, margin: int, sums: Floats) -> None:
-    """Running sums of a row's vectors, held level for `margin` pixels beyond each end."""
-    earlier, later = sums[margin * width :], sums[(margin + 1) * width :]
-    for start in range(0, len(later), width):
-        a, b, new = earlier[start:], later[start:], vectors[start : start + width]
-        for i in range(len(new)):
-            b[i] = a[i] + new[i]
-        for i in range(width - len(new)):
-            b[i] = a[i]
-
-
-@kernel
-def _dot(a: Floats, b: Floats, count: int) -> float:
-    total = f32(0)
-    for i in range(count):
-        total += a[i] * b[i]
-    return float(total)
+    """Running sums of a row's vectors, held level beyond its ends."""
+    before, after = u64(margin * width), u64((margin + 1) * width)
+    for k in range(u64(len(vectors))):
+        sums[after + k] = sums[before + k] + vectors[k]
+    for k in range(u64(len(vectors)), u64(len(sums)) - after):
+        sums[after + k] = sums[before + k]

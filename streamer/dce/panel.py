@@ -91,7 +91,7 @@ class Fan:
 
     def update(self, picture: Array) -> None:
         pixels = with_changes(self.pixels, picture, self._first, _LEAST_CHANGE)
-        if (count := np.count_nonzero(pixels)) > self.count:
+        if (count := int(np.count_nonzero(pixels))) > self.count:
             self.pixels, self.cells, self.count = pixels, self._layout.cells(pixels) > 0.9999, count
 
 

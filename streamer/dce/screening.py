@@ -11,7 +11,7 @@ _SMALLEST_FAN = 0.2
 JUMP_DB = 4.0
 _ACCELERATION_DB_S2 = 100.0
 """Allows for the steepest start of a wash-in, at any frame rate."""
-_LONGEST_FLASH_S = 2.0
+_LONGEST_FLASH_S, _UNDO_S = 2.0, 8.0
 _BACK_DB = 2.0
 
 
@@ -24,6 +24,8 @@ class Screening:
         self._flash_s: float | None = None
         self._flash_db = self._first_jump_db = 0.0
         """How far the plane's level is from that before the flash, now and in its first frame."""
+        self._undone_by_db = self._undo_until_s = 0.0
+        """The way back from the last lasting jump. The tissue has changed meanwhile, so half will do."""
         self.changed_s = 0.0
         """When the picture last changed."""
         self.stepped_db = 0.0
@@ -45,7 +47,11 @@ class Screening:
         self._clock_s = clock_s
         if changed:
             self.changed_s = clock_s
-        if self._flash_s is None and abs(step_db) > allowed_db + 2 * abs(self._step_db):
+        abrupt_db = abs(step_db) - 2 * abs(self._step_db)
+        undoes = step_db * self._undone_by_db > 0 and abrupt_db > abs(self._undone_by_db) / 2
+        if undoes and clock_s < self._undo_until_s and self._flash_s is None:
+            self.stepped_db, self._undone_by_db = self.stepped_db + self._undone_by_db, 0.0
+        elif self._flash_s is None and abrupt_db > allowed_db:
             self._flash_s, self._flash_db, self._first_jump_db = clock_s, step_db, step_db
         elif self._flash_s is not None:
             self._follow_flash(step_db, clock_s - self._flash_s)
@@ -65,3 +71,4 @@ class Screening:
         elif lasted_s > _LONGEST_FLASH_S:
             self._flash_s = None
             self.stepped_db += self._first_jump_db
+            self._undone_by_db, self._undo_until_s = -self._first_jump_db, self._clock_s + _UNDO_S

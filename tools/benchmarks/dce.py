@@ -27,7 +27,7 @@ _LESIONS = (Lesion(10, 18, "4+4", 6),)
 
 def run(quick: bool) -> Iterator[Figure]:
     yield from _fit(100 if quick else 500)
-    yield _similarity((80, 100, 64) if quick else (320, 400, 64))
+    yield _similarity((320, 400, 64))
     yield from _cine()
     yield from _errors(1 if quick else 5)
 

@@ -124,6 +124,16 @@ def test_frames_from_another_plane_are_left_out(start):
     assert_true_to(viewer.maps)
 
 
+def test_a_darker_plane_is_left_out_until_the_brightness_comes_back():
+    def darken(time, grey):
+        return (grey - np.interp(time, (24, 27), (38, 24))).clip(0) if 24 <= time < 27 else grey
+
+    viewer = edited(darken, FAST)
+    assert set(viewer.dropped) == {"dark", "out_of_plane"}
+    assert 60 <= sum(viewer.dropped.values()) <= 65
+    assert_true_to(viewer.maps)
+
+
 def test_repeated_frames_are_counted_and_change_nothing(plain):
     viewer = edited(lambda time, grey: CINE.grey(int(time * 5 + 0.01) / 5), Cine(rate_hz=15))
     assert viewer.dropped == {"repeated": 598}  # the first two come before the picture is known to be noisy
