@@ -33,6 +33,12 @@ def plain():
     return edited(lambda time, pixels: pixels).maps
 
 
+def rim_error(maps):
+    """Of μ, all round the lesion about 1.2 mm inside its edge, where motion mixes in benign tissue."""
+    rim = np.abs(np.linalg.norm(world_mm(maps["mu"]) - (18, 10, 0), axis=-1) - 3.3) < 0.3
+    return np.abs(maps["mu"].pixels[rim] / 14 - 1).mean()
+
+
 def lesion_centre(maps):
     return world_mm(maps["mu"])[maps["mu"].pixels < 18].mean(axis=0)
 
@@ -195,8 +201,7 @@ def test_a_zoom_blanks_the_maps():
 def test_breathing_is_undone_and_the_map_lies_in_the_middle_of_the_swing():
     maps = edited(lambda time, pixels: pixels, Cine(breathing_mm=2)).maps
     assert np.linalg.norm(lesion_centre(maps) - (18, 10, 0)) < 0.4
-    for rim in (21.3, 10), (18, 6.7):
-        assert value_at(maps["mu"], rim, 0.5) == pytest.approx(14, rel=0.15)
+    assert rim_error(maps) < 0.07
     assert_true_to(maps)
 
 
@@ -210,8 +215,7 @@ def test_a_b_mode_panel_gives_the_motion_and_the_grey_level():
         bmode_crop=(0, 0, 56, 48),
         origin_px=(56, 0),
     )
-    for rim in (21.3, 10), (18, 6.7):
-        assert value_at(viewer.maps["mu"], rim, 0.5) == pytest.approx(14, rel=0.15)
+    assert rim_error(viewer.maps) < 0.07
     assert np.nanmean(viewer.maps["grey"].pixels) == pytest.approx(100, abs=1.5)
     assert viewer.maps["picture"].pixels.mean() == pytest.approx(100, abs=1.5)
 
