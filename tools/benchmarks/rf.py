@@ -1,7 +1,7 @@
 """The RF path without sockets: the spectra kernel beside scipy, and each frame's work in the stream."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
 
@@ -36,9 +36,9 @@ def run(quick: bool) -> Iterator[Figure]:
 
 def _kernel(repeats: int) -> Iterator[Figure]:
     frames, rois = _window(*_USUAL, np.int16)
-    sums = _roi_sums(rois)
+    by_scipy = scipy_spectra(rois)
     seconds = cpu_seconds(lambda: roi_spectra(frames, rois), 2 * repeats)
-    baseline = cpu_seconds(lambda: _by_scipy(frames, sums), repeats)
+    baseline = cpu_seconds(lambda: by_scipy(frames), repeats)
     reading = cpu_seconds(frames.max, repeats)
     yield Figure(
         "ROI spectra, convex 100 × 256 × 2048 int16",
@@ -47,7 +47,7 @@ def _kernel(repeats: int) -> Iterator[Figure]:
         at_least=6,
         detail=f"{seconds * 1e3:.1f} ms against {baseline * 1e3:.0f}; reading takes {reading * 1e3:.1f}",
     )
-    error = float(abs(roi_spectra(frames, rois) / _by_scipy(frames, sums) - 1).max())
+    error = float(abs(roi_spectra(frames, rois) / by_scipy(frames) - 1).max())
     yield Figure("ROI spectra, largest difference from scipy", error * 1e6, "parts a million", at_most=100)
 
     usual = seconds / frames.nbytes
@@ -72,13 +72,15 @@ def _window(lines: int, samples: int, dtype: type) -> tuple[Array, Ints]:
     return numbers.astype(np.float32).view(dtype) if dtype is not np.int16 else numbers, rois
 
 
-def _roi_sums(rois: Ints) -> list[scipy.sparse.csr_array]:
-    """For each few lines, the matrix that adds their samples' share to each ROI's mean. It is not timed."""
-    labels = rois.ravel()
-    shares = (1 / (WINDOW * np.bincount(labels)))[labels].astype(np.float32)
-    whole = scipy.sparse.csc_array((shares, (labels, np.arange(labels.size))))
+def scipy_spectra(rois: Ints) -> Callable[[Array], Floats]:
+    """The baseline for `roi_spectra`. The matrices that add up each ROI are made here, and not timed."""
+    (inside,) = (rois.ravel() >= 0).nonzero()
+    labels = rois.ravel()[inside]
+    shares = (1 / (WINDOW * np.bincount(labels)[labels])).astype(np.float32)
+    whole = scipy.sparse.csc_array((shares, (labels, inside)), shape=(labels.max() + 1, rois.size))
     step = _LINES_AT_A_TIME * rois.shape[1]
-    return [whole[:, start : start + step].tocsr() for start in range(0, labels.size, step)]
+    sums = [whole[:, start : start + step].tocsr() for start in range(0, rois.size, step)]
+    return partial(_by_scipy, sums=sums)
 
 
 def _by_scipy(frames: Array, sums: list[scipy.sparse.csr_array]) -> Floats:
