@@ -142,6 +142,8 @@ class Case:
                     self._last_usable = self._timeline.now
                     if isinstance(lane.stream, DceStream) and lane.stream.bubbles:
                         self._last_bubbles = self._timeline.now
+                if lane.stream.condition.status == "moving" and "dce" in self.lanes:
+                    self.lanes["dce"].probe_moved()
                 results += self._read(lane)
             lane.expire(event.arrival)
             if ending:

@@ -78,8 +78,7 @@ class Engine:
         else:
             results = self._apply(event)
         for kind, lane in self._case.lanes.items():
-            claims = {name: (lane.generation, number) for name, number in lane.stream.showing().items()}
-            results += self._boards[kind].follow(claims, lane.time)
+            results += self._boards[kind].follow(lane.showing(), lane.time)
             if lane.fault:
                 self._health.fault(kind, lane.fault, event.arrival)
                 lane.fault = None

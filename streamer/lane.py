@@ -46,6 +46,8 @@ class Lane:
         """The pipeline's last exception, until the engine has reported it."""
         self.changed = True
         """The readings may differ from those last asked for."""
+        self.astray = False
+        """The untracked probe has moved since this stream's last frame, so its maps have no place."""
         self._new_stream, self._count, self._contain_faults = new_stream, count, contain_faults
         self._waiting: deque[tuple[Frame, Timing]] = deque()
         self._heard: float | None = None
@@ -55,7 +57,7 @@ class Lane:
 
     def restart(self, condition: Condition) -> None:
         self.stream = self._new_stream()
-        self.generation = object()
+        self._generation = object()
         """Tells this stream's maps from those of the one before, which counted from the same number."""
         self.interrupt(condition)
 
@@ -76,7 +78,7 @@ class Lane:
     def enqueue(self, frame: Frame, timing: Timing) -> None:
         if timing.stepped:
             self.tracker.clock_stepped_back(frame)
-        self._heard = frame.arrival
+        self._heard, self.astray = frame.arrival, False
         self._waiting.append((frame, timing))
 
     def frame_is_due(self, arrival: float) -> bool:
@@ -109,6 +111,15 @@ class Lane:
         blind = self.stream.condition.status in ("bad_signal", "no_signal", "tracking_lost")
         self._usable_run = 0 if blind else self._usable_run + (not dropped)
         return not dropped and self._usable_run >= _SURE_FRAMES
+
+    def probe_moved(self) -> None:
+        """The other stream has seen it. Without frames or a tracker, this one could not."""
+        self.astray |= self._heard is None and self.settings.pose is None
+
+    def showing(self) -> dict[str, tuple[object, int]]:
+        """The maps that may be shown, each with a value that changes when the old one turns false."""
+        shown = {} if self.astray else self.stream.showing()
+        return {name: (self._generation, number) for name, number in shown.items()}
 
     def abandon(self) -> None:
         while self._waiting:

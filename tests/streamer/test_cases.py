@@ -5,6 +5,9 @@ from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Frame, Mark, Target, TargetEdit, Targets
 from sonograde.streamer.limits import MAX_TARGETS
 from sonograde.streamer.results import Grade, Map, as_fields
+from sonograde.tools.simulator.dce import Bolus
+from sonograde.tools.simulator.dce_patient import DcePatient
+from sonograde.tools.simulator.dce_scanner import DceScanner
 from support.room import LESION, Room, hold_pixels, models, settings
 
 
@@ -182,3 +185,18 @@ def test_a_bad_list_is_refused_in_words_and_the_old_one_stands(room, targets, wo
 def test_a_refused_list_takes_away_the_target_that_it_meant_to_move(room):
     room.send(Targets, targets=(Target("T", (0, 30, 0)), Target("U", (np.inf, 0, 0))))
     assert room.grade is None
+
+
+def test_an_untracked_contrast_map_is_blanked_when_the_rf_sees_the_probe_move():
+    scanner = DceScanner()
+    room = Room(settings(dce=scanner.settings()))
+    room.target()
+    for frame in Bolus(DcePatient(1), scanner).events(85, start=room.now):
+        room.push(frame)
+    room.now += 90
+    room.scan(20)
+    room.draw()
+    assert np.isfinite(room.map("dce.mu").pixels).any()
+    room.scan(1, pixels=hold_pixels()[0][::-1].copy())
+    assert room.map("dce.mu").blank
+    assert room.state.get("perfusion", "T").parameters
