@@ -12,8 +12,8 @@ from sonograde.models.rf.lanes import LANES, between, load, spread, total
 
 
 def cell_count(width: int, step: int, length: int) -> int:
-    """How many cells of `length` numbers, `step` apart, can be read from a line."""
-    return (width - -(-length // LANES) * LANES) // step + 1
+    """How many cells of `length` numbers, `step` apart, fit in a line."""
+    return (width - length) // step + 1
 
 
 def bmode(frame: Array, step: int, length: int, places: Floats) -> Array:
@@ -43,8 +43,10 @@ def _cell_power(frame: Array, step: int, length: int, power: Floats) -> None:
         offset = spread(total(sums) / (width // LANES * LANES))
         for cell in range(power.shape[1] - 1):
             sums = spread(0)
-            for at in range(0, length, LANES):
-                echo = between(load(frame, line * width + cell * step + at) - offset, 0, length - at)
+            stop = cell * step + length
+            for start in range(cell * step, stop, LANES):
+                at = min(start, width - LANES)  # never reads past the line's end
+                echo = between(load(frame, line * width + at) - offset, start - at, stop - at)
                 sums = sums + echo * echo
             power[line, cell] = total(sums)
 

@@ -30,7 +30,7 @@ def test_one_frame_gives_a_bmode_like_pluss(data, settings, name, suffix, pixel_
     world = [(columns - origin[0]) * pixel_mm, (rows - origin[1]) * pixel_mm, 0 * rows, 0 * rows + 1]
     column, row, _, _ = np.linalg.solve(ours.index_to_world, world)
     resampled = ndimage.map_coordinates(ours.pixels.astype(float), [row, column], order=1)
-    assert np.corrcoef(resampled, theirs[rows, columns])[0, 1] > 0.9
+    assert np.corrcoef(resampled, theirs[rows, columns])[0, 1] > 0.93
 
 
 @pytest.mark.parametrize(("mm", "noise"), [(0.001, 0), (0.001, 30), (0.02, 0), (0.02, 300)])
