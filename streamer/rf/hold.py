@@ -103,7 +103,8 @@ class Hold:
     def _weigh(self, shot: Shot, echo: Echo) -> None:
         """Judge the slow motion of a hold that has had no event."""
         ring, pacer = self.ring, self._pacer
-        drift, self.drift_mm = self._track.drift(self._beat, pacer.step)
+        # Over a beat or two, the pulse itself tilts a fitted line. So the line waits for a full window.
+        self.drift_mm = self._track.excursion_mm(self._beat)
         older = ring.entries[0], ring.entries[len(ring.entries) // 2]
         if any(
             self._track.resemblance(ring.frame(entry), entry.serial, echo.frame) < _LEAST_RESEMBLANCE
@@ -113,6 +114,7 @@ class Hold:
         elif len(ring.entries) < WINDOW:
             self._fill(shot)
         else:
+            drift, self.drift_mm = self._track.drift(self._beat, pacer.step)
             self._cause, self.condition = _FILLING, Condition("ok", progress=1.0)
             self.evidence = Evidence(
                 window=ring.window(),

@@ -88,7 +88,7 @@ class Track:
                 motion * self._trust, spans, beat, period_s, _JUMP_MM, _SPEED_MM_S, _LARGEST_STEP_MM
             ),
             steadiness.find_decorrelation(self._coherence, spans, beat),
-            newest if jumped or steadiness.excursion(motion, beat, _LARGEST_PULSE_MM) > MAX_DRIFT_MM else -1,
+            newest if jumped or self.excursion_mm(beat) > MAX_DRIFT_MM else -1,
         )
         gained = max(
             steadiness.find_step(
@@ -104,6 +104,10 @@ class Track:
             self._first_serial + 1 + row, MOVED if row == moved else _NEEDLE if row == local else _GAIN
         )
 
+    def excursion_mm(self, beat: int) -> float:
+        """How far the tissue has ranged, pulse aside."""
+        return steadiness.excursion(self._motion_mm, beat, _LARGEST_PULSE_MM)
+
     def drift(self, beat: int, periods_a_frame: float) -> tuple[Drift, float]:
         """The steady motion of each line for each ring frame, and how far the tissue has gone, in mm."""
         sectors, carrier = self._blocks.sectors, self._carrier()
@@ -114,10 +118,7 @@ class Track:
             # Shifting I/Q whose band is off centre already turns it by this much.
             rates[:, 1] = slopes[1] * _RADIANS_A_MM + carrier * rates[:, 0]
         speeds = sorted(abs(slopes).max(axis=0).tolist())
-        distance_mm = max(
-            speeds[3 * sectors // 4] * float(self._spans.sum()),
-            steadiness.excursion(self._motion_mm, beat, _LARGEST_PULSE_MM),
-        )
+        distance_mm = max(speeds[3 * sectors // 4] * float(self._spans.sum()), self.excursion_mm(beat))
         return Drift(self._to_lines @ (rates * periods_a_frame), abs(carrier)), distance_mm
 
     def resemblance(self, old: Array, old_serial: int, newest: Array) -> float:

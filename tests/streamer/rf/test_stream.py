@@ -228,14 +228,24 @@ def test_a_map_is_of_its_own_moment_or_is_discarded(model, meanwhile, kept):
     )
 
 
-def test_a_reloaded_model_takes_over_the_running_hold(model, tmp_path):
+def allowing_drift(model, drift_mm, tmp_path):
     shutil.copytree(model.path, tmp_path / "strict")
     manifest = json.loads((tmp_path / "strict/manifest.json").read_text())
-    manifest["settings"]["features"]["max_drift_mm"] = 0.02
+    manifest["settings"]["features"]["max_drift_mm"] = drift_mm
     (tmp_path / "strict/manifest.json").write_text(json.dumps(manifest))
+    return read_folder(tmp_path / "strict")
+
+
+def test_a_pulse_is_not_taken_for_drift_early_in_a_hold(model, tmp_path):
+    events = as_events(PHANTOM.frames(99, lambda t: pulse(t, 0.02)))
+    grades = run(PHANTOM.settings(), events, model=allowing_drift(model, 0.005, tmp_path))
+    assert {grade.status for grade in grades} == {"filling"}
+
+
+def test_a_reloaded_model_takes_over_the_running_hold(model, tmp_path):
     engine = start(SCANNER.settings(), at=[CLEAR], model=model)
     assert follow(engine, Hold(PATIENT, SCANNER, drift_mm=0.08).events(5))[-1].status == "ok"
-    for folder, status in ((read_folder(tmp_path / "strict"), "moving"), (model, "ok")):
+    for folder, status in ((allowing_drift(model, 0.02, tmp_path), "moving"), (model, "ok")):
         assert follow(engine, [ModelChange(arrival=5, stream="rf", folder=folder)])[-1].status == status
 
 
