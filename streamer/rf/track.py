@@ -88,17 +88,19 @@ class Track:
                 motion * self._trust, spans, beat, period_s, _JUMP_MM, _SPEED_MM_S, _LARGEST_STEP_MM
             ),
             steadiness.find_decorrelation(self._coherence, spans, beat),
-            newest if jumped or self.excursion_mm(beat) > MAX_DRIFT_MM else -1,
+            newest if jumped else -1,
         )
-        gained = max(
-            steadiness.find_step(
-                gain, spans, beat, period_s, _GAIN_STEP_DB, _GAIN_SPEED_DB_S, _LARGEST_GAIN_STEP_DB
-            ),
-            newest if steadiness.excursion(gain, beat, np.inf) > _GAIN_RANGE_DB else -1,
+        gained = steadiness.find_step(
+            gain, spans, beat, period_s, _GAIN_STEP_DB, _GAIN_SPEED_DB_S, _LARGEST_GAIN_STEP_DB
         )
         local = steadiness.find_local_change(self._likeness, spans, beat)
         row = max(moved, gained, local)
         if row < 0:
+            # These come last: a sudden change widens them too, and costs only the frames before it.
+            if self.excursion_mm(beat) > MAX_DRIFT_MM:
+                return Disturbance(self._first_serial + len(self), MOVED)
+            if steadiness.excursion(gain, beat, np.inf) > _GAIN_RANGE_DB:
+                return Disturbance(self._first_serial + len(self), _GAIN)
             return None
         return Disturbance(
             self._first_serial + 1 + row, MOVED if row == moved else _NEEDLE if row == local else _GAIN

@@ -52,6 +52,11 @@ DISTURBANCES = {
         START - 1,
         "filling",
     ),
+    "gain up by 2 dB and back": (
+        lambda n, d: PHANTOM.frame(d, gain=1.26 if START <= n < START + 3 else 1),
+        START + 2,
+        "filling",
+    ),
     "depth gain": (lambda n, d: PHANTOM.frame(d, gain=1 + 0.2 * DEEP * (n >= START)), START - 1, "filling"),
     "black frame": (lambda n, d: PHANTOM.frame(d) * (n != START), START, "bad_signal"),
     "probe in the air": (lambda n, d: PHANTOM.frame(d, gain=not START <= n < 125), 124, "bad_signal"),
