@@ -2,6 +2,7 @@ import json
 import shutil
 import signal
 import socket
+import sys
 import time
 
 import pytest
@@ -123,3 +124,25 @@ def test_a_short_soak_accounts_for_every_frame():
     done = sonograde("soak", "--minutes", 0, "--hold", 7, "--speed", 30)
     assert "ok   RF: " in done.stdout
     assert "ok   Every case was graded" in done.stdout
+
+
+BLOCKED_DISK = """
+import threading
+from sonograde.adapters.recording.case_file import CaseFile
+from sonograde.tools.cli import main
+
+CaseFile.write = lambda *_: threading.Event().wait()
+main()
+"""
+
+
+def test_a_blocked_disk_holds_up_neither_grades_nor_stopping(tmp_path, monkeypatch):
+    monkeypatch.setattr("sonograde.tools.local_service.SONOGRADE", (sys.executable, "-c", BLOCKED_DISK))
+    with (
+        LocalService(tmp_path, site()) as service,
+        Viewer(service.results_url("zmq")) as viewer,
+        open_sender(service.frames_url("zmq")) as sender,
+    ):
+        hold_until(sender, lambda: grade_in(viewer).get("status") == "ok")
+        wait_for(lambda: "falling behind" in str(viewer.latest.get(("health", ""))))
+        assert service.stop() == 0
