@@ -14,6 +14,7 @@ from numpy import float32 as f32
 from numpy import uint64 as u64
 
 from sonograde.models.arrays import Floats
+from sonograde.models.dce.breath import Breath
 from sonograde.models.dce.grid import shifted
 from sonograde.models.kernel import kernel
 
@@ -22,9 +23,13 @@ _REACH = 5
 _LEAST_KNOWN = 0.9 * (2 * _REACH + 1) ** 2
 _FAINT = 0.3
 """Grey levels. A pattern this weak resembles nothing."""
+_SLIGHT_CHANGE = 1.0
+"""Grey levels. Added to every change, so that a smaller one is never sudden."""
 _NEAR, _FAR = 3, 11
 """Search radii in cells: from one bin to the next, and after the pattern was missed."""
 _LEAST_LIKENESS = 0.2
+_SURE_LIKENESS, _OFF_RHYTHM = 0.6, 0.75
+"""A weaker match must lie within so many cells of where the breathing would have taken the tissue."""
 _SHARPNESS = 8.0
 _CLEARLY_BETTER = 0.08
 _STEP_COST = 0.004
@@ -45,6 +50,8 @@ class Match:
     cells: int
     locked: bool
     moved: bool = False
+    guessed: bool = False
+    """The offset comes from the rhythm of the breathing."""
 
 
 @kernel
@@ -85,7 +92,7 @@ class Template:
         self._drift, self._usual_drift = np.zeros(2), np.zeros(2)
         """The offset less what the probe's pose explained: the last, and the middle of its swing."""
         self._since_moved = _BREATH_BINS
-        self._likeness = 0.0
+        self._likeness, self._breath = 0.0, Breath()
         self._refused = False
         """The last pattern was not learned."""
 
@@ -103,9 +110,15 @@ class Template:
             far = self._search(known, scale, expected, _FAR)
             if far[2] > 0.7 * self._likeness:
                 offset, alike, likeness = far
-        _, difference, shared = _known(shifted(pattern, *offset) - self._recent[0])
-        evidence = likeness, alike, difference / max(shared, 1) + _FAINT**2, count
-        if likeness < max(_LEAST_LIKENESS * (1.5 if still else 1), 10 / math.sqrt(max(count, 1))):
+        # A fading pattern fits best at a chance offset, which must not pass for a change.
+        change = min(self._change(pattern, offset), self._change(pattern, expected))
+        evidence = likeness, alike, change, count
+        missed = likeness < max(_LEAST_LIKENESS * (1.5 if still else 1), 10 / math.sqrt(max(count, 1)))
+        # As the pattern inverts, the old one fits best beside the tissue, and the new one would stay there.
+        guess = self._breath.guess() if likeness < _SURE_LIKENESS and not still else None
+        if guess is not None and (missed or math.dist(offset, by_pose + guess) > _OFF_RHYTHM):
+            return Match(by_pose + guess, *evidence, locked=True, moved=True, guessed=True)
+        if missed:
             return Match(rest if still else (expected + rest) / 2, *evidence, locked=False)
         at_rest = _products(known, self._mean, round(rest[0]), round(rest[1]), 0)[0, 0] / scale
         moved = alike - at_rest > _CLEARLY_BETTER
@@ -118,8 +131,16 @@ class Template:
         self._recent = self._recent[1], shifted(pattern, *match.offset)
         _blend(self._mean, self._recent[1], 1 / min(self._learned, memory))
         self._drift, self._likeness = match.offset - by_pose, match.likeness
+        if match.locked:
+            self._breath.add(self._drift, match.guessed)
+        else:
+            self._breath.forget()
         self._usual_drift += (self._drift - self._usual_drift) / min(self._learned, 2 * _BREATH_BINS)
         self._since_moved = 0 if match.moved else self._since_moved + 1
+
+    def _change(self, pattern: Floats, offset: Floats) -> float:
+        _, difference, shared = _known(shifted(pattern, *offset) - self._recent[0])
+        return difference / max(shared, 1) + _SLIGHT_CHANGE**2
 
     def _search(
         self, pattern: Floats, scale: float, expected: Floats, radius: int

@@ -24,6 +24,7 @@ _BINS_AT_ONCE = 4
 _LEAST_AFTER_ARRIVAL_S = 90.0
 _PLACED_AFTER_S = 20.0
 """Maps lie where the breathing tissue lay on average, up to this long after the arrival."""
+_LEAST_PLACES = 15
 _BRIGHT_DB, _SPOT_DB, _SPOT_MM = 10.0, 7.0, 3.0
 
 
@@ -65,7 +66,7 @@ class Bolus:
         self._blocks = np.full((slots, len(self._baseline_blocks)), np.nan, np.float32)
         self._seen = np.zeros(layout.shape, bool)
         self._settled: Plane | None = None
-        self._places = [each.cell_to_world for each in baseline if each.number < self._first]
+        self._places = [(each.locked, each.cell_to_world) for each in baseline if each.number < self._first]
         self._backlog = deque(since)
         self._store(self._backlog.popleft())
 
@@ -105,7 +106,7 @@ class Bolus:
                 complete=complete,
             ),
             seen=self._seen.copy(),
-            cell_to_world=np.mean(self._places, axis=0),
+            cell_to_world=self._usual_place(),
             time=newest.last_time,
             arrival_time=newest.last_time - (newest.last_s - plane.arrival_s),
             progress=1.0 if complete else self.progress(newest.last_s),
@@ -131,7 +132,14 @@ class Bolus:
         self._blocks[slot] = newest.blocks_db - self._baseline_blocks
         self._count, self._newest = slot + 1, newest
         if newest.clock_s <= self.arrival_s + _PLACED_AFTER_S:
-            self._places.append(newest.cell_to_world)
+            self._places.append((newest.locked, newest.cell_to_world))
+
+    def _usual_place(self) -> Floats:
+        """A pattern is first found at any point of a breath, so the bins before it do not tell the place."""
+        known = [place for locked, place in self._places if locked]
+        places = known if len(known) >= _LEAST_PLACES else [place for _, place in self._places]
+        mean: Floats = np.mean(places, axis=0)
+        return mean
 
     def _calcified(self, newest: Aligned) -> Bools:
         """Spots that were bright before any bubble came, with the cells around them."""

@@ -133,7 +133,7 @@ def read(target: PlacedTarget, snapshot: Snapshot, model: DceModel | None) -> Pe
         elif not measured.risen[spot].any():
             reason = "Too little contrast reached the target."
         elif "r2" not in parameters:
-            reason = "The bolus ended, or was interrupted, before it had passed the target."
+            reason = "The bolus ended, was interrupted or saturated the picture before it had passed here."
         else:
             reason = "The curve at the target does not have the shape of a bolus."
         return replace(reading("bad_signal", reason), curve=curve)

@@ -1,5 +1,7 @@
 """Frames that say nothing new about the tissue: repeats, flashes and blackouts."""
 
+import math
+
 from sonograde.models.arrays import Floats
 from sonograde.models.dce.grid import compare
 
@@ -9,8 +11,10 @@ _SPECKLE_SHARE = 0.15
 """Of the cells that changed, in a noisy picture, this many did so against their neighbour."""
 _SMALLEST_FAN = 0.2
 JUMP_DB = 4.0
-_ACCELERATION_DB_S2 = 100.0
-"""Allows for the steepest start of a wash-in, at any frame rate."""
+_STARTING_DB_S2, _PASSING_DB_S2 = 100.0, 5.0
+"""Allow for the steepest start of a wash-in, and for the rest of the bolus, at any frame rate."""
+_WASHED_IN_DB, _FORGET_S = 6.0, 60.0
+"""That start is over once the level has risen so far, within about this time."""
 _LONGEST_FLASH_S, _UNDO_S = 2.0, 8.0
 _BACK_DB = 2.0
 
@@ -19,7 +23,7 @@ class Screening:
     def __init__(self, db_per_grey: float) -> None:
         self._db_per_grey = db_per_grey
         self._previous: Floats | None = None
-        self._clock_s = self._step_db = 0.0
+        self._clock_s = self._step_db = self._risen_db = 0.0
         self._speckled = False
         self._flash_s: float | None = None
         self._flash_db = self._first_jump_db = 0.0
@@ -43,8 +47,9 @@ class Screening:
             return "repeated"
         in_play = max(changed, _SMALLEST_FAN * cells.size)
         step_db = self._db_per_grey * total / in_play
-        allowed_db = JUMP_DB + _ACCELERATION_DB_S2 * (clock_s - self._clock_s) ** 2
-        self._clock_s = clock_s
+        elapsed_s, self._clock_s = clock_s - self._clock_s, clock_s
+        acceleration = _STARTING_DB_S2 if self._risen_db < _WASHED_IN_DB else _PASSING_DB_S2
+        allowed_db = JUMP_DB + acceleration * elapsed_s**2
         if changed:
             self.changed_s = clock_s
         abrupt_db = abs(step_db) - 2 * abs(self._step_db)
@@ -57,6 +62,7 @@ class Screening:
             self._follow_flash(step_db, clock_s - self._flash_s)
         elif changed:
             self._speckled, self._step_db = opposed > _SPECKLE_SHARE * in_play, step_db
+            self._risen_db = max(self._risen_db * math.exp(-elapsed_s / _FORGET_S) + step_db, 0.0)
         return None if self._flash_s is None else "flash" if self._flash_db > 0 else "dark"
 
     def _follow_flash(self, step_db: float, lasted_s: float) -> None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sonograde.models.arrays import Floats
-from sonograde.models.dce.grid import only, shifted
+from sonograde.models.arrays import Bools, Floats
+from sonograde.models.dce.grid import blur, gaussian, only, shifted
 from sonograde.models.dce.motion import Match, Template, pattern_of
 from sonograde.streamer.dce.bins import Bin
 from sonograde.streamer.dce.panel import Fan, Layout
@@ -28,7 +28,7 @@ _LOST_SHARE, _FOUND_SHARE = 0.4, 0.5
 _JUMP_SHARE, _JUMP_IN_WASH_IN, _CHANCE = 0.4, 2.5, 12.0
 _WASHING_IN_DB_S = 0.3
 _FURTHEST_MM = 10.0
-_SATURATED = 254.0
+_SATURATED, _MOST_SATURATED, _AROUND = 254, 0.6, gaussian(1.5)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -43,6 +43,8 @@ class Aligned:
     tissue: list[Floats]
     """Each panel's cells with the motion undone, and NaN outside the fan."""
     offset: Floats
+    locked: bool
+    """The offset is known, and not merely assumed."""
     cell_to_world: Floats
     """Where the aligned cells lay at this moment."""
 
@@ -87,10 +89,7 @@ class View:
         self._matches.append(match)
         for fan, picture in zip(self._fans, newest.pictures, strict=True):
             fan.update(picture)
-        tissue = [
-            only(newest.cells[0], self._fans[0].cells & (newest.cells[0] < _SATURATED)),
-            *newest.cells[1:],
-        ]
+        tissue = [only(newest.cells[0], self._readable(newest)), *newest.cells[1:]]
         aligned = Aligned(
             number=newest.number,
             last_s=newest.last_s,
@@ -100,6 +99,7 @@ class View:
             screen=newest.cells[0],
             tissue=[shifted(each, *match.offset) for each in tissue],
             offset=match.offset,
+            locked=match.locked,
             cell_to_world=newest.plane_to_world @ self._layout.cell_to_plane @ _translation(match.offset),
         )
         self._newest_pose = newest.plane_to_world @ _translation(by_pose * self._step_mm[::-1])
@@ -112,6 +112,11 @@ class View:
         """A bolus has begun. Poses are now judged against the newest, since the probe may have crept."""
         self._has_bolus = True
         self._world_to_plane = np.linalg.inv(self._newest_pose)
+
+    def _readable(self, newest: Bin) -> Bools:
+        """In the fan and not saturated. Judging each cell by its own level would keep only dark speckle."""
+        clipped = self._layout.cells((newest.pictures[0] >= _SATURATED).view(np.uint8))
+        return blur(only(clipped, self._fans[0].cells), _AROUND, _AROUND) < _MOST_SATURATED
 
     def _is_lost(self, match: Match) -> bool:
         # Before a bolus, the first bubbles can replace the contrast pattern as suddenly as another plane.

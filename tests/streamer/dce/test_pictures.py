@@ -205,6 +205,38 @@ def test_breathing_is_undone_and_the_map_lies_in_the_middle_of_the_swing():
     assert_true_to(maps)
 
 
+def test_breathing_is_undone_while_the_only_pattern_appears_and_inverts():
+    cine = Cine(shape=(64, 64), lesion_mm=(16, 16), noise=5, texture=0, breathing_mm=2)
+    maps = analysed(cine.settings(), cine.frames(60)).maps
+    assert np.linalg.norm(lesion_centre(maps) - (16, 16, 0)) < 0.3
+    rim = np.abs(np.linalg.norm(world_mm(maps["mu"]) - (16, 16, 0), axis=-1) - 3.3) < 0.3
+    assert np.abs(maps["mu"].pixels[rim] / 14 - 1).mean() < 0.07
+
+
+def test_a_pattern_that_fades_away_is_not_another_plane():
+    cine = Cine(shape=(64, 64), noise=0, texture=0)
+    cine.truth = {"mu": 24 + np.sin(cine.x / 2) * np.sin(cine.y / 2), "kappa": 0.45, "t0": 5.0}
+    viewer = analysed(cine.settings(), cine.frames(60))
+    assert not viewer.dropped
+    assert np.isfinite(viewer.maps["mu"].pixels).all()
+
+
+def test_a_weak_flash_on_a_slow_scanner_is_left_out_once_the_contrast_is_in():
+    viewer = edited(lambda time, grey: grey + np.int16(40 * (29.9 < time < 30.5)))
+    assert viewer.dropped == {"flash": 3}
+    assert_true_to(viewer.maps)
+
+
+def test_speckle_that_touches_white_is_kept_and_a_saturated_peak_is_left_out():
+    def curve(cine, gain):
+        events = cine.frames(60, edit=lambda time, grey: np.minimum(grey + np.int16(gain), 255))
+        return analysed(cine.settings(), events).engine.curve_at((6, 16, 0))
+
+    speckled, smooth = Cine(noise=30, texture=0), Cine(noise=0, texture=0)
+    assert np.diff(curve(speckled, 80).times_s).max() < 0.3
+    assert np.diff(curve(smooth, 105).times_s).max() > 3
+
+
 def test_a_b_mode_panel_gives_the_motion_and_the_grey_level():
     cine, bmode = Cine(breathing_mm=2, texture=0), Cine(breathing_mm=2, noise=2, seed=5)
     bmode.truth["t0"] += 1000
