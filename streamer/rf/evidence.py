@@ -21,7 +21,9 @@ class Evidence:
     drift_mm: float
     bridged: int
 
-    def measure(self, rois: Rois) -> tuple[Floats, Floats]:
-        """The ROIs' spectra as they are, and again with NaN where there is no echo to grade."""
-        spectra = window_spectra(self.window, rois, self.drift)
-        return spectra, np.where(self.echo.unusable(rois, spectra)[:, None], np.float32(np.nan), spectra)
+    def spectra(self, rois: Rois) -> Floats:
+        return window_spectra(self.window, rois, self.drift)
+
+    def usable(self, rois: Rois, spectra: Floats) -> Floats:
+        """The spectra again, with NaN where there is no echo to grade."""
+        return np.where(self.echo.unusable(rois, spectra)[:, None], np.float32(np.nan), spectra)

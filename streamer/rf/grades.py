@@ -26,7 +26,8 @@ def as_finding(condition: Condition) -> Finding:
 
 def grade_strips(rois: Rois, evidence: Evidence, model: RfModel | None) -> Iterator[Finding]:
     """One finding for each 20 ROIs. All go through the kernel and the model together."""
-    measured, usable = evidence.measure(rois)
+    measured = rois.on_all_cores(evidence.spectra)
+    usable = evidence.usable(rois, measured)
     filled = np.isfinite(measured[:, 0]).reshape(-1, CORE_ROIS, 1)
     counts = filled.sum(axis=1)
     means = measured.reshape(-1, CORE_ROIS, BINS).sum(axis=1, where=filled) / np.maximum(counts, 1)

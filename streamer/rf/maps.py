@@ -47,7 +47,9 @@ class Painter:
 
     def tissue(self, evidence: Evidence, model: RfModel, time: float, pose: Floats) -> list[Map]:
         grid, (rois, squares) = self._fan.grid, self._fan.tiles
-        posteriors = rois.on_all_cores(lambda share: model.posteriors(evidence.measure(share)[1]))
+        posteriors = rois.on_all_cores(
+            lambda share: model.posteriors(evidence.usable(share, evidence.spectra(share)))
+        )
         cancer = malignancy(posteriors)
         to_world = pose @ grid_to_plane((grid.corner_mm[0] + 0.5, grid.corner_mm[1] + 0.5), (1, 1))
         maps = []
@@ -74,7 +76,7 @@ class Painter:
     def _places(self) -> Floats:
         fan = self._fan
         x_mm, y_mm = np.meshgrid(self._x_mm, self._y_mm)
-        across, down, inside = fan.locate(x_mm, y_mm, slack_mm=self._pixel_mm / 4)
+        across, down, inside = fan.locate(x_mm, y_mm, slack_mm=self._pixel_mm / 100)
         cells = cell_count(
             fan.samples * fan.parts, self._cell_step * fan.parts, self._cell_length * fan.parts
         )
