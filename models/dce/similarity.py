@@ -68,7 +68,7 @@ def _ring_similarity(
     used = 2 * length if paired else length
     width = (used + 8) // 8 * 8
     vectors = np.zeros((reach + 1, columns * width), np.float32)
-    sums = np.zeros((2 * reach + 1, (columns + 2 * margin + 1 + _TILE) * width), np.float32)
+    sums = np.zeros((2 * reach + 1, (columns + 2 * margin + 1) * width), np.float32)
     ring = np.empty(_TILE * width, np.float32)
     edges = np.zeros(((len(runs) + 3) // 4 * 4, 2), np.uint64)
     similarity = np.full((rows, columns), np.nan, np.float32)
@@ -87,8 +87,9 @@ def _ring_similarity(
                 edges[i, side] = line * sums.shape[1] + (margin + runs[i, 1 + side]) * width
         own, flat = vectors[row % len(vectors)], sums.ravel()
         for tile in range(0, columns, _TILE):
-            _sum_rings(flat, edges, u64(tile * width), ring)
-            for column in range(tile, min(tile + _TILE, columns)):
+            end = min(tile + _TILE, columns)
+            _sum_rings(flat, edges, u64(tile * width), ring[: (end - tile) * width])
+            for column in range(tile, end):
                 mine, around = u64(column * width), u64((column - tile) * width)
                 count = ring[around + u64(used)]
                 if own[mine + u64(used)] and count >= least:
