@@ -45,7 +45,7 @@ def roc_curve(truth: ArrayLike, score: ArrayLike) -> tuple[Floats, Floats, Float
 
 def auc(truth: ArrayLike, score: ArrayLike) -> float:
     false, true, _ = roc_curve(truth, score)
-    return float(np.trapezoid(true, false)) if len(true) > 1 else math.nan
+    return min(float(np.trapezoid(true, false)), 1.0) if len(true) > 1 else math.nan
 
 
 def confusion(truth: ArrayLike, called: ArrayLike, labels: Sequence[object]) -> Ints:

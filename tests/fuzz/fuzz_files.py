@@ -1,6 +1,6 @@
 """Fuzzes one format's reader. Not part of the test suite; it needs `pip install atheris`.
 
-    PYTHONPATH=tests python tests/adapters/files/fuzz.py FORMAT FOLDER -max_total_time=600
+    PYTHONPATH=tests python tests/fuzz/fuzz_files.py FORMAT FOLDER -max_total_time=600
 
 A finding is any error but an InputError, any RuntimeWarning, a large allocation or a slow answer.
 """
