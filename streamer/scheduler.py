@@ -156,6 +156,7 @@ class Scheduler:
             except Exception as error:
                 log.exception("The %s maps failed", refresh.stream)
                 self._inbox.call(partial(self._finish_maps, refresh, error))
+            del refresh  # or it would hold a finished case's ring while this thread waits
 
     def _finish_maps(self, refresh: Refresh, made: list[Map] | Exception) -> None:
         arrival = self._mapping.pop(refresh.stream)

@@ -1,7 +1,9 @@
 """Wires a site into a running service: engine, recorder, links and console."""
 
+import ctypes
 import gc
 import logging
+import platform
 import sys
 import threading
 import time
@@ -34,8 +36,9 @@ class Service:
         if not (site.igtl or site.zmq):
             raise InputError(f"{site_file} has no [[igtl]] and no [zmq] section, so no frame could arrive.")
         models = read_models(site)
-        engine = Engine(site, models, contain_faults=True)
+        self._engine = engine = Engine(site, models, contain_faults=True)
         engine.warm()
+        self._tidied = 0
         self._identities = {kind: folder.identity for kind, folder in models.items()}
         self._reloading = threading.Lock()
         self._recorder = Recorder(site, models) if site.recordings else None
@@ -69,6 +72,13 @@ class Service:
         message = f"Now serving {changes}." if new else "The models have not changed."
         log.info("%s", message)
         return message
+
+    def tidy(self) -> None:
+        """Once a new case has begun, give the last one's memory back to the system."""
+        if self._engine.case != self._tidied:
+            self._tidied = self._engine.case
+            if platform.libc_ver()[0] == "glibc":  # it would keep all that each thread has ever needed
+                ctypes.CDLL(None).malloc_trim(0)
 
     def stop(self) -> None:
         """Blank every output and close the recording, in under 2 s whatever is blocked."""

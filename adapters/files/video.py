@@ -14,7 +14,7 @@ from sonograde.streamer.limits import MAX_FRAME_BYTES
 try:
     import av
 except ImportError as error:
-    raise InputError("is a video, which needs the extra: pip install 'sonograde[video]'.") from error
+    raise InputError('is a video, which needs an extra. In the checkout: pip install ".[video]"') from error
 
 # FFmpeg goes by content, and some of its formats are playlists that name other files or addresses.
 _OPTIONS = {"format_whitelist": "mov,avi,matroska,asf,mpeg", "protocol_whitelist": "none"}

@@ -33,6 +33,13 @@ class _Offer:
     taken_by: object = None
 
 
+@dataclass
+class _Earlier:
+    """What one job leaves for the next. A job that pointed at `Jobs` would keep the ring alive in a cycle."""
+
+    measured: Measured | None = None
+
+
 class Jobs:
     """The picture is new with every frame, and the bolus's maps with every snapshot."""
 
@@ -40,7 +47,7 @@ class Jobs:
         self._job: MapJob | None = None
         self._picture: Picture | None = None
         self._offer: _Offer | None = None
-        self._measured: Measured | None = None
+        self._earlier = _Earlier()
 
     def newest(
         self, picture: Picture | None, snapshot: Snapshot | None, model: DceModel | None, version: int
@@ -61,12 +68,12 @@ class Jobs:
             maps = [_picture_map(picture)] if picture else []
             if offer and offer.taken_by in (None, token):
                 offer.taken_by, snapshot = token, offer.snapshot
-                measured = measure(snapshot.wash, snapshot.seen, earlier=self._measured)
-                self._measured = None if snapshot.wash.complete else measured
+                measured = measure(snapshot.wash, snapshot.seen, earlier=earlier.measured)
+                earlier.measured = None if snapshot.wash.complete else measured
                 maps += _bolus_maps(measured, snapshot, offer.model)
             return maps
 
-        token = object()
+        token, earlier = object(), self._earlier
         return MapJob(run=run, intact=lambda: True, final=offer is not None and offer.snapshot.wash.complete)
 
 

@@ -1,3 +1,6 @@
+import gc
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -200,3 +203,23 @@ def test_an_untracked_contrast_map_is_blanked_when_the_rf_sees_the_probe_move():
     room.scan(1, pixels=hold_pixels()[0][::-1].copy())
     assert room.map("dce.mu").blank
     assert room.state.get("perfusion", "T").parameters
+
+
+def test_a_finished_case_frees_its_rings_without_the_garbage_collector():
+    scanner = DceScanner()
+    room = Room(settings(dce=scanner.settings()))
+    room.target()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        room.scan(100)
+        for frame in Bolus(DcePatient(1), scanner).events(30, start=room.now):
+            room.push(frame)
+        room.draw()
+        room.send(Mark, what="case")
+        rings = [tracemalloc.Filter(True, name) for name in ("*rf?ring.py", "*dce?bolus.py")]
+        held = sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(rings).traces)
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held < 100_000

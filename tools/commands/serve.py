@@ -15,6 +15,7 @@ from sonograde.tools.service import Service
 
 log = logging.getLogger(__name__)
 
+_STOP = (signal.SIGINT, signal.SIGTERM)
 _RELOAD = getattr(signal, "SIGHUP", None)
 
 
@@ -24,24 +25,26 @@ def command(site: Path) -> None:
     """Run the service until Ctrl-C or SIGTERM. SIGHUP reloads the models."""
     signals: SimpleQueue[int] = SimpleQueue()
     service = Service(site)
-    for number in filter(None, (signal.SIGINT, signal.SIGTERM, _RELOAD)):
+    for number in filter(None, (*_STOP, _RELOAD)):
         signal.signal(number, lambda caught, _: signals.put(caught))
     service.start()
     log.info("Ready.%s", f" The console is at {service.console_url}" if service.console_url else "")
-    while _next(signals) == _RELOAD:
-        threading.Thread(target=_reload, args=(service,), daemon=True).start()
+    while (caught := _next(signals)) not in _STOP:
+        if caught:
+            threading.Thread(target=_reload, args=(service,), daemon=True).start()
+        service.tidy()
+        sum_up_repeats()
     service.stop()
     log.info("Stopped.")
     logging.shutdown()
     os._exit(0)  # a thread that is stuck on a dead disk must not keep the process alive
 
 
-def _next(signals: SimpleQueue[int]) -> int:
-    while True:
-        try:
-            return signals.get(timeout=0.2)  # Windows delivers a signal only between waits
-        except Empty:
-            sum_up_repeats()
+def _next(signals: SimpleQueue[int]) -> int | None:
+    try:
+        return signals.get(timeout=0.2)  # Windows delivers a signal only between waits
+    except Empty:
+        return None
 
 
 def _reload(service: Service) -> None:

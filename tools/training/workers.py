@@ -25,7 +25,7 @@ def workers(scheduler: str | None = None, jobs: int | None = None) -> AbstractCo
     try:
         from sonograde.tools.training.cluster import on_cluster
     except ImportError as error:
-        raise InputError("--scheduler needs Dask: pip install 'sonograde[cluster]'.") from error
+        raise InputError('--scheduler needs Dask. In the checkout: pip install ".[cluster]"') from error
     return on_cluster(scheduler)
 
 
