@@ -21,6 +21,7 @@ from numpy import uint64 as u64
 from numpy.typing import ArrayLike
 
 from sonograde.models.arrays import Floats, Ints
+from sonograde.models.cores import share_out, unhurried_shares
 from sonograde.models.errors import InputError
 from sonograde.models.kernel import inline, kernel
 
@@ -69,9 +70,14 @@ def fit_ldrw(times: ArrayLike, curves: ArrayLike) -> LdrwFit:
 def fit_until(times: Floats, curves: Floats, counts: Ints) -> LdrwFit:
     """Fit each curve's first `counts` points. The times must not fall."""
     origin = times[0] if len(times) else 0.0
-    found = np.full((5, len(curves)), np.nan)
-    levels = np.require(curves, np.float32, ["C", "W"])
-    _fit_all((times - origin).astype(np.float32), levels, counts.astype(np.int64), found)
+    seconds, levels = (times - origin).astype(np.float32), np.require(curves, np.float32, ["C", "W"])
+
+    def fit(share: slice) -> Floats:
+        found = np.full((5, share.stop - share.start), np.nan)
+        _fit_all(seconds, levels[share], counts[share].astype(np.int64), found)
+        return found
+
+    found = np.hstack(share_out(fit, unhurried_shares(len(curves), least=256)))
     found[3] += origin
     return LdrwFit(*found)
 

@@ -17,6 +17,7 @@ from numpy import float32 as f32
 from numpy import uint64 as u64
 
 from sonograde.models.arrays import Bools, Floats, Ints
+from sonograde.models.cores import share_out, unhurried_shares
 from sonograde.models.dce.parameters import RING_MM
 from sonograde.models.kernel import inline, kernel
 
@@ -46,7 +47,14 @@ def ring_similarity(
     second = first if twins is None else np.ascontiguousarray(twins, np.float32)
     runs = _runs(step_mm)
     least = max(_LEAST_OF_RING * (runs[:, 2] - runs[:, 1]).sum(), 1.0)
-    return _ring_similarity(first, second, twins is not None, speckle, runs, least)
+    reach = int(abs(runs[:, 0]).max())
+
+    def band(rows: slice) -> Floats:
+        around = slice(max(rows.start - reach, 0), rows.stop + reach)
+        found = _ring_similarity(first[around], second[around], twins is not None, speckle, runs, least)
+        return found[rows.start - around.start : rows.stop - around.start]
+
+    return np.vstack(share_out(band, unhurried_shares(len(first), least=8 * reach + 1)))
 
 
 @cache

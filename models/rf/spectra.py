@@ -2,21 +2,18 @@
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cache, cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import pairwise
-from threading import Barrier
 
-import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sonograde.models.arrays import Array, Floats, Ints
+from sonograde.models.cores import CORES, share_out
 from sonograde.models.rf.spectra_kernel import BINS, MIN_WIDTH, TAP_ONE, TAPS, WINDOW, sum_magnitudes
 
 _NUMBERS_A_THREAD = 1 << 13
-_THREADS = min(numba.config.NUMBA_NUM_THREADS, 8)
 _SHIFT_STEPS = 1024
 
 
@@ -37,14 +34,10 @@ class Rois:
 
     def on_all_cores(self, work: Callable[["Rois"], Floats]) -> Floats:
         """`work` gives a row for each ROI of its share, and must spend its time outside the GIL."""
-        if _THREADS == 1 or self.sizes.sum() < 2 * _NUMBERS_A_THREAD:
+        if CORES == 1 or self.sizes.sum() < 2 * _NUMBERS_A_THREAD:
             return work(self)
-        (own, *others), places = self._shares
-        theirs = [(share, _helpers().submit(work, share)) for share in others]
-        rows = [work(own)]
-        # A share that no thread has begun is done here: the cores are busy, or a fork has left no threads.
-        rows += [work(share) if begun.cancel() else begun.result() for share, begun in theirs]
-        return np.concatenate(rows).take(places, axis=0)
+        shares, places = self._shares
+        return np.concatenate(share_out(work, shares)).take(places, axis=0)
 
     @cached_property
     def _shares(self) -> tuple[list["Rois"], Ints]:
@@ -53,7 +46,7 @@ class Rois:
         first_seen[self.runs[::-1, 2]] = self.runs[::-1, 0]
         order = first_seen.argsort(kind="stable")
         places, whole = order.argsort(), self.sizes.sum()
-        count = min(_THREADS, int(whole) // _NUMBERS_A_THREAD)
+        count = min(CORES, int(whole) // _NUMBERS_A_THREAD)
         cuts = np.searchsorted(self.sizes[order].cumsum(), whole * np.arange(1, count) / count).tolist()
         shares, place = [], places[self.runs[:, 2]]
         for first, stop in pairwise([0, *cuts, self.count]):
@@ -149,16 +142,6 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-@cache
-def _helpers() -> ThreadPoolExecutor:
-    """Enough threads for a map and the targets at once, so that a grade never queues behind a map."""
-    count = 2 * (_THREADS - 1)
-    pool, all_there = ThreadPoolExecutor(count, "spectra"), Barrier(count)
-    for _ in range(count):  # started now, and not one by one at busy moments
-        pool.submit(all_there.wait)
-    return pool
 
 
 def _as_runs(labels: Ints, parts: int) -> Rois:

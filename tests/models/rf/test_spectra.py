@@ -68,7 +68,7 @@ def test_input_of_the_wrong_form_is_refused(frames, rois):
 
 def test_more_threads_give_the_same_spectra(monkeypatch):
     frames, rois = noise((8, 500), "i2"), np.arange(4000).reshape(8, 500) // 41 % 13
-    monkeypatch.setattr(spectra, "_THREADS", 5)
+    monkeypatch.setattr(spectra, "CORES", 5)
     monkeypatch.setattr(spectra, "_NUMBERS_A_THREAD", 100)
     np.testing.assert_allclose(roi_spectra(frames, rois), obvious(frames, rois), rtol=1e-5)
 

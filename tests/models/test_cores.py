@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+
+from sonograde.models import cores
+from sonograde.models.dce import fit_ldrw
+from sonograde.models.dce.similarity import ring_similarity
+from sonograde.tools.benchmarks.dce import noisy_curves
+
+TIMES = np.linspace(0, 80, 100)
+KERNELS = {
+    "fit": lambda: fit_ldrw(TIMES, noisy_curves(800, TIMES)[1]).kappa,
+    "similarity": lambda: ring_similarity(np.random.default_rng(0).normal(size=(130, 20, 16)), (0.5, 0.5)),
+}
+
+
+@pytest.mark.parametrize("kernel", KERNELS.values(), ids=KERNELS)
+def test_more_cores_change_no_result(kernel, monkeypatch):
+    monkeypatch.setattr(cores, "CORES", 1)
+    alone = kernel()
+    monkeypatch.setattr(cores, "CORES", 4)
+    assert len(cores.unhurried_shares(130, least=41)) == 3
+    assert np.isfinite(alone).any()
+    np.testing.assert_allclose(kernel(), alone, rtol=1e-6, atol=1e-6)
