@@ -69,7 +69,7 @@ class Day:
                         misdeeds += 1
                         rogues.misbehave(self._choose(FAULTS), die=self._random.random() < 0.5)
                 viewer.wait_for_accounts()
-            memory_mb = self._process.memory_info().rss / 1e6  # while the rings are still held
+            memory_mb = _own_bytes(self._process) / 1e6  # while the rings are still held
             recorded = list(self._recordings.glob("*.mcap"))
             sender.send(Mark(arrival=0, what="case"))
         viewer.wait(lambda: False, 1.5)  # for the recording to close, and the peers' threads to end
@@ -131,6 +131,12 @@ class Day:
         fault = self._random.choice(faults)
         self.faults[fault] += 1
         return fault
+
+
+def _own_bytes(process: psutil.Process) -> int:
+    """Resident memory less the libraries' pages, which the system drops and rereads as it likes."""
+    memory = process.memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))
 
 
 def _spoilt(frame: Frame, fault: str) -> Frame:

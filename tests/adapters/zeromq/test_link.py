@@ -90,7 +90,7 @@ def test_a_part_too_large_to_hold_cuts_off_its_sender_and_the_link_says_so(conne
 def test_every_new_subscriber_gets_the_state_that_it_asks_for(connect):
     with zmq_rig() as rig:
         state = [scene("T1"), grade(), picture(pixels=np.arange(6, dtype="f4").reshape(2, 3))]
-        rig.publish(*state)
+        rig.state.update(state)
         for _ in range(2):
             subscriber = connect(zmq.SUB, rig.results, subscribe=b"")
             for result in state:
