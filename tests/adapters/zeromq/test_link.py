@@ -103,7 +103,7 @@ def test_every_new_subscriber_gets_the_state_that_it_asks_for(connect):
 def test_a_subscriber_gets_every_grade_although_another_never_reads(connect):
     large = np.zeros((256, 256), np.uint8)
     with zmq_rig() as rig:
-        rig.publish(scene("T1"))
+        rig.state.update([scene("T1")])
         stuck = connect(zmq.SUB, rig.results, subscribe=b"", rcvhwm=1)
         stuck.recv_multipart()
         healthy = connect(zmq.SUB, rig.results, subscribe=b"")
