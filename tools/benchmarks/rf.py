@@ -88,7 +88,7 @@ def _by_scipy(frames: Array, sums: list[scipy.sparse.csr_array]) -> Floats:
     spectra = np.zeros((sums[0].shape[0], BINS + 1), np.float32)
     for number, matrix in enumerate(sums):
         lines = frames[:, number * _LINES_AT_A_TIME : (number + 1) * _LINES_AT_A_TIME]
-        series = lines.reshape(WINDOW, -1).T.astype(np.float32, order="C")
+        series = lines.reshape(WINDOW, -1).T.astype(np.float32)  # a copy in C order would take twice as long
         spectra += matrix @ abs(scipy.fft.rfft(series, overwrite_x=True))
     return spectra[:, 1:]
 

@@ -85,8 +85,8 @@ def _decay(cases: list[CaseReport]) -> Iterator[tuple[str, bool]]:
         "Every case was graded, and its recording checks",
         all(c.grades and c.recording_checks for c in cases),
     )
-    change = last.memory_mb / first.memory_mb - 1
-    yield f"Memory is {change:+.1%} from its level after the first case", abs(change) <= 0.05
+    change = max(case.memory_mb for case in cases) / first.memory_mb - 1
+    yield f"Memory was at most {change:.1%} over its level in the first case", change <= 0.05
     early, late = (
         statistics.median(c.grade_median_ms for c in part) for part in (cases[:third], cases[-third:])
     )
