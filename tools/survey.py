@@ -135,7 +135,7 @@ def _hear_zmq(address: Address, seconds: float, tally: Tally, keys: Path | None)
     deadline = time.perf_counter() + seconds
     try:
         while (left_s := deadline - time.perf_counter()) > 0 and pull.poll(round(1000 * left_s)):
-            event = receive_event(pull, _LINK)
+            event, _ = receive_event(pull, _LINK)
             tally.take(event, type(event).__name__.lower())
     finally:
         client.disconnect(pull)

@@ -4,28 +4,30 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import zmq
 
-from sonograde.adapters.zeromq.gate import Gate, Socket, link_name
+from sonograde.adapters.zeromq.gate import Gate, Socket
 from sonograde.adapters.zeromq.messages import event_from
+from sonograde.adapters.zeromq.port import Port
 from sonograde.adapters.zeromq.publisher import Publisher
 from sonograde.adapters.zeromq.settings import ZmqSettings
 from sonograde.models.errors import InputError
-from sonograde.streamer.events import Drop, Event
+from sonograde.streamer.events import Event
 from sonograde.streamer.limits import MAX_FRAME_BYTES
 from sonograde.streamer.results import Result
 from sonograde.streamer.state import State
 
 log = logging.getLogger(__name__)
 
-MAX_PART_BYTES = 2 * MAX_FRAME_BYTES
-"""libzmq cuts off a sender that declares more, without saying why. The margin over our own limit lets
-an oversize frame through to be counted."""
+MAX_PART_BYTES = MAX_FRAME_BYTES + 33
+"""With CURVE's envelope. libzmq cuts off a sender that declares more, before it makes any room."""
 
-_SENDER_QUEUE = 16
+_SENDER_QUEUE = 4
 """Messages that libzmq holds for us from each sender, which then waits."""
-_ON_LEAVING = f"a sender left, or was cut off for a part over {MAX_PART_BYTES >> 20} MiB"
+_WATCH_S = 0.025
+"""How often senders are checked for a message without end."""
 
 
 def pull_socket(context: zmq.Context[Socket]) -> Socket:
@@ -34,12 +36,13 @@ def pull_socket(context: zmq.Context[Socket]) -> Socket:
     return socket
 
 
-def receive_event(socket: Socket, link: str) -> Event:
-    """A frame's pixels are a view of libzmq's buffer."""
+def receive_event(socket: Socket, link: str) -> tuple[Event, int]:
+    """With the handle of the connection that it came by. A frame's pixels are a view of libzmq's buffer."""
     parts = [socket.recv(copy=False)]
     while parts[-1].more:
-        parts.append(socket.recv(copy=False))
-    return event_from([part.buffer for part in parts], time.perf_counter(), link)
+        parts[2:] = [socket.recv(copy=False)]  # three are enough to refuse it by
+    event = event_from([part.buffer for part in parts], time.perf_counter(), link)
+    return event, int(parts[0].get(zmq.SRCFD))
 
 
 class ZmqLink:
@@ -47,14 +50,19 @@ class ZmqLink:
         self._submit = submit
         self._context: zmq.Context[Socket] = zmq.Context()
         self._context.linger = 0
-        self._publisher = Publisher(self._context, state) if settings.results else None
+        self._publisher: Publisher | None = None
         try:
-            gate = Gate(self._context, settings, submit)
+            gate = Gate(self._context, settings)
             if settings.frames:
-                frames = pull_socket(self._context)
-                gate.open(frames, settings.frames, _ON_LEAVING)
-            if self._publisher and settings.results:
-                gate.open(self._publisher.socket, settings.results)
+                frames = (
+                    pull_socket(self._context),
+                    Port(settings.frames, f"{MAX_FRAME_BYTES >> 20} MiB", submit),
+                )
+                gate.open(*frames)
+            if settings.results:
+                port = Port(settings.results, "1 KiB", submit)
+                self._publisher = Publisher(self._context, port, state)
+                gate.open(self._publisher.socket, port)
         except InputError:
             if self._publisher:
                 self._publisher.close()
@@ -62,7 +70,7 @@ class ZmqLink:
             raise
         _start("zmq gate", gate.watch)
         if settings.frames:
-            _start("zmq frames", self._receive, frames, link_name(settings.frames))
+            _start("zmq frames", self._receive, *frames)
         self._publishing = _start("zmq results", self._publisher.run) if self._publisher else None
 
     def publish(self, results: Sequence[Result]) -> None:
@@ -75,16 +83,29 @@ class ZmqLink:
             self._publishing.join(0.2)
         self._context.term()  # each thread is woken, and closes its own sockets
 
-    def _receive(self, socket: Socket, link: str) -> None:
-        with socket:
+    def _receive(self, socket: Socket, port: Port) -> None:
+        with socket, suppress(zmq.ContextTerminated):
+            socket.rcvtimeo = round(1000 * _WATCH_S)
             while True:
-                try:
-                    self._submit(receive_event(socket, link))
-                except zmq.ContextTerminated:
-                    return
-                except Exception:  # this one thread serves every sender
-                    log.exception("A message on %s could not be read", link)
-                    self._submit(Drop(arrival=time.perf_counter(), device=link, reason="internal_error"))
+                due = time.perf_counter() + _WATCH_S
+                while self._take(socket, port) and time.perf_counter() < due:
+                    pass
+                port.cut_endless(messages_wait=lambda: socket.poll(0))
+
+    def _take(self, socket: Socket, port: Port) -> bool:
+        """Whether a message came in time."""
+        try:
+            event, handle = receive_event(socket, port.name)
+            port.message_ended(handle)
+            self._submit(event)
+        except zmq.Again:
+            return False
+        except zmq.ContextTerminated:
+            raise
+        except Exception:  # this one thread serves every sender
+            log.exception("A message on %s could not be read", port.name)
+            port.drop("internal_error")
+        return True
 
 
 def _start(name: str, work: Callable[..., None], *arguments: object) -> threading.Thread:

@@ -12,7 +12,7 @@ from sonograde.adapters.control import Fields, Seconds, control_fields, parse_co
 from sonograde.adapters.wire import Received, Refusal, read_pixels
 from sonograde.models.arrays import Array
 from sonograde.streamer.events import Event, Frame, Layout, Mark, Orientation, Pose, TargetEdit, Targets
-from sonograde.streamer.limits import MAX_MESSAGE_BYTES, MAX_METADATA_BYTES
+from sonograde.streamer.limits import MAX_METADATA_BYTES
 from sonograde.streamer.results import Map, Result, as_fields
 from sonograde.streamer.settings import Name
 
@@ -78,8 +78,6 @@ def _read(header: dict[str, Any], rest: Sequence[memoryview], arrival: float, li
     kind = header.get("type")
     if kind not in ("frame", "pose", *_CONTROLS):
         raise Refusal("malformed", "`type` must be frame, pose, targets, target_edit or mark")
-    if sum(map(len, rest)) > MAX_MESSAGE_BYTES:
-        raise Refusal("too_large", f"a message is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB")
     if len(rest) != (kind == "frame"):
         raise Refusal("malformed", "a frame has two parts, header and samples, and any other message one")
     if kind == "frame":

@@ -12,10 +12,9 @@ _USUAL = {"frames": "tcp://127.0.0.1:5555", "results": "tcp://127.0.0.1:5556"}
 
 
 def _endpoint(text: str) -> str:
-    if text.startswith("ipc://"):
-        return text
+    # Not ipc://: there libzmq loses the last messages of a sender that leaves while its queue is full.
     if "://" in text and not text.startswith(("tcp://", "zmq://")):
-        raise ValueError(f"{text!r} must be tcp://HOST:PORT or ipc://PATH")
+        raise ValueError(f"{text!r} must be tcp://HOST:PORT")
     address = parse_address(text)
     # libzmq binds addresses and interfaces, and looks up no names.
     return f"tcp://{address._replace(host='127.0.0.1') if address.host == 'localhost' else address}"
@@ -44,7 +43,7 @@ class ZmqSettings(Section):
         if (self.secret_key is None) != (self.client_keys is None):
             raise ValueError("CURVE needs both `secret_key` and `client_keys`; `sonograde keys` makes them")
         for endpoint in filter(None, (self.frames, self.results)):
-            if not (self.secret_key or endpoint.startswith("ipc://") or parse_address(endpoint).is_loopback):
+            if not (self.secret_key or parse_address(endpoint).is_loopback):
                 raise ValueError(
                     f"listening on {endpoint} is beyond loopback, which needs CURVE; "
                     "run `sonograde keys --out keys` and add the `secret_key` and `client_keys` it prints"

@@ -1,4 +1,7 @@
+import itertools
 import socket
+import sys
+from contextlib import ExitStack
 
 import msgpack
 import numpy as np
@@ -6,18 +9,19 @@ import pytest
 import zmq
 from zmq.auth import load_certificate
 
+from sonograde.adapters.address import parse_address
 from sonograde.adapters.client import open_receiver, open_sender
 from sonograde.adapters.site import parse_site
 from sonograde.adapters.zeromq.link import MAX_PART_BYTES, ZmqLink
 from sonograde.adapters.zeromq.settings import ZmqSettings
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Drop, Frame, LinkChange, Mark
-from sonograde.streamer.limits import MAX_CLIENTS, MAX_MESSAGE_BYTES
-from sonograde.streamer.results import as_fields
+from sonograde.streamer.limits import MAX_CLIENTS, MAX_FRAME_BYTES
+from sonograde.streamer.results import Grade, as_fields
 from sonograde.streamer.state import State
 from sonograde.tools.keys import write_keys
 from sonograde.tools.local_service import free_ports
-from support.links import grade, health, picture, scene, zmq_rig
+from support.links import grade, health, picture, scene, streaming, zmq_rig
 from support.service import wait_for
 
 MARK = msgpack.packb({"type": "mark", "what": "case"})
@@ -71,20 +75,61 @@ def test_a_fault_in_the_parser_costs_one_message(connect, monkeypatch):
         rig.wait(Mark)
 
 
-def test_an_oversize_frame_is_counted_and_the_next_is_taken(connect):
+@pytest.mark.parametrize("curve", [False, True])
+def test_the_largest_frames_are_taken_and_a_larger_part_cuts_its_sender_off(connect, keys, curve):
+    ours = {"secret_key": keys / "server.key_secret", "client_keys": keys / "clients"}
+    public, secret = load_certificate(keys / "client.key_secret")
+    server = load_certificate(keys / "server.key")[0]
+    theirs = {"curve_serverkey": server, "curve_publickey": public, "curve_secretkey": secret}
+    largest = bytes(MAX_FRAME_BYTES)
+    with zmq_rig(**ours if curve else {}) as rig:
+        sender = connect(zmq.PUSH, rig.frames, **theirs if curve else {})
+        for time in range(3):
+            sender.send_multipart([frame_header(time, (8192, 8192)), largest], copy=False)
+        rig.wait(Frame, 3)
+        sender.send_multipart([frame_header(3), bytes(MAX_PART_BYTES + 1)], copy=False)
+        assert "a part over 64 MiB" in rig.wait_drop("too_large").detail
+        sender.send(MARK)  # it comes back by itself
+        rig.wait(Mark)
+        sender.close()
+        wait_for(lambda: not rig.of(LinkChange)[-1].peers)
+        assert len(rig.of(Drop)) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a connection's bytes")
+def test_a_message_without_end_cuts_its_sender_off_while_another_goes_on(connect):
+    with zmq_rig() as rig, streaming(connect(zmq.PUSH, rig.frames).send, itertools.repeat(MARK)) as sent:
+        connect(zmq.PUSH, rig.frames).send_multipart([bytes(1 << 20)] * 2000, copy=False)
+        assert "a message over 96 MiB" in rig.wait_drop("too_large").detail
+        rig.wait(Mark, len(sent) + 5)
+    assert len(rig.of(Drop)) == 1
+
+
+def test_a_message_of_many_small_parts_is_one_drop(connect):
     with zmq_rig() as rig:
         sender = connect(zmq.PUSH, rig.frames)
-        sender.send_multipart([frame_header(1), bytes(MAX_MESSAGE_BYTES + 1)], copy=False)
-        sender.send_multipart([frame_header(2), bytes(24)])
-        assert rig.wait(Frame)[0].time == 2 and rig.wait_drop("too_large").device == "RF"
-
-
-def test_a_part_too_large_to_hold_cuts_off_its_sender_and_the_link_says_so(connect):
-    with zmq_rig() as rig:
-        connect(zmq.PUSH, rig.frames).send(bytes(MAX_PART_BYTES + 1), copy=False)
-        wait_for(lambda: any("128 MiB" in change.detail for change in rig.of(LinkChange)))
-        connect(zmq.PUSH, rig.frames).send(MARK)
+        sender.send_multipart([frame_header(1), *[bytes(24)] * 1000])
+        sender.send(MARK)
         rig.wait(Mark)
+        assert [(drop.device, drop.reason) for drop in rig.of(Drop)] == [("RF", "malformed")]
+
+
+def test_a_sender_that_leaves_at_once_loses_nothing(connect):
+    with zmq_rig() as rig:
+        sender = connect(zmq.PUSH, rig.frames)
+        for time in range(300):
+            sender.send_multipart([frame_header(time, (64, 64)), bytes(4096)])
+        sender.close(60_000)
+        assert len(rig.wait(Frame, 300)) == 300 and not rig.of(Drop)
+
+
+def test_peers_that_never_shake_hands_cannot_use_up_the_handles():
+    with zmq_rig() as rig, ExitStack() as stack:
+        for _ in range(2 * MAX_CLIENTS + 1):
+            last = stack.enter_context(socket.create_connection(parse_address(rig.frames), 60))
+        rig.wait_drop("too_many_clients")
+        while last.recv(100):
+            pass
 
 
 def test_every_new_subscriber_gets_the_state_that_it_asks_for(connect):
@@ -118,6 +163,33 @@ def test_a_subscriber_gets_every_grade_although_another_never_reads(connect):
         while stuck.poll(200):
             kept += bool(stuck.recv_multipart())
         assert kept < 1000
+
+
+def test_a_subscriber_that_falls_behind_is_counted_and_not_left_with_the_last_patients_grade(connect):
+    withdrawn = Grade(target="T1", time=1.0, status="no_signal", reason="A new case has begun.", progress=0)
+    with zmq_rig() as rig:
+        rig.state.update([scene("T1"), grade()])
+        slow = connect(zmq.SUB, rig.results, subscribe=b"grade", rcvhwm=1, rcvbuf=4096)
+        healthy = connect(zmq.SUB, rig.results, subscribe=b"health")
+        slow.recv_multipart()
+        with streaming(rig.publish, itertools.repeat(health())):
+            healthy.recv_multipart()
+        # Far more than the system's buffers can take later.
+        for number in range(30):
+            rig.publish(*[grade()] * 100, health(str(number)))
+            until(healthy, lambda fields, number=number: fields["problems"] == [str(number)])
+        rig.wait_drop("slow_subscriber")
+        rig.publish(withdrawn, scene(), *[health()] * 10, health("last"))
+        until(healthy, lambda fields: fields["problems"] == ["last"])
+        with streaming(rig.publish, itertools.repeat(health()), rate_hz=10):
+            assert until(slow, lambda fields: fields["status"] != "ok") == as_fields(withdrawn)
+        # The repeats end once it has caught up.
+        while slow.poll(100):
+            slow.recv_multipart()
+        rig.publish(*[health()] * 10, grade("T2"))
+        until(slow, lambda fields: fields["target"] == "T2")
+        rig.publish(health(), grade("T3"))
+        assert until(slow, lambda fields: True)["target"] == "T3"
 
 
 def test_closing_delivers_the_last_results(connect):
@@ -196,7 +268,7 @@ def test_wrong_key_files_are_named(keys, secret_key, client_keys, words):
         ({"frames": "tcp://127.0.0.1:5555", "results": "tcp://0.0.0.0:5556"}, "needs CURVE"),
         ({"frames": "tcp://eth0:5555"}, "needs CURVE"),
         ({"frames": "tcp://0.0.0.0:5555", "secret_key": "key"}, "needs both"),
-        ({"frames": "udp://127.0.0.1:5555"}, "must be tcp"),
+        ({"frames": "ipc://frames"}, "must be tcp"),
         ({"frames": "tcp://localhost:1", "results": "127.0.0.1:1"}, "a port of their own"),
     ],
 )
