@@ -21,6 +21,12 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def piece(function: Function) -> Function:
+    """A part of a kernel that is never left as a call. It compiles much faster than `inline`."""
+    compiled = numba.njit(forceinline=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+    return cast(Function, compiled)
+
+
 def inline(function: Function) -> Function:
     """Compile into each kernel that calls it, so that the caller's loop can vectorise."""
     compiled = numba.njit(inline="always", fastmath=_FAST_MATH, error_model="numpy")(function)

@@ -8,7 +8,7 @@ import numpy as np
 
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.kernel import kernel
-from sonograde.models.rf.lanes import LANES, between, load, spread, total
+from sonograde.models.rf.lanes import LANES, PLACES, between, load, spread, total
 
 
 def cell_count(width: int, step: int, length: int) -> int:
@@ -46,7 +46,9 @@ def _cell_power(frame: Array, step: int, length: int, power: Floats) -> None:
             stop = cell * step + length
             for start in range(cell * step, stop, LANES):
                 at = min(start, width - LANES)  # never reads past the line's end
-                echo = between(load(frame, line * width + at) - offset, start - at, stop - at)
+                echo = between(
+                    load(frame, line * width + at) - offset, load(PLACES, 0), start - at, stop - at
+                )
                 sums = sums + echo * echo
             power[line, cell] = total(sums)
 

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from sonograde.models.arrays import Array, Floats, Ints
 from sonograde.models.cores import CORES, share_out
-from sonograde.models.rf.spectra_kernel import BINS, MIN_WIDTH, TAP_ONE, TAPS, WINDOW, sum_magnitudes
+from sonograde.models.rf.lanes import TAPS
+from sonograde.models.rf.spectra_kernel import BINS, MIN_WIDTH, TAP_ONE, WINDOW, sum_magnitudes
 
 _NUMBERS_A_THREAD = 1 << 13
 _SHIFT_STEPS = 1024

@@ -4,8 +4,9 @@ Each lane holds one sample's series, so the transform needs no shuffles. A chunk
 all 100 frames, four at a time, and stays in cache from then on.
 
 100 = 4 × 25 with no common factor, so frames 4n + 25m (mod 100) split without twiddles. The 4-point
-step over m leaves a real series for bins 0 mod 4, one for bins 2 mod 4, and a complex one for the odd
-bins. The real two share one complex 25-point transform, and the third takes another; each is 5 × 5.
+step over m leaves three series over n: a complex one for the odd bins, and a real one each for bins 0 and
+2 mod 4. With n = 5r + c, 5-point steps down each column c and then along each row finish them. A real
+series needs only three of its five rows, and c runs from -2 to 2, so that twiddles come in conjugate pairs.
 
 I and Q lie in neighbouring lanes and are transformed as real series, to A and B. Then one formula gives
 |A + iB|, the positive frequency, in the I lane, and |B + iA|, the negative one, in the Q lane.
@@ -18,40 +19,51 @@ import math
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats, Ints
-from sonograde.models.kernel import inline, kernel
+from sonograde.models.kernel import kernel, piece
 from sonograde.models.rf.lanes import (
+    FILTERED_PLACES,
     LANES,
+    PLACES,
+    PREFETCHED,
     SIGNS,
+    TAPS,
     Lanes,
     between,
     filtered,
     load,
     partners,
+    plus,
     prefetch,
     root,
     spread,
     store,
-    total,
+    totals,
 )
 
 WINDOW = 100
 BINS = 50
 MIN_WIDTH = 2 * LANES
-TAPS = 6
 TAP_ONE = 1 << 13
 """Taps are int16, and this stands for 1."""
 
-_CHUNK = 512
-_ROW = _CHUNK + 2 * LANES
+_CHUNK = 256
+_PAIR, _QUAD, _COLUMN = 2 * LANES, 4 * LANES, 20 * LANES
 _SERIES = WINDOW * LANES + 2 * LANES
 """The step between series in the work space: an odd number of cache lines, to use all of the cache."""
-_PAIR = 2 * LANES
-_HALF = 25 * _PAIR
+_SUMS = 7 * LANES
+"""The bins, in whole vectors."""
 
 _COS_1, _COS_2 = math.cos(0.4 * math.pi), math.cos(0.8 * math.pi)
 _SIN_1, _SIN_2 = math.sin(0.4 * math.pi), math.sin(0.8 * math.pi)
-_TWIDDLE_COS = np.cos(2 * np.pi * np.arange(17) / 25).astype(np.float32)
-_TWIDDLE_SIN = np.sin(2 * np.pi * np.arange(17) / 25).astype(np.float32)
+_CENTRED = (0, 1, 2, -2, -1)
+_FRAME_ORDER = np.array(
+    [(20 * r + 4 * c + 25 * m) % WINDOW for r in range(5) for c in _CENTRED for m in range(4)]
+)
+_ROWS = [(1, k) for k in _CENTRED] + [(0, 1), (0, 2), (2, 1), (2, 2)]
+"""The bins of each complex row, mod 4 and mod 5. Two real rows hold the multiples of 10."""
+_ROW_COUNT = len(_ROWS)
+_TURNS = np.exp(2j * np.pi / 25 * np.outer([k for _, k in _ROWS], (1, 2)))
+_TWIDDLES = _TURNS.astype(np.complex64).view(np.float32).repeat(LANES)
 
 
 def _bin(mod_4: int, mod_25: int) -> int:
@@ -59,148 +71,194 @@ def _bin(mod_4: int, mod_25: int) -> int:
     return min(index, WINDOW - index)
 
 
-# The 25-point transform leaves output j in place 5 (j mod 5) + j div 5.
-_PLACE = np.array([5 * (j % 5) + j // 5 for j in range(25)])
 _BIN_OF = np.array(
-    [_bin(1, j) for j in _PLACE] + [_bin(mod_4, j) for j in range(1, 13) for mod_4 in (0, 2)] + [BINS]
+    [_bin(0, 5), _bin(0, 10), _bin(2, 0), _bin(2, 5), _bin(2, 10)]
+    + [_bin(mod_4, k + 5 * j) for mod_4, k in _ROWS for j in range(5)]
 )
 """The bin of each magnitude, in the order that they come out."""
 
+_AS_SENT, _SHIFTED, _SHIFTED_AS_INT16 = range(3)
+
 Complex = tuple[Lanes, Lanes]
+Shifts = tuple[Ints, Floats]
+"""Each frame's taps: as int16, and as float32 followed by the cosine and sine of its turn."""
 
 
-@inline
-def _aligned(size: int) -> Floats:
-    spare = np.empty(size + 16, np.float32)
+@piece
+def _zeros(size: int) -> Floats:
+    """Starting on a cache line."""
+    spare = np.zeros(size + 16, np.float32)
     first = (-np.intp(spare.ctypes.data) % 64) // 4
     return spare[first : first + size]
 
 
-@kernel
-def _five_point(x0: Complex, x1: Complex, x2: Complex, x3: Complex, x4: Complex) -> tuple[Complex, ...]:
-    cos_1, cos_2, sin_1, ratio = spread(_COS_1), spread(_COS_2), spread(_SIN_1), spread(_SIN_2 / _SIN_1)
-    outer_re, outer_im, inner_re, inner_im = x1[0] + x4[0], x1[1] + x4[1], x2[0] + x3[0], x2[1] + x3[1]
-    wide_re, wide_im, narrow_re, narrow_im = x1[0] - x4[0], x1[1] - x4[1], x2[0] - x3[0], x2[1] - x3[1]
-    a_re, a_im = x0[0] + cos_1 * outer_re + cos_2 * inner_re, x0[1] + cos_1 * outer_im + cos_2 * inner_im
-    b_re, b_im = x0[0] + cos_2 * outer_re + cos_1 * inner_re, x0[1] + cos_2 * outer_im + cos_1 * inner_im
-    c_re, c_im = wide_re + ratio * narrow_re, wide_im + ratio * narrow_im
-    d_re, d_im = ratio * wide_re - narrow_re, ratio * wide_im - narrow_im
-    return (
-        (x0[0] + outer_re + inner_re, x0[1] + outer_im + inner_im),
-        (a_re + sin_1 * c_im, a_im - sin_1 * c_re),
-        (b_re + sin_1 * d_im, b_im - sin_1 * d_re),
-        (b_re - sin_1 * d_im, b_im + sin_1 * d_re),
-        (a_re - sin_1 * c_im, a_im + sin_1 * c_re),
-    )
-
-
-@kernel
-def _get(work: Floats, at: int) -> Complex:
+@piece
+def _get(work: Array, at: int) -> Complex:
     return load(work, at), load(work, at + LANES)
 
 
-@kernel
+@piece
 def _put(work: Floats, at: int, value: Complex) -> None:
     store(work, at, value[0])
     store(work, at + LANES, value[1])
 
 
-@kernel
-def _twiddled(value: Complex, power: int) -> Complex:
-    cos, sin = spread(_TWIDDLE_COS[power]), spread(_TWIDDLE_SIN[power])
-    return value[0] * cos + value[1] * sin, value[1] * cos - value[0] * sin
+@piece
+def _five_sums(x0: Lanes, x1: Lanes, x2: Lanes, x3: Lanes, x4: Lanes) -> tuple[Lanes, ...]:
+    """A real 5-point transform: output 0, the real parts of 1 and 2, and their imaginary over -_SIN_1."""
+    cos_1, cos_2, ratio = spread(_COS_1), spread(_COS_2), spread(_SIN_2 / _SIN_1)
+    outer, inner, wide, narrow = x1 + x4, x2 + x3, x1 - x4, x2 - x3
+    first, second = x0 + cos_1 * outer + cos_2 * inner, x0 + cos_2 * outer + cos_1 * inner
+    return x0 + outer + inner, first, second, wide + ratio * narrow, ratio * wide - narrow
 
 
-@kernel
-def _magnitude(re: Lanes, im: Lanes, iq: bool) -> Lanes:
+@piece
+def _five_point(x0: Complex, x1: Complex, x2: Complex, x3: Complex, x4: Complex) -> tuple[Complex, ...]:
+    y_re, a_re, b_re, c_re, d_re = _five_sums(x0[0], x1[0], x2[0], x3[0], x4[0])
+    y_im, a_im, b_im, c_im, d_im = _five_sums(x0[1], x1[1], x2[1], x3[1], x4[1])
+    sin = spread(_SIN_1)
+    return (
+        (y_re, y_im),
+        (plus(a_re, sin, c_im), plus(a_im, sin, -c_re)),
+        (plus(b_re, sin, d_im), plus(b_im, sin, -d_re)),
+        (plus(b_re, sin, -d_im), plus(b_im, sin, d_re)),
+        (plus(a_re, sin, -c_im), plus(a_im, sin, c_re)),
+    )
+
+
+@piece
+def _real_five_point(work: Floats, at: int, step: int) -> tuple[Lanes, Complex, Complex]:
+    x0, x1, x2 = load(work, at), load(work, at + step), load(work, at + 2 * step)
+    y, a, b, c, d = _five_sums(x0, x1, x2, load(work, at + 3 * step), load(work, at + 4 * step))
+    return y, (a, spread(-_SIN_1) * c), (b, spread(-_SIN_1) * d)
+
+
+@piece
+def _five_from(work: Floats, at: int, step: int) -> tuple[Complex, ...]:
+    x0, x1, x2 = _get(work, at), _get(work, at + step), _get(work, at + 2 * step)
+    return x0, x1, x2, _get(work, at + 3 * step), _get(work, at + 4 * step)
+
+
+@piece
+def _twiddled(ahead: Complex, behind: Complex, twiddle: Complex) -> tuple[Complex, Complex]:
+    cos, sin = twiddle
+    return (
+        (ahead[0] * cos + ahead[1] * sin, ahead[1] * cos - ahead[0] * sin),
+        (behind[0] * cos - behind[1] * sin, behind[1] * cos + behind[0] * sin),
+    )
+
+
+@piece
+def _magnitude(value: Complex, iq: bool) -> Lanes:
+    re, im = value
     if iq:
         re, im = re - partners(im), im + partners(re)
     return root(re * re + im * im)
 
 
-@inline
-def _five_from(work: Floats, at: int, step: int) -> tuple[Complex, ...]:
-    return _five_point(
-        _get(work, at),
-        _get(work, at + step),
-        _get(work, at + 2 * step),
-        _get(work, at + 3 * step),
-        _get(work, at + 4 * step),
-    )
+@piece
+def _four_point(work: Floats, at: int, x0: Lanes, x1: Lanes, x2: Lanes, x3: Lanes) -> None:
+    """Adders are the scarcer units here, so the differences are made by multiplying."""
+    even, odd, twice = x0 + x2, x1 + x3, spread(-2)
+    _put(work, at, (plus(even, twice, x2), plus(odd, twice, x1)))
+    _put(work, at + _PAIR, (even + odd, even - odd))
 
 
-@kernel
-def _magnitudes(work: Floats, series: int, iq: bool, middle: Floats, out: Floats) -> None:
-    """Finish one series' transform. `out` gets 50 magnitudes in the order of _BIN_OF."""
-    for half in range(0, 2 * _HALF, _HALF):
-        for column in range(5):
-            at = half + column * _PAIR
-            y = _five_from(work, series + at, 5 * _PAIR)
-            _put(middle, at, y[0])
-            _put(middle, at + 5 * _PAIR, _twiddled(y[1], column))
-            _put(middle, at + 10 * _PAIR, _twiddled(y[2], 2 * column))
-            _put(middle, at + 15 * _PAIR, _twiddled(y[3], 3 * column))
-            _put(middle, at + 20 * _PAIR, _twiddled(y[4], 4 * column))
-    for row in range(5):
-        # Square roots are slow but have a unit of their own, so the other transform runs meanwhile.
-        at = 5 * row * _PAIR
-        y = _five_from(middle, _HALF + at, _PAIR)
-        for column in range(5):
-            store(out, (5 * row + column) * LANES, _magnitude(y[column][0], y[column][1], iq))
-        y = _five_from(middle, at, _PAIR)
-        for column in range(5):
-            _put(middle, at + column * _PAIR, y[column])
-    for j in range(1, 13):
-        up, down = _get(middle, _PLACE[j] * _PAIR), _get(middle, _PLACE[25 - j] * _PAIR)
-        store(out, (23 + 2 * j) * LANES, _magnitude(up[0] + down[0], up[1] - down[1], iq))
-        store(out, (24 + 2 * j) * LANES, _magnitude(up[1] + down[1], down[0] - up[0], iq))
-    last = load(middle, LANES)
-    store(out, (BINS - 1) * LANES, _magnitude(last + last, spread(0), iq))
+@piece
+def _columns(work: Floats, series: int, middle: Floats) -> None:
+    for column in range(5):
+        at, to = series + column * _QUAD, column * _COLUMN
+        y = _five_point(*_five_from(work, at, 5 * _QUAD))
+        for row in range(5):
+            _put(middle, to + row * _PAIR, y[row])
+        for real in range(2):
+            y0, y1, y2 = _real_five_point(work, at + _PAIR + real * LANES, 5 * _QUAD)
+            _put(middle, to + (5 + 2 * real) * _PAIR, y1)
+            _put(middle, to + (6 + 2 * real) * _PAIR, y2)
+            store(middle, to + _ROW_COUNT * _PAIR + real * LANES, y0)
 
 
-@kernel
-def _four_point(source: Array, rows: tuple[int, int, int, int], count: int, work: Floats, n: int) -> None:
-    """The first step, for `count` series. The two that share a transform are halved, ready for parting."""
-    half = spread(0.5)
-    for series in range(count):
-        x0, x1 = load(source, rows[0] + series * LANES), load(source, rows[1] + series * LANES)
-        x2, x3 = load(source, rows[2] + series * LANES), load(source, rows[3] + series * LANES)
-        even, odd = (x0 + x2) * half, x1 + x3
-        at = series * _SERIES + n * _PAIR
-        _put(work, at, (even + odd * half, even - odd * half))
-        _put(work, at + _HALF, (x0 - x2, x3 - x1))
+@piece
+def _real_rows(middle: Floats, iq: bool, out: Floats, to: int) -> None:
+    _, y1, y2 = _real_five_point(middle, _ROW_COUNT * _PAIR, _COLUMN)
+    z0, z1, z2 = _real_five_point(middle, _ROW_COUNT * _PAIR + LANES, _COLUMN)
+    y = y1, y2, (z0, spread(0)), z1, z2
+    for j in range(5):
+        store(out, to + j * LANES, _magnitude(y[j], iq))
 
 
-@kernel
-def _shift_int16(
-    samples: Array, first: int, count: int, taps: tuple[int, ...], rows: Floats, to: int
+@piece
+def _row(middle: Floats, row: int, iq: bool, out: Floats, to: int) -> None:
+    x0, x1, x2, x3, x4 = _five_from(middle, row * _PAIR, _COLUMN)
+    x1, x4 = _twiddled(x1, x4, _get(_TWIDDLES, row * _QUAD))
+    x2, x3 = _twiddled(x2, x3, _get(_TWIDDLES, row * _QUAD + _PAIR))
+    y = _five_point(x0, x1, x2, x3, x4)
+    for j in range(5):
+        store(out, to + (5 + 5 * row + j) * LANES, _magnitude(y[j], iq))
+
+
+@piece
+def _plan_shifts(frames: Ints, rates: Floats, parts: int, taps: Ints, starts: Ints, shifts: Shifts) -> None:
+    """Set where each frame's filter starts, and its taps, for a line with these `rates`."""
+    exact, weights = shifts
+    for place in range(WINDOW):
+        frame = np.uint64(_FRAME_ORDER[place])
+        elapsed = frame - (WINDOW - 1) / 2
+        shift, angle = rates[0] * elapsed, rates[1] * elapsed
+        whole = math.floor(shift)
+        starts[place] = frames[frame] + (whole + 1 - TAPS // 2) * parts
+        step = np.uint32((shift - whole) * (len(taps) - 1) + 0.5)
+        for tap in range(TAPS):
+            exact[place, tap] = weights[place, tap] = taps[step, tap]
+        if parts == 2:
+            weights[place, TAPS], weights[place, TAPS + 1] = math.cos(angle), math.sin(angle)
+
+
+@piece
+def _shifted(samples: Array, at: int, parts: int, weights: Floats, place: int) -> Lanes:
+    value = spread(weights[place, 0]) * load(samples, at)
+    for tap in range(1, TAPS):
+        value = value + spread(weights[place, tap]) * load(samples, at + tap * parts)
+    if parts == 1:
+        return value
+    sin = spread(weights[place, TAPS + 1]) * load(SIGNS, 0)
+    return value * spread(weights[place, TAPS]) + partners(value) * sin
+
+
+@piece
+def _read(
+    samples: Array, starts: Ints, first: int, count: int, way: int, parts: int, shifts: Shifts, work: Floats
 ) -> None:
-    """Filter `count` vectors, an even number, of real RF."""
-    for at in range(0, count * LANES, _PAIR):
-        _put(rows, to + at, filtered(samples, first + at, taps))
+    """Take `count` series through the 4-point step."""
+    exact, weights = shifts
+    for place in range(0, WINDOW, 4):
+        a, b = starts[place] + first, starts[place + 1] + first
+        c, d = starts[place + 2] + first, starts[place + 3] + first
+        if way == _AS_SENT:
+            for series in range(count):
+                at, to = series * LANES, series * _SERIES + place * LANES
+                x0, x1 = load(samples, a + at), load(samples, b + at)
+                _four_point(work, to, x0, x1, load(samples, c + at), load(samples, d + at))
+        elif way == _SHIFTED_AS_INT16:
+            for series in range(0, count, 2):
+                at, to = series * LANES, series * _SERIES + place * LANES
+                x0 = filtered(samples, a + at, exact, place * TAPS)
+                x2 = filtered(samples, c + at, exact, (place + 2) * TAPS)
+                x1 = filtered(samples, b + at, exact, (place + 1) * TAPS)
+                x3 = filtered(samples, d + at, exact, (place + 3) * TAPS)
+                _four_point(work, to, x0[0], x1[0], x2[0], x3[0])
+                _four_point(work, to + _SERIES, x0[1], x1[1], x2[1], x3[1])
+        else:
+            for series in range(count):
+                at, to = series * LANES, series * _SERIES + place * LANES
+                x0 = _shifted(samples, a + at, parts, weights, place)
+                x1 = _shifted(samples, b + at, parts, weights, place + 1)
+                x2 = _shifted(samples, c + at, parts, weights, place + 2)
+                x3 = _shifted(samples, d + at, parts, weights, place + 3)
+                _four_point(work, to, x0, x1, x2, x3)
 
 
-@kernel
-def _shift(
-    samples: Array, first: int, count: int, parts: int, taps: tuple[int, ...], rows: Floats, to: int
-) -> None:
-    t0, t1, t2 = spread(taps[0]), spread(taps[1]), spread(taps[2])
-    t3, t4, t5 = spread(taps[3]), spread(taps[4]), spread(taps[5])
-    for at in range(first, first + count * LANES, LANES):
-        near = t0 * load(samples, at) + t1 * load(samples, at + parts) + t2 * load(samples, at + 2 * parts)
-        far = t3 * load(samples, at + 3 * parts) + t4 * load(samples, at + 4 * parts)
-        store(rows, to + at - first, near + (far + t5 * load(samples, at + 5 * parts)))
-
-
-@kernel
-def _turn_row(rows: Floats, first: int, count: int, angle: float) -> None:
-    cos, sin = spread(math.cos(angle)), spread(math.sin(angle)) * load(SIGNS, 0)
-    for at in range(first, first + count * LANES, LANES):
-        value = load(rows, at)
-        store(rows, at, value * cos + partners(value) * sin)
-
-
-@kernel
+@piece
 def _chunk(runs: Ints, run: int, position: int, width: int, margin: int) -> tuple[int, int, int, int]:
     """The stretch of a line to take next, from `position` in `run`.
 
@@ -215,6 +273,26 @@ def _chunk(runs: Ints, run: int, position: int, width: int, margin: int) -> tupl
     return min(position, line_end - count * LANES), count, end, run
 
 
+@piece
+def _plan_fetches(starts: Ints, first: int, count: int, fetches: Ints) -> None:
+    """Fill `fetches` with where to prefetch a chunk, frame after frame, as far as there is room."""
+    place = offset = 0
+    for turn in range(len(fetches)):
+        fetches[turn] = starts[place] + first + offset
+        offset += PREFETCHED
+        if offset >= (count + 4) * LANES:
+            place, offset = min(place + 1, WINDOW - 1), 0
+
+
+@piece
+def _add_between(magnitudes: Floats, places: Complex, start: int, stop: int, running: Floats) -> None:
+    """`magnitudes` holds those of two series."""
+    for at in range(0, BINS * LANES, LANES):
+        one = between(load(magnitudes, at), places[0], start, stop)
+        two = between(load(magnitudes, BINS * LANES + at), places[1], start, stop)
+        store(running, at, load(running, at) + (one + two))
+
+
 @kernel
 def sum_magnitudes(
     samples: Array,
@@ -227,7 +305,7 @@ def sum_magnitudes(
     taps: Ints,
     sums: Floats,
 ) -> None:
-    """Add each run's magnitudes to its ROI's row of `sums` (ROIs, 50) float32.
+    """Fill `sums` (ROIs, 50) float32 with the sum of the magnitudes of each ROI's runs.
 
     `samples` is flat, and `frames` (100,) holds where each frame starts in it. A line has `width` numbers
     and a sample has `parts`. `runs` (N, 3) holds start, stop and ROI, each within one line and `margin`
@@ -235,63 +313,50 @@ def sum_magnitudes(
     or has no rows; with it, the sums are TAP_ONE times over. `taps` (steps + 1, TAPS) shifts by
     0 to 1 sample.
     """
-    work, middle = _aligned(_CHUNK // LANES * _SERIES), _aligned(WINDOW * LANES)
-    magnitudes, running, rows = _aligned(BINS * LANES), _aligned(BINS * LANES), _aligned(4 * _ROW)
-    for at in range(0, BINS * LANES, LANES):
-        store(running, at, spread(0))
-    run, position = int(np.int64(0)), runs[0, 0]  # a literal 0 would compile `_chunk` twice
+    work, middle = _zeros(_CHUNK // LANES * _SERIES), _zeros(WINDOW * LANES)
+    magnitudes, running, summed = _zeros(2 * BINS * LANES), _zeros(_SUMS * LANES), _zeros(_SUMS * len(sums))
+    starts, fetches = np.empty(WINDOW, np.int64), np.empty(_CHUNK // LANES * _ROW_COUNT, np.int64)
+    for place in range(WINDOW):
+        starts[place] = frames[_FRAME_ORDER[place]]
+    shifts = np.empty((WINDOW, TAPS), np.int16), np.empty((WINDOW, TAPS + 2), np.float32)
+    real_int16 = samples.itemsize == 2 and parts == 1
+    way = _AS_SENT if len(drift) == 0 else _SHIFTED_AS_INT16 if real_int16 else _SHIFTED
+    places = _get(FILTERED_PLACES, 0) if way == _SHIFTED_AS_INT16 else _get(PLACES, 0)
+    run, position, line = int(np.int64(0)), runs[0, 0], -1  # a literal 0 would compile `_chunk` twice
     coming = _chunk(runs, run, position, width, margin)
     while run < len(runs):
         first, count, end, last = coming
-        line = position // width
-        for n in range(25):
-            if len(drift) == 0:
-                a, b = frames[4 * n] + first, frames[(4 * n + 25) % WINDOW] + first
-                c, d = frames[(4 * n + 50) % WINDOW] + first, frames[(4 * n + 75) % WINDOW] + first
-                _four_point(samples, (a, b, c, d), count, work, n)
-                continue
-            for m in range(4):
-                frame = (4 * n + 25 * m) % WINDOW
-                elapsed = frame - (WINDOW - 1) / 2
-                shift = drift[line, 0] * elapsed
-                whole = math.floor(shift)
-                start = frames[frame] + first + (whole + 1 - TAPS // 2) * parts
-                k = np.uint32((shift - whole) * (len(taps) - 1) + 0.5)
-                weights = (taps[k, 0], taps[k, 1], taps[k, 2], taps[k, 3], taps[k, 4], taps[k, 5])
-                if samples.itemsize == 2 and parts == 1:
-                    _shift_int16(samples, start, count, weights, rows, m * _ROW)
-                else:
-                    _shift(samples, start, count, parts, weights, rows, m * _ROW)
-                if parts == 2:
-                    _turn_row(rows, m * _ROW, count, drift[line, 1] * elapsed)
-            _four_point(rows, (0, _ROW, 2 * _ROW, 3 * _ROW), count, work, n)
+        if way != _AS_SENT and line != position // width:
+            line = position // width
+            _plan_shifts(frames, drift[line], parts, taps, starts, shifts)
+        _read(samples, starts, first, count, way, parts, shifts, work)
 
         # Memory delivers the next chunk while this one is transformed.
         if end < runs[last, 1]:
             coming = _chunk(runs, last, end, width, margin)
         elif last + 1 < len(runs):
             coming = _chunk(runs, last + 1, runs[last + 1, 0], width, margin)
-        share = WINDOW // count + 1
+        _plan_fetches(starts, coming[0], coming[1], fetches[: count * _ROW_COUNT])
         for series in range(count):
-            for frame in range(series * share, min((series + 1) * share, WINDOW)):
-                for at in range(-LANES, (coming[1] + 4) * LANES, 64 // samples.itemsize):
-                    prefetch(samples, frames[frame] + coming[0] + at)
-            _magnitudes(work, series * _SERIES, parts == 2, middle, magnitudes)
-            start = first + series * LANES
-            while run <= last and position < min(start + LANES, end):
-                stop = min(runs[run, 1], start + LANES, end)
-                if stop < min(runs[run, 1], end):
-                    for at in range(0, BINS * LANES, LANES):
-                        part = between(load(magnitudes, at), position - start, stop - start)
-                        store(running, at, load(running, at) + part)
-                    position = stop
-                    continue
-                roi = runs[run, 2]
-                for column in range(BINS):
-                    part = between(load(magnitudes, column * LANES), position - start, stop - start)
-                    sums[roi, _BIN_OF[column] - 1] += total(load(running, column * LANES) + part)
-                    store(running, column * LANES, spread(0))
+            to = series % 2 * BINS * LANES
+            _columns(work, series * _SERIES, middle)
+            _real_rows(middle, parts == 2, magnitudes, to)
+            for row in range(_ROW_COUNT):
+                prefetch(samples, fetches[series * _ROW_COUNT + row])
+                _row(middle, row, parts == 2, magnitudes, to)
+            start = first + (series - 1) * LANES
+            while series % 2 and run <= last and position < min(start + _PAIR, end):
+                stop = min(runs[run, 1], start + _PAIR, end)
+                _add_between(magnitudes, places, position - start, stop - start, running)
                 position = stop
                 if stop == runs[run, 1]:
+                    row = runs[run, 2] * _SUMS
+                    for at in range(0, _SUMS, LANES):
+                        store(summed, row + at, load(summed, row + at) + totals(running, at * LANES))
+                    for at in range(0, BINS * LANES, LANES):
+                        store(running, at, spread(0))
                     run += 1
                     position = runs[min(run, len(runs) - 1), 0]
+    for roi in range(len(sums)):
+        for column in range(BINS):
+            sums[roi, np.uint64(_BIN_OF[column] - 1)] = summed[roi * _SUMS + column]
