@@ -5,6 +5,7 @@ import pytest
 
 from sonograde.adapters.files.source import open_source
 from sonograde.models.errors import InputError
+from support.room import hold_pixels
 from support.scanner_files import echoes, pictures, read_frames, site, write_dicom
 
 RF, DCE = {"device": "Echoes"}, {"device": "Bubbles", "spacing_mm": 0.2, "origin_px": [8, 0]}
@@ -34,6 +35,20 @@ def test_data_that_could_be_either_needs_a_word_from_the_site_or_the_user(save):
         open_source(path, site(rf=RF, dce=DCE))
     assert open_source(path, site(rf=RF, dce=DCE), "rf").site.rf
     assert open_source(path, site(dce=DCE)).site.dce
+
+
+def test_unsigned_8_bit_rf_is_told_from_pictures(save):
+    def as_bytes(samples):
+        return np.rint(128 + 127 * samples / np.abs(samples).max()).astype(np.uint8)
+
+    simulated = save(as_bytes(np.array(hold_pixels()[:5])))
+    assert open_source(simulated, site(rf=RF)).site.rf
+    band_pass = save(as_bytes(np.diff(echoes(shape=(16, 257)))))
+    assert open_source(band_pass, site(rf=RF, dce=DCE)).site.rf
+    assert open_source(save(pictures(shape=(16, 256))), site(rf=RF, dce=DCE)).site.dce
+    shaded = save(pictures(shape=(64, 256)) // 8 + np.linspace(12, 212, 64, dtype=np.uint8)[:, None])
+    with pytest.raises(InputError, match=r"no \[dce\] section"):
+        open_source(shaded, site(rf=RF))
 
 
 def test_pictures_are_not_graded_as_rf_because_the_site_has_nothing_else(save, tmp_path):
