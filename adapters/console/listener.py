@@ -6,6 +6,7 @@ import socket
 import ssl
 import threading
 from contextlib import suppress
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -21,13 +22,26 @@ REQUEST_DEADLINE_S = 10.0
 _CLOSE_S = 0.4
 
 
+class _Port(socket.socket):
+    """uvicorn takes any number of connections, and hears of one only after its TLS handshake."""
+
+    _open: tuple[socket.socket, ...] = ()
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        connection, address = super().accept()
+        self._open = tuple(each for each in self._open if each.fileno() != -1)
+        if len(self._open) >= MAX_CONNECTIONS:
+            connection.close()
+            raise ConnectionAbortedError  # which asyncio takes for a peer that has left
+        self._open += (connection,)
+        return connection, address
+
+
 class _Connection(H11Protocol):
-    """uvicorn itself accepts any number of connections, and waits for ever for half a request."""
+    """uvicorn itself waits for ever for half a request."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        if len(self.connections) > MAX_CONNECTIONS:
-            transport.abort()
         self.loop.call_later(REQUEST_DEADLINE_S, self._drop_if_unfinished)
 
     def _drop_if_unfinished(self) -> None:
@@ -37,7 +51,7 @@ class _Connection(H11Protocol):
 
 class Listener(uvicorn.Server):
     def __init__(
-        self, app: ASGIApp, port: socket.socket, tls: ssl.SSLContext | None, loop: asyncio.AbstractEventLoop
+        self, app: ASGIApp, port: socket.socket, tls: ssl.SSLContext | None, loop: asyncio.SelectorEventLoop
     ) -> None:
         config = uvicorn.Config(
             app,
@@ -66,7 +80,7 @@ class Listener(uvicorn.Server):
 
     def _run(self, port: socket.socket) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self.serve([port]))
+            runner.run(self.serve([_Port(fileno=port.detach())]))
 
     async def main_loop(self) -> None:
         """uvicorn's own wakes ten times a second."""

@@ -35,7 +35,7 @@ class Console:
         host = "localhost" if address.host in ("0.0.0.0", "::") else address.host
         self.url = f"{'https' if credentials else 'http'}://{Address(host, port.getsockname()[1])}/"
 
-        loop, refusals = asyncio.new_event_loop(), Refusals()
+        loop, refusals = asyncio.SelectorEventLoop(), Refusals()
         self._feed = Feed(state, loop, refusals)
         routes = Routes(
             submit=submit,

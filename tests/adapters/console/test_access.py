@@ -1,11 +1,15 @@
+import socket
 import ssl
 import threading
+from contextlib import ExitStack
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 
+from sonograde.adapters.address import parse_address
+from sonograde.adapters.console import listener
 from sonograde.adapters.site import parse_site
 from sonograde.models.errors import InputError
 from sonograde.tools import keys
@@ -132,3 +136,11 @@ def test_a_browser_signs_in_with_the_token(protected, tab):
     tab.keyboard.press("Enter")
     expect(tab.locator("#case")).to_have_text("Case 1")
     assert (tab.url, tab.evaluate("document.cookie")) == (protected.url, "")
+
+
+def test_peers_that_never_begin_tls_cannot_use_up_the_handles(protected, monkeypatch):
+    monkeypatch.setattr(listener, "MAX_CONNECTIONS", 3)
+    with ExitStack() as stack:
+        for _ in range(4):
+            last = stack.enter_context(socket.create_connection(parse_address(protected.url), 30))
+        assert last.recv(1) == b""
