@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tomli_w
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from sonograde.adapters.console.settings import ConsoleSettings
 from sonograde.adapters.igtl.settings import IgtlSettings
@@ -30,9 +30,7 @@ _MAX_BYTES = 1 << 20
 
 
 class Site(Settings):
-    recordings: Annotated[
-        Literal[False] | Path, BeforeValidator(lambda given: "recordings" if given is True else given)
-    ] = Path("recordings")
+    recordings: Literal[False] | Path = Path("recordings")
     reserve_gb: Annotated[float, Field(ge=0)] = 2
     """Recording stops when the disk has less than this free."""
     simulated: bool = False
@@ -44,14 +42,16 @@ class Site(Settings):
 
 def load_site(path: Path) -> Site:
     try:
-        if path.stat().st_size > _MAX_BYTES:
+        with path.open("rb") as file:
+            raw = file.read(_MAX_BYTES + 1)
+        if len(raw) > _MAX_BYTES:
             raise InputError(f"{path} is over 1 MiB, which is too large for a site file.")
-        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        given = tomllib.loads(raw.decode("utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read the site file {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Text needs straight quotes, "
             "a Windows path single quotes or forward slashes, and a decimal a point."
