@@ -1,16 +1,12 @@
 import os
-import ssl
 import stat
-import urllib.request
 
 import pytest
 from click.testing import CliRunner
 
 from sonograde.adapters.client import open_sender
-from sonograde.adapters.console.server import Console
 from sonograde.adapters.site import load_site
 from sonograde.streamer.events import Mark
-from sonograde.streamer.state import State
 from sonograde.tools.cli import cli
 from support.links import zmq_rig
 
@@ -36,19 +32,6 @@ def test_a_further_client_is_admitted_with_only_the_files_handed_to_it(site, tmp
         with open_sender(rig.frames_url, keys=handed) as sender:
             sender.send(Mark(arrival=0, what="case"))
         rig.wait(Mark)
-
-
-def test_the_console_serves_with_the_token_and_a_certificate_that_verifies(site):
-    settings = site.console.model_copy(update={"listen": "127.0.0.1:0"})
-    console = Console(settings, [].append, State(), None, reload=str)
-    try:
-        headers = {"Authorization": f"Bearer {settings.token.read_text().strip()}"}
-        trust = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=settings.certificate))
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), trust)
-        with opener.open(urllib.request.Request(console.url, headers=headers), timeout=60) as answer:
-            assert answer.status == 200 and answer.url.startswith("https://")
-    finally:
-        console.close()
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no permission bits")

@@ -1,21 +1,16 @@
-"""Independent peers, and faulty ones, against the running service."""
+"""Independent peers against the running service."""
 
-import itertools
 import os
 import shutil
 import signal
-import socket
-import struct
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
-import msgpack
 import numpy as np
 import pyigtl
 import pytest
-import zmq
 
 from sonograde.adapters.client import open_receiver, open_sender
 from sonograde.streamer.events import Mark, Target, Targets
@@ -31,7 +26,6 @@ EXAMPLES = Path("/usr/share/doc/openigtlink-examples/examples")
 SCANNER = RfScanner.sector(16)
 HOLD = Hold(RfPatient(1, (Lesion(0, 15, "4+4", 8),)), SCANNER, drift_mm=0)
 TARGETS = Targets(arrival=0, targets=(Target("T1", (0, 15, 0)),))
-NAN = float("nan")
 SITE = f"""
 scanner = "phantom"
 recordings = false
@@ -71,78 +65,6 @@ def health_of(service):
             "health",
             lambda health: name in health["devices"] and condition(health["devices"][name]),
         )
-
-
-def igtl_faults(service, stack):
-    """Each fault comes from a peer of its own, and those that stall stay connected."""
-    frame = igtl.image("Faulty", np.ones((16, 512), "i2"), 1)
-    for raw in (
-        b"",  # never reads
-        frame[:20],
-        frame[:500],
-        igtl.image("BadCrc", np.ones((16, 512), "i2"), 1, crc=1),
-        igtl.header("IMAGE", "Huge", 1 << 60),
-        b"\xff" * 100,
-        igtl.message("UNHEARD_OF", "New", bytes(1000)),
-        igtl.transform("Probe", np.full((4, 4), NAN)),
-        igtl.image("NanFrame", np.full((16, 512), NAN, "f4"), 1),
-        igtl.points(["T1", "T2"], [(0, 15, 0), (NAN, 0, 0)]),
-    ):
-        stack.enter_context(Peer.connect(service.igtl_port)).send(raw)
-        yield
-    with Peer.connect(service.igtl_port) as dying:
-        dying.send(igtl.image("Dying", np.ones((16, 512), "i2"))[:500])
-        dying.until("Sonograde")
-        dying.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    yield
-
-
-def zmq_faults(service, stack):
-    context = zmq.Context()
-    stack.callback(context.destroy, 0)
-    deaf, sender = context.socket(zmq.SUB), context.socket(zmq.PUSH)
-    deaf.rcvhwm, deaf.subscribe = 1, b""
-    deaf.connect(f"tcp://127.0.0.1:{service.results_port}")
-    sender.connect(f"tcp://127.0.0.1:{service.frames_port}")
-    huge = {"type": "frame", "device": "ZmqHuge", "time": 1, "shape": [1 << 30, 1 << 30], "dtype": "<i2"}
-    targets = [{"name": "T1", "position_mm": [0, 15, 0]}, {"name": "T2", "position_mm": [NAN] * 3}]
-    for parts in (
-        [b"\xc1"],
-        [msgpack.packb(huge), b""],
-        [msgpack.packb({"type": "pose", "device": "Probe", "time": 1, "matrix": [NAN] * 16})],
-        [msgpack.packb({"type": "targets", "targets": targets})],
-    ):
-        sender.send_multipart(parts)
-        yield
-    for port, raw in itertools.product(
-        (service.frames_port, service.results_port), (b"\xff\0\0", bytes(100))
-    ):
-        stack.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(raw)
-        yield
-    with health_of(service) as account:
-        account("ZmqHuge", lambda device: device["dropped"] == {"too_large": 1})
-
-
-def test_during_each_fault_healthy_clients_of_both_links_go_on_getting_grades(service):
-    with ExitStack() as stack:
-        stack.enter_context(scanning(service))
-        viewers = [stack.enter_context(open_receiver(service.results_url(link))) for link in ("igtl", "zmq")]
-        newest = max(
-            first(each, "grade", lambda grade: grade["status"] == "ok").fields["time"] for each in viewers
-        )
-        for _ in itertools.chain(igtl_faults(service, stack), zmq_faults(service, stack)):
-            newest += 0.5
-            for viewer in viewers:
-                first(
-                    viewer,
-                    "grade",
-                    lambda grade, due=newest: grade["status"] == "ok" and grade["time"] >= due,
-                )
-        account = stack.enter_context(health_of(service))
-        for device, reason in {"BadCrc": "bad_crc", "Huge": "too_large", "Dying": "truncated"}.items():
-            account(device, lambda device, reason=reason: device["dropped"] == {reason: 1})
-        account("targets", lambda device: device["dropped"] == {"refused": 2})
-        account("RF", lambda device: device["used"] == device["received"])
 
 
 def test_slicer_sets_targets_mri_and_marks_with_standard_messages(service):

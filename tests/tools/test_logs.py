@@ -1,4 +1,5 @@
 import logging
+import os
 
 import pytest
 
@@ -7,7 +8,8 @@ from sonograde.tools.logs import CountingHandler
 
 @pytest.fixture
 def log(monkeypatch):
-    monkeypatch.setenv("JOURNAL_STREAM", "8:1")
+    stream = os.fstat(2)
+    monkeypatch.setenv("JOURNAL_STREAM", f"{stream.st_dev}:{stream.st_ino}")
     log = logging.Logger("test")
     log.addHandler(CountingHandler())
     return log
@@ -24,3 +26,14 @@ def test_a_repeated_error_is_logged_once_and_then_counted(log, capsys):
 def test_a_peers_text_cannot_forge_a_line(log, capsys):
     log.warning("Dropped %s", "a\n<2>Stopped\x1b[2J")
     assert capsys.readouterr().err == "<4>Dropped a\\n<2>Stopped\\x1b[2J\n"
+
+
+def test_each_line_of_a_traceback_has_its_priority(log, capsys):
+    log.error("Failed", exc_info=ValueError("first\nsecond"))
+    assert capsys.readouterr().err == "<3>Failed\n<3>ValueError: first\n<3>second\n"
+
+
+def test_a_terminal_that_inherited_journalds_variable_gets_the_time(log, capsys, monkeypatch):
+    monkeypatch.setenv("JOURNAL_STREAM", "0:0")
+    log.warning("Late")
+    assert capsys.readouterr().err[8:] == " WARNING Late\n"

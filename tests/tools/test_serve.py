@@ -1,19 +1,28 @@
 import json
+import re
 import shutil
 import signal
 import socket
+import ssl
 import sys
 import time
+from contextlib import closing
+from http.client import HTTPSConnection
 
 import pytest
+import zmq
 
-from sonograde.adapters.client import open_sender
+from sonograde.adapters.client import open_receiver, open_sender
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.site import Site, site_text
+from sonograde.models.errors import InputError
 from sonograde.models.folder import PHANTOM_MODELS, read_folder, write_folder
 from sonograde.streamer.events import End, Frame, Target, Targets
 from sonograde.tools.local_service import LocalService
+from sonograde.tools.service import Service
 from sonograde.tools.viewer import Viewer
+from support import igtl
+from support.commands import run, site_file
 from support.room import LESION, SCANNER, hold_pixels
 from support.service import sonograde, wait_for
 
@@ -38,7 +47,7 @@ def grade_in(viewer):
 
 
 @pytest.mark.parametrize(("link", "stop"), [("zmq", signal.SIGTERM), ("igtl", signal.SIGINT)])
-def test_a_signal_blanks_the_outputs_and_closes_the_recording(tmp_path, link, stop):
+def test_a_signal_blanks_the_outputs_and_closes_the_recording_within_2_s(tmp_path, link, stop):
     shown = {}
 
     def keep_map(received):
@@ -51,15 +60,17 @@ def test_a_signal_blanks_the_outputs_and_closes_the_recording(tmp_path, link, st
         open_sender(service.frames_url(link)) as sender,
         socket.create_connection(("127.0.0.1", service.igtl_port)) as stalled,
     ):
-        stalled.sendall(b"\0\1IMAGE")
+        stalled.sendall(igtl.string("Bad", "", crc=1) * 3 + b"\0\1IMAGE")  # and it never reads
         hold_until(sender, lambda: shown.get("known"))
         service.process.send_signal(stop)
-        assert service.process.wait(30) == 0
+        assert service.process.wait(2) == 0
         wait_for(lambda: grade_in(viewer)["status"] == "no_signal" and not shown["known"])
     (path,) = (tmp_path / "recordings").iterdir()
     recording = Recording(path)
     assert list(recording.entries(End))
     assert not recording.losses
+    first, count = (line for line in service.log if "bad_crc" in line)
+    assert first.endswith("checksum") and count.endswith("checksum (2 more times)")
 
 
 def test_a_reload_takes_a_good_model_and_keeps_the_old_one_over_a_bad(tmp_path):
@@ -95,18 +106,55 @@ def test_a_reload_takes_a_good_model_and_keeps_the_old_one_over_a_bad(tmp_path):
     ],
     ids=range(6),
 )
-def test_a_wrong_site_gives_one_message(tmp_path, text, words):
-    (tmp_path / "site.toml").write_text(text)
-    (line,) = sonograde("serve", "--site", tmp_path / "site.toml", status=2).stderr.splitlines()
-    assert words in line
+def test_a_wrong_site_is_named(tmp_path, text, words):
+    with pytest.raises(InputError, match=re.escape(words)):
+        Service(site_file(tmp_path, text))
 
 
-def test_a_port_in_use_gives_one_message(tmp_path):
+@pytest.mark.parametrize("link", ['[[igtl]]\nlisten = "%s"', '[zmq]\nresults = "%s"'], ids=["igtl", "zmq"])
+def test_a_port_in_use_gives_one_message(tmp_path, link):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        (tmp_path / "site.toml").write_text(site(recordings=False) + f'[[igtl]]\nlisten = "{address}"')
-        (line,) = sonograde("serve", "--site", tmp_path / "site.toml", status=2).stderr.splitlines()
+        path = site_file(tmp_path, site(recordings=False) + link % address)
+        (line,) = sonograde("serve", "--site", path, status=2).stderr.splitlines()
     assert address in line
+
+
+def test_a_protected_service_grades_for_those_with_its_keys_and_lets_no_one_else_in(tmp_path):
+    service, keys = LocalService(tmp_path, site(recordings=False), console_port=0), tmp_path / "keys"
+    text = service.site_file.read_text().replace("[[igtl]]\n", '[[igtl]]\nallow = ["127.0.0.2"]\n')
+    for section in run("keys", "--out", keys).stdout.strip().split("\n\n"):
+        text = text.replace(section.split()[0], section)
+    service.site_file.write_text(text)
+
+    def console_status(token):
+        trust = ssl.create_default_context(cafile=keys / "console.crt")
+        with closing(
+            HTTPSConnection("127.0.0.1", service.console_port, timeout=60, context=trust)
+        ) as console:
+            console.request("GET", "/healthz", headers={"Authorization": f"Bearer {token}"})
+            return console.getresponse().status
+
+    with (
+        service,
+        Viewer(open_receiver(service.results_url("zmq"), keys=keys).thing) as viewer,
+        open_sender(service.frames_url("zmq"), keys=keys) as sender,
+        igtl.Peer.connect(service.igtl_port, "127.0.0.2") as allowed,
+        igtl.Peer.connect(service.igtl_port, "127.0.0.3") as stranger,
+        zmq.Context() as context,
+        context.socket(zmq.SUB) as keyless,
+    ):
+        keyless.linger, keyless.subscribe = 0, b""
+        keyless.connect(f"tcp://127.0.0.1:{service.results_port}")
+        hold_until(sender, lambda: grade_in(viewer).get("status") == "ok")
+        allowed.until_result("grade", lambda grade: grade["status"] == "ok" or "last" in grade)
+        assert stranger.read() is None and not keyless.poll(0)
+        assert [console_status(token) for token in ((keys / "console.token").read_text().strip(), "x")] == [
+            200,
+            401,
+        ]
+        for link in ("igtl", "zmq"):
+            wait_for(lambda link=link: "not_allowed" in viewer.account(service.results_url(link))["dropped"])
 
 
 def test_the_demo_grades_a_new_patient_and_loses_no_frame():
@@ -129,14 +177,16 @@ def test_a_short_soak_accounts_for_every_frame():
 BLOCKED_DISK = """
 import threading
 from sonograde.adapters.recording.case_file import CaseFile
+from sonograde.tools import logs
 from sonograde.tools.cli import main
 
 CaseFile.write = lambda *_: threading.Event().wait()
+logs._print = lambda line, write=logs._print: (write(line), "Ready." in line and threading.Event().wait())
 main()
 """
 
 
-def test_a_blocked_disk_holds_up_neither_grades_nor_stopping(tmp_path, monkeypatch):
+def test_a_blocked_recording_and_log_hold_up_neither_grades_nor_stopping(tmp_path, monkeypatch):
     monkeypatch.setattr("sonograde.tools.local_service.SONOGRADE", (sys.executable, "-c", BLOCKED_DISK))
     with (
         LocalService(tmp_path, site()) as service,
@@ -145,4 +195,5 @@ def test_a_blocked_disk_holds_up_neither_grades_nor_stopping(tmp_path, monkeypat
     ):
         hold_until(sender, lambda: grade_in(viewer).get("status") == "ok")
         wait_for(lambda: "falling behind" in str(viewer.latest.get(("health", ""))))
-        assert service.stop() == 0
+        service.process.terminate()
+        assert service.process.wait(2) == 0

@@ -4,14 +4,14 @@ import logging
 import os
 import signal
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
 import click
 
 from sonograde.models.errors import InputError
-from sonograde.tools.logs import sum_up_repeats
-from sonograde.tools.service import Service
+from sonograde.tools.logs import logging_without_waiting, sum_up_repeats
 
 log = logging.getLogger(__name__)
 
@@ -24,19 +24,27 @@ _RELOAD = getattr(signal, "SIGHUP", None)
 def command(site: Path) -> None:
     """Run the service until Ctrl-C or SIGTERM. SIGHUP reloads the models."""
     signals: SimpleQueue[int] = SimpleQueue()
-    service = Service(site)
-    for number in filter(None, (*_STOP, _RELOAD)):
+
+    def catch(number: int) -> None:
         signal.signal(number, lambda caught, _: signals.put(caught))
-    service.start()
-    log.info("Ready.%s", f" The console is at {service.console_url}" if service.console_url else "")
-    while (caught := _next(signals)) not in _STOP:
-        if caught:
-            threading.Thread(target=_reload, args=(service,), daemon=True).start()
-        service.tidy()
-        sum_up_repeats()
-    service.stop()
-    log.info("Stopped.")
-    logging.shutdown()
+
+    if _RELOAD:
+        catch(_RELOAD)  # before the slow imports and the warm-up, which it would otherwise end
+    from sonograde.tools.service import Service
+
+    service = Service(site)
+    for number in _STOP:
+        catch(number)
+    with logging_without_waiting():
+        service.start()
+        log.info("Ready.%s", f" The console is at {service.console_url}" if service.console_url else "")
+        while (caught := _next(signals)) not in _STOP:
+            if caught:
+                threading.Thread(target=_reload, args=(service.reload,), daemon=True).start()
+            service.tidy()
+            sum_up_repeats()
+        service.stop()
+        log.info("Stopped.")
     os._exit(0)  # a thread that is stuck on a dead disk must not keep the process alive
 
 
@@ -47,8 +55,8 @@ def _next(signals: SimpleQueue[int]) -> int | None:
         return None
 
 
-def _reload(service: Service) -> None:
+def _reload(reload: Callable[[], str]) -> None:
     try:
-        service.reload()
+        reload()
     except InputError as error:
         log.error("Keeping the old models. %s", error)
