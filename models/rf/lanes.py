@@ -22,7 +22,6 @@ PLACES = np.arange(2 * LANES, dtype=np.float32)
 """Which of 16 neighbouring elements each lane of two vectors holds."""
 FILTERED_PLACES = PLACES.reshape(LANES, 2).T.ravel()
 TAPS = 6
-PREFETCHED = 96
 
 Lanes = Any
 """In a kernel's annotations."""
@@ -103,16 +102,16 @@ def _store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     return types.none(array, types.intp, _lanes), emit
 
 
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start fetching PREFETCHED elements into the cache. An index outside the array does no harm."""
+def _prefetch(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """Start fetching a constant number of elements into the cache. Places outside the array do no harm."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        start = builder.bitcast(_address(context, builder, array, *values), cgutils.voidptr_t)
-        for offset in range(0, PREFETCHED * array.dtype.bitwidth // 8, 64):
+        start = builder.bitcast(_address(context, builder, array, *values[:2]), cgutils.voidptr_t)
+        for offset in range(0, count.literal_value * array.dtype.bitwidth // 8, 64):
             line = builder.gep(start, [_INDEX(offset)])
             _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, _INDEX(0), _INDEX(2), _INDEX(1))
 
-    return types.none(array, types.intp), emit
+    return types.none(array, types.intp, count), emit
 
 
 def _filtered(_: Any, array: Any, index: Any, taps: Any, first_tap: Any) -> Any:
@@ -203,7 +202,7 @@ def _totals(_: Any, array: Any, index: Any) -> Any:
     return _lanes(array, types.intp), emit
 
 
-load, store, prefetch = intrinsic(_load), intrinsic(_store), intrinsic(_prefetch)
+load, store, prefetch = intrinsic(_load), intrinsic(_store), intrinsic(prefer_literal=True)(_prefetch)
 spread, plus, root, partners = intrinsic(_spread), intrinsic(_plus), intrinsic(_root), intrinsic(_partners)
 between, total, totals = intrinsic(_between), intrinsic(_total), intrinsic(_totals)
 filtered = intrinsic(_filtered)

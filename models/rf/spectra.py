@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from sonograde.models.arrays import Array, Floats, Ints
 from sonograde.models.cores import CORES, share_out
+from sonograde.models.kernel import kernel
 from sonograde.models.rf.lanes import TAPS
 from sonograde.models.rf.spectra_kernel import BINS, MIN_WIDTH, TAP_ONE, WINDOW, sum_magnitudes
 
@@ -146,10 +147,19 @@ def read_only(array: Array) -> Array:
 
 
 def _as_runs(labels: Ints, parts: int) -> Rois:
-    changes = np.flatnonzero(labels[1:] != labels[:-1]) + 1
-    starts, stops = np.append(0, changes)[: len(labels)], np.append(changes, len(labels))[: len(labels)]
-    runs = np.column_stack([starts * parts, stops * parts, labels[starts].astype(np.int64)])
-    return Rois(runs[runs[:, 2] >= 0], int(runs[:, 2].max(initial=-1)) + 1)
+    runs = np.empty((len(labels), 3), np.int64)
+    runs = runs[: _find_runs(read_only(labels.astype(np.int64, copy=False)), parts, runs)]
+    return Rois(runs, int(runs[:, 2].max(initial=-1)) + 1)
+
+
+@kernel
+def _find_runs(labels: Ints, parts: int, runs: Ints) -> int:
+    count = start = 0
+    for stop in range(1, len(labels) + 1):
+        if stop == len(labels) or labels[stop] != labels[stop - 1]:
+            runs[count, 0], runs[count, 1], runs[count, 2] = start * parts, stop * parts, labels[start]
+            count, start = count + int(labels[start] >= 0), stop
+    return count
 
 
 @lru_cache

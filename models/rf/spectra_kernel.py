@@ -24,7 +24,6 @@ from sonograde.models.rf.lanes import (
     FILTERED_PLACES,
     LANES,
     PLACES,
-    PREFETCHED,
     SIGNS,
     TAPS,
     Lanes,
@@ -46,7 +45,8 @@ MIN_WIDTH = 2 * LANES
 TAP_ONE = 1 << 13
 """Taps are int16, and this stands for 1."""
 
-_CHUNK = 256
+_CHUNK, _FETCH = 256, 96
+"""Numbers of a frame that are read at a time, and prefetched at a time."""
 _PAIR, _QUAD, _COLUMN = 2 * LANES, 4 * LANES, 20 * LANES
 _SERIES = WINDOW * LANES + 2 * LANES
 """The step between series in the work space: an odd number of cache lines, to use all of the cache."""
@@ -229,19 +229,23 @@ def _shifted(samples: Array, at: int, parts: int, weights: Floats, place: int) -
 def _read(
     samples: Array, starts: Ints, first: int, count: int, way: int, parts: int, shifts: Shifts, work: Floats
 ) -> None:
-    """Take `count` series through the 4-point step."""
+    """Take `count` series through the 4-point step, and meanwhile bring the next four frames closer."""
     exact, weights = shifts
     for place in range(0, WINDOW, 4):
         a, b = starts[place] + first, starts[place + 1] + first
         c, d = starts[place + 2] + first, starts[place + 3] + first
+        following = min(place + 4, WINDOW - 4)
         if way == _AS_SENT:
             for series in range(count):
                 at, to = series * LANES, series * _SERIES + place * LANES
+                prefetch(samples, starts[np.uint64(following + series % 4)] + first + at, 1)
                 x0, x1 = load(samples, a + at), load(samples, b + at)
                 _four_point(work, to, x0, x1, load(samples, c + at), load(samples, d + at))
         elif way == _SHIFTED_AS_INT16:
             for series in range(0, count, 2):
                 at, to = series * LANES, series * _SERIES + place * LANES
+                prefetch(samples, starts[np.uint64(following + series % 4)] + first + at, 1)
+                prefetch(samples, starts[np.uint64(following + series % 4 + 1)] + first + at, 1)
                 x0 = filtered(samples, a + at, exact, place * TAPS)
                 x2 = filtered(samples, c + at, exact, (place + 2) * TAPS)
                 x1 = filtered(samples, b + at, exact, (place + 1) * TAPS)
@@ -274,14 +278,12 @@ def _chunk(runs: Ints, run: int, position: int, width: int, margin: int) -> tupl
 
 
 @piece
-def _plan_fetches(starts: Ints, first: int, count: int, fetches: Ints) -> None:
-    """Fill `fetches` with where to prefetch a chunk, frame after frame, as far as there is room."""
-    place = offset = 0
-    for turn in range(len(fetches)):
-        fetches[turn] = starts[place] + first + offset
-        offset += PREFETCHED
-        if offset >= (count + 4) * LANES:
-            place, offset = min(place + 1, WINDOW - 1), 0
+def _plan_fetches(frames: Ints, count: int, fetches: Ints) -> None:
+    """The places to prefetch, in turn, for a chunk of `count` vectors at the frames' start."""
+    spans = ((count + 4) * LANES + _FETCH - 1) // _FETCH
+    for place in range(WINDOW):
+        for span in range(spans):
+            fetches[np.uint64(place * spans + span)] = frames[_FRAME_ORDER[place]] + span * _FETCH - LANES
 
 
 @piece
@@ -315,14 +317,15 @@ def sum_magnitudes(
     """
     work, middle = _zeros(_CHUNK // LANES * _SERIES), _zeros(WINDOW * LANES)
     magnitudes, running, summed = _zeros(2 * BINS * LANES), _zeros(_SUMS * LANES), _zeros(_SUMS * len(sums))
-    starts, fetches = np.empty(WINDOW, np.int64), np.empty(_CHUNK // LANES * _ROW_COUNT, np.int64)
+    starts, fetches = np.empty(WINDOW, np.int64), np.zeros(WINDOW * (_CHUNK // _FETCH + 2), np.int64)
     for place in range(WINDOW):
         starts[place] = frames[_FRAME_ORDER[place]]
     shifts = np.empty((WINDOW, TAPS), np.int16), np.empty((WINDOW, TAPS + 2), np.float32)
     real_int16 = samples.itemsize == 2 and parts == 1
     way = _AS_SENT if len(drift) == 0 else _SHIFTED_AS_INT16 if real_int16 else _SHIFTED
     places = _get(FILTERED_PLACES, 0) if way == _SHIFTED_AS_INT16 else _get(PLACES, 0)
-    run, position, line = int(np.int64(0)), runs[0, 0], -1  # a literal 0 would compile `_chunk` twice
+    run, position = int(np.int64(0)), runs[0, 0]  # a literal 0 would compile `_chunk` twice
+    line = planned = -1
     coming = _chunk(runs, run, position, width, margin)
     while run < len(runs):
         first, count, end, last = coming
@@ -336,13 +339,15 @@ def sum_magnitudes(
             coming = _chunk(runs, last, end, width, margin)
         elif last + 1 < len(runs):
             coming = _chunk(runs, last + 1, runs[last + 1, 0], width, margin)
-        _plan_fetches(starts, coming[0], coming[1], fetches[: count * _ROW_COUNT])
+        if planned != coming[1]:
+            planned = coming[1]
+            _plan_fetches(frames, planned, fetches)
         for series in range(count):
             to = series % 2 * BINS * LANES
             _columns(work, series * _SERIES, middle)
             _real_rows(middle, parts == 2, magnitudes, to)
             for row in range(_ROW_COUNT):
-                prefetch(samples, fetches[series * _ROW_COUNT + row])
+                prefetch(samples, coming[0] + fetches[np.uint64(series * _ROW_COUNT + row)], _FETCH)
                 _row(middle, row, parts == 2, magnitudes, to)
             start = first + (series - 1) * LANES
             while series % 2 and run <= last and position < min(start + _PAIR, end):
