@@ -1,7 +1,6 @@
 """Joins what a file states to what the site states, into the settings that the file is analysed with."""
 
 import logging
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -21,8 +20,6 @@ log = logging.getLogger(__name__)
 
 _WORDS = {"rf": "RF", "dce": "pictures"}
 _RUN = 32
-_BAND_PASS_SHADING, _PICTURE_SHADING = 0.13, 0.6
-"""White noise has 0.18. Public RF scans have 0.04 to 0.47, and public pictures 0.74 and more."""
 _FLIPS = {"UF": "x", "MN": "y", "UN": "xy"}
 
 
@@ -34,20 +31,18 @@ def evident_stream(clip: Clip, first: Array) -> Kind | None:
         return "dce"
     if clip.dtype.kind == "c" or clip.labelled_samples or np.count_nonzero(first < 0) > first.size / 5:
         return "rf"
-    if first.dtype != np.uint8:
-        return None
-    return "rf" if _shading(first) < _BAND_PASS_SHADING else "dce"
+    return "dce" if first.dtype == np.uint8 and not _swings_about_mid_scale(first) else None
 
 
-def _shading(frame: Array) -> float:
-    """How much of an 8-bit frame's spread is left in the means of short runs along its rows.
+def _swings_about_mid_scale(frame: Array) -> bool:
+    """As unsigned RF does, so that little of its spread is left in the means of short runs of samples.
 
-    Unsigned RF swings about the middle of the scale, so it has little. Infinite for any other frame.
+    In the public scans that share is 0.04 to 0.47 for RF, and 0.74 or more for pictures.
     """
     runs = frame[:, : frame.shape[1] // _RUN * _RUN].reshape(-1, _RUN)
-    if len(runs) < 4 * _RUN or abs(runs.mean() - 128) > 16 or not runs.std():
-        return math.inf
-    return float(runs.mean(axis=1).std() / runs.std())
+    if len(runs) < _RUN or abs(runs.mean() - 128) > 16:
+        return False
+    return bool(runs.mean(axis=1).std() / 0.6 < runs.std() < 64)
 
 
 def choose_stream(path: Path, clip: Clip, first: Array, site: Site | None, asked: Kind | None) -> Kind:
@@ -60,8 +55,6 @@ def choose_stream(path: Path, clip: Clip, first: Array, site: Site | None, asked
     if asked:
         return asked
     sections: list[Kind] = [kind for kind in get_args(Kind) if site and getattr(site, kind)]
-    if sections == ["rf"] and evident == "dce" and not certain and _shading(first) < _PICTURE_SHADING:
-        return "rf"
     if evident and sections and evident not in sections:
         other = "" if certain else f", or give `--as {sections[0]}` if that is what it holds"
         raise InputError(

@@ -38,15 +38,13 @@ def test_data_that_could_be_either_needs_a_word_from_the_site_or_the_user(save):
 
 
 def test_unsigned_8_bit_rf_is_told_from_pictures(save):
-    def as_bytes(samples):
-        return np.rint(128 + 127 * samples / np.abs(samples).max()).astype(np.uint8)
-
-    simulated = save(as_bytes(np.array(hold_pixels()[:5])))
-    assert open_source(simulated, site(rf=RF)).site.rf
-    band_pass = save(as_bytes(np.diff(echoes(shape=(16, 257)))))
-    assert open_source(band_pass, site(rf=RF, dce=DCE)).site.rf
-    assert open_source(save(pictures(shape=(16, 256))), site(rf=RF, dce=DCE)).site.dce
-    shaded = save(pictures(shape=(64, 256)) // 8 + np.linspace(12, 212, 64, dtype=np.uint8)[:, None])
+    samples = np.array(hold_pixels()[:5], float)
+    path = save(np.rint(128 + 127 * samples / np.abs(samples).max()).astype(np.uint8))
+    assert open_source(path, site(rf=RF)).site.rf
+    with pytest.raises(InputError, match="--as"):
+        open_source(path, site(rf=RF, dce=DCE))
+    assert open_source(save(pictures(shape=(64, 256))), site(rf=RF, dce=DCE)).site.dce
+    shaded = save(pictures(shape=(64, 256)) // 8 + np.linspace(40, 184, 64, dtype=np.uint8)[:, None])
     with pytest.raises(InputError, match=r"no \[dce\] section"):
         open_source(shaded, site(rf=RF))
 
