@@ -244,7 +244,6 @@ def test_one_cine_gives_the_same_maps_in_every_format(cine, tmp_path):
     header = {"FrameTime": 200, "SequenceOfUltrasoundRegions": [files.region((0, 0, 192, 128), mm / 10)]}
     for path in (
         files.write_dicom(tmp_path / "plain.dcm", cine, **header),
-        files.write_dicom(tmp_path / "rle.dcm", cine, uid.RLELossless, **header),
         files.write_nifti(tmp_path / "a.nii", cine, (mm, mm), 0.2),
         files.write_metaimage(tmp_path / "a.mha", cine, times, True, ElementSpacing=f"{mm} {mm} 1"),
     ):

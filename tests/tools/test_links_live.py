@@ -166,7 +166,7 @@ def test_the_reference_librarys_clients_send_images_poses_and_points(service, cp
         account("ImagerClient", lambda device: device["dropped"] == {"unknown_device": 100})
         received = 0
         for tracker in ("TrackerClient", "TrackerClient2"):
-            with running(cpp / tracker, service, "20"):
+            with running(cpp / tracker, service, "100"):
                 health = account("Tracker", lambda device, least=received + 25: device["received"] > least)
             device = health.fields["devices"]["Tracker"]
             assert list(device["dropped"]) == ["unknown_device"]
