@@ -120,7 +120,10 @@ def test_a_port_in_use_gives_one_message(tmp_path, link):
     assert address in line
 
 
-def test_a_protected_service_grades_for_those_with_its_keys_and_lets_no_one_else_in(tmp_path):
+def test_a_protected_service_grades_for_those_with_its_keys_and_tells_no_one_else(tmp_path, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path))
     service, keys = LocalService(tmp_path, site(recordings=False), console_port=0), tmp_path / "keys"
     text = service.site_file.read_text().replace("[[igtl]]\n", '[[igtl]]\nallow = ["127.0.0.2"]\n')
     for section in run("keys", "--out", keys).stdout.strip().split("\n\n"):
@@ -155,6 +158,7 @@ def test_a_protected_service_grades_for_those_with_its_keys_and_lets_no_one_else
         ]
         for link in ("igtl", "zmq"):
             wait_for(lambda link=link: "not_allowed" in viewer.account(service.results_url(link))["dropped"])
+    assert not list(tmp_path.rglob(".onnxruntime"))  # where its telemetry keeps an identifier and a queue
 
 
 def test_the_demo_grades_a_new_patient_and_loses_no_frame():
