@@ -25,6 +25,7 @@ Status = Literal[
 
 _LOCAL = {"local": True}
 """Marks a field that `as_fields` leaves out."""
+_PLAIN = frozenset({type(None), bool, int, str})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -217,12 +218,14 @@ def as_plain(value: Any) -> Any:
         plain = value if known.all() else np.where(known, value, np.array(None))
         return plain.ravel().tolist() if plain.ndim else plain.item()
     if isinstance(value, tuple | list):
-        return [as_plain(item) for item in value]
+        return [item if type(item) in _PLAIN else as_plain(item) for item in value]
     if is_dataclass(value):
-        pairs: Any = ((name, getattr(value, name)) for name in _shared_fields(value.__class__))
-    else:
-        pairs = value.items()
-    return {key: plain for key, item in pairs if item is not None and (plain := as_plain(item)) is not None}
+        value = {name: getattr(value, name) for name in _shared_fields(value.__class__)}
+    return {
+        key: plain
+        for key, item in value.items()
+        if (plain := item if type(item) in _PLAIN else as_plain(item)) is not None
+    }
 
 
 @cache

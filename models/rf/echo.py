@@ -79,31 +79,39 @@ def _judge(
         unusable[roi] = dark or size < _LEAST_SAMPLES * parts or clipped > max(_CLIPPED_SHARE * size, 2)
 
 
-def sampled_lines(frame: Array) -> Floats:
-    step = -(-len(frame) // _SAMPLED_LINES)
-    lines: Floats = frame[step // 2 :: step].astype(np.float32)
-    return lines
+@kernel
+def survey(frame: Array, low: float, high: float) -> tuple[float, bool]:
+    """From a few lines: the share of samples at the rails, and whether the probe is in the air.
+
+    In air the lens rings: the same echo on every line, dying away with depth.
+    """
+    width, step = frame.shape[1], -(-len(frame) // _SAMPLED_LINES)
+    quarter, lines, clipped = width // 4, 0, 0
+    shared, near, far = np.zeros(quarter, np.float32), 0.0, 0.0
+    for line in range(step // 2, len(frame), step):
+        lines += 1
+        for at in range(width):
+            value = np.float32(frame[line, at])
+            clipped += (value <= np.float32(low)) | (value >= np.float32(high))
+        for at in range(quarter):
+            shared[at] += frame[line, at]
+        near += _power(frame[line, :quarter])
+        far += _power(frame[line, 2 * quarter :])
+    return clipped / (lines * width), lines >= 4 and near > 30 * far and _power(shared) / lines > 0.7 * near
 
 
-def clipped_share(lines: Floats, rails: tuple[float, float]) -> float:
-    return np.count_nonzero((lines <= rails[0]) | (lines >= rails[1])) / lines.size
+@kernel
+def _power(values: Array) -> float:
+    summed = np.float32(0)
+    for at in range(len(values)):
+        summed += np.float32(values[at]) ** 2
+    return float(summed / len(values))
 
 
-def is_ringing(lines: Floats) -> bool:
-    """In air the lens rings: the same echo on every line, dying away with depth."""
-    quarter = lines.shape[1] // 4
-    near, far = lines[:, :quarter], lines[:, 2 * quarter :]
-    power = _power(near)
-    return len(lines) >= 4 and power > 30 * _power(far) and _power(near.mean(axis=0)[None]) > 0.7 * power
-
-
-def is_white(lines: Floats, parts: int) -> bool:
+def is_white(frame: Array, parts: int) -> bool:
     """Beyond the near field no sample resembles its neighbours, as those of any echo would."""
-    deep = lines[:, lines.shape[1] // 8 * 2 :].astype(float)
+    step = -(-len(frame) // _SAMPLED_LINES)
+    deep = frame[step // 2 :: step, frame.shape[1] // 8 * 2 :].astype(float)
     samples = (deep - deep.mean()).view(complex if parts == 2 else float)
     energy = abs(np.vdot(samples, samples))
     return all(abs(np.vdot(samples[:, lag:], samples[:, :-lag])) < 0.15 * energy for lag in (1, 2))
-
-
-def _power(lines: Floats) -> float:
-    return float(np.einsum("ij,ij->", lines, lines)) / lines.size

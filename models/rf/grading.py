@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats
+from sonograde.models.kernel import kernel
 
 CLASSES = ("benign", "other", "G3", "G4")
 """The columns of every array of posteriors. `other` is other non-cancerous tissue."""
@@ -28,8 +29,7 @@ class CoreGrade:
 
 def class_codes(posteriors: Floats) -> Array:
     """(N, 4) to (N,) uint8: 0 for unknown, and 1 to 4 for the likeliest of `CLASSES`."""
-    codes: Array = np.where(np.isnan(posteriors[:, 0]), 0, posteriors.argmax(axis=1) + 1).astype(np.uint8)
-    return codes
+    return _tally(posteriors)[0]
 
 
 def malignancy(posteriors: Floats) -> Floats:
@@ -40,13 +40,24 @@ def malignancy(posteriors: Floats) -> Floats:
 
 def grade_core(posteriors: Floats, least_count: int) -> CoreGrade:
     """Grade (20, 4) posteriors. A core is cancerous from `least_count` cancerous ROIs."""
-    # Plain Python is several times faster than numpy on 20 rows, and this runs for each target and frame.
-    rows = posteriors.tolist()
-    codes = tuple(row.index(max(row)) + 1 if row[0] == row[0] else 0 for row in rows)
-    known = [row for row, code in zip(rows, codes, strict=True) if code]
-    counts = {name: codes.count(code) for code, name in enumerate(CLASSES, 1)} | {"unknown": codes.count(0)}
-    g3, g4 = (sum(row[column] for row in known) / len(known) if known else np.nan for column in (2, 3))
-    return CoreGrade(grade_counts(counts, least_count), min(g3 + g4, 1.0), g4, counts, codes)
+    codes, g3, g4 = _tally(posteriors)
+    rois = tuple(codes.tolist())
+    counts = {name: rois.count(code) for code, name in enumerate(CLASSES, 1)} | {"unknown": rois.count(0)}
+    return CoreGrade(grade_counts(counts, least_count), min(g3 + g4, 1.0), g4, counts, rois)
+
+
+@kernel
+def _tally(posteriors: Floats) -> tuple[Array, float, float]:
+    """Each ROI's class code, and the mean P(G3) and P(G4) of the known ones."""
+    codes, known, g3, g4 = np.zeros(len(posteriors), np.uint8), 0.0, 0.0, 0.0
+    for roi in range(len(posteriors)):
+        if not np.isnan(posteriors[roi, 0]):
+            best = 0
+            for column in range(1, len(CLASSES)):
+                best = column if posteriors[roi, column] > posteriors[roi, best] else best
+            codes[roi], known = best + 1, known + 1
+            g3, g4 = g3 + posteriors[roi, 2], g4 + posteriors[roi, 3]
+    return codes, g3 / known, g4 / known
 
 
 def grade_counts(counts: Mapping[str, int], least_count: int) -> str | None:

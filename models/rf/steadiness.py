@@ -19,6 +19,8 @@ from sonograde.models.kernel import kernel
 
 _LONGEST_BURST_S = 0.4
 _PREDICTORS = 8
+_RECENT_ROWS = 10
+"""A gap this recent spoils a prediction."""
 _ECHO, _DROP = 140, 90
 """Of a likeness of 255."""
 
@@ -85,19 +87,43 @@ def find_step(
     return latest
 
 
-def is_unforeseen(steps: Floats, floor: float) -> bool:
-    """Whether the newest of evenly timed `steps` (rows,) is not what the pulse before it predicts.
+@kernel
+def find_unforeseen(steps: Floats, spans: Floats, tracks: int, floor: float) -> int:
+    """The newest step, if the mean of the last `tracks` columns is not what the pulse before it predicts.
 
     A lively pulse can hide a jump from `find_step` until the next frame. Linear prediction sees it at once.
     """
-    if len(steps) < 6 * _PREDICTORS:
-        return False
-    pasts = steps[np.arange(len(steps) - _PREDICTORS)[:, None] + np.arange(_PREDICTORS)]
-    products = pasts[:-1].T @ pasts[:-1] + (0.01 * floor) ** 2 * np.eye(_PREDICTORS)
-    errors = abs(
-        pasts @ np.linalg.solve(products, pasts[:-1].T @ steps[_PREDICTORS:-1]) - steps[_PREDICTORS:]
-    )
-    return bool(errors[-1] > max(floor, 3 * errors[:-1].max()))
+    rows, order = len(steps), _PREDICTORS
+    rates = np.zeros(rows)
+    for row in range(rows):
+        if rows < 6 * order or (row >= rows - _RECENT_ROWS and spans[row] != 1):
+            return -1
+        for track in range(steps.shape[1] - tracks, steps.shape[1]):
+            rates[row] += steps[row, track] / (tracks * spans[row])
+    equations = np.zeros((order, order + 1))
+    for lag in range(order):
+        equations[lag, lag] = (0.01 * floor) ** 2
+        for other in range(order + 1):
+            for row in range(rows - order - 1):
+                equations[lag, other] += rates[row + lag] * rates[row + other]
+    _solve(equations)
+    usual = error = 0.0
+    for row in range(rows - order):
+        usual, error = max(usual, abs(error)), rates[row + order]
+        for lag in range(order):
+            error -= equations[lag, order] * rates[row + lag]
+    return rows - 1 if abs(error) > max(floor, 3 * usual) else -1
+
+
+@kernel
+def _solve(equations: Floats) -> None:
+    """Leave the solution of positive definite equations in their last column. numba's own needs scipy."""
+    for pivot in range(len(equations)):
+        for column in range(pivot + 1, equations.shape[1]):
+            share = equations[pivot, column] / equations[pivot, pivot]
+            for row in range(len(equations)):
+                equations[row, column] -= share * equations[row, pivot]
+            equations[pivot, column] = share
 
 
 @kernel

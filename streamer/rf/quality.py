@@ -70,11 +70,11 @@ class SignalCheck:
 
     def judge(self, frame: Array, rails: tuple[float, float]) -> Verdict:
         last, self._last = self._last, frame
-        lines = echo.sampled_lines(frame)
-        if rails[0] == rails[1] or echo.is_ringing(lines):
+        clipped_share, ringing = echo.survey(frame, *rails)
+        if rails[0] == rails[1] or ringing:
             self._last = None
             return Verdict(None, _UNCOUPLED)
-        if echo.clipped_share(lines, rails) > _SATURATED_SHARE:
+        if clipped_share > _SATURATED_SHARE:
             self._last = None
             return Verdict(None, _SATURATED)
         if last is None:
@@ -87,5 +87,5 @@ class SignalCheck:
             return Verdict(change, None)
         faded = power < self._tissue_power * 10 ** (_UNCOUPLED_DB / 10)
         near_field_only = change.bright_coherence >= _LEAST_COHERENCE
-        uncoupled = faded or near_field_only or echo.is_white(lines, self._blocks.parts)
+        uncoupled = faded or near_field_only or echo.is_white(frame, self._blocks.parts)
         return Verdict(change, _UNCOUPLED if uncoupled else MOVED)

@@ -71,6 +71,8 @@ class Ring:
 
     def _claim(self, serial: int, time: float) -> Array:
         slot = self.written % len(self._slots)
+        # Memory is slow at its first use, so the spare slots get theirs before any grade waits on it.
+        self._slots[WINDOW + self.written :][:1] = 0
         self.written += 1
         self.entries.append(Entry(slot, serial, time))
         return self._frame(slot)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sonograde.models.arrays import Array, Floats
+from sonograde.models.arrays import Array
 from sonograde.models.rf import steadiness
 from sonograde.models.rf.motion import Blocks, Change, resemblance
 from sonograde.models.rf.spectra import Drift
@@ -20,8 +20,7 @@ _RADIANS_A_MM = 4 * np.pi * 10 / 1.54
 """I/Q phase at 10 MHz. Prostate probes work below that, so phase is not taken for more motion than it is."""
 _JUMP_MM, _SPEED_MM_S, _LARGEST_STEP_MM, _LARGEST_PULSE_MM = 0.01, 0.06, 0.045, 0.08
 _GAIN_STEP_DB, _GAIN_SPEED_DB_S, _LARGEST_GAIN_STEP_DB, _GAIN_RANGE_DB = 0.45, 0.5, 3.0, 1.5
-_RECENT_ROWS = 10
-"""A gap this recent spoils a prediction."""
+_SPARE_ROWS = 32
 
 MOVED = Condition("moving", "The probe moved. Hold it still.")
 _NEEDLE = Condition("moving", "Something moved in the image, such as the needle. Hold still.")
@@ -40,11 +39,15 @@ class Track:
     def __init__(self, blocks: Blocks, lines: int, sample_mm: float) -> None:
         self._blocks, self._sample_mm = blocks, sample_mm
         self._first_serial = 0
-        self._motion_mm = np.empty((0, blocks.parts * blocks.sectors))
-        """Each sector's shift and then, for I/Q, each one's phase."""
-        self._gain_db = np.empty((0, blocks.bands))
-        self._likeness = np.empty((0, 2 * blocks.lines * blocks.depths), np.uint8)
-        self._coherence, self._carriers, self._spans = np.empty(0), np.empty(0), np.empty(0)
+        self._rows = [
+            _Rows(blocks.parts * blocks.sectors),
+            _Rows(blocks.bands),
+            _Rows(2 * blocks.lines * blocks.depths, dtype=np.uint8),
+            _Rows(),
+            _Rows(),
+        ]
+        """Motion (each sector's shift and then, for I/Q, its phase), gain, likeness, coherence, carrier."""
+        self._spans = np.empty(0)
         self._trust = np.repeat([1.0] if blocks.parts == 1 else [0.5, 1.0], blocks.sectors)
         """From one frame to the next, I/Q's shift is much noisier than its phase."""
         tracked = blocks.first_line + blocks.line_step * np.arange(blocks.lines)
@@ -63,11 +66,10 @@ class Track:
         motion = change.shift * self._sample_mm
         if self._blocks.parts == 2:
             motion = np.append(motion, change.turn / _RADIANS_A_MM)
-        self._motion_mm = _appended(self._motion_mm, motion, rows)
-        self._gain_db = _appended(self._gain_db, change.gain_db, rows)
-        self._likeness = _appended(self._likeness, change.likeness, rows)
-        self._coherence = _appended(self._coherence, change.coherence, rows)
-        self._carriers = _appended(self._carriers, change.carrier, rows)
+        measures = (motion, change.gain_db, change.likeness, change.coherence, change.carrier)
+        self._motion_mm, self._gain_db, self._likeness, self._coherence, self._carriers = (
+            history.add(measure, rows) for history, measure in zip(self._rows, measures, strict=True)
+        )
         self._first_serial, self._spans = serial - rows, np.ones(rows)
         for after, lost in gaps.items():
             if after > self._first_serial:
@@ -78,17 +80,12 @@ class Track:
         if not len(self):
             return None
         motion, gain, spans = self._motion_mm, self._gain_db, self._spans
-        newest, sectors = len(self) - 1, self._blocks.sectors
-        even = spans[-_RECENT_ROWS:].max() == 1
-        jumped = even and steadiness.is_unforeseen(
-            motion[:, -sectors:].sum(axis=1) / sectors / spans, _JUMP_MM
-        )
         moved = max(
             steadiness.find_step(
                 motion * self._trust, spans, beat, period_s, _JUMP_MM, _SPEED_MM_S, _LARGEST_STEP_MM
             ),
             steadiness.find_decorrelation(self._coherence, spans, beat),
-            newest if jumped else -1,
+            steadiness.find_unforeseen(motion, spans, self._blocks.sectors, _JUMP_MM),
         )
         gained = steadiness.find_step(
             gain, spans, beat, period_s, _GAIN_STEP_DB, _GAIN_SPEED_DB_S, _LARGEST_GAIN_STEP_DB
@@ -133,9 +130,19 @@ class Track:
         return float(self._carriers.sum()) / len(self)
 
 
-def _appended(history: Array, row: Floats | float, rows: int) -> Array:
-    """The last `rows` of the history with one more."""
-    longer = np.empty((rows, *history.shape[1:]), history.dtype)
-    if rows:
-        longer[:-1], longer[-1] = history[len(history) - rows + 1 :], row
-    return longer
+class _Rows:
+    """A history that grows at its end, and is seldom copied."""
+
+    def __init__(self, *shape: int, dtype: type = float) -> None:
+        self._room: Array = np.empty((0, *shape), dtype)
+        self._stop = 0
+
+    def add(self, row: Array | float, rows: int) -> Array:
+        """Returns the last `rows`, this one included."""
+        if self._stop == len(self._room):
+            kept = self._room[self._stop - max(rows - 1, 0) :]
+            self._room = np.empty((len(kept) + _SPARE_ROWS, *kept.shape[1:]), kept.dtype)
+            self._room[: len(kept)], self._stop = kept, len(kept)
+        self._room[self._stop] = row
+        self._stop += 1
+        return self._room[self._stop - rows : self._stop]
