@@ -95,7 +95,9 @@ class Recorder:
                 wanted = refresh.final or owed & names
                 owed -= names
                 self._put(self._busy_at, MapsMade(refresh=number), *(maps if wanted else ()))
-                return
+                break
+        if refresh.stream == "rf":
+            self._writer.use_lull()
 
     def health(self) -> RecordingHealth:
         return self._writer.health()

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 FLUSH_S = 0.2
 BATCH_BYTES = 8 << 20
+_LULL_BYTES = 3 << 19
 QUEUE_BYTES = 192 << 20
 """Past this, pixels are shed. A quarter further, so is everything that is not vital."""
 _LATE_S = 2.0
@@ -33,7 +34,7 @@ def free_bytes(folder: Path) -> int:
 
 
 class Writer:
-    """`put`, `health` and `close` belong to one thread. No field is written by both, so nothing locks."""
+    """Its public methods belong to one thread. No field is written by both, so nothing locks."""
 
     def __init__(self, folder: Path, reserve_bytes: int) -> None:
         self._folder = folder
@@ -76,6 +77,11 @@ class Writer:
             self._shed += whole.events - parcel.events
         self._enqueue(parcel)
         if waiting > BATCH_BYTES:
+            self._wake.set()
+
+    def use_lull(self) -> None:
+        """The cores are free for a moment, so frames that are written now delay no result."""
+        if self._put_bytes - self._done_bytes > _LULL_BYTES:
             self._wake.set()
 
     def health(self) -> RecordingHealth:

@@ -200,8 +200,11 @@ def _map_job(
     painter, ring = setup.painter, setup.hold.ring
 
     def run() -> list[Map]:
-        tissue = painter.tissue(evidence, model, shot.time, pose) if evidence and model else []
-        return [*tissue, painter.picture(frame, shot.time, pose)]
+        # The picture goes first, since it leaves a core to the links while they send this frame's grades.
+        picture = painter.picture(frame, shot.time, pose)
+        return (
+            [*painter.tissue(evidence, model, shot.time, pose), picture] if evidence and model else [picture]
+        )
 
     return MapJob(run=run, intact=lambda: not (evidence and model) or ring.still_holds(evidence.written))
 

@@ -1,3 +1,8 @@
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -21,3 +26,17 @@ def test_more_cores_change_no_result(kernel, monkeypatch):
     assert len(cores.unhurried_shares(130, least=41)) == 3
     assert np.isfinite(alone).any()
     np.testing.assert_allclose(kernel(), alone, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or cores.CORES < 2, reason="needs Linux and two cores")
+def test_a_thread_that_gives_way_lowers_its_own_shares_and_no_others():
+    both = threading.Barrier(2, timeout=30)
+
+    def niceness(_):
+        both.wait()
+        return os.getpriority(os.PRIO_PROCESS, 0)
+
+    usual = os.getpriority(os.PRIO_PROCESS, 0)
+    with ThreadPoolExecutor(1, initializer=cores.give_way) as maps:
+        assert maps.submit(cores.share_out, niceness, [0, 1]).result() == [min(usual + 5, 19)] * 2
+    assert cores.share_out(niceness, [0, 1]) == [usual] * 2
