@@ -26,7 +26,7 @@ MAX_PART_BYTES = MAX_FRAME_BYTES + 33
 
 _SENDER_QUEUE = 4
 """Messages that libzmq holds for us from each sender, which then waits."""
-_WATCH_S = 0.025
+_WATCH_S = 0.05
 """How often senders are checked for a message without end."""
 
 
