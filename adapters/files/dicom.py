@@ -111,20 +111,22 @@ def _panels(header: pydicom.Dataset, shape: tuple[int, ...]) -> tuple[Panel, ...
         and region.get("PhysicalDeltaX")
         and region.get("PhysicalDeltaY")
     ]
-    tissue = [_panel(region) for region in regions if region.get("RegionDataType") == _TISSUE]
-    others = [panel for panel in map(_panel, regions) if not any(_within(panel, each) for each in tissue)]
+    tissue = [_panel(region, shape) for region in regions if region.get("RegionDataType") == _TISSUE]
+    panels = (_panel(region, shape) for region in regions)
+    others = [panel for panel in panels if not any(_within(panel, each) for each in tissue)]
     if tissue or others:
         return tuple(dict.fromkeys(tissue + others))
     down_mm, across_mm = header.get("PixelSpacing") or (0, 0)
     return whole_picture(shape, float(across_mm), float(down_mm))
 
 
-def _panel(region: pydicom.Dataset) -> Panel:
+def _panel(region: pydicom.Dataset, shape: tuple[int, ...]) -> Panel:
     across_mm, down_mm = (round(abs(cm) * 10, 9) for cm in (region.PhysicalDeltaX, region.PhysicalDeltaY))
     first = region.RegionLocationMinX0, region.RegionLocationMinY0
-    return Panel(
-        (*first, region.RegionLocationMaxX1 + 1, region.RegionLocationMaxY1 + 1), (across_mm, down_mm)
-    )
+    # The picture's last pixel is often written as one past it.
+    lasts = (region.RegionLocationMaxX1, shape[1]), (region.RegionLocationMaxY1, shape[0])
+    right, bottom = (last if last == side else last + 1 for last, side in lasts)
+    return Panel((*first, right, bottom), (across_mm, down_mm))
 
 
 def _within(inner: Panel, outer: Panel) -> bool:

@@ -149,8 +149,7 @@ def picture_facts(path: Path, clip: Clip, section: dict[str, Any]) -> dict[str, 
         raise InputError(
             f"{path} has frames {columns} wide and {rows} high, which `crop` = {list(crop)} exceeds."
         )
-    # A region's last pixel is often written as one past it.
-    if outside := [each for each in clip.panels if each.box[2] > columns + 1 or each.box[3] > rows + 1]:
+    if outside := [each for each in clip.panels if each.box[2] > columns or each.box[3] > rows]:
         if spacing is None:
             raise InputError(
                 f"{path} contradicts itself: its calibrated region {list(outside[0].box)} exceeds its "
@@ -173,9 +172,8 @@ def picture_facts(path: Path, clip: Clip, section: dict[str, Any]) -> dict[str, 
     if spacing is not None and not np.allclose(spacing, panel.spacing_mm, rtol=0.01):
         log.warning("%s states a spacing of %g × %g mm, which replaces the site's.", path, *panel.spacing_mm)
     across, down = panel.spacing_mm
-    box = (*panel.box[:2], min(panel.box[2], columns), min(panel.box[3], rows))
     facts |= {"spacing_mm": across if across == down else (across, down), "shape": None}
-    return facts if crop or box == (0, 0, columns, rows) else facts | {"crop": box}
+    return facts if crop or panel.box == (0, 0, columns, rows) else facts | {"crop": panel.box}
 
 
 def _choose_panel(path: Path, panels: tuple[Panel, ...], crop: tuple[int, ...] | None) -> Panel | None:

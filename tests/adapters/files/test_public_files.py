@@ -8,6 +8,7 @@ import pytest
 from pydicom.data import get_testdata_file
 from pydicom.pixels import apply_color_lut, pixel_array
 
+from sonograde.adapters.files.contents import describe_clip
 from sonograde.adapters.files.source import open_source
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Pose
@@ -109,3 +110,9 @@ def test_pydicoms_examples_are_refused_with_their_real_cause(name, cause):
 def test_the_ecg_strip_of_a_real_cine_is_cropped_away(data):
     dce = open_source(data / "dicom/OBXXXX1A_rle_2frame.dcm", site(dce={"frame_rate_hz": 10})).site.dce
     assert dce.crop == (120, 60, 800, 519) and dce.spacing_mm == pytest.approx(0.2623, abs=1e-4)
+
+
+def test_the_crop_that_inspect_shows_is_accepted(data):
+    path = data / "dicom" / "OBXXXX1A_rle_2frame.dcm"  # its region ends one past the picture
+    (panel,) = describe_clip(path)["panels"]
+    assert open_source(path, site(dce={"crop": panel["crop"], "frame_rate_hz": 10})).site.dce.crop[2] == 800
