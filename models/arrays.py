@@ -9,3 +9,10 @@ Array = NDArray[Any]
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
+
+
+def read_only(array: Array) -> Array:
+    """A view that cannot be written to. numba would compile a kernel once for each kind."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -6,7 +6,7 @@ import numpy as np
 
 from sonograde.models.arrays import Array, Bools, Floats, Ints
 from sonograde.models.kernel import kernel
-from sonograde.models.rf.spectra import Rois
+from sonograde.models.rf.rois import Rois
 from sonograde.models.rf.spectra_kernel import WINDOW
 
 _SAMPLED_LINES = 16

@@ -1,72 +1,18 @@
 """ROI spectra: the mean, over an ROI's samples, of the magnitude of their transform over time."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
-from itertools import pairwise
+from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sonograde.models.arrays import Array, Floats, Ints
-from sonograde.models.cores import CORES, share_out
-from sonograde.models.kernel import kernel
+from sonograde.models.arrays import Array, Floats, Ints, read_only
 from sonograde.models.rf.lanes import TAPS
-from sonograde.models.rf.spectra_kernel import BINS, MIN_WIDTH, TAP_ONE, WINDOW, sum_magnitudes
+from sonograde.models.rf.rois import Rois
+from sonograde.models.rf.spectra_kernel import BINS, MIN_WIDTH, TAP_ONE, WINDOW, mean_magnitudes
 
-_NUMBERS_A_THREAD = 1 << 13
 _SHIFT_STEPS = 1024
-
-
-@dataclass(frozen=True, eq=False)
-class Rois:
-    """Which numbers of a frame belong to which ROI. An I/Q sample is two numbers."""
-
-    runs: Ints
-    """(N, 3) int64: start, stop and ROI of each unbroken stretch of a line, as flat indices."""
-    count: int
-    _insides: dict[int, "Rois"] = field(default_factory=dict, init=False, repr=False)
-
-    @cached_property
-    def sizes(self) -> Floats:
-        """(count,) how many numbers each ROI holds."""
-        lengths = self.runs[:, 1] - self.runs[:, 0]
-        return np.bincount(self.runs[:, 2], lengths, self.count).astype(float)
-
-    def on_all_cores(self, work: Callable[["Rois"], Floats]) -> Floats:
-        """`work` gives a row for each ROI of its share, and must spend its time outside the GIL."""
-        if CORES == 1 or self.sizes.sum() < 2 * _NUMBERS_A_THREAD:
-            return work(self)
-        shares, places = self._shares
-        return np.concatenate(share_out(work, shares)).take(places, axis=0)
-
-    @cached_property
-    def _shares(self) -> tuple[list["Rois"], Ints]:
-        """Equal shares, cut between lines so that reads stay long, and each ROI's place among them."""
-        first_seen = np.zeros(self.count, np.int64)
-        first_seen[self.runs[::-1, 2]] = self.runs[::-1, 0]
-        order = first_seen.argsort(kind="stable")
-        places, whole = order.argsort(), self.sizes.sum()
-        count = min(CORES, int(whole) // _NUMBERS_A_THREAD)
-        cuts = np.searchsorted(self.sizes[order].cumsum(), whole * np.arange(1, count) / count).tolist()
-        shares, place = [], places[self.runs[:, 2]]
-        for first, stop in pairwise([0, *cuts, self.count]):
-            own = np.flatnonzero((first <= place) & (place < stop))
-            runs = self.runs.take(own, axis=0)
-            runs[:, 2] = place[own] - first
-            shares.append(Rois(runs, stop - first))
-        return shares, places
-
-    def inside(self, width: int, margin: int) -> "Rois":
-        """Without the `margin` numbers at each end of a line."""
-        if margin not in self._insides:
-            line_starts = self.runs[:, :1] // width * width
-            runs = self.runs.copy()
-            runs[:, :2] = np.clip(runs[:, :2] - line_starts, margin, width - margin) + line_starts
-            kept = (runs[:, 0] < runs[:, 1]) & (width - 2 * margin >= MIN_WIDTH)
-            self._insides[margin] = Rois(runs[kept], self.count)
-        return self._insides[margin]
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +62,7 @@ def roi_spectra(frames: ArrayLike, rois: ArrayLike) -> Floats:
         numbers = np.pad(numbers, ((0, 0), (0, MIN_WIDTH)))
     width = numbers.shape[1]
     window = Window(numbers.ravel(), np.arange(WINDOW) * width, width, parts)
-    return _as_runs(rois.ravel(), parts).on_all_cores(partial(window_spectra, window))
+    return Rois.labelled(rois, parts).on_all_cores(partial(window_spectra, window))
 
 
 def window_spectra(window: Window, rois: Rois, drift: Drift = NO_DRIFT) -> Floats:
@@ -125,41 +71,16 @@ def window_spectra(window: Window, rois: Rois, drift: Drift = NO_DRIFT) -> Float
     Undoing drift leaves out the few samples at each end of a line that it would carry past the end.
     """
     taps, samples = _shift_filters(round(drift.carrier, 1), window.parts), read_only(window.samples)
-    margin, scale = 0, WINDOW
+    margin = 0
     if len(drift.rates):
         furthest = float(abs(drift.rates[:, 0]).max()) * (WINDOW - 1) / 2
-        margin, scale = (math.ceil(furthest) + TAPS // 2) * window.parts, WINDOW * TAP_ONE
+        margin = (math.ceil(furthest) + TAPS // 2) * window.parts
         rois = rois.inside(window.width, margin)
-    spectra = np.zeros((rois.count, BINS), np.float32)
-    if len(rois.runs):
-        sum_magnitudes(
-            samples, window.frames, window.width, margin, window.parts, rois.runs, drift.rates, taps, spectra
-        )
-    spectra /= np.where(rois.sizes > 0, scale * rois.sizes, np.nan).astype(np.float32)[:, None]
-    return spectra
-
-
-def read_only(array: Array) -> Array:
-    """A view that cannot be written to. numba would compile a kernel once for each kind."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-def _as_runs(labels: Ints, parts: int) -> Rois:
-    runs = np.empty((len(labels), 3), np.int64)
-    runs = runs[: _find_runs(read_only(labels.astype(np.int64, copy=False)), parts, runs)]
-    return Rois(runs, int(runs[:, 2].max(initial=-1)) + 1)
-
-
-@kernel
-def _find_runs(labels: Ints, parts: int, runs: Ints) -> int:
-    count = start = 0
-    for stop in range(1, len(labels) + 1):
-        if stop == len(labels) or labels[stop] != labels[stop - 1]:
-            runs[count, 0], runs[count, 1], runs[count, 2] = start * parts, stop * parts, labels[start]
-            count, start = count + int(labels[start] >= 0), stop
-    return count
+    if not len(rois.runs):
+        return np.full((rois.count, BINS), np.nan, np.float32)
+    return mean_magnitudes(
+        samples, window.frames, window.width, margin, window.parts, rois.runs, drift.rates, taps, rois.sizes
+    )
 
 
 @lru_cache

@@ -71,11 +71,11 @@ def _bin(mod_4: int, mod_25: int) -> int:
     return min(index, WINDOW - index)
 
 
-_BIN_OF = np.array(
+_PLACE_OF = np.argsort(
     [_bin(0, 5), _bin(0, 10), _bin(2, 0), _bin(2, 5), _bin(2, 10)]
     + [_bin(mod_4, k + 5 * j) for mod_4, k in _ROWS for j in range(5)]
 )
-"""The bin of each magnitude, in the order that they come out."""
+"""Where each bin from 1 to 50 comes among a series' magnitudes."""
 
 _AS_SENT, _SHIFTED, _SHIFTED_AS_INT16 = range(3)
 
@@ -106,10 +106,17 @@ def _put(work: Floats, at: int, value: Complex) -> None:
 @piece
 def _five_sums(x0: Lanes, x1: Lanes, x2: Lanes, x3: Lanes, x4: Lanes) -> tuple[Lanes, ...]:
     """A real 5-point transform: output 0, the real parts of 1 and 2, and their imaginary over -_SIN_1."""
-    cos_1, cos_2, ratio = spread(_COS_1), spread(_COS_2), spread(_SIN_2 / _SIN_1)
+    cos, ratio = spread((_COS_1 - _COS_2) / 2), spread(_SIN_2 / _SIN_1)
     outer, inner, wide, narrow = x1 + x4, x2 + x3, x1 - x4, x2 - x3
-    first, second = x0 + cos_1 * outer + cos_2 * inner, x0 + cos_2 * outer + cos_1 * inner
-    return x0 + outer + inner, first, second, wide + ratio * narrow, ratio * wide - narrow
+    both, gap = outer + inner, outer - inner
+    middle = plus(x0, spread(-0.25), both)
+    return (
+        x0 + both,
+        plus(middle, cos, gap),
+        plus(middle, cos, -gap),
+        wide + ratio * narrow,
+        ratio * wide - narrow,
+    )
 
 
 @piece
@@ -190,8 +197,9 @@ def _real_rows(middle: Floats, iq: bool, out: Floats, to: int) -> None:
 @piece
 def _row(middle: Floats, row: int, iq: bool, out: Floats, to: int) -> None:
     x0, x1, x2, x3, x4 = _five_from(middle, row * _PAIR, _COLUMN)
-    x1, x4 = _twiddled(x1, x4, _get(_TWIDDLES, row * _QUAD))
-    x2, x3 = _twiddled(x2, x3, _get(_TWIDDLES, row * _QUAD + _PAIR))
+    if row:  # the first row's twiddles are 1
+        x1, x4 = _twiddled(x1, x4, _get(_TWIDDLES, row * _QUAD))
+        x2, x3 = _twiddled(x2, x3, _get(_TWIDDLES, row * _QUAD + _PAIR))
     y = _five_point(x0, x1, x2, x3, x4)
     for j in range(5):
         store(out, to + (5 + 5 * row + j) * LANES, _magnitude(y[j], iq))
@@ -295,8 +303,18 @@ def _add_between(magnitudes: Floats, places: Complex, start: int, stop: int, run
         store(running, at, load(running, at) + (one + two))
 
 
+@piece
+def _means(summed: Floats, sizes: Floats, scale: int) -> Floats:
+    means = np.empty((len(sizes), BINS), np.float32)
+    for roi in range(len(sizes)):
+        share = np.float32(1 / (scale * sizes[roi]))  # 0 times infinity is NaN
+        for column in range(BINS):
+            means[roi, column] = summed[np.uint64(roi * _SUMS + _PLACE_OF[column])] * share
+    return means
+
+
 @kernel
-def sum_magnitudes(
+def mean_magnitudes(
     samples: Array,
     frames: Ints,
     width: int,
@@ -305,18 +323,17 @@ def sum_magnitudes(
     runs: Ints,
     drift: Floats,
     taps: Ints,
-    sums: Floats,
-) -> None:
-    """Fill `sums` (ROIs, 50) float32 with the sum of the magnitudes of each ROI's runs.
+    sizes: Floats,
+) -> Floats:
+    """(ROIs, 50) float32, for ROIs that hold `sizes` numbers. One that holds none is NaN.
 
     `samples` is flat, and `frames` (100,) holds where each frame starts in it. A line has `width` numbers
     and a sample has `parts`. `runs` (N, 3) holds start, stop and ROI, each within one line and `margin`
     clear of its ends, which leaves at least MIN_WIDTH. `drift` (lines, 2) holds samples and radians a frame,
-    or has no rows; with it, the sums are TAP_ONE times over. `taps` (steps + 1, TAPS) shifts by
-    0 to 1 sample.
+    or has no rows. `taps` (steps + 1, TAPS) shifts by 0 to 1 sample.
     """
     work, middle = _zeros(_CHUNK // LANES * _SERIES), _zeros(WINDOW * LANES)
-    magnitudes, running, summed = _zeros(2 * BINS * LANES), _zeros(_SUMS * LANES), _zeros(_SUMS * len(sums))
+    magnitudes, running, summed = _zeros(2 * BINS * LANES), _zeros(_SUMS * LANES), _zeros(_SUMS * len(sizes))
     starts, fetches = np.empty(WINDOW, np.int64), np.zeros(WINDOW * (_CHUNK // _FETCH + 2), np.int64)
     for place in range(WINDOW):
         starts[place] = frames[_FRAME_ORDER[place]]
@@ -362,6 +379,4 @@ def sum_magnitudes(
                         store(running, at, spread(0))
                     run += 1
                     position = runs[min(run, len(runs) - 1), 0]
-    for roi in range(len(sums)):
-        for column in range(BINS):
-            sums[roi, np.uint64(_BIN_OF[column] - 1)] = summed[roi * _SUMS + column]
+    return _means(summed, sizes, WINDOW if way == _AS_SENT else WINDOW * TAP_ONE)

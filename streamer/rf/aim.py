@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonograde.models.arrays import Floats
-from sonograde.models.rf.spectra import Rois
+from sonograde.models.rf.rois import Rois
 from sonograde.streamer.results import PlacedTarget
 from sonograde.streamer.rf.geometry import Fan
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM, Condition

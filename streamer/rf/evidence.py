@@ -6,7 +6,8 @@ import numpy as np
 
 from sonograde.models.arrays import Floats
 from sonograde.models.rf.echo import Echo
-from sonograde.models.rf.spectra import Drift, Rois, Window, window_spectra
+from sonograde.models.rf.rois import Rois
+from sonograde.models.rf.spectra import Drift, Window, window_spectra
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

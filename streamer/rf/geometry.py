@@ -8,7 +8,7 @@ import numpy as np
 
 from sonograde.models.arrays import Array, Bools, Floats, Ints
 from sonograde.models.kernel import kernel
-from sonograde.models.rf.spectra import Rois
+from sonograde.models.rf.rois import Rois
 from sonograde.streamer.settings import Geometry, Linear
 
 STRIP_WIDTH, STRIP_LENGTH = 2, 10

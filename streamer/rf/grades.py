@@ -8,7 +8,7 @@ import numpy as np
 from sonograde.models.arrays import Floats
 from sonograde.models.rf.grading import CORE_ROIS
 from sonograde.models.rf.model import RfModel
-from sonograde.models.rf.spectra import Rois
+from sonograde.models.rf.rois import Rois
 from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.streamer.results import Strip
 from sonograde.streamer.rf.evidence import Evidence

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sonograde.models.arrays import Array
-from sonograde.models.rf.spectra import read_only
+from sonograde.models.arrays import Array, read_only
 from sonograde.models.rf.spectra_kernel import MIN_WIDTH
 from sonograde.streamer.events import Frame, Layout, Orientation
 from sonograde.streamer.settings import RfSettings

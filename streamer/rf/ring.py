@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sonograde.models.arrays import Array
+from sonograde.models.arrays import Array, read_only
 from sonograde.models.kernel import kernel
-from sonograde.models.rf.spectra import Window, read_only
+from sonograde.models.rf.spectra import Window
 from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.limits import MAX_RING_BYTES
 

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from sonograde.models.rf import roi_spectra, spectra
-from sonograde.models.rf.spectra import Drift, Rois, Window, window_spectra
+from sonograde.models.rf import roi_spectra
+from sonograde.models.rf.rois import Rois
+from sonograde.models.rf.spectra import Drift, Window, window_spectra
 from support.rf_live import WAVENUMBER, Phantom, pulse
 
 
@@ -68,8 +69,8 @@ def test_input_of_the_wrong_form_is_refused(frames, rois):
 
 def test_more_threads_give_the_same_spectra(monkeypatch):
     frames, rois = noise((8, 500), "i2"), np.arange(4000).reshape(8, 500) // 41 % 13
-    monkeypatch.setattr(spectra, "CORES", 5)
-    monkeypatch.setattr(spectra, "_NUMBERS_A_THREAD", 100)
+    monkeypatch.setattr("sonograde.models.rf.rois.CORES", 5)
+    monkeypatch.setattr("sonograde.models.rf.rois._NUMBERS_A_THREAD", 100)
     np.testing.assert_allclose(roi_spectra(frames, rois), obvious(frames, rois), rtol=1e-5)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sonograde.models.rf.spectra import read_only
+from sonograde.models.arrays import read_only
 from sonograde.streamer.limits import MAX_FRAME_BYTES, MAX_RING_BYTES
 from sonograde.streamer.rf.cadence import Stamp
 from sonograde.streamer.rf.pacer import Pacer, Scan
