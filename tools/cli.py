@@ -59,7 +59,6 @@ def cli() -> None:
 def main() -> None:
     # The matrices are small, and BLAS's idle threads would spin on the cores that the kernels need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or onnxruntime reports to its maker from the moment of import
     atexit.register(gc.freeze)  # spares the collector a last walk over numba's objects, 0.3 s
     start_logging()
     cli(prog_name="sonograde")

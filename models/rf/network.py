@@ -2,6 +2,8 @@
 
 import os
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or onnxruntime reports to its maker from the moment of import
+
 import numpy as np
 import onnxruntime
 
