@@ -6,6 +6,7 @@ bridged, both by a cubic through the four nearest frames. No frame is ever repea
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from sonograde.models.arrays import Array
@@ -152,9 +153,30 @@ class Pacer:
         completes = len(self._ring.entries) == WINDOW - 1 and ticks[3] - ticks[2] == 1
         if due > ticks[3 if completes else 2]:
             return False
-        weights = [
-            math.prod((due - other) / (tick - other) for other in ticks if other != tick) for tick in ticks
-        ]
-        time = sum(weight * scan.time for weight, scan in zip(weights, scans, strict=True))
+        weights = _cubic(ticks, due)
+        time = _dot(weights, [scan.time for scan in scans])
+        if self.pace == "resampled":
+            weights = _keeping_noise(weights, ticks)
         self._ring.add_blend([scan.frame for scan in scans], weights, scans[0].serial, time)
         return True
+
+
+def _cubic(ticks: Sequence[int], due: float) -> list[float]:
+    """Lagrange's weights."""
+    return [math.prod((due - other) / (tick - other) for other in ticks if other != tick) for tick in ticks]
+
+
+def _keeping_noise(weights: list[float], ticks: Sequence[int]) -> list[float]:
+    """The nearest weights whose squares sum to 1, and that still follow any parabola.
+
+    A cubic averages away up to a third of the noise's power, and a model reads the lower floor as tissue that
+    moves more. The third difference holds noise and hardly any pulse, so enough of it is added back.
+    """
+    third = [1 / math.prod(tick - other for other in ticks if other != tick) for tick in ticks]
+    lost, shared, own = max(1 - _dot(weights, weights), 0), _dot(weights, third), _dot(third, third)
+    amount = (math.copysign(math.sqrt(shared**2 + own * lost), shared) - shared) / own
+    return [weight + amount * each for weight, each in zip(weights, third, strict=True)]
+
+
+def _dot(these: Sequence[float], those: Sequence[float]) -> float:
+    return sum(this * that for this, that in zip(these, those, strict=True))

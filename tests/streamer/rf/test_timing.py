@@ -28,8 +28,9 @@ def test_a_faster_stream_gives_the_same_spectrum_after_five_seconds(rate_hz, jit
     assert last == count - 1
     assert jitter or 4.95 <= first / rate_hz < 5.01
     assert grades[-1].spectrum[5] == pytest.approx(usual[5], rel=0.03)
-    # A cubic smooths noise, most of all when the two rates are close.
-    assert jitter or 0.7 < np.median(grades[-1].spectrum[25:]) / np.median(usual[25:]) < 1.05
+    # A plain cubic would lower the floor by 10 to 30%, and a model takes that for another tissue.
+    for bins in (slice(25, 37), slice(37, 49)):
+        assert grades[-1].spectrum[bins].mean() == pytest.approx(usual[bins].mean(), rel=0.08)
 
 
 @pytest.mark.parametrize("rate_hz", [19.6, 20.4])
