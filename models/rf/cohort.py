@@ -16,7 +16,7 @@ class Cohort:
     spectra: Floats
     """(cores, 20, 50) float32, with NaN rows for unknown ROIs."""
     bridged: Floats
-    """The same windows with lost frames interpolated, or NaN. They only set the familiarity threshold."""
+    """The same windows with lost frames interpolated, or NaN."""
     isup: Ints
     """The grade group, 1 to 5, or 0 for no cancer."""
     normal: Bools
@@ -40,5 +40,14 @@ class Cohort:
 
     def known_rois(self) -> tuple[Floats, Ints]:
         """The spectra (N, 50) of the known ROIs, and the core of each."""
-        known = np.isfinite(self.spectra).all(axis=2) & (self.spectra > 0).any(axis=2)
+        known = _known(self.spectra)
         return self.spectra[known], np.nonzero(known)[0]
+
+    def bridged_rois(self) -> Floats:
+        """The same ROIs with frames bridged or, where that is unknown, as they are."""
+        return np.where(_known(self.bridged)[..., None], self.bridged, self.spectra)[_known(self.spectra)]
+
+
+def _known(spectra: Floats) -> Bools:
+    known: Bools = np.isfinite(spectra).all(axis=2) & (spectra > 0).any(axis=2)
+    return known

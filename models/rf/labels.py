@@ -5,8 +5,7 @@ import numpy as np
 from sonograde.models.arrays import Bools, Floats, Ints
 from sonograde.models.rf.spectra_kernel import BINS
 
-MAX_STRETCH = 1.2
-MAX_TILT = 0.3
+MAX_STRETCH = 1.4
 LEAST_CANCEROUS = 5
 PATTERNS_OF_ISUP: Bools = np.array([[1, 0, 0], [1, 1, 0], [1, 1, 1], [1, 1, 1], [1, 0, 1], [1, 0, 1]], bool)
 """Whether a core of each grade group may hold benign, G3 and G4 tissue. G4 includes pattern 5."""
@@ -26,17 +25,15 @@ def relabel(probabilities: Floats, allowed: Bools, cores: Ints, grades: Ints) ->
 
 
 def varied(spectra: Floats, random: np.random.Generator) -> Floats:
-    """Each spectrum as another heart rate would give it, and some as a resampled stream would.
+    """Each spectrum as another heart rate would give it.
 
     All the ROIs of a core share one heart rate, by which a network would soon know the core's label.
-    Resampling a faster scanner's frames lowers the upper bins.
     """
     factors = MAX_STRETCH ** random.uniform(-1, 1, (len(spectra), 1))
     places = (np.arange(1, BINS + 1) * factors - 1).clip(0, BINS - 1)
     below = np.minimum(places.astype(int), BINS - 2)
     lower, upper = (np.take_along_axis(spectra, below + step, axis=1) for step in (0, 1))
-    tilts = 1 - MAX_TILT * random.uniform(-1, 1, factors.shape).clip(0) * np.linspace(0, 1, BINS)
-    copies: Floats = (tilts * (lower + (places - below) * (upper - lower))).astype(np.float32)
+    copies: Floats = (lower + (places - below) * (upper - lower)).astype(np.float32)
     return copies
 
 

@@ -27,14 +27,17 @@ _PROTOTYPES, _PROTOTYPE_SAMPLE = 64, 4000
 
 # Our recipe's settings.
 _COPIES = 6
-"""Of each ROI: itself, and the rest varied."""
+"""Of each ROI: itself, itself with frames bridged, and each of those varied twice."""
 _ROUNDS, _EPOCHS_A_ROUND, _LEAST_STEPS_A_ROUND = 4, 8, 150
 _BATCH, _RATE, _DECAY = 128, 0.015, 0.05
 _SOFT_LABELS = (0.9 * np.eye(3) + 0.1 / 3).astype(np.float32)
 _VARIANCE_FLOOR = 0.05
 
 _GAUSSIAN = np.exp(-0.5 * (np.subtract.outer(np.arange(BINS), np.arange(BINS)) / 2) ** 2).round(9)
-OWN_BLUR = (_GAUSSIAN / _GAUSSIAN.sum(axis=0)).astype(np.float32)
+_FLOOR = 3e-4
+"""Every bin gets this share of the ROI's whole power. Far below it, a clean signal shows only the errors of
+interpolation and rounding, which the logarithm would make as large as any feature of the tissue."""
+OWN_BLUR = (_GAUSSIAN / _GAUSSIAN.sum(axis=0) + _FLOOR).astype(np.float32)
 """A Gaussian of two bins. A peak's power then counts the same whether it falls on a bin or between two."""
 
 
@@ -85,7 +88,9 @@ def _own_recipe(cohort: Cohort, random: np.random.Generator) -> Fit:
     """Learn benign, G3 and G4 from ROIs that are relabelled within what each core's pathology allows."""
     spectra, cores = cohort.known_rois()
     grades, allowed = cohort.grades[cores], PATTERNS_OF_ISUP[cohort.isup[cores]]
-    copies = [spectra, *(varied(spectra, random) for _ in range(_COPIES - 1))]
+    # The familiarity threshold admits bridged windows, so the network must have learnt them.
+    measured = [spectra, cohort.bridged_rois()]
+    copies = [*measured, *(varied(each, random) for each in measured * (_COPIES // 2 - 1))]
     scaling, inputs = fit_scaling(np.concatenate(copies), OWN_BLUR, random)
     belief = BeliefNetwork(3, random)
     belief.pretrain(inputs[: len(spectra)], epochs=5, batch=32, rate=0.005)
