@@ -12,6 +12,7 @@ from pathlib import Path
 from sonograde.adapters.recording.case_file import CaseFile
 from sonograde.adapters.recording.entries import Cause, NextCase, Opening
 from sonograde.adapters.recording.parcels import Parcel, keep_vital
+from sonograde.adapters.recording.syncer import Syncer
 from sonograde.streamer.events import Frame
 from sonograde.streamer.results import RecordingHealth
 
@@ -59,6 +60,7 @@ class Writer:
         self._no_room: str | None = None
         self._error: str | None = None
         self._frames_failed = False
+        self._syncer = Syncer()
         self._look_at_disk()
         self._thread = threading.Thread(target=self._run, name="recording", daemon=True)
         self._thread.start()
@@ -139,6 +141,7 @@ class Writer:
             self._done_bytes += size
             self._busy_since = None
         self._finish()
+        self._syncer.close()
 
     def _next_batch(self) -> tuple[list[Parcel], int]:
         batch: list[Parcel] = []
@@ -174,7 +177,10 @@ class Writer:
                 self._file = CaseFile(self._folder, self._case)
                 log.info("Recording to %s", self._file.path)
             if self._file:
+                size = self._file.size
                 self._file.write([*self._held, *batch])
+                if self._file.size > size:
+                    self._syncer.changed(self._file.path)
         except OSError as error:
             cause: Cause = "full_disk" if error.errno in (ENOSPC, EDQUOT) else "disk_error"
             self._refused += keep_vital(self._held, batch, cause)
@@ -199,6 +205,7 @@ class Writer:
                 )
             self._file = None
             self._closed_bytes += file.size
+            self._syncer.changed(file.path)
         elif held:
             log.warning("A case was not recorded. %s", self._error or self._no_room or _TOO_SLOW)
 

@@ -72,7 +72,9 @@ class Day:
             memory_mb = _own_bytes(self._process) / 1e6  # while the rings are still held
             recorded = list(self._recordings.glob("*.mcap"))
             sender.send(Mark(arrival=0, what="case"))
-        viewer.wait(lambda: False, 1.5)  # for the recording to close, and the peers' threads to end
+        viewer.wait(
+            lambda: False, 3
+        )  # for the recording to be closed and synced, and the peers' threads to end
         latencies = viewer.latencies_ms("grade", "RF")
         viewer.forget_times()
         median_ms, p99_ms = median_and_p99(latencies)

@@ -1,3 +1,4 @@
+import os
 import shutil
 import threading
 from types import SimpleNamespace
@@ -5,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sonograde.adapters.recording import writer
+from sonograde.adapters.recording import syncer, writer
 from sonograde.adapters.recording.mcap_file import McapFile
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.errors import InputError
@@ -169,3 +170,18 @@ def test_a_folder_that_cannot_be_made_stops_start_up(start, folder):
     folder.write_text("a file is in the way")
     with pytest.raises(InputError, match=r"Cannot record to .* Set `recordings`"):
         start()
+
+
+def test_what_is_written_is_soon_synced_and_a_slow_sync_holds_up_no_write(start, folder, monkeypatch):
+    synced, go_on = [], threading.Event()
+    monkeypatch.setattr(syncer, "SYNC_S", 0.01)
+    monkeypatch.setattr(os, "fsync", lambda file: (synced.append(os.fstat(file.fileno())), go_on.wait(60)))
+    recorder = start()
+    give(recorder, range(3))
+    wait_for(lambda: synced)
+    flushed(recorder, lambda: give(recorder, range(3, 6)))
+    recorder.close(30)
+    go_on.set()
+    (whole,) = (path.stat() for path in folder.iterdir())
+    wait_for(lambda: any((each.st_ino, each.st_size) == (whole.st_ino, whole.st_size) for each in synced))
+    assert opened(folder)[1] == list(range(6))
