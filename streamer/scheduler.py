@@ -31,6 +31,8 @@ TICK_S = 0.1
 LATE_S = 3.0
 """A frame that has waited this long would give a stale result, and is dropped."""
 _MAP_STARVED_S = 0.5
+_GIVE_WAY_S = 0.001
+"""A map takes every core, so the links first get this long to send the same frame's grades."""
 _DRAIN_S = 0.3
 
 
@@ -150,6 +152,7 @@ class Scheduler:
     def _make_maps(self, jobs: SimpleQueue[Refresh | None]) -> None:
         give_way()
         while refresh := jobs.get():
+            time.sleep(_GIVE_WAY_S)
             try:
                 self._inbox.call(partial(self._finish_maps, refresh, refresh.run()))
             except Exception as error:

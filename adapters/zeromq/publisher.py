@@ -12,7 +12,7 @@ from contextlib import suppress
 import zmq
 
 from sonograde.adapters.zeromq.gate import Socket
-from sonograde.adapters.zeromq.messages import parts_for_result
+from sonograde.adapters.zeromq.messages import Part, parts_for_result
 from sonograde.adapters.zeromq.port import Port
 from sonograde.streamer.limits import MAX_TARGETS
 from sonograde.streamer.results import Grade, Health, Map, Perfusion, Result
@@ -100,8 +100,10 @@ class Publisher:
     def _send_waiting(self) -> None:
         with self._lock:
             results, self._waiting = self._waiting, []
-        for result in sorted(results, key=lambda result: isinstance(result, Map)):  # grades go before maps
-            self._send(result)
+        results.sort(key=lambda result: isinstance(result, Map))  # grades go before maps
+        # Sent in one burst, they wake libzmq's thread and each subscriber only once.
+        for result, message in zip(results, [*map(parts_for_result, results)], strict=True):
+            self._send(message)
             if isinstance(result, Health):
                 self._port.cut_endless(messages_wait=lambda: False)
                 self._repeat_missed()
@@ -110,8 +112,8 @@ class Publisher:
                 if self._repeats_left and result.status == "no_signal" and len(self._missed) < _MAX_MISSED:
                     self._missed[key_of(result)] = result
 
-    def _send(self, result: Result) -> None:
-        topic, *parts, last = parts_for_result(result)
+    def _send(self, message: list[Part]) -> None:
+        topic, *parts, last = message
         try:
             self.socket.send(topic, _MORE_NOW)
         except zmq.Again:  # libzmq now passes that subscriber over, until its queue is half empty
@@ -133,4 +135,4 @@ class Publisher:
         self._repeats_left = _REPEATS if self._port.is_backed_up() else self._repeats_left - 1
         for key, result in self._missed.items():
             if self._state.get(*key) is None:
-                self._send(result)
+                self._send(parts_for_result(result))

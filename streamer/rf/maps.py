@@ -45,6 +45,10 @@ class Painter:
             @ grid_to_plane((self._x_mm[0], self._y_mm[0]), (self._pixel_mm, self._pixel_mm)),
         )
 
+    def prepare(self) -> None:
+        """Cut the image into squares now, so that the first tissue map does not wait for it."""
+        _ = self._fan.tiles
+
     def tissue(self, evidence: Evidence, model: RfModel, time: float, pose: Floats) -> list[Map]:
         grid, (rois, squares) = self._fan.grid, self._fan.tiles
         posteriors = rois.on_all_cores(

@@ -200,11 +200,12 @@ def _map_job(
     painter, ring = setup.painter, setup.hold.ring
 
     def run() -> list[Map]:
-        # The picture goes first, since it leaves a core to the links while they send this frame's grades.
+        # The picture goes first, since it leaves a core to links that are still sending the grades.
         picture = painter.picture(frame, shot.time, pose)
-        return (
-            [*painter.tissue(evidence, model, shot.time, pose), picture] if evidence and model else [picture]
-        )
+        if evidence and model:
+            return [*painter.tissue(evidence, model, shot.time, pose), picture]
+        painter.prepare()
+        return [picture]
 
     return MapJob(run=run, intact=lambda: not (evidence and model) or ring.still_holds(evidence.written))
 
