@@ -92,7 +92,7 @@ def survey(frame: Array, low: float, high: float) -> tuple[float, bool]:
         lines += 1
         for at in range(width):
             value = np.float32(frame[line, at])
-            clipped += (value <= np.float32(low)) | (value >= np.float32(high))
+            clipped += 1 if (value <= np.float32(low)) | (value >= np.float32(high)) else 0
         for at in range(quarter):
             shared[at] += frame[line, at]
         near += _power(frame[line, :quarter])

@@ -66,7 +66,13 @@ class Track:
         motion = change.shift * self._sample_mm
         if self._blocks.parts == 2:
             motion = np.append(motion, change.turn / _RADIANS_A_MM)
-        measures = (motion, change.gain_db, change.likeness, change.coherence, change.carrier)
+        measures: list[Array | float] = [
+            motion,
+            change.gain_db,
+            change.likeness,
+            change.coherence,
+            change.carrier,
+        ]
         self._motion_mm, self._gain_db, self._likeness, self._coherence, self._carriers = (
             history.add(measure, rows) for history, measure in zip(self._rows, measures, strict=True)
         )
