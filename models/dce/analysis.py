@@ -5,51 +5,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sonograde.models.arrays import Bools, Floats
+from sonograde.models.arrays import Array, Bools, Floats
 from sonograde.models.dce import parameters as fixed
-from sonograde.models.dce.curves import (
-    LOOK_AHEAD,
-    Ends,
-    Truncation,
-    aligned_halves,
-    find_ends,
-    gather,
-    plane_arrival,
-    plane_truncation,
-    speckle_variance,
-)
+from sonograde.models.dce.curves import LOOK_AHEAD, Ends, aligned_halves, find_ends, gather
 from sonograde.models.dce.fit import LdrwFit, fit_until
 from sonograde.models.dce.perfusion import curve_parameters, fitted_db
+from sonograde.models.dce.plane import Plane
 from sonograde.models.dce.similarity import ring_similarity
 
 MAPS = (*fixed.PARAMETERS, "r2")
-_CELLS_AT_ONCE = 2048
-_SURVEYED_CELLS, _SURVEYED_BINS = 100, 150
+_CELLS_AT_ONCE = 1024
 _SAMPLES = round(fixed.CORRELATION_S)
 _FREQUENCIES = int(fixed.COHERENCE_HZ * fixed.CORRELATION_S)
+_WAVES = (
+    np.fft.rfft(np.eye(_SAMPLES))[:, 1 : _FREQUENCIES + 1].astype(np.complex64, order="C").view(np.float32)
+)
+"""A product with this is several times quicker than an FFT of so few samples."""
 _SPECTRUM_GAIN = _SAMPLES * (1 - math.pi / 4)
 """The variance of the magnitude spectrum of unit white noise, which is Rayleigh distributed."""
 _PAST_PEAK_S = 2.0
 """Until a curve has been seen to fall for this long, its fit says little about the peak."""
-
-
-@dataclass(frozen=True)
-class Plane:
-    """What the whole plane decides for each of its pixels. It is fixed once the truncation is decided."""
-
-    arrival_s: float
-    truncation: Truncation
-    speckle_db2: float
-
-
-def survey(clocks_s: Floats, blocks_db: Floats, rise_db: Floats, seen: Bools, complete: bool) -> Plane:
-    """`blocks_db` (T, blocks) is a coarse copy of `rise_db` (T, rows, columns)."""
-    peaks_db = np.nanmax(blocks_db, axis=0)
-    mean_db = blocks_db[:, peaks_db >= min(fixed.MIN_RISE_DB, peaks_db.max())].mean(axis=1)
-    cells = np.flatnonzero(seen)
-    sample = cells[:: max(len(cells) // _SURVEYED_CELLS, 1)].copy()
-    speckle_db2 = speckle_variance(rise_db[:_SURVEYED_BINS].reshape(-1, seen.size), sample)
-    return Plane(plane_arrival(clocks_s, mean_db), plane_truncation(mean_db, complete), speckle_db2)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,8 +33,8 @@ class Wash:
 
     times_s: Floats
     """(T,) of each bin, from the plane's contrast arrival."""
-    rise_db: Floats
-    """(T, rows, columns) float32 above baseline, and NaN where a bin or a cell was left out."""
+    ring: Array
+    """(T, rows, columns) above baseline, for `gather`."""
     grey: Floats
     """(rows, columns) B-mode level."""
     step_mm: tuple[float, float]
@@ -79,8 +54,9 @@ class Measured:
     closed: Bools
     """The pixel's own windows have closed, so it is frozen."""
     plane: Plane
-    compared: Floats
-    """(2, rows, columns, 52): the two halves of each pixel's window, and their spectra."""
+    windows: Floats
+    spectra: Floats
+    """(2, cells, 35 or 17): the two halves of each pixel's window, and their magnitude spectra."""
 
 
 def measure(
@@ -89,44 +65,50 @@ def measure(
     """The parameters of the `wanted` cells, a mask whose first cell is at `corner` of the grid.
 
     An `earlier` result for the same cells saves measuring its frozen pixels again, and changes nothing.
+    Only its `values` stay as they were.
     """
     if earlier and earlier.plane is wash.plane:
-        values = {name: value.copy() for name, value in earlier.values.items()}
-        risen, ended, closed = np.array([earlier.risen, earlier.ended, earlier.closed])
-        compared = earlier.compared.copy()
+        if not (wanted & ~earlier.closed).any():
+            return earlier
+        maps, windows, spectra = np.array([*earlier.values.values()]), earlier.windows, earlier.spectra
+        flags = np.array([earlier.risen, earlier.ended, earlier.closed])
     else:
-        values = dict(zip(MAPS, np.full((len(MAPS), *wanted.shape), np.nan, np.float32), strict=True))
-        risen, ended, closed = np.zeros((3, *wanted.shape), bool)
-        compared = np.full((2, *wanted.shape, _SAMPLES + _FREQUENCIES), np.nan, np.float32)
-    ring = wash.rise_db.reshape(len(wash.times_s), -1)
-    all_rows, all_columns = np.nonzero(wanted & ~closed)
-    for first in range(0, len(all_rows), _CELLS_AT_ONCE):
-        rows, columns = all_rows[first : first + _CELLS_AT_ONCE], all_columns[first : first + _CELLS_AT_ONCE]
+        maps, flags = (
+            np.full((len(MAPS), *wanted.shape), np.nan, np.float32),
+            np.zeros((3, *wanted.shape), bool),
+        )
+        if earlier and earlier.closed.shape == wanted.shape:
+            windows, spectra = earlier.windows, earlier.spectra
+        else:
+            windows, spectra = (np.empty((2, wanted.size, n), np.float32) for n in (_SAMPLES, _FREQUENCIES))
+        windows[:, ~wanted.ravel()] = spectra[:, ~wanted.ravel()] = np.nan
+    places = np.flatnonzero(wanted & ~flags[2])
+    for first in range(0, len(places), _CELLS_AT_ONCE):
+        some = places[first : first + _CELLS_AT_ONCE]
+        rows, columns = np.divmod(some, wanted.shape[1])
         cells = (rows + corner[0]) * wash.grey.shape[1] + columns + corner[1]
-        curves = gather(ring, cells)
+        curves = gather(wash.ring, cells)
         ends, fit, found = _fit(wash, curves)
-        windows = aligned_halves(curves, np.interp(found["at"], wash.times_s, np.arange(len(wash.times_s))))
-        whole = ~np.isnan(windows[0, :, -1])
+        halves = aligned_halves(curves, np.interp(found["at"], wash.times_s, np.arange(len(wash.times_s))))
+        whole = ~np.isnan(halves[0, :, -1])
         if not wash.complete:
-            _extend(windows, fit, found, ~whole)
+            _extend(halves, fit, found, ~whole)
         for name, value in (found | {"grey": wash.grey.ravel()[cells]}).items():
-            values[name][rows, columns] = value
-        compared[:, rows, columns, :_SAMPLES] = windows
-        compared[:, rows, columns, _SAMPLES:] = np.abs(np.fft.rfft(windows)[..., 1 : _FREQUENCIES + 1])
-        risen[rows, columns] = ends.peak_db >= fixed.MIN_RISE_DB
-        ended[rows, columns] = ends.closed
-        closed[rows, columns] = ends.closed & wash.plane.truncation.decided & (whole | np.isnan(found["at"]))
-    for name, (one, other), gain in (
-        ("r", compared[..., :_SAMPLES], 1.0),
-        ("rho", compared[..., _SAMPLES:], _SPECTRUM_GAIN),
-    ):
-        values[name] = ring_similarity(one, wash.step_mm, other, gain * wash.plane.speckle_db2)
-    return Measured(values, risen, ended, closed, wash.plane, compared)
+            maps[MAPS.index(name)].ravel()[some] = value
+        for half, window, spectrum in zip(halves, windows, spectra, strict=True):
+            window[some], spectrum[some] = half, np.abs((half @ _WAVES).view(np.complex64))
+        frozen = ends.closed & wash.plane.truncation.decided & (whole | np.isnan(found["at"]))
+        flags[:, rows, columns] = ends.peak_db >= fixed.MIN_RISE_DB, ends.closed, frozen
+    values = dict(zip(MAPS, maps, strict=True))
+    for name, compared, gain in (("r", windows, 1.0), ("rho", spectra, _SPECTRUM_GAIN)):
+        one, other = compared.reshape(2, *wanted.shape, -1)
+        values[name][:] = ring_similarity(one, wash.step_mm, other, gain * wash.plane.speckle_db2)
+    return Measured(values, flags[0], flags[1], flags[2], wash.plane, windows, spectra)
 
 
 def fitted_curve(wash: Wash, curve: Floats) -> tuple[Floats, float] | None:
     """One curve's fit in dB at every bin, and the time at which it ends; None where it has no fit."""
-    ends, fit, found = _fit(wash, curve[None].astype(np.float32))
+    ends, fit, found = _fit(wash, curve[None])
     if np.isnan(found["pt"][0]):
         return None
     return fitted_db(fit, wash.times_s)[0], float(wash.times_s[ends.counts[0] - 1])
@@ -137,12 +119,11 @@ def _fit(wash: Wash, curves: Floats) -> tuple[Ends, LdrwFit, dict[str, Floats]]:
     end_s = wash.times_s[ends.counts - 1]
     falling = ends.closed if wash.complete else ends.closed | (ends.peak < ends.counts - LOOK_AHEAD - 1)
     fit = fit_until(wash.times_s, curves, ends.counts * falling)
-    with np.errstate(all="ignore"):  # a failed fit can hold any number
-        found = curve_parameters(fit)
+    found = curve_parameters(fit)
     found["int"] = end_s - found["pt"]
     good = (fit.r2 >= fixed.MIN_R2) & (found["int"] > np.where(ends.closed, 0, _PAST_PEAK_S))
     good &= found["pi"] < 10 ** (ends.peak_db / 10 + 1)
-    found = {name: np.where(good, value, np.nan) for name, value in found.items()}
+    found = dict(zip(found, np.where(good, [*found.values()], np.nan), strict=True))
     # A curve with no skew fits well, but at any large μ.
     for name in ("mu", "kappa", "lambda"):
         found[name][~(fit.mu <= fixed.WINDOW_S)] = np.nan
@@ -156,6 +137,9 @@ def _fit(wash: Wash, curves: Floats) -> tuple[Ends, LdrwFit, dict[str, Floats]]:
 def _extend(windows: Floats, fit: LdrwFit, found: dict[str, Floats], short: Bools) -> None:
     """For a provisional similarity, let the fit stand in for the part of a window that is yet to come."""
     cells = np.flatnonzero(short & ~np.isnan(found["pt"]))
+    if not len(cells):
+        return
     fits = LdrwFit(fit.alpha[cells], fit.mu[cells], fit.kappa[cells], fit.t0[cells], fit.r2[cells])
-    expected = fitted_db(fits, found["at"][cells, None] + np.arange(_SAMPLES))
-    windows[:, cells] = np.where(np.isnan(windows[:, cells]), expected, windows[:, cells])
+    expected = fitted_db(fits, (found["at"][cells, None] + np.arange(_SAMPLES)).astype(np.float32))
+    seen = windows[:, cells]
+    windows[:, cells] = np.where(np.isnan(seen), expected, seen)

@@ -3,6 +3,7 @@
 Curves are (N, T) float32 in dB above baseline, one value for each bin, and NaN where a bin is missing.
 """
 
+import statistics
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,14 +16,17 @@ from sonograde.models.dce.grid import gaussian
 from sonograde.models.kernel import kernel
 
 _SMOOTHING = gaussian(fixed.SMOOTHING_S / fixed.BIN_S)
-LOOK_AHEAD = len(_SMOOTHING) // 2
+_TAPS = len(_SMOOTHING)
+LOOK_AHEAD = _TAPS // 2
 _TROUGH_DB, _SOONEST_TROUGH_S = 1.0, 4.0
 """A shallower or earlier dip is a ripple on the first pass."""
 _RISE_WAIT_S = 10.0
 _LONG_GAP = round(1.5 / fixed.BIN_S)
 _MOST_IN_GAPS = 0.4
 _STEP_SHARE, _LEAST_STEP_DB = 0.85, 4.0
-_CHUNK = 96
+_CHUNK = 64
+_STEPS_PER_DB, UNKNOWN = 256, -32768
+"""A ring holds int16."""
 
 
 @dataclass(frozen=True)
@@ -78,14 +82,31 @@ def plane_truncation(mean_db: Floats, complete: bool) -> Truncation:
 
 
 @kernel
-def gather(ring: Floats, cells: Ints) -> Floats:
-    """The curves of some cells of a ring (T, all cells), a cache line's worth at a time."""
-    curves = np.empty((len(cells), len(ring)), np.float32)
+def pack(rise: Floats, db_per_grey: float, seen: Bools, packed: Array) -> None:
+    """Write one bin of a ring, and add its known cells to `seen`. A cell never yet seen has not risen."""
+    scale, flags = f32(db_per_grey * _STEPS_PER_DB), seen.view(np.uint8)
+    for i in range(len(rise)):
+        steps, known = np.rint(rise[i] * scale), rise[i] == rise[i]
+        steps = steps if steps > f32(-32767) else f32(-32767)
+        steps = steps if steps < f32(32767) else f32(32767)
+        missing = f32(UNKNOWN) if flags[i] else f32(0)
+        packed[i] = np.int32(steps if known else missing)
+        flags[i] |= known
+
+
+@kernel
+def gather(ring: Array, cells: Ints) -> Floats:
+    """The curves of some cells of a ring (T, rows, columns), a cache line's worth at a time."""
+    bins = ring.reshape(len(ring), -1)
+    curves, block = np.empty((len(cells), len(ring)), np.float32), np.empty((32, len(ring)), np.int16)
     for first in range(0, len(cells), 32):
-        some, block = cells[first : first + 32], curves[first : first + 32]
+        some = cells[first : first + 32]
         for time in range(len(ring)):
             for i in range(len(some)):
-                block[i, time] = ring[time, u64(some[i])]
+                block[i, time] = bins[time, u64(some[i])]
+        packed, levels = block.ravel(), curves[first : first + 32].ravel()
+        for i in range(len(levels)):
+            levels[i] = f32(packed[i]) * f32(1 / _STEPS_PER_DB) if packed[i] != UNKNOWN else f32(np.nan)
     return curves
 
 
@@ -96,7 +117,6 @@ def find_ends(curves: Floats, truncation: Truncation, complete: bool) -> Ends:
     ends = Ends(counts, np.zeros(count, bool), np.zeros(count), peak, onset)
     _find_ends(
         curves,
-        _SMOOTHING,
         (fixed.MIN_RISE_DB, fixed.FALL_DB),
         round(truncation.after_peak_s / fixed.BIN_S),
         0 if complete else LOOK_AHEAD,
@@ -108,14 +128,13 @@ def find_ends(curves: Floats, truncation: Truncation, complete: bool) -> Ends:
 @kernel
 def _find_ends(
     curves: Floats,
-    taps: Floats,
     levels_db: tuple[float, float],
     after_peak: int,
     unsettled: int,
     found: tuple[Ints, Bools, Floats, Ints, Ints],
 ) -> None:
     (least_db, fall_db), (counts, closed, peak_db, peaks, onset) = levels_db, found
-    bins, reach = curves.shape[1], len(taps) // 2
+    bins, reach = curves.shape[1], LOOK_AHEAD
     padded, smooth = np.zeros(bins + 2 * reach + _CHUNK, np.float32), np.empty(bins + _CHUNK, np.float32)
     curve, in_gaps = padded[reach : reach + bins], np.empty(bins, np.int32)
     for cell in range(len(curves)):
@@ -129,7 +148,7 @@ def _find_ends(
         top, peak, end = -np.inf, 0, length - 1
         for now in range(length - unsettled):
             if now % _CHUNK == 0:
-                _smooth(padded[now:], taps, smooth[now:])
+                _smooth(padded[now:], smooth[now : now + _CHUNK])
             if smooth[now] > top:
                 top, peak = smooth[now], now
             elif top >= least_db and (smooth[now] <= top - fall_db or now - peak >= after_peak):
@@ -156,12 +175,12 @@ def _is_step(padded: Floats, rise: Floats, reach: int) -> bool:
 
 
 @kernel
-def _smooth(padded: Floats, taps: Floats, smooth: Floats) -> None:
-    smooth[:_CHUNK] = 0
-    for step in range(u64(len(taps))):
-        tap = taps[step]
-        for i in range(u64(_CHUNK)):
-            smooth[i] += tap * padded[i + step]
+def _smooth(padded: Floats, smooth: Floats) -> None:
+    for i in range(u64(len(smooth))):
+        total = f32(0)
+        for step in range(_TAPS):
+            total += _SMOOTHING[step] * padded[i + u64(step)]
+        smooth[i] = total
 
 
 @kernel
@@ -198,13 +217,13 @@ def aligned_halves(curves: Floats, starts: Floats) -> Floats:
     return halves
 
 
-def speckle_variance(ring: Floats, cells: Ints) -> float:
-    """Its median over some cells, in dB², in the mean of a curve's two halves."""
-    halves = aligned_halves(gather(ring, cells), np.zeros(len(cells)))
+def speckle_variance(curves: Floats) -> float:
+    """Its median over some curves, in dB², in the mean of a curve's two halves."""
+    halves = aligned_halves(curves, np.zeros(len(curves)))
     apart = (halves[0] - halves[1]) / 2
     counts = (~np.isnan(apart)).sum(axis=1)
     variances = np.nansum(apart**2, axis=1)[counts > 0] / counts[counts > 0]
-    return float(np.median(variances)) if len(variances) else 0.0
+    return statistics.median(variances.tolist()) if len(variances) else 0.0
 
 
 @kernel

@@ -4,10 +4,13 @@ import math
 
 import numpy as np
 from numpy import float32 as f32
+from numpy import uint8 as u8
 from numpy import uint64 as u64
 
 from sonograde.models.arrays import Array, Bools, Floats
 from sonograde.models.kernel import kernel
+
+_BLOCK_CELLS = 8
 
 
 def luma(pixels: Array, box: tuple[int, int, int, int]) -> Array:
@@ -49,13 +52,37 @@ def cell_means(picture: Array, down: int, across: int) -> Floats:
 
 
 @kernel
-def with_changes(marks: Array, picture: Array, first: Array, least: int) -> Array:
-    """The marks, and 1 wherever the picture differs from the first by at least `least`. All are uint8."""
-    more = np.empty_like(marks)
-    old, new, now, then, limit = marks.ravel(), more.ravel(), picture.ravel(), first.ravel(), np.uint8(least)
+def block_means(cells: Floats) -> Floats:
+    """Flattened float32 means over whole squares of about 4 mm."""
+    down, across = min(_BLOCK_CELLS, cells.shape[0]), min(_BLOCK_CELLS, cells.shape[1])
+    blocks = np.zeros((cells.shape[0] // down, cells.shape[1] // across), np.float32)
+    band = np.empty(cells.shape[1], np.float32)
+    for row in range(len(blocks)):
+        band[:] = 0
+        for line in cells[row * down : (row + 1) * down]:
+            for i in range(len(line)):
+                band[i] += line[i]
+        for column in range(blocks.shape[1]):
+            for i in range(column * across, (column + 1) * across):
+                blocks[row, column] += band[u64(i)]
+    return blocks.ravel() / f32(down * across)
+
+
+@kernel
+def count_changes(counts: Array, held: Array, picture: Array, least: int, most: int) -> tuple[Array, bool]:
+    """New counts, up to `most`, and whether any has grown. All are uint8.
+
+    A pixel counts, and its level is `held` anew, when it differs from the held one by at least `least`.
+    """
+    more = np.empty_like(counts)
+    old, new, now, then = counts.ravel(), more.ravel(), picture.ravel(), held.ravel()
+    limit, top, grown = u8(least), u8(most), u8(0)
     for i in range(len(now)):
-        new[i] = old[i] | (np.uint8(max(now[i], then[i]) - min(now[i], then[i])) >= limit)
-    return more
+        level, before, count = now[i], then[i], old[i]
+        changed = u8(max(level, before) - min(level, before)) >= limit
+        grows = u8(changed & (count < top))
+        new[i], then[i], grown = u8(count + grows), level if changed else before, u8(grown | grows)
+    return more, bool(grown)
 
 
 @kernel
@@ -130,6 +157,15 @@ def only(cells: Floats, kept: Bools) -> Floats:
         level = old[i]
         new[i] = level if flags[i] else f32(np.nan)
     return some
+
+
+@kernel
+def add_known(cells: Floats, total: Floats, count: Floats) -> None:
+    new, sums, counts = cells.ravel(), total.ravel(), count.ravel()
+    for i in range(len(new)):
+        level = new[i]
+        sums[i] += level if level == level else f32(0)
+        counts[i] += f32(level == level)
 
 
 @kernel

@@ -8,55 +8,57 @@ from sonograde.models.arrays import Floats
 from sonograde.models.dce.fit import LdrwFit
 from sonograde.models.kernel import kernel
 
-
-def concentration(fit: LdrwFit, times: Floats) -> Floats:
-    """C (N, T) of each fitted curve, at times (T,) or (N, T)."""
-    alpha, mu, kappa = fit.alpha[:, None], fit.mu[:, None], fit.kappa[:, None]
-    tau = np.maximum(times - fit.t0[:, None], 1e-9)
-    level: Floats = alpha * np.sqrt(kappa / (2 * np.pi * tau)) * np.exp(-kappa * (tau - mu) ** 2 / (2 * tau))
-    return level
+_NAMES = ("alpha", "mu", "kappa", "lambda", "var", "pi", "at", "pt", "wit", "fwhm")
 
 
 def fitted_db(fit: LdrwFit, times: Floats) -> Floats:
-    return 10 * np.log10(1 + concentration(fit, times))
+    """(N, T) of each fitted curve, at times (T,) or (N, T), in their type."""
+    alpha, mu, kappa, t0 = np.array([fit.alpha, fit.mu, fit.kappa, fit.t0], times.dtype)[..., None]
+    tau = np.maximum(times - t0, 1e-9)
+    exponent = np.maximum(-kappa * (tau - mu) ** 2 / (2 * tau), -60)  # denormal numbers are slow
+    level: Floats = 10 * np.log10(1 + alpha * np.sqrt(kappa / (2 * np.pi * tau)) * np.exp(exponent))
+    return level
 
 
 def curve_parameters(fit: LdrwFit) -> dict[str, Floats]:
     """Each (N,). Levels are of linear intensity above the baseline, in units of it."""
-    mu, kappa = fit.mu, fit.kappa
-    rise = 2 * kappa * mu**2 / (np.sqrt(1 + 4 * (kappa * mu) ** 2) + 1)
-    appears, half_up, nearly_full, half_down = rise * _crossings(kappa * rise)
-    return {
-        "alpha": fit.alpha,
-        "mu": mu,
-        "kappa": kappa,
-        "lambda": mu * kappa,
-        "var": mu / kappa + 2 / kappa**2,
-        "pi": concentration(fit, (fit.t0 + rise)[:, None])[:, 0],
-        "at": fit.t0 + appears,
-        "pt": fit.t0 + rise,
-        "wit": nearly_full - appears,
-        "fwhm": half_down - half_up,
-    }
+    return dict(zip(_NAMES, _parameters(fit.alpha, fit.mu, fit.kappa, fit.t0), strict=True))
 
 
 @kernel
-def _crossings(sharpness: Floats) -> Floats:
-    """(4, N): u = τ / τ_peak at 5%, 50% and 95% of the peak on the way up, and at 50% on the way down.
+def _parameters(alphas: Floats, mus: Floats, kappas: Floats, starts: Floats) -> Floats:
+    found = np.full((len(_NAMES), len(mus)), np.nan)
+    for i in range(len(mus)):
+        alpha, mu, kappa, t0 = alphas[i], mus[i], kappas[i], starts[i]
+        if math.isnan(mu):
+            continue
+        rise = 2 * kappa * mu**2 / (math.sqrt(1 + 4 * (kappa * mu) ** 2) + 1)
+        peak = (
+            alpha * math.sqrt(kappa / (2 * math.pi * rise)) * math.exp(-kappa * (rise - mu) ** 2 / (2 * rise))
+        )
+        b = kappa * rise
+        appears, nearly_full = rise * _crossing(b, 0.05, -1), rise * _crossing(b, 0.95, -1)
+        width = rise * (_crossing(b, 0.5, 1) - _crossing(b, 0.5, -1))
+        moments = (alpha, mu, kappa, mu * kappa, mu / kappa + 2 / kappa**2)
+        for row, value in enumerate((*moments, peak, t0 + appears, t0 + rise, nearly_full - appears, width)):
+            found[row, i] = value
+    return found
+
+
+@kernel
+def _crossing(b: float, share: float, side: int) -> float:
+    """u = τ / τ_peak at a share of the peak, on the way up (side -1) or down (1).
 
     With sharpness b = κ τ_peak, ln C lies ½ (ln u - 1 + 1/u) + b (u - 1)² / 2u below its peak. That is
     convex in ln u, so Newton's method cannot fail. It starts with the first term taken as (u - 1)² / 4u.
     """
-    found = np.empty((4, len(sharpness)))
-    for i, b in enumerate(sharpness):
-        for row, (share, side) in enumerate(((0.05, -1.0), (0.5, -1.0), (0.95, -1.0), (0.5, 1.0))):
-            drop = -math.log(share)
-            v = side * math.acosh(1 + drop / (b + 0.5))
-            for _ in range(6):
-                u = math.exp(v)
-                step = (v - 1 + 1 / u + b * (u - 2 + 1 / u) - 2 * drop) / (1 - 1 / u + b * (u - 1 / u))
-                v -= step
-                if not abs(step) > 1e-3:
-                    break
-            found[row, i] = math.exp(v)
-    return found
+    drop = -math.log(share)
+    cosh = 1 + drop / (b + 0.5)
+    v = side * math.log(cosh + math.sqrt(cosh * cosh - 1))
+    for _ in range(6):
+        u = math.exp(v)
+        step = (v - 1 + 1 / u + b * (u - 2 + 1 / u) - 2 * drop) / (1 - 1 / u + b * (u - 1 / u))
+        v -= step
+        if not abs(step) > 1e-3:
+            break
+    return u * (1 - step)

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats
+from sonograde.models.dce.grid import block_means
 from sonograde.models.dce.parameters import BIN_S
 from sonograde.streamer.stream import Shot
-
-_BLOCK_CELLS = 8
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -67,18 +66,10 @@ class Binner:
             cells=cells,
             pictures=self._pictures,
             stepped_db=stepped_db,
-            blocks_db=_blocks(cells[0]) * self._db_per_grey,
+            blocks_db=block_means(cells[0]) * self._db_per_grey,
         )
 
     def _number_at(self, clock_s: float) -> int:
         if self._origin_s is None:
             self._origin_s = clock_s - 0.01 * BIN_S  # so that rounding cannot move a frame on a bin's edge
         return math.floor((clock_s - self._origin_s) / BIN_S)
-
-
-def _blocks(cells: Floats) -> Floats:
-    down, across = (min(_BLOCK_CELLS, side) for side in cells.shape)
-    rows, columns = cells.shape[0] // down, cells.shape[1] // across
-    bands = cells[: rows * down, : columns * across].reshape(rows, down, -1).sum(axis=1)
-    means: Floats = bands.reshape(-1, across).sum(axis=1) / (down * across)
-    return means

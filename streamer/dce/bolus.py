@@ -4,23 +4,26 @@ Bins are only ever appended, so a snapshot stays true however late its maps are 
 """
 
 import math
+import mmap
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from sonograde.models.arrays import Bools, Floats
-from sonograde.models.dce.analysis import Plane, Wash, survey
-from sonograde.models.dce.grid import blur, either, gaussian, only, shifted
+from sonograde.models.dce.analysis import Wash
+from sonograde.models.dce.curves import UNKNOWN, pack
+from sonograde.models.dce.grid import add_known, blur, either, gaussian, only, shifted
 from sonograde.models.dce.parameters import BIN_S, BLUR_MM, WINDOW_S
+from sonograde.models.dce.plane import Plane, decide, survey
 from sonograde.streamer.dce.panel import Layout
 from sonograde.streamer.dce.view import Aligned, View
 from sonograde.streamer.dce.washin import WashIn
 
 _LEAD_S = 2.0
 """Curves begin this long before the arrival."""
-_BINS_AT_ONCE = 4
+_BINS_AT_ONCE = 2
 _LEAST_AFTER_ARRIVAL_S = 90.0
 _PLACED_AFTER_S = 20.0
 """Maps lie where the breathing tissue lay on average, up to this long after the arrival."""
@@ -62,18 +65,22 @@ class Bolus:
         self._first, self._count = since[0].number, 0
         slots = math.ceil((self.end_s - since[0].clock_s) / BIN_S) + 2
         self._clocks_s = since[0].clock_s + BIN_S * np.arange(slots)
-        self._ring = np.empty((slots, *layout.shape), np.float32)
+        # numpy would ask for huge pages, and the first touch of each holds a frame up for milliseconds.
+        pages = mmap.mmap(-1, 2 * slots * math.prod(layout.shape), access=mmap.ACCESS_COPY)
+        self._ring = np.frombuffer(pages, np.int16).reshape(slots, *layout.shape)
         self._blocks = np.full((slots, len(self._baseline_blocks)), np.nan, np.float32)
         self._seen = np.zeros(layout.shape, bool)
+        self._deciding: Iterator[Plane | None] | None = None
         self._settled: Plane | None = None
         self._places = [(each.locked, each.cell_to_world) for each in baseline if each.number < self._first]
+        self._place: Floats | None = None
         self._backlog = deque(since)
         self._store(self._backlog.popleft())
 
     def add(self, newest: Aligned) -> None:
         """The bins from before the detection are caught up with a few at a time."""
         self._backlog.append(newest)
-        self._catch_up(_BINS_AT_ONCE)
+        self._catch_up(min(_BINS_AT_ONCE, len(self._backlog) - self.view.gain.unsettled))
 
     @property
     def concluded(self) -> bool:
@@ -81,39 +88,53 @@ class Bolus:
 
     @property
     def past_first_pass(self) -> bool:
-        return self._settled is not None
+        return self._deciding is not None
 
     def progress(self, clock_s: float) -> float:
         return min(max((clock_s - self.start_s) / (self.end_s - self.start_s), 0.0), 1.0)
+
+    def survey_on(self) -> bool:
+        if self._deciding is None or self._settled:
+            return False
+        self._settled = next(self._deciding)
+        return True
 
     def take_snapshot(self, complete: bool) -> None:
         self._catch_up(len(self._backlog) if complete else 0)
         old = self.snapshot
         if old and old.wash.complete == complete and len(old.wash.times_s) == self._count:
             return
-        clocks_s, rise_db, newest = self._clocks_s[: self._count], self._ring[: self._count], self._newest
-        plane = self._settled or survey(clocks_s, self._blocks[: self._count], rise_db, self._seen, complete)
-        if plane.truncation.decided and not complete:
-            self._settled = plane
+        clocks_s, ring, newest = self._clocks_s[: self._count], self._ring[: self._count], self._newest
+        while complete and self.survey_on():
+            pass
+        plane = self._settled or survey(clocks_s, self._blocks[: self._count], ring, self._seen, complete)
+        if plane.past_first_pass and self._deciding is None:
+            steps = decide(plane, clocks_s, ring, self._seen.copy())
+            if complete:
+                plane = next(filter(None, steps))
+            else:
+                self._deciding = steps
+        if self._place is None:
+            self._place = self._usual_place()
         self.snapshot = Snapshot(
             bolus=self.arrival_s,
             wash=Wash(
                 times_s=clocks_s - plane.arrival_s,
-                rise_db=rise_db,
+                ring=ring,
                 grey=self._grey,
                 step_mm=self._layout.step_mm,
                 plane=plane,
                 complete=complete,
             ),
             seen=self._seen.copy(),
-            cell_to_world=self._usual_place(),
+            cell_to_world=self._place,
             time=newest.last_time,
             arrival_time=newest.last_time - (newest.last_s - plane.arrival_s),
             progress=1.0 if complete else self.progress(newest.last_s),
         )
 
     def _catch_up(self, bins: int) -> None:
-        for _ in range(min(bins, len(self._backlog))):
+        for _ in range(bins):
             self._store(self._backlog.popleft())
 
     def _store(self, newest: Aligned) -> None:
@@ -123,16 +144,14 @@ class Bolus:
         # Where the fan was too dark or too even to be known as such, the screen's baseline serves.
         baseline = either(self._baseline, shifted(self._screen_baseline, *newest.offset))
         rise = blur(only(newest.tissue[0] - baseline, self._usable), *self._taps)
-        self._seen |= ~np.isnan(rise)
-        self._ring[self._count : slot] = np.nan
-        # For the same reason, a cell that has not yet been seen to change has not risen.
-        rise = either(rise, only(np.zeros_like(rise), ~self._seen))
-        np.multiply(rise, self._layout.db_per_grey, out=self._ring[slot])
+        self._ring[self._count : slot] = UNKNOWN
+        pack(rise.ravel(), self._layout.db_per_grey, self._seen.ravel(), self._ring[slot].ravel())
         self._clocks_s[slot] = newest.clock_s
         self._blocks[slot] = newest.blocks_db - self._baseline_blocks
         self._count, self._newest = slot + 1, newest
         if newest.clock_s <= self.arrival_s + _PLACED_AFTER_S:
             self._places.append((newest.locked, newest.cell_to_world))
+            self._place = None
 
     def _usual_place(self) -> Floats:
         """A pattern is first found at any point of a breath, so the bins before it do not tell the place."""
@@ -154,8 +173,7 @@ class Bolus:
 
 def _mean(arrays: Sequence[Floats]) -> Floats:
     """Over those that are known, and NaN where none is."""
-    total, count, zeros = (np.zeros_like(arrays[0]) for _ in range(3))
+    total, count = np.zeros((2, *arrays[0].shape), np.float32)
     for each in arrays:
-        total += either(each, zeros)
-        count += ~np.isnan(each)
+        add_known(each, total, count)
     return total / only(count, count > 0)

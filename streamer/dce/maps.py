@@ -7,6 +7,7 @@ from sonograde.models.dce.analysis import MAPS, Measured, measure
 from sonograde.models.dce.grid import only
 from sonograde.models.dce.model import DceModel
 from sonograde.streamer.dce.bolus import Snapshot
+from sonograde.streamer.dce.fan import Outline
 from sonograde.streamer.results import Map
 from sonograde.streamer.stream import MapJob
 
@@ -18,7 +19,7 @@ MODEL_MAPS = ("dce.malignancy", "dce.confidence")
 @dataclass(frozen=True, eq=False)
 class Picture:
     pixels: Array
-    fan: Array
+    outline: Outline
     time: float
     pixel_to_world: Floats
 
@@ -78,7 +79,7 @@ class Jobs:
 
 
 def _picture_map(picture: Picture) -> Map:
-    pixels = picture.pixels * picture.fan
+    pixels = picture.pixels * picture.outline.shown
     return Map(name=PICTURE, time=picture.time, pixels=pixels, index_to_world=picture.pixel_to_world)
 
 

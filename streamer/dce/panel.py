@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sonograde.models.arrays import Array, Bools, Floats
-from sonograde.models.dce.grid import cell_means, luma, with_changes
+from sonograde.models.arrays import Array, Floats
+from sonograde.models.dce.grid import cell_means, luma
 from sonograde.models.dce.parameters import BIN_S, GRID_MM, WINDOW_S
 from sonograde.models.errors import InputError
 from sonograde.streamer.limits import MAX_RING_BYTES
@@ -11,8 +11,6 @@ from sonograde.streamer.settings import Box, DceSettings
 from sonograde.streamer.transforms import grid_to_plane
 
 _LEAST_CELLS = 2
-_LEAST_CHANGE = 3
-"""Grey levels. Less may be a frame grabber's noise on still text."""
 _OVERSHOOT = 512
 """Noise that was never clipped may pass 255, but a frame that passes this is on another scale."""
 
@@ -78,21 +76,6 @@ class Layout:
 
     def cells(self, picture: Array) -> Floats:
         return cell_means(picture, *self.cell_px)
-
-
-class Fan:
-    """The pixels of a panel that have ever changed. Text, rulers and the black around the fan never do."""
-
-    def __init__(self, layout: Layout, picture: Array) -> None:
-        self._layout, self._first, self.count = layout, picture, 0
-        self.pixels = np.zeros_like(picture)
-        self.cells: Bools = np.zeros(layout.shape, bool)
-        """Those that lie wholly in the fan."""
-
-    def update(self, picture: Array) -> None:
-        pixels = with_changes(self.pixels, picture, self._first, _LEAST_CHANGE)
-        if (count := int(np.count_nonzero(pixels))) > self.count:
-            self.pixels, self.cells, self.count = pixels, self._layout.cells(pixels) > 0.9999, count
 
 
 def _size(box: Box) -> tuple[int, int]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from sonograde.models.arrays import Bools
 from sonograde.models.dce.analysis import fitted_curve, measure
+from sonograde.models.dce.curves import gather
 from sonograde.models.dce.model import DceModel
 from sonograde.models.dce.parameters import RING_MM
 from sonograde.streamer.dce.bolus import Snapshot
@@ -42,15 +43,11 @@ class _Kept:
     """The target's latest final reading."""
 
     def is_frozen(self, snapshot: Snapshot, model: DceModel | None) -> bool:
-        """Its windows have closed, so measuring it again before the end would change nothing."""
+        """Its windows have closed, so measuring it again would change nothing."""
         if self.source is None or self.reading.final or self.reading.status == "filling":
             return False
         earlier, earlier_model = self.source
-        return (
-            earlier.wash.plane is snapshot.wash.plane
-            and earlier_model is model
-            and not snapshot.wash.complete
-        )
+        return earlier.wash.plane is snapshot.wash.plane and earlier_model is model
 
 
 class Readings:
@@ -90,11 +87,14 @@ class Readings:
     def _renew(self, target: PlacedTarget, snapshot: Snapshot, model: DceModel | None) -> None:
         kept = self._kept[target.serial]
         if kept.is_frozen(snapshot, model):
-            kept.source = (snapshot, model)
-            kept.reading = replace(kept.reading, time=snapshot.time, progress=snapshot.progress)
-            return
-        kept.bolus = snapshot.bolus
-        kept.source, kept.reading = (snapshot, model), read(target, snapshot, model)
+            final = snapshot.wash.complete
+            curve = curve_at(snapshot, target.position_mm) if final else None
+            kept.reading = replace(
+                kept.reading, time=snapshot.time, progress=snapshot.progress, final=final, curve=curve
+            )
+        else:
+            kept.reading = _read(target, snapshot, model)
+        kept.bolus, kept.source = snapshot.bolus, (snapshot, model)
         failed = kept.reading.final and kept.reading.parameters is None and self._tracked
         if kept.finished and (failed or kept.reading.status == "out_of_plane"):
             kept.reading = kept.finished
@@ -102,7 +102,7 @@ class Readings:
             kept.finished = kept.reading
 
 
-def read(target: PlacedTarget, snapshot: Snapshot, model: DceModel | None) -> Perfusion:
+def _read(target: PlacedTarget, snapshot: Snapshot, model: DceModel | None) -> Perfusion:
     final = snapshot.wash.complete
 
     def reading(status: Status, reason: str | None) -> Perfusion:
@@ -160,7 +160,7 @@ def curve_at(snapshot: Snapshot, world_mm: Point | None) -> Curve | None:
     if cell is None or not snapshot.seen[cell]:
         return None
     wash = snapshot.wash
-    curve = wash.rise_db[:, cell[0], cell[1]]
+    (curve,) = gather(wash.ring, np.array([cell[0] * snapshot.seen.shape[1] + cell[1]]))
     known = ~np.isnan(curve)
     fit = fitted_curve(wash, curve)
     return Curve(

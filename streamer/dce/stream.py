@@ -14,8 +14,9 @@ from sonograde.models.dce.parameters import BIN_S, WINDOW_S
 from sonograde.streamer.dce import readings
 from sonograde.streamer.dce.bins import Binner
 from sonograde.streamer.dce.bolus import Snapshot
+from sonograde.streamer.dce.fan import Fan
 from sonograde.streamer.dce.maps import MODEL_MAPS, PARAMETER_MAPS, PICTURE, Jobs, Picture
-from sonograde.streamer.dce.panel import Fan, Layout, UnusableFrameError, calibration
+from sonograde.streamer.dce.panel import Layout, UnusableFrameError, calibration
 from sonograde.streamer.dce.screening import Screening
 from sonograde.streamer.dce.watch import Watch
 from sonograde.streamer.events import Frame, Point
@@ -31,6 +32,8 @@ _UNCHANGING_S = 30.0
 _NO_BASELINE_S = 60.0
 _FINAL_PATCHES = 8
 """A frame. Provisional readings get one."""
+_QUICK_FRAMES_S = 0.3 * BIN_S
+"""Frames that come quicker than this get one chore each: a bin, a snapshot, a step of the survey or a patch."""
 
 _FROZEN = Condition("no_signal", "The contrast picture is frozen. Unfreeze the scanner.")
 _UNCHANGING = Condition("bad_signal", "The contrast picture does not change. Check the probe and the mode.")
@@ -62,6 +65,7 @@ class DceStream:
         self._picture: Picture | None = None
         self._jobs = Jobs()
         self._blankings = 0
+        self._quick = self._has_had_chore = False
 
     @property
     def bubbles(self) -> bool:
@@ -98,6 +102,7 @@ class DceStream:
     def take(self, shot: Shot) -> str | None:
         interval_s = min(shot.clock_s - self._clock_s, BIN_S)
         self._shot, self._clock_s, self._stopped = shot, shot.clock_s, False
+        self._quick, self._has_had_chore = interval_s < _QUICK_FRAMES_S, False
         if self._early_mark:
             self.mark_bolus(self._early_mark.pop())
         watch = self._watch
@@ -116,9 +121,12 @@ class DceStream:
             self._mind_the_gap(shot.clock_s - watch.home_s)
         elif shot.clock_s - watch.home_s <= _BLANK_S + interval_s:
             self._hidden = False
-        if shot.clock_s >= self._refresh_s:
+        if shot.clock_s >= self._refresh_s and not self._busy:
             self._refresh_s = max(self._refresh_s, shot.clock_s - _REFRESH_S / 2) + _REFRESH_S
             watch.refresh()
+            self._has_had_chore = True
+        if not self._busy:
+            self._has_had_chore = watch.survey_on()
         return dropped
 
     def interrupt(self, condition: Condition) -> None:
@@ -139,7 +147,7 @@ class DceStream:
             most = MAX_TARGETS if self._stopped or interrupted else _FINAL_PATCHES
             source = readings.Source(bolus.snapshot, self.model, not self._hidden, most)
         else:
-            source = readings.Source(self._snapshot(), self.model, not interrupted, 1)
+            source = readings.Source(self._snapshot(), self.model, not interrupted, 0 if self._busy else 1)
         return self._readings.of(targets, source, self.condition, self._shot.time if self._shot else None)
 
     def curve_at(self, world_mm: Point) -> Curve | None:
@@ -161,6 +169,10 @@ class DceStream:
     def _away(self) -> bool:
         return self._watch.away or self._strayed
 
+    @property
+    def _busy(self) -> bool:
+        return self._quick and self._has_had_chore and not self._stopped
+
     def _snapshot(self) -> Snapshot | None:
         """The bolus's newest, while it may be shown."""
         return self._watch.bolus.snapshot if self._watch.bolus and not self._hidden else None
@@ -180,8 +192,8 @@ class DceStream:
             return fault
         self._trouble, self._used_s = None, shot.clock_s
         self._fans = self._fans or [Fan(layout, picture) for picture in pictures]
-        fan = self._fans[-1] if self._fans[-1].count else self._fans[0]
-        self._picture = Picture(pictures[-1], fan.pixels, shot.time, pose @ layout.pixel_to_plane)
+        fan = self._fans[-1] if 2 * self._fans[-1].count > self._fans[0].count else self._fans[0]
+        self._picture = Picture(pictures[-1], fan.outline, shot.time, pose @ layout.pixel_to_plane)
         strayed = self._tracked and watch.bolus is not None and watch.bolus.view.slide(pose) is None
         if strayed != self._strayed:
             self._close_bin()
@@ -192,7 +204,7 @@ class DceStream:
     def _close_bin(self) -> None:
         newest = self._binner.close(self._screening.stepped_db)
         if newest and self._layout:
-            boluses = self._watch.boluses
+            boluses, self._has_had_chore = self._watch.boluses, True
             self._watch.take(newest, self._layout, self._fans)
             if self._watch.boluses > boluses:
                 self._strayed = self._hidden = False
@@ -219,10 +231,13 @@ def warm(settings: DceSettings, model: DceModel | None) -> None:
     stream = DceStream(DceSettings(spacing_mm=0.5, dynamic_range_db=40), model)
     for time in np.arange(0, 16, BIN_S).tolist():
         pixels = np.full((8, 8, 3), max(0, 100 - 3 * (time - 9) ** 2), np.uint8)
+        pixels[0] = 255
         frame = Frame(arrival=time, device=settings.device, time=time, pixels=pixels)
         stream.take(
             Shot(frame=frame, time=time, clock_s=time, stamped=True, stepped=False, plane_to_world=np.eye(4))
         )
+        if time >= 15.5 and (job := stream.job()):
+            job.run()
     stream.end()
     if job := stream.job():
         job.run()

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sonograde.models.arrays import Bools, Floats
-from sonograde.models.dce.grid import blur, gaussian, only, shifted
+from sonograde.models.arrays import Floats
+from sonograde.models.dce.grid import only, shifted
 from sonograde.models.dce.motion import Match, Template, pattern_of
+from sonograde.models.dce.white import White
 from sonograde.streamer.dce.bins import Bin
-from sonograde.streamer.dce.panel import Fan, Layout
+from sonograde.streamer.dce.fan import Fan
+from sonograde.streamer.dce.gain import Gain
+from sonograde.streamer.dce.panel import Layout
 from sonograde.streamer.dce.screening import JUMP_DB
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM
 from sonograde.streamer.transforms import grid_to_plane
@@ -28,11 +31,12 @@ _LOST_SHARE, _FOUND_SHARE = 0.4, 0.5
 _JUMP_SHARE, _JUMP_IN_WASH_IN, _CHANCE = 0.4, 2.5, 12.0
 _WASHING_IN_DB_S = 0.3
 _FURTHEST_MM = 10.0
-_SATURATED, _MOST_SATURATED, _AROUND = 254, 0.6, gaussian(1.5)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Aligned:
+    """Its contrast levels are at the view's first gain, once `View.gain` has settled."""
+
     number: int
     last_s: float
     last_time: float
@@ -54,6 +58,7 @@ class View:
         self._layout, self._fans = layout, fans
         self._stepped_db = first.stepped_db
         self.history: deque[Aligned] = deque()
+        self.gain, self._white = Gain(), White(layout.cell_px, layout.db_per_grey)
         self._world_to_plane = np.linalg.inv(first.plane_to_world)
         self._newest_pose = first.plane_to_world
         self._has_bmode = len(fans) > 1
@@ -89,21 +94,26 @@ class View:
         self._matches.append(match)
         for fan, picture in zip(self._fans, newest.pictures, strict=True):
             fan.update(picture)
-        tissue = [only(newest.cells[0], self._readable(newest)), *newest.cells[1:]]
+        fan = self._fans[0]
+        contrast = self._white.unclipped(newest.cells[0], newest.pictures[0], fan.cells)
         aligned = Aligned(
             number=newest.number,
             last_s=newest.last_s,
             last_time=newest.last_time,
             clock_s=newest.clock_s,
-            blocks_db=newest.blocks_db,
+            blocks_db=newest.blocks_db.copy(),
             screen=newest.cells[0],
-            tissue=[shifted(each, *match.offset) for each in tissue],
+            tissue=[shifted(each, *match.offset) for each in (contrast, *newest.cells[1:])],
             offset=match.offset,
             locked=match.locked,
             cell_to_world=newest.plane_to_world @ self._layout.cell_to_plane @ _translation(match.offset),
         )
         self._newest_pose = newest.plane_to_world @ _translation(by_pose * self._step_mm[::-1])
         self.history.append(aligned)
+        self._dim(aligned, self.gain.db)
+        excesses_db = self.gain.take(newest.clock_s, newest.blocks_db, fan.blocks)
+        for each, excess_db in zip(reversed(self.history), reversed(excesses_db), strict=False):
+            self._dim(each, excess_db)
         while self.history[0].clock_s < newest.clock_s - HISTORY_S:
             self.history.popleft()
         return aligned
@@ -113,10 +123,11 @@ class View:
         self._has_bolus = True
         self._world_to_plane = np.linalg.inv(self._newest_pose)
 
-    def _readable(self, newest: Bin) -> Bools:
-        """In the fan and not saturated. Judging each cell by its own level would keep only dark speckle."""
-        clipped = self._layout.cells((newest.pictures[0] >= _SATURATED).view(np.uint8))
-        return blur(only(clipped, self._fans[0].cells), _AROUND, _AROUND) < _MOST_SATURATED
+    def _dim(self, aligned: Aligned, db: float) -> None:
+        if db:
+            aligned.blocks_db[:] -= db * self._fans[0].blocks
+            for cells in aligned.screen, aligned.tissue[0]:
+                cells -= db / self._layout.db_per_grey
 
     def _is_lost(self, match: Match) -> bool:
         # Before a bolus, the first bubbles can replace the contrast pattern as suddenly as another plane.

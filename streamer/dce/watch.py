@@ -12,7 +12,8 @@ import math
 from sonograde.models.dce.parameters import MIN_RISE_DB, WINDOW_S
 from sonograde.streamer.dce.bins import Bin
 from sonograde.streamer.dce.bolus import Bolus
-from sonograde.streamer.dce.panel import Fan, Layout
+from sonograde.streamer.dce.fan import Fan
+from sonograde.streamer.dce.panel import Layout
 from sonograde.streamer.dce.view import View
 from sonograde.streamer.dce.washin import find_wash_in
 
@@ -60,6 +61,10 @@ class Watch:
     def refresh(self) -> None:
         if self.open and self.bolus and not self.bolus.concluded:
             self.bolus.take_snapshot(complete=False)
+
+    def survey_on(self) -> bool:
+        """Take the next step in deciding the plane, if there is one."""
+        return self.open and self.bolus is not None and self.bolus.survey_on()
 
     def conclude(self) -> None:
         if self.open and self.bolus and self.bolus.past_first_pass and not self.bolus.concluded:

@@ -292,3 +292,21 @@ def test_real_thyroid_curves_are_fitted_and_end_before_the_recirculation(data, n
         r2, pt, interval = (value_at(maps[name], (x_mm, 7), 3) for name in ("r2", "pt", "int"))
         assert r2 >= 0.9
         assert 12 < maps["pt"].arrival_time + pt + interval <= 18
+
+
+def test_text_beside_the_fan_is_never_shown_whenever_and_however_it_changes():
+    random = np.random.default_rng(0)
+    name = 235 * (random.random((8, 30)) < 0.4)
+
+    def lettered(time, grey):
+        screen = np.pad(grey, ((24, 0), (0, 30)))
+        screen[15:23, 5:35] = name * (time > 2)
+        screen[1:8, 5:60] = 235 * (random.random((7, 55)) < 0.4)  # a clock, or a line that scrolls
+        screen[30:60, 60:] = 120 * (3 < time < 4)  # a dialogue box
+        return screen
+
+    viewer = Viewer(CINE.settings()).feed(*CINE.frames(6, edit=lettered), every_map=True)
+    pictures = np.array([each.pixels for each in viewer.results if each.type == "map"])
+    assert not pictures[:, :24].any()
+    assert not pictures[:, :, 56:].any()
+    np.testing.assert_array_equal(pictures[-1, 24:, :56], CINE.grey(5.8))

@@ -1,0 +1,78 @@
+"""Small changes of gain, which move the whole fan at once and leave its slope as it was.
+
+A step of 1 dB in the first pass moves κ by 10 to 20%, so each is measured and taken back out.
+"""
+
+import math
+from collections import deque
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from sonograde.models.arrays import Floats
+
+_LEAST_ODD_DB, _LEAST_STEP_DB, _DEVIATIONS = 0.3, 0.5, 4.5
+_LONGEST_TURN_S = 1.3
+"""Of the knob. A longer change is left to the tissue."""
+_EACH_SIDE, _REMEMBERED = 3, 25
+"""In bins: those that give the slope before and after a step, and those that give the usual unrest."""
+
+
+class _Change(NamedTuple):
+    db: float
+    seconds: float
+
+    def beyond(self, slope: float) -> float:
+        return self.db - slope * self.seconds
+
+
+class Gain:
+    def __init__(self) -> None:
+        self.db = 0.0
+        """The sum of the steps so far."""
+        self._last: tuple[float, Floats] | None = None
+        self._before: deque[_Change] = deque(maxlen=_EACH_SIDE)
+        self._odd: list[_Change] = []
+        self._squares: deque[float] = deque(maxlen=_REMEMBERED)
+
+    @property
+    def unsettled(self) -> int:
+        """So many of the newest bins may yet turn out to follow a step."""
+        return len(self._odd)
+
+    def take(self, clock_s: float, blocks_db: Floats, fan_share: Floats) -> list[float]:
+        """Once a step is confirmed, how far each of the newest bins stood above the gain before it."""
+        last, self._last = self._last, (clock_s, blocks_db)
+        if last is None:
+            return []
+        moves = np.sort((blocks_db - last[1])[fan_share > 0.9])
+        change = _Change(float(moves[len(moves) // 2]) if len(moves) else 0.0, clock_s - last[0])
+        self._odd.append(change)
+        if len(self._squares) < _EACH_SIDE:
+            return self._settle([])
+        limit_db = max(_LEAST_ODD_DB, _DEVIATIONS * math.sqrt(sum(self._squares) / len(self._squares)))
+        before, turn, after = _slope(list(self._before)), self._odd[:-_EACH_SIDE], self._odd[-_EACH_SIDE:]
+        turn_s = sum(each.seconds for each in turn)
+        if abs(self._odd[0].beyond(before)) <= limit_db or turn_s > _LONGEST_TURN_S:
+            return self._settle([])
+        if not turn or any(abs(each.beyond(before)) > limit_db for each in after):
+            return []
+        steps = [each.beyond((before + _slope(after)) / 2) for each in turn]
+        if abs(sum(steps)) < max(limit_db, _LEAST_STEP_DB, 1.5 * abs(_slope(after) - before) * turn_s):
+            return self._settle([])
+        self.db += sum(steps)
+        self._odd = after
+        return self._settle(np.cumsum(steps + [0.0] * len(after)).tolist())
+
+    def _settle(self, excesses_db: list[float]) -> list[float]:
+        """The odd changes are the tissue's own."""
+        for change in self._odd:
+            self._squares.append(change.beyond(_slope(list(self._before) or [change])) ** 2)
+            self._before.append(change)
+        self._odd = []
+        return excesses_db
+
+
+def _slope(changes: list[_Change]) -> float:
+    return median(each.db / each.seconds for each in changes)

@@ -1,0 +1,74 @@
+"""What bends a curve while its fit stays good: white, a second pass, and the gain knob."""
+
+import numpy as np
+import pytest
+
+from support.cines import BENIGN, RANGE_DB, Cine, analysed, ldrw, peak_time, targets
+
+GREY_PER_DB = 255 / RANGE_DB
+PEAK_S = peak_time(**BENIGN)
+
+
+def first_pass(time):
+    return ldrw(time, 1000, **BENIGN)
+
+
+def even(concentration=first_pass, gain_db=lambda time: 0, baseline=40, noise=12, rate_hz=5):
+    """One curve in every pixel, under new speckle in each frame."""
+    cine, random = Cine(shape=(40, 40), rate_hz=rate_hz, texture=0, noise=0), np.random.default_rng(0)
+
+    def paint(time, _):
+        grey = baseline + GREY_PER_DB * (10 * np.log10(1 + concentration(time)) + gain_db(time))
+        return np.rint(random.normal(grey, noise, cine.shape)).clip(0, 255).astype(np.uint8)
+
+    return analysed(cine.settings(), [targets(a=(10, 10)), *cine.frames(65, edit=paint)])
+
+
+def median(viewer, name):
+    return np.nanmedian(viewer.maps[name].pixels)
+
+
+def assert_unbiased(viewer, within=0.06):
+    assert np.isfinite(viewer.maps["kappa"].pixels).mean() > 0.9
+    for name in ("mu", "kappa"):
+        assert median(viewer, name) == pytest.approx(BENIGN[name], rel=within)
+
+
+@pytest.mark.parametrize("noise", [19, 32])
+def test_speckle_clipped_at_white_does_not_flatten_the_peak(noise):
+    assert_unbiased(even(baseline=140, noise=noise))  # the peak lies 2 grey levels under white
+
+
+def test_a_peak_far_beyond_white_is_unknown():
+    viewer = even(baseline=185, noise=19)
+    assert np.isnan(viewer.maps["kappa"].pixels).all()
+    assert "saturated" in viewer.reading("a").reason
+
+
+@pytest.mark.parametrize(("share", "delay_s"), [(0.3, 20), (0.5, 20), (0.3, 25)])
+def test_a_second_pass_that_leaves_no_trough_ends_the_fit(share, delay_s):
+    viewer = even(lambda time: first_pass(time) + share * first_pass(time - delay_s))
+    assert_unbiased(viewer, 0.15)
+    assert viewer.reading("a").parameters["int"] < 18  # the rule alone gives 20
+
+
+def test_a_single_pass_and_a_slow_wash_out_are_fitted_to_the_rules_end():
+    def slow(time):
+        since_s = max(time - 8, 0)
+        return 80 * (1 - np.exp(-((since_s / 8) ** 3))) * np.exp(-since_s / 28)
+
+    times = np.arange(PEAK_S, 60, 0.01)
+    fallen_s = times[np.argmax(1 + first_pass(times) < (1 + first_pass(PEAK_S)) / 10**0.6)]
+    assert median(even(noise=25), "int") == pytest.approx(fallen_s - PEAK_S, abs=0.7)
+    assert median(even(slow), "int") > 17
+
+
+@pytest.mark.parametrize(("at_s", "db"), [(4, 3), (10, 1), (17, -3), (27, 2), (36, -1)])
+def test_a_small_change_of_gain_is_taken_back_out(at_s, db):
+    viewer = even(gain_db=lambda time: db * (time >= at_s))
+    assert_unbiased(viewer)
+    assert median(viewer, "pt") + viewer.maps["pt"].arrival_time == pytest.approx(PEAK_S, abs=0.2)
+
+
+def test_a_knob_turned_click_by_click_is_followed_on_a_quick_scanner():
+    assert_unbiased(even(gain_db=lambda time: np.clip((time - 30.05) // 0.3, 0, 3), rate_hz=25))
