@@ -114,5 +114,9 @@ class BeliefNetwork:
 
 
 def _logistic(sums: Floats) -> Floats:
-    activity: Floats = 0.5 + 0.5 * np.tanh(0.5 * sums)
-    return activity
+    """In place, and a little faster than scipy's `expit`."""
+    sums *= 0.5
+    np.tanh(sums, out=sums)
+    sums *= 0.5
+    sums += 0.5
+    return sums

@@ -31,8 +31,9 @@ def k_means(points: Floats, count: int, random: np.random.Generator) -> tuple[Fl
     """Centres, and each point's cluster."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # noise-free data has equal points
-        found = KMeans(count, n_init=1, max_iter=15, random_state=random.integers(1 << 31)).fit(points)
-    return found.cluster_centers_, found.labels_
+        search = KMeans(count, n_init=1, max_iter=15, random_state=random.integers(1 << 31))
+        found = search.fit(points.astype(float))  # it would convert float32 anew for each centre
+    return found.cluster_centers_.astype(points.dtype), found.labels_
 
 
 def two_clusters(points: Floats, votes: Bools, random: np.random.Generator) -> Floats:

@@ -128,6 +128,7 @@ def _built_in_model() -> Iterator[Figure]:
     still = [_live_grade(core, 20, 0.0) for core in cores]
     for name, rate_hz, drift_mm in (
         ("0.1 mm of drift", 20, 0.1),
+        ("21 frames a second", 21, 0.0),
         ("30 frames a second", 30, 0.0),
         ("47 frames a second", 47, 0.0),
     ):

@@ -15,7 +15,7 @@ PULSE_MM = {0: 0.004, 1: 0.002, 4: 0.001}
 
 
 def spectra(mm, start_s, rate_hz=20, lost=()):
-    """Of float32 frames without noise, whose pulse falls on a bin: nothing but rounding lies between peaks."""
+    """Of float32 frames without noise, whose pulse falls on a bin: only rounding lies between peaks."""
     turns = WAVENUMBER * pulse(start_s + np.arange(round(5.2 * rate_hz)) / rate_hz, mm)
     frames = [(ECHO * np.exp(-1j * turn)).real.astype(np.float32) for turn in turns]
     grades = run(PHANTOM.settings(), as_events(frames, rate_hz, lost), at=[(0, 6)], remove_drift=True)
