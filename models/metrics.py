@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sonograde.models.arrays import Floats, Ints
+from sonograde.models.arrays import Bools, Floats, Ints
 
 RATES = ("accuracy", "sensitivity", "specificity", "ppv", "npv")
+_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -80,24 +81,40 @@ def spread(values: ArrayLike) -> Spread:
     return Spread(mean, float(known.std(ddof=1)) if len(known) > 1 else math.nan, len(known))
 
 
-def bootstrap(
-    statistic: Callable[[Ints], float], patients: ArrayLike, seed: int = 0, repeats: int = 1000
-) -> Estimate:
-    """A statistic of row numbers, with the percentile interval from drawing whole patients again."""
+def bootstrap(statistic: Callable[[Ints], Floats], patients: ArrayLike, seed: int = 0) -> Estimate:
+    """A figure with the percentile interval from drawing whole patients again.
+
+    `statistic` takes how often each row is drawn, (draws, rows), and gives a figure for each draw.
+    """
     names, patient = np.unique(np.asarray(patients), return_inverse=True)
-    rows = np.arange(len(patient))
-    value = statistic(rows)
+    value = float(statistic(np.ones((1, len(patient)), int))[0])
     if len(names) < 2 or not math.isfinite(value):
         return Estimate(value, math.nan, math.nan)
-    draws = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), repeats)
-    values = np.array([statistic(np.repeat(rows, times[patient])) for times in draws])
-    low, high = np.nanpercentile(values, [2.5, 97.5])
+    draws = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), _DRAWS)
+    low, high = np.nanpercentile(statistic(draws[:, patient]), [2.5, 97.5])
     return Estimate(value, float(low), float(high))
 
 
 def auc_estimate(truth: ArrayLike, score: ArrayLike, patients: ArrayLike, seed: int = 0) -> Estimate:
-    truths, scores = np.asarray(truth), np.asarray(score)
-    return bootstrap(lambda rows: auc(truths[rows], scores[rows]), patients, seed)
+    positive, scores = np.asarray(truth, dtype=bool), np.asarray(score, dtype=float)
+    negatives = np.flatnonzero(~positive)[np.argsort(scores[~positive])]
+    below, up_to = (np.searchsorted(scores[negatives], scores[positive], side) for side in ("left", "right"))
+
+    def areas(drawn: Ints) -> Floats:
+        """The share of pairs in which the positive scores higher. A tie counts half."""
+        counted = np.pad(drawn[:, negatives], ((0, 0), (1, 0))).cumsum(axis=1)
+        wins = (drawn[:, positive] * (counted[:, below] + counted[:, up_to])).sum(axis=1) / 2
+        with np.errstate(invalid="ignore"):
+            shares: Floats = wins / (drawn[:, positive].sum(axis=1) * counted[:, -1])
+        return shares
+
+    return bootstrap(areas, patients, seed)
+
+
+def rate_estimate(name: str, truth: Bools, called: Bools, patients: ArrayLike, seed: int = 0) -> Estimate:
+    """One of RATES."""
+    cells = np.eye(4, dtype=int)[2 * truth + called]
+    return bootstrap(lambda drawn: rates_of_counts((drawn @ cells).reshape(-1, 2, 2))[name], patients, seed)
 
 
 def patient_folds(patients: ArrayLike, strata: ArrayLike, count: int, seed: int = 0) -> Ints:

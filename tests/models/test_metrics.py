@@ -1,4 +1,5 @@
 import math
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -12,6 +13,22 @@ def scored(request):
     random = np.random.default_rng(0)
     truth = random.random(300) < 0.3
     return truth, (truth + random.standard_normal(300)).round(request.param)
+
+
+def test_estimates_and_their_intervals_equal_a_loop_over_the_drawn_rows():
+    random = np.random.default_rng(0)
+    truth, patients = np.arange(60) % 2 == 0, np.arange(60) // 3
+    score = np.round(truth + random.normal(0, 1, 60))  # with many ties
+    draws = np.random.default_rng(0).multinomial(20, np.full(20, 1 / 20), 1000)[:, patients]
+    for found, rate in (
+        (metrics.auc_estimate(truth, score, patients), lambda rows: metrics.auc(truth[rows], score[rows])),
+        (
+            metrics.rate_estimate("ppv", truth, score > 0, patients),
+            lambda rows: truth[rows][score[rows] > 0].mean(),
+        ),
+    ):
+        values = [rate(np.arange(60).repeat(times)) for times in draws]
+        assert astuple(found) == pytest.approx((rate(np.arange(60)), *np.percentile(values, [2.5, 97.5])))
 
 
 def test_the_roc_curve_and_its_area_are_scikit_learns(scored):

@@ -12,8 +12,9 @@ from sonograde.adapters.files.source import open_source
 from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder
 from sonograde.models.rf.grading import GRADES
+from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.engine import Engine
-from sonograde.streamer.events import Point
+from sonograde.streamer.events import Frame, Point
 from sonograde.streamer.results import Grade, Scene
 from sonograde.tools.export_picture import overlay_png
 from sonograde.tools.training.extraction import Failure, Features, Job, extract
@@ -67,12 +68,16 @@ def _draw(job: Job) -> Features:
     source = open_source(job.path, job.site, "rf")
     engine = Engine(source.site.model_copy(update={"dce": None}), {"rf": moment.model})
     markers: list[tuple[str, Point]] = []
+    assert source.site.rf
+    start = moment.time - 2 * WINDOW / source.site.rf.frame_rate_hz
     for event in events_for(source, moment.places):
+        if isinstance(event, Frame) and event.time and not start <= event.time <= moment.time:
+            continue  # most of a procedure has no bearing on this window
         for result in engine.push(event):
             if isinstance(result, Scene):
                 own = [target for target in result.targets if target.name == moment.target]
                 markers = [("core", target.position_mm) for target in own if target.position_mm]
-            elif isinstance(result, Grade) and result.status == "ok" and result.time == moment.time:
+            elif isinstance(result, Grade) and result.strip and result.time == moment.time:
                 maps = {each.name: each for each in engine.drain()}
                 return {
                     "png": np.frombuffer(overlay_png(maps["rf.class"], maps["rf.bmode"], markers), np.uint8)

@@ -10,7 +10,7 @@ from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from sonograde.models.arrays import Array
 from sonograde.streamer.results import Strip
@@ -141,5 +141,6 @@ def speckle_likeness(before: Array, after: Array) -> float:
         fine, coarse = (ndimage.uniform_filter1d(power, size) for size in (6, 64))
         grain = np.sqrt(abs(fine) / (abs(coarse) + 1e-30))
         grains.append(grain - grain.mean())
-    products = signal.fftconvolve(grains[0], grains[1][:, ::-1], axes=1).sum(axis=0)
+    first, second = np.fft.rfft(grains, 2 * before.shape[1])
+    products = np.fft.irfft((first * second.conj()).sum(axis=0))
     return float(products.max() / (np.linalg.norm(grains[0]) * np.linalg.norm(grains[1]) + 1e-30))

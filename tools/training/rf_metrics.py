@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sonograde.models.arrays import Array, Bools, Floats
-from sonograde.models.metrics import RATES, Estimate, auc_estimate, bootstrap, confusion, rates
+from sonograde.models.metrics import RATES, Estimate, auc_estimate, confusion, rate_estimate
 from sonograde.models.rf.grading import BENIGN, GRADES, HIGH_GRADE, LOW_GRADE, CoreGrade, combine_with_mri
 from sonograde.tools.training.rf_scoring import Scored
 
@@ -67,13 +67,8 @@ class Figures:
 
     def _rates(self, called: Array, among: Bools, names: Sequence[str]) -> dict[str, Estimate]:
         cancer, flagged = self.truth[among] != BENIGN, called[among] != BENIGN
-
-        def estimate(name: str) -> Estimate:
-            return bootstrap(
-                lambda rows: rates(cancer[rows], flagged[rows])[name], self._patients[among], self._seed
-            )
-
-        return {name: estimate(name) for name in names}
+        patients = self._patients[among]
+        return {name: rate_estimate(name, cancer, flagged, patients, self._seed) for name in names}
 
     def _with_mri(self, results: Sequence[CoreGrade]) -> dict[str, Any] | None:
         """All three on the cores that have an MRI level. Alone, MRI calls cancer from `intermediate` up."""
