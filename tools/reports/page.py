@@ -25,10 +25,6 @@ def render_page(template: str, **context: object) -> str:
     return _environment().get_template(template).render(context)
 
 
-def write_page(path: Path, template: str, **context: object) -> None:
-    path.write_text(render_page(template, **context), encoding="utf-8")
-
-
 def new_figure(width_in: float = 6.4, height_in: float = 3.6) -> "Figure":
     """A figure that needs no display. Text in it is drawn as it is, never parsed as a formula."""
     import matplotlib

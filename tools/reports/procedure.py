@@ -12,7 +12,7 @@ from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.results import Curve, Grade, Map, PlacedTarget
 from sonograde.tools.export_findings import PICTURES
 from sonograde.tools.export_picture import overlay_png
-from sonograde.tools.reports.page import figure_uri, new_figure, png_uri, write_page
+from sonograde.tools.reports.page import figure_uri, new_figure, png_uri, render_page
 from sonograde.tools.reports.review import Review
 
 if TYPE_CHECKING:
@@ -43,8 +43,7 @@ _PARAMETER_NAMES = {
 def write_report(recording: Recording, path: Path) -> None:
     review = Review(recording)
     site = recording.site
-    write_page(
-        path,
+    page = render_page(
         "procedure.html",
         recording=recording,
         review=review,
@@ -55,6 +54,7 @@ def write_report(recording: Recording, path: Path) -> None:
         units=UNITS,
         parameter_names=_PARAMETER_NAMES,
     )
+    path.write_text(page, encoding="utf-8")
 
 
 def _picture(maps: dict[str, Map], target: PlacedTarget) -> tuple[str, str] | None:

@@ -93,9 +93,8 @@ def read_cohort(study: Study) -> Cohort:
 
     patients = list(dict.fromkeys(rows[position].patient for position in features))
     plane = np.repeat(list(features), [len(each["region"]) for each in features.values()])
-    patient = np.array([patients.index(row.patient) if row.patient in patients else -1 for row in rows])[
-        plane
-    ]
+    numbers = {name: number for number, name in enumerate(patients)}
+    patient = np.array([numbers.get(row.patient, -1) for row in rows])[plane]
     values, malignant, region = (
         np.concatenate([each[name] for each in features.values()], axis=-1)
         for name in ("values", "malignant", "region")

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 Features = dict[str, Array]
 
-_FEATURE_CODE = ("models", "streamer", "adapters.files", "adapters.recording", "tools.training")
+_FEATURE_CODE = ("models", "streamer", "adapters", "tools")
 _DECISIVE_SETTINGS = {"registration", "rf", "dce"}
 
 

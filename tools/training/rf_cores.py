@@ -103,8 +103,7 @@ def measure(study: Study, rows: Sequence[Core]) -> Archive:
     batches = [
         (Job(path, site, tuple(map(_place, batch))), batch)
         for (path, site), group in groups.items()
-        for start in range(0, len(group), MAX_TARGETS // 2)
-        for batch in [sorted(group, key=lambda row: repr(_place(row)))[start : start + MAX_TARGETS // 2]]
+        for batch in _batches(group)
     ]
     extracted = extract(read_windows, [job for job, _ in batches], study.cache)
     outcomes = {
@@ -150,6 +149,12 @@ def _site_for(study: Study, row: Core) -> Site:
     return site.model_copy(
         update={"rf": site.rf.model_copy(update={"needle_angle_deg": row.needle_angle_deg})}
     )
+
+
+def _batches(rows: Sequence[Core]) -> list[list[Core]]:
+    """Few enough to add to a recording's own targets, and sorted, so that the cache outlasts a reordering."""
+    ordered, size = sorted(rows, key=lambda row: repr(_place(row))), MAX_TARGETS // 2
+    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
 
 
 def _place(row: Core) -> Place:
