@@ -60,7 +60,7 @@ class Recorder:
             self._models[event.stream] = event.folder
         if carry_over is not None:
             if self._opening:
-                self._put(event.arrival, NextCase(), event, *results)
+                self._put(event.arrival, NextCase())
             case = next((result.case for result in reversed(results) if isinstance(result, Scene)), 0)
             label = event.label if isinstance(event, Mark) else None
             self._begin_case(case or self._case + 1, label, carry_over, results)

@@ -189,7 +189,7 @@ def test_each_case_has_its_own_file_with_what_it_began_with(start, folder, tmp_p
     old, new = map(Recording, sorted(folder.iterdir()))
     assert [type(event) for event in old.events()] == [e.Frame, e.ModelChange]
     assert [type(result) for result in old.results()] == [r.Grade]
-    assert list(old.entries(e.Mark)) == [mark]
+    assert b"P-17" not in old.path.read_bytes()
     assert [type(event) for event in new.events()] == [e.Targets, e.Frame]
     assert (new.opening.case, new.opening.label, new.models) == (2, "P-17", {"rf": second.identity})
     assert old.losses == new.losses == []
