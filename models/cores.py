@@ -27,7 +27,7 @@ def share_out(work: Callable[[Share], Done], shares: Sequence[Share]) -> list[Do
     own, *others = shares
     handed = [(share, _helpers(hasattr(_this_thread, "gives_way")).submit(work, share)) for share in others]
     done = [work(own)]
-    # A share that no thread has begun is done here: the cores are busy, or a fork has left no threads.
+    # A share that no thread has begun is done here: the cores are busy.
     return done + [work(share) if begun.cancel() else begun.result() for share, begun in handed]
 
 
@@ -53,3 +53,7 @@ def _helpers(giving_way: bool) -> ThreadPoolExecutor:
     for _ in range(count):  # started now, and not one by one at busy moments
         pool.submit(all_there.wait)
     return pool
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_helpers.cache_clear)  # a child has none of the pools' threads

@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -40,3 +41,17 @@ def test_a_thread_that_gives_way_lowers_its_own_shares_and_no_others():
     with ThreadPoolExecutor(1, initializer=cores.give_way) as maps:
         assert maps.submit(cores.share_out, niceness, [0, 1]).result() == [min(usual + 5, 19)] * 2
     assert cores.share_out(niceness, [0, 1]) == [usual] * 2
+
+
+@pytest.mark.skipif(sys.platform != "linux" or cores.CORES < 2, reason="needs fork and two cores")
+def test_a_forked_child_has_threads_of_its_own():
+    program = """
+import os, threading
+from sonograde.models.cores import share_out
+both = threading.Barrier(2, timeout=30)
+share_out(lambda _: both.wait(), [0, 1])
+if os.fork():
+    raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
+share_out(lambda _: both.wait(), [0, 1])
+"""
+    assert subprocess.run([sys.executable, "-W", "ignore", "-c", program]).returncode == 0
