@@ -11,10 +11,13 @@ import click
 
 from sonograde.adapters.site import site_text
 from sonograde.tools.local_service import LocalService
-from sonograde.tools.soak.day import CASE_S, PROCEDURE, CaseReport, Day
+from sonograde.tools.soak.day import CASE_S, PROCEDURE, CaseReport, Day, Tally
 from sonograde.tools.viewer import Viewer
 
-_COLUMNS = "case  frames  graded  median ms  p99 ms  memory MB  threads  handles  recording"
+_COLUMNS = "case  frames  grades  median ms  p99 ms  memory MB  threads  handles  recording"
+_OUR_FAULTS = {"late", "overload", "internal_error"}
+_LEAST_RIGHT = 0.8
+"""The built-in model itself misgrades some simulated patients."""
 
 
 @click.command()
@@ -37,12 +40,12 @@ def command(minutes: float, speed: float, hold: float, seed: int) -> None:
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service is stopped too
     with tempfile.TemporaryDirectory(prefix="sonograde-soak-") as folder:
-        recordings = Path(folder) / "recordings"
+        recordings, tally = Path(folder) / "recordings", Tally()
         with (
             LocalService(Path(folder), site_text(PROCEDURE.site(recordings)), console_port=0) as service,
-            Viewer(service.results_url("zmq")) as viewer,
+            Viewer(service.results_url("zmq"), tally) as viewer,
         ):
-            day, began = Day(service, viewer, recordings, seed, hold), time.monotonic()
+            day, began = Day(service, viewer, tally, recordings, seed, hold), time.monotonic()
             click.echo(_COLUMNS)
             while not day.cases or time.monotonic() - began < 60 * minutes:
                 case = day.play_case(speed)
@@ -76,7 +79,7 @@ def _accounts(viewer: Viewer) -> Iterator[tuple[str, bool]]:
         words = (
             f"{device}: {sent} frames sent, {account['used']} used; dropped: {_listed(account['dropped'])}"
         )
-        yield words, sent == account["received"] == account["used"] + sum(account["dropped"].values())
+        yield words, sent == account["received"] and not account["dropped"].keys() & _OUR_FAULTS
 
 
 def _decay(cases: list[CaseReport]) -> Iterator[tuple[str, bool]]:
@@ -85,6 +88,8 @@ def _decay(cases: list[CaseReport]) -> Iterator[tuple[str, bool]]:
         "Every case was graded, and its recording checks",
         all(c.grades and c.recording_checks for c in cases),
     )
+    right = sum(case.right_grades for case in cases) / max(sum(case.grades for case in cases), 1)
+    yield f"{right:.1%} of the grades agree with the simulated truth", right >= _LEAST_RIGHT
     change = max(case.memory_mb for case in cases) / first.memory_mb - 1
     yield f"Memory was at most {change:.1%} over its level in the first case", change <= 0.05
     early, late = (

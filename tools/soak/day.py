@@ -12,6 +12,8 @@ import numpy as np
 import psutil
 
 from sonograde.adapters.client import open_sender
+from sonograde.adapters.wire import Received
+from sonograde.models.pathology import parse_pathology
 from sonograde.streamer.events import Event, Frame, Mark
 from sonograde.tools.local_service import SONOGRADE, LocalService
 from sonograde.tools.replay import paced
@@ -39,6 +41,8 @@ _MOST_ROGUES = 24  # under the limit on clients, which would turn our own sender
 class CaseReport:
     frames: int
     grades: int
+    """Those that were `ok`."""
+    right_grades: int
     grade_median_ms: float
     grade_p99_ms: float
     memory_mb: float
@@ -47,19 +51,32 @@ class CaseReport:
     recording_checks: bool
 
 
+class Tally:
+    """Counts the `ok` grades that a viewer gets, and those that agree with the simulated truth."""
+
+    def __init__(self) -> None:
+        self.ok = self.right = 0
+        self._truth = {spot.name: parse_pathology(spot.gleason).grade for spot in PROCEDURE.spots}
+
+    def __call__(self, received: Received) -> None:
+        if grade := received.fields.get("grade"):
+            self.ok += 1
+            self.right += grade == self._truth.get(received.fields["target"])
+
+
 class Day:
     def __init__(
-        self, service: LocalService, viewer: Viewer, recordings: Path, seed: int, hold_s: float
+        self, service: LocalService, viewer: Viewer, tally: Tally, recordings: Path, seed: int, hold_s: float
     ) -> None:
         self._service, self._viewer, self._recordings = service, viewer, recordings
-        self._process = psutil.Process(service.process.pid)
+        self._tally, self._process = tally, psutil.Process(service.process.pid)
         self._random, self._hold_s = random.Random(seed), hold_s
         self.faults: Counter[str] = Counter()
         self.cases: list[CaseReport] = []
 
     def play_case(self, speed: float) -> CaseReport:
         number, viewer = len(self.cases) + 1, self._viewer
-        sent_before = viewer.sent.total()
+        sent_before, ok_before, right_before = viewer.sent.total(), self._tally.ok, self._tally.right
         with open_sender(self._service.frames_url(("zmq", "igtl")[number % 2])) as sender:
             with Rogues(self._service) as rogues:
                 misdeeds = 0
@@ -80,7 +97,8 @@ class Day:
         median_ms, p99_ms = median_and_p99(latencies)
         report = CaseReport(
             frames=viewer.sent.total() - sent_before,
-            grades=len(latencies),
+            grades=self._tally.ok - ok_before,
+            right_grades=self._tally.right - right_before,
             grade_median_ms=median_ms,
             grade_p99_ms=p99_ms,
             memory_mb=memory_mb,
