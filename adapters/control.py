@@ -1,12 +1,13 @@
 """Targets and marks as plain fields, the same in a ZeroMQ header and in an OpenIGTLink command string.
 
-Only their form is checked here. The engine judges their values, and tells the room when it refuses them.
+Only their form is checked here. The engine judges their values, and tells the room of either refusal.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from sonograde.adapters.wire import Refusal
 from sonograde.streamer.events import Mark, Mri, Point, Target, TargetEdit, Targets
@@ -20,6 +21,7 @@ Parsed = TypeVar("Parsed")
 MAX_LISTED = 20 * MAX_TARGETS
 """A longer list of targets is not even read."""
 Seconds = Annotated[float, Field(ge=-1e18, le=1e18, allow_inf_nan=False)]
+_ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 
 
 class Fields(BaseModel):
@@ -28,10 +30,13 @@ class Fields(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
-class _Target(Fields):
+class _Place(Fields):
     name: Name
     position_mm: Point
-    mri: Mri | None = None
+
+
+class _Target(_Place):
+    mri: Annotated[Mri | None, _ANY_CASE] = None
     needle_angle_deg: float | None = None
 
 
@@ -44,7 +49,7 @@ class _TargetEdit(Fields):
     type: Literal["target_edit"]
     name: Name
     position_mm: Point | None = None
-    mri: Mri | Literal["none"] | None = None
+    mri: Annotated[Mri | Literal["none"] | None, _ANY_CASE] = None
     remove: bool = False
 
 
@@ -74,11 +79,29 @@ def validate(schema: TypeAdapter[Parsed], fields: object) -> Parsed:
 
 
 def parse_control(fields: Mapping[str, Any], arrival: float) -> Control:
-    message = validate(_CONTROL, fields)
+    try:
+        message = validate(_CONTROL, fields)
+    except Refusal as refusal:
+        match fields:
+            case {"type": "mark", "what": "case"}:  # or the last patient's results would stay
+                return Mark(arrival=arrival, what="case")
+            case {"type": "targets", "targets": list(listed)}:
+                refusal.control, refusal.targets = "targets", tuple(_places(listed[:MAX_LISTED]))
+            case {"type": "targets" | "target_edit"}:
+                refusal.control = "targets"
+            case _:
+                refusal.control = "mark"
+        raise
     if isinstance(message, _Targets):
         return Targets(arrival=arrival, targets=tuple(Target(**dict(target)) for target in message.targets))
     kind = Mark if isinstance(message, _Mark) else TargetEdit
     return kind(arrival=arrival, **message.model_dump(exclude={"type"}))
+
+
+def _places(listed: list[object]) -> Iterator[Target]:
+    for fields in listed:
+        with suppress(ValidationError):
+            yield Target(**dict(_Place.model_validate(fields)))
 
 
 def control_fields(event: Control) -> dict[str, Any]:

@@ -4,13 +4,13 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from sonograde.models.arrays import Array
-from sonograde.streamer.events import Drop
+from sonograde.streamer.events import Drop, Event, Frame, Pose, Target
 from sonograde.streamer.limits import MAX_FRAME_BYTES, MAX_FRAME_SIDE, MAX_NAME_CHARS
 
 PATIENCE_S = 5.0
@@ -25,10 +25,24 @@ class Refusal(Exception):
         self.reason = reason
         self.detail = detail
         self.device = device
+        self.control: Literal["targets", "mark"] | None = None
+        self.targets: tuple[Target, ...] | None = None
 
     def as_drop(self, arrival: float, link: str) -> Drop:
         device = self.device[:MAX_NAME_CHARS] or link
-        return Drop(arrival=arrival, device=device, reason=self.reason, detail=self.detail)
+        return Drop(
+            arrival=arrival,
+            device=device,
+            reason=self.reason,
+            detail=self.detail,
+            control=self.control,
+            targets=self.targets,
+        )
+
+
+def through_connection(event: Event, handle: int) -> Event:
+    """Two peers of one port may have two clocks, so each is a way in of its own."""
+    return replace(event, link=f"{event.link}#{handle}") if isinstance(event, Frame | Pose) else event
 
 
 def check_name(name: str) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from sonograde.streamer.clock import Timeline
+from sonograde.streamer.clock import IDLE_S, Timeline
 from sonograde.streamer.dce.stream import DceStream
 from sonograde.streamer.events import (
     End,
@@ -25,8 +25,6 @@ from sonograde.streamer.results import Grade, PlacedTarget, Result, Scene
 from sonograde.streamer.stream import Condition
 from sonograde.streamer.targets import TargetBook
 
-IDLE_S = 600.0
-"""After this long without a usable frame, the probe may be in another patient."""
 CONTRAST_LINGERS_S = 600.0
 
 

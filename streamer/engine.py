@@ -10,7 +10,19 @@ from dataclasses import replace
 from sonograde.models.folder import Kind, ModelFolder
 from sonograde.streamer.case import Case, CaseOverError
 from sonograde.streamer.dce.stream import DceStream
-from sonograde.streamer.events import Drop, End, Event, Frame, LinkChange, Mark, Point, Pose, Targets, Tick
+from sonograde.streamer.events import (
+    Drop,
+    End,
+    Event,
+    Frame,
+    LinkChange,
+    Mark,
+    Point,
+    Pose,
+    Target,
+    Targets,
+    Tick,
+)
 from sonograde.streamer.health import HealthKeeper
 from sonograde.streamer.ledger import Ledger
 from sonograde.streamer.maps import MapBoard, Refresh
@@ -71,6 +83,8 @@ class Engine:
                 self._ledger.follow_index(event.device, index)
             case Drop():
                 self._ledger.never_arrived(event.device, event.reason, event.count)
+                if event.control:
+                    self._tell_of_refusal(event.control, event.detail, event.targets or (), event.arrival)
             case LinkChange():
                 self._health.link_changed(event)
         if isinstance(event, Mark) and event.what == "case":
@@ -146,13 +160,16 @@ class Engine:
 
     def _refuse(self, event: Event, refusal: RefusedError) -> list[Result]:
         what = "mark" if isinstance(event, Mark) else "targets"
-        text = f"A {what} message was refused: {refusal}."
-        log.warning("%s", text)
+        log.warning("A %s message was refused: %s.", what, refusal)
         self._ledger.count(what, "refused")
-        self._health.fault(what, text, event.arrival)
-        if isinstance(event, Targets):
-            self._case.book.remove_moved(event.targets)
+        self._tell_of_refusal(
+            what, str(refusal), event.targets if isinstance(event, Targets) else (), event.arrival
+        )
         return self._case.apply(Tick(arrival=event.arrival))
+
+    def _tell_of_refusal(self, what: str, why: str, meant: tuple[Target, ...], arrival: float) -> None:
+        self._health.fault(what, f"A {what} message was refused: {why}.", arrival)
+        self._case.book.remove_moved(meant)
 
     def _next_case(self, cause: Event, keep: list[Event]) -> list[Result]:
         old = self._case

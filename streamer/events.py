@@ -1,7 +1,7 @@
 """Everything that can happen to the engine. Results depend on these and on nothing else.
 
 `arrival` is when the adapter had the whole message, in seconds of `time.perf_counter()`; for a file it
-is the file's own time. `time` is the sender's clock, and 0 if it has none. `link` names the way in.
+is the file's own time. `time` is the sender's clock, and 0 if it has none. `link` names the connection.
 """
 
 from dataclasses import dataclass, field
@@ -96,6 +96,10 @@ class Drop:
     """One snake_case word from a fixed set, such as `bad_crc`, `malformed` or `too_large`."""
     detail: str = ""
     count: int = 1
+    control: Literal["targets", "mark"] | None = None
+    """Set if it was one of these, which the room must be told of."""
+    targets: tuple[Target, ...] | None = None
+    """Those of a refused list that could be read."""
 
 
 @dataclass(frozen=True, kw_only=True)

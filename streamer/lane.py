@@ -107,6 +107,8 @@ class Lane:
                     geometry=self.zoom.geometry(frame),
                 )
                 dropped = self.stream.take(shot)
+        if not dropped:
+            self.zoom.used(frame)
         self._count(frame.device, dropped)
         blind = self.stream.condition.status in ("bad_signal", "no_signal", "tracking_lost")
         self._usable_run = 0 if blind else self._usable_run + (not dropped)

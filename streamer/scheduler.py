@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 TICK_S = 0.1
 LATE_S = 3.0
 """A frame that has waited this long would give a stale result, and is dropped."""
+_BEHIND_S = 0.5
 _MAP_STARVED_S = 0.5
 _GIVE_WAY_S = 0.001
 """A map takes every core, so the links first get this long to send the same frame's grades."""
@@ -123,7 +124,7 @@ class Scheduler:
         results = self._engine.push(event)
         health = None
         if results and isinstance(results[-1], Health):
-            health = results[-1] = self._complete(results[-1])
+            health = results[-1] = self._complete(results[-1], now - event.arrival)
         self._publish(results[:-1] if health else results)
         if (arrival := self._engine.newest_arrival("rf")) > served and any(
             isinstance(r, Grade) for r in results
@@ -184,7 +185,7 @@ class Scheduler:
             except Exception:
                 log.exception("%s could not take results", type(output).__name__)
 
-    def _complete(self, health: Health) -> Health:
+    def _complete(self, health: Health, behind_s: float) -> Health:
         latency = {}
         for kind, seconds in self._latencies_s.items():
             if ordered := sorted(seconds):
@@ -194,6 +195,8 @@ class Scheduler:
         problems = health.problems
         if recording and recording.reason:
             problems += (recording.reason,)
+        if behind_s > _BEHIND_S:
+            problems += ("Frames come faster than they can be graded, so results are late.",)
         return replace(health, latency=latency or None, recording=recording, problems=problems)
 
     def _log(self, event: Event, health: Health | None) -> None:

@@ -14,10 +14,13 @@ from sonograde.streamer.transforms import is_affine, is_rigid
 STALE_S = 0.2
 """A pose further than this from a frame says nothing about it."""
 _SAME_MOMENT_S = 0.005
-# Two senders share a clock if their timestamps, less their arrivals, agree this well. On one link a
-# smaller difference is taken for lag, which makes the pose stale.
+# Two senders share a clock if their timestamps, less their arrivals, agree this well. On one connection
+# a smaller difference is taken for lag, which makes the pose stale.
 _SAME_CLOCK_S = 0.25
 _SAME_CLOCK_ON_ONE_LINK_S = 60.0
+_LONGEST_FRAME_DELAY_S = 1.0
+"""A pose that came this long before its frame may have been stamped by a clock that is ahead."""
+_STILL_MM, _STILL_RADIANS = 1.0, 0.02
 _UNTRACKED = np.eye(4)
 
 
@@ -74,6 +77,8 @@ class Tracker:
                 break
         if not abs(_lead(nearest, frame, shared)) <= STALE_S:
             return Placement(None, "The tracker has lost the probe. Bring it back into the tracker's view.")
+        if frame.arrival - nearest.arrival > _LONGEST_FRAME_DELAY_S and _moved(nearest, self._poses[-1]):
+            return Placement(None, "Poses come seconds before their frames. Stamp both by one clock.")
         return self._calibrated(nearest.matrix if nearest.valid else None)
 
     def _calibrated(self, probe_to_world: Floats | None) -> Placement:
@@ -91,6 +96,11 @@ class Tracker:
 def _lead(pose: Pose, frame: Frame, shared_clock: bool) -> float:
     """Seconds by which the pose is later than the frame."""
     return pose.time - frame.time if shared_clock else pose.arrival - frame.arrival
+
+
+def _moved(before: Pose, after: Pose) -> bool:
+    change = abs(after.matrix - before.matrix)
+    return not (after.valid and change[:3, 3].max() <= _STILL_MM and change[:3, :3].max() <= _STILL_RADIANS)
 
 
 def _without_spacing(index_to_world: Floats | None) -> Floats | None:

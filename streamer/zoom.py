@@ -29,21 +29,28 @@ class ZoomGuard:
         if shape in self._geometries and not self._scanner_settings.get(shape):
             self._scanner_settings[shape] = scanner_settings
 
+    def used(self, frame: Frame) -> None:
+        """Only a frame that the stream could use shows what its frames are like."""
+        self.learn(_shape(frame), frame.scanner_settings)
+
     def problem(self, frame: Frame) -> str | None:
         shape = _shape(frame)
-        self.learn(shape, frame.scanner_settings)
-        if shape not in self._geometries:
+        if shape not in self._geometries and not self._unsized:
             known = " or ".join(f"{rows} × {columns}" for rows, columns in self._geometries)
             return (
                 f"Frames are {shape[0]} × {shape[1]}, and the site's geometry is for {known}. "
                 "Restore the scanner's depth and zoom."
             )
-        if frame.scanner_settings not in ("", self._scanner_settings[shape]):
+        if frame.scanner_settings and self._scanner_settings.get(shape, "") not in (
+            "",
+            frame.scanner_settings,
+        ):
             return "The scanner's depth or zoom has changed. Restore it."
         return None
 
     def geometry(self, frame: Frame) -> Geometry | None:
-        return self._geometries[_shape(frame)]
+        shape = _shape(frame)
+        return self._geometries[shape] if shape in self._geometries else self._unsized[-1]
 
     def learned(self, arrival: float) -> list[SizeSeen]:
         return [

@@ -1,6 +1,7 @@
 """Turns a message into events."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from sonograde.adapters.igtl import devices
 from sonograde.adapters.igtl.commands import read_command, targets_from_points
@@ -10,6 +11,8 @@ from sonograde.adapters.igtl.poses import read_position, read_tracking_data, rea
 from sonograde.adapters.igtl.small import read_points, read_string
 from sonograde.adapters.wire import Refusal
 from sonograde.streamer.events import Event
+
+_CONTROLS: dict[str, Literal["targets", "mark"]] = {"POINT": "targets", "STRING": "mark"}
 
 
 def events_from(message: Message, arrival: float, link: str) -> Sequence[Event]:
@@ -21,6 +24,7 @@ def events_from(message: Message, arrival: float, link: str) -> Sequence[Event]:
         return _read(message, arrival, link)
     except Refusal as refusal:
         refusal.device = message.device
+        refusal.control = refusal.control or _CONTROLS.get(message.type)
         return [refusal.as_drop(arrival, link)]
 
 

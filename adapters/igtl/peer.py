@@ -14,7 +14,7 @@ from sonograde.adapters.igtl.framing import Framer, FramingLost, Message
 from sonograde.adapters.igtl.inputs import events_from, is_keep_alive
 from sonograde.adapters.igtl.outputs import Outputs
 from sonograde.adapters.igtl.sockets import hang_up
-from sonograde.adapters.wire import Refusal
+from sonograde.adapters.wire import Refusal, through_connection
 from sonograde.streamer.events import Event, Frame, Pose
 
 STALL_S = 10.0
@@ -129,7 +129,7 @@ class Peer:
         if self.frozen != was_frozen:
             self._on_change()
         for event in events:
-            self._submit(event)
+            self._submit(through_connection(event, self._connection.fileno()))
 
     def _write(self) -> None:
         if self._outputs is None:

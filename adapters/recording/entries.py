@@ -61,7 +61,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class NextCase:
-    """The event that follows began the next case, and its results cleared this one's."""
+    """The next case began here. Nothing of it is written, since it is another patient's."""
 
 
 @dataclass(frozen=True)
@@ -119,4 +119,4 @@ def is_vital(entry: Entry, case: Opening) -> bool:
     """The rest of a case makes no sense without it. It is shed last, and written twice."""
     if isinstance(entry, events.Pose):
         return entry.device == case.site.get("registration")
-    return isinstance(entry, _VITAL)
+    return isinstance(entry, _VITAL) or (isinstance(entry, events.Drop) and bool(entry.targets))

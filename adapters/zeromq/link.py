@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import zmq
 
+from sonograde.adapters.wire import through_connection
 from sonograde.adapters.zeromq.gate import Gate, Socket
 from sonograde.adapters.zeromq.messages import event_from
 from sonograde.adapters.zeromq.port import Port
@@ -97,7 +98,7 @@ class ZmqLink:
         try:
             event, handle = receive_event(socket, port.name)
             port.message_ended(handle)
-            self._submit(event)
+            self._submit(through_connection(event, handle))
         except zmq.Again:
             return False
         except zmq.ContextTerminated:

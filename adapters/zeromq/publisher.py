@@ -1,7 +1,6 @@
 """Sends results to the subscribers, and the current state to each new one.
 
 A subscriber whose queue is full misses results, and has the state again within a second of catching up.
-But the last word on a removed target is no part of the state, so that is repeated for it here.
 """
 
 import socket
@@ -14,21 +13,16 @@ import zmq
 from sonograde.adapters.zeromq.gate import Socket
 from sonograde.adapters.zeromq.messages import Part, parts_for_result
 from sonograde.adapters.zeromq.port import Port
-from sonograde.streamer.limits import MAX_TARGETS
-from sonograde.streamer.results import Grade, Health, Map, Perfusion, Result
-from sonograde.streamer.state import Key, State, key_of
+from sonograde.streamer.results import Health, Map, Result
+from sonograde.streamer.state import State, key_of
 
 _SUBSCRIBER_QUEUE = 600
 """Messages that libzmq keeps for a slow subscriber. Half of it must hold the whole state of 50 targets."""
 _BACKLOG = 4096
 """Results that may wait for our own thread. Beyond it, only the newest of each kind is kept."""
-_SEND_BUFFER_BYTES = 256 << 10
-"""Whatever the system buffers for a slow subscriber is old by the time it is read."""
-_MAX_MISSED = 4 * MAX_TARGETS
-_REPEATS = 3
-"""How often what was missed is still sent once every subscriber seems to have caught up."""
 _FLUSH_MS = 250
-_MORE_NOW = zmq.SNDMORE | zmq.DONTWAIT
+_PATIENCE_MS = 100
+_MORE, _MORE_NOW = zmq.SNDMORE, zmq.SNDMORE | zmq.DONTWAIT
 
 
 class Publisher:
@@ -36,11 +30,9 @@ class Publisher:
         self.socket = context.socket(zmq.XPUB)
         self.socket.xpub_verbose = True  # report every subscription, not only a topic's first
         self.socket.xpub_nodrop = True  # or a full queue would go unnoticed
-        self.socket.sndhwm, self.socket.sndbuf = _SUBSCRIBER_QUEUE, _SEND_BUFFER_BYTES
+        self.socket.sndhwm, self.socket.sndtimeo = _SUBSCRIBER_QUEUE, _PATIENCE_MS
         self.socket.maxmsgsize = 1024  # a subscriber sends only its handshake and topics
         self._port, self._state = port, state
-        self._missed: dict[Key, Result] = {}
-        self._repeats_left = 0
         self._waiting: list[Result] = []
         self._finishing = False
         self._lock = threading.RLock()
@@ -51,6 +43,9 @@ class Publisher:
             asleep = not self._waiting
             self._waiting += results
             if len(self._waiting) > _BACKLOG:
+                self._port.drop(
+                    "overload", "results came faster than they could be sent, so old ones were left out"
+                )
                 self._waiting = [*{key_of(each): each for each in self._waiting}.values()][-_BACKLOG:]
         if asleep and results:
             self._ring()
@@ -106,33 +101,25 @@ class Publisher:
             self._send(message)
             if isinstance(result, Health):
                 self._port.cut_endless(messages_wait=lambda: False)
-                self._repeat_missed()
-            elif isinstance(result, Grade | Perfusion):
-                self._missed.pop(key_of(result), None)
-                if self._repeats_left and result.status == "no_signal" and len(self._missed) < _MAX_MISSED:
-                    self._missed[key_of(result)] = result
 
     def _send(self, message: list[Part]) -> None:
         topic, *parts, last = message
-        try:
-            self.socket.send(topic, _MORE_NOW)
-        except zmq.Again:  # libzmq now passes that subscriber over, until its queue is half empty
-            self.socket.xpub_nodrop = False
-            self.socket.send(topic, zmq.SNDMORE)
+        # A full queue may only mean that libzmq's own thread has not had a core yet.
+        if not self._begin(topic, _MORE_NOW) and (self._port.is_backed_up() or not self._begin(topic, _MORE)):
+            self.socket.xpub_nodrop = False  # that subscriber is passed over until its queue is half empty
+            self.socket.send(topic, _MORE)
             self.socket.xpub_nodrop = True
-            self._repeats_left = _REPEATS
             self._port.drop(
                 "slow_subscriber", f"a subscriber is {_SUBSCRIBER_QUEUE} results behind, and misses some"
             )
         for part in parts:
-            self.socket.send(part, zmq.SNDMORE)
+            self.socket.send(part, _MORE)
         self.socket.send(last)
 
-    def _repeat_missed(self) -> None:
-        if not self._repeats_left:
-            self._missed.clear()
-            return
-        self._repeats_left = _REPEATS if self._port.is_backed_up() else self._repeats_left - 1
-        for key, result in self._missed.items():
-            if self._state.get(*key) is None:
-                self._send(parts_for_result(result))
+    def _begin(self, topic: Part, flags: int) -> bool:
+        """False if a subscriber's queue is full."""
+        try:
+            self.socket.send(topic, flags)
+        except zmq.Again:
+            return False
+        return True

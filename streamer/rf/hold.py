@@ -69,7 +69,7 @@ class Hold:
             return
         if shot.stepped:
             pacer.start_over(serial)
-            self._blame(shot, Condition("filling", "The scanner's clock stepped back. Hold still."))
+            self._blame(shot, Condition("filling", "The scanner's clock stepped. Hold still."))
         if self._pose_has_moved(shot.plane_to_world) or problem:
             pacer.cut(serial)
             self._blame(shot, MOVED)

@@ -1,9 +1,11 @@
 import gc
 import tracemalloc
 
+import msgpack
 import numpy as np
 import pytest
 
+from sonograde.adapters.zeromq.messages import event_from
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Frame, Mark, Target, TargetEdit, Targets
 from sonograde.streamer.limits import MAX_TARGETS
@@ -83,6 +85,16 @@ def test_ten_idle_minutes_start_a_case_that_keeps_only_the_targets(room, clock):
     assert room.scan(100).status == "ok"
 
 
+@pytest.mark.parametrize(("wrong_s", "frames", "case"), [(3600, 1, 1), (-900, 1, 1), (3600, 2, 2)])
+def test_a_leap_of_the_scanners_clock_ends_the_case_only_if_it_lasts(room, wrong_s, frames, case):
+    room.send(Mark, what="core", target="T")
+    room.scanner_ahead_s += wrong_s
+    room.scan(frames)
+    room.scanner_ahead_s -= wrong_s
+    assert room.scan(101).flags == (("after_core",) if case == 1 else ())
+    assert room.engine.case == case
+
+
 def test_frames_from_a_probe_in_the_air_do_not_keep_a_case_open(room):
     noise = np.random.default_rng(0).normal(0, 50, (7, *hold_pixels()[0].shape)).astype(np.int16)
     for number in range(3):
@@ -115,6 +127,13 @@ def test_a_zoom_is_bad_signal_even_in_the_next_case(room):
     room.send(Mark, what="case")
     room.target()
     assert "16 × 900" in room.scan(1, pixels=zoomed[1]).reason
+    assert room.scan(100).status == "ok"
+
+
+def test_a_first_frame_that_is_no_rf_does_not_claim_the_geometry():
+    room = Room()
+    room.target()
+    assert room.scan(1, pixels=np.zeros((48, 64, 3), np.uint8)).status == "bad_signal"
     assert room.scan(100).status == "ok"
 
 
@@ -188,6 +207,19 @@ def test_a_bad_list_is_refused_in_words_and_the_old_one_stands(room, targets, wo
 def test_a_refused_list_takes_away_the_target_that_it_meant_to_move(room):
     room.send(Targets, targets=(Target("T", (0, 30, 0)), Target("U", (np.inf, 0, 0))))
     assert room.grade is None
+
+
+@pytest.mark.parametrize(("position", "stays"), [(LESION, True), ((0, 30, 0), False)])
+def test_a_list_that_the_link_cannot_read_is_refused_in_the_same_way(room, position, stays):
+    listed = [{"name": "T", "position_mm": position}, {"name": "U", "position_mm": [None, 0, 0]}]
+    room.push(event_from([msgpack.packb({"type": "targets", "targets": listed})], room.now, "link"))
+    assert (room.grade is not None) == stays
+    assert any("position_mm" in problem for problem in room.health().problems)
+
+
+def test_a_case_mark_with_a_bad_time_still_ends_the_case(room):
+    room.push(event_from([msgpack.packb({"type": "mark", "what": "case", "time": "noon"})], room.now, "link"))
+    assert (room.engine.case, room.grade) == (2, None)
 
 
 def test_an_untracked_contrast_map_is_blanked_when_the_rf_sees_the_probe_move():

@@ -6,7 +6,7 @@ import pytest
 
 from sonograde.streamer import inbox, scheduler
 from sonograde.streamer.engine import Engine
-from sonograde.streamer.events import Drop, Frame, Mark, Target, Targets
+from sonograde.streamer.events import Drop, Frame, Mark, Target, Targets, Tick
 from sonograde.streamer.results import Grade, Map
 from sonograde.streamer.rf.maps import Painter
 from support.room import LESION, hold_pixels, models, settings
@@ -64,6 +64,17 @@ def test_frames_that_have_waited_too_long_are_dropped_and_counted(live):
     send(live, range(100), waited_s=scheduler.LATE_S + 1)
     wait_for(lambda: (health := live.state.get("health")) and health.devices["RF"].dropped == {"late": 100})
     assert not live.outputs[0].grades()
+
+
+def test_a_service_that_is_behind_says_so():
+    behind = scheduler.Scheduler(Engine(settings(), models()))
+    behind.outputs.append(screen := Screen())
+    for waited_s in (2.5, 1):
+        behind.submit(Tick(arrival=time.perf_counter() - waited_s))
+    behind.start()
+    wait_for(lambda: any("are late" in "".join(getattr(each, "problems", ())) for each in screen.results))
+    wait_for(lambda: "are late" not in "".join(behind.state.get("health").problems))
+    behind.stop(10)
 
 
 def test_stopping_replaces_every_result(live, monkeypatch):

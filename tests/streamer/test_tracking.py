@@ -68,6 +68,15 @@ def test_a_tracker_on_another_link_may_have_another_clock_or_none(room, ahead_s)
     assert room.scan(10).status == "tracking_lost"
 
 
+@pytest.mark.parametrize(("link", "status"), [("tracker", "out_of_plane"), ("", "tracking_lost")])
+def test_a_tracker_whose_clock_is_ahead_never_shows_the_probe_where_it_was(room, link, status):
+    def pose(matrix):
+        return lambda: room.pose(matrix, link=link, time=room.now + 1003)
+
+    assert room.scan(170, before=pose(OBLIQUE)).status == "ok"
+    assert room.scan(1, before=pose(ELSEWHERE)).status == status
+
+
 def test_poses_that_lag_on_the_frames_own_link_are_stale(room):
     assert room.scan(110, before=lambda: room.pose(OBLIQUE, time=room.now + 999)).status == "tracking_lost"
 

@@ -200,7 +200,7 @@ def test_a_command_string_is_a_mark_or_an_edit(text, event):
         "{",
         "{}",
         r'{"type": "\ud800"}',
-        r'{"type": "mark", "what": "case", "label": "\ud800"}',
+        r'{"type": "mark", "what": "bolus", "label": "\ud800"}',
         '{"a":' * 5000,
     ],
 )

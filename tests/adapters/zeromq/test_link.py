@@ -1,6 +1,7 @@
 import itertools
 import socket
 import sys
+from collections import Counter
 from contextlib import ExitStack
 
 import msgpack
@@ -17,7 +18,7 @@ from sonograde.adapters.zeromq.settings import ZmqSettings
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Drop, Frame, LinkChange, Mark
 from sonograde.streamer.limits import MAX_CLIENTS, MAX_FRAME_BYTES
-from sonograde.streamer.results import Grade, as_fields
+from sonograde.streamer.results import as_fields
 from sonograde.streamer.state import State
 from sonograde.tools.keys import write_keys
 from sonograde.tools.local_service import free_ports
@@ -165,31 +166,33 @@ def test_a_subscriber_gets_every_grade_although_another_never_reads(connect):
         assert kept < 1000
 
 
-def test_a_subscriber_that_falls_behind_is_counted_and_not_left_with_the_last_patients_grade(connect):
-    withdrawn = Grade(target="T1", time=1.0, status="no_signal", reason="A new case has begun.", progress=0)
+def test_a_subscriber_that_falls_behind_is_counted_and_has_the_state_once_it_catches_up(connect):
     with zmq_rig() as rig:
         rig.state.update([scene("T1"), grade()])
-        slow = connect(zmq.SUB, rig.results, subscribe=b"grade", rcvhwm=1, rcvbuf=4096)
-        healthy = connect(zmq.SUB, rig.results, subscribe=b"health")
+        slow = connect(zmq.SUB, rig.results, subscribe=b"", rcvhwm=1, rcvbuf=4096)
         slow.recv_multipart()
-        with streaming(rig.publish, itertools.repeat(health())):
-            healthy.recv_multipart()
-        # Far more than the system's buffers can take later.
-        for number in range(30):
-            rig.publish(*[grade()] * 100, health(str(number)))
-            until(healthy, lambda fields, number=number: fields["problems"] == [str(number)])
+        rig.publish(*[picture(pixels=np.zeros((256, 256), np.uint8))] * 2000)
         rig.wait_drop("slow_subscriber")
-        rig.publish(withdrawn, scene(), *[health()] * 10, health("last"))
-        until(healthy, lambda fields: fields["problems"] == ["last"])
-        with streaming(rig.publish, itertools.repeat(health()), rate_hz=10):
-            assert until(slow, lambda fields: fields["status"] != "ok") == as_fields(withdrawn)
-        # The repeats end once it has caught up.
-        while slow.poll(100):
-            slow.recv_multipart()
-        rig.publish(*[health()] * 10, grade("T2"))
-        until(slow, lambda fields: fields["target"] == "T2")
-        rig.publish(health(), grade("T3"))
-        assert until(slow, lambda fields: True)["target"] == "T3"
+        with streaming(rig.publish, itertools.repeat(scene()), rate_hz=10):
+            assert until(slow, lambda fields: fields["type"] == "scene")["targets"] == []
+
+
+def test_a_burst_of_results_longer_than_the_queue_reaches_a_prompt_subscriber_whole(connect):
+    with zmq_rig() as rig:
+        rig.state.update([scene("T1")])
+        prompt = connect(zmq.SUB, rig.results, subscribe=b"", rcvhwm=0)
+        prompt.recv_multipart()
+        rig.publish(*[grade(time=time) for time in range(4000)])
+        times = [msgpack.unpackb(prompt.recv_multipart()[1]).get("time") for _ in range(4000)]
+        assert times == list(range(4000)) and not rig.of(Drop)
+
+
+def test_two_senders_to_one_port_are_told_apart(connect):
+    with zmq_rig() as rig:
+        for sender in (connect(zmq.PUSH, rig.frames), connect(zmq.PUSH, rig.frames)):
+            for time in (1, 2):
+                sender.send_multipart([frame_header(time), bytes(24)])
+        assert sorted(Counter(frame.link for frame in rig.wait(Frame, 4)).values()) == [2, 2]
 
 
 def test_closing_delivers_the_last_results(connect):
