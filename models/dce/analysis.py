@@ -1,6 +1,7 @@
 """From a bolus's curves to its parameters. Maps and target readings both come from here."""
 
 import math
+from collections.abc import Generator
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,14 +60,25 @@ class Measured:
     """(2, cells, 35 or 17): the two halves of each pixel's window, and their magnitude spectra."""
 
 
-def measure(
-    wash: Wash, wanted: Bools, corner: tuple[int, int] = (0, 0), earlier: Measured | None = None
-) -> Measured:
-    """The parameters of the `wanted` cells, a mask whose first cell is at `corner` of the grid.
+def measure(wash: Wash, wanted: Bools, earlier: Measured | None = None) -> Measured:
+    """The parameters of the `wanted` cells.
 
-    An `earlier` result for the same cells saves measuring its frozen pixels again, and changes nothing.
+    An `earlier` result for the same grid saves measuring its frozen pixels again, and changes nothing.
     Only its `values` stay as they were.
     """
+    steps = measuring(wash, wanted, (0, 0), earlier)
+    while True:
+        try:
+            next(steps)
+        except StopIteration as stop:
+            measured: Measured = stop.value
+            return measured
+
+
+def measuring(
+    wash: Wash, wanted: Bools, corner: tuple[int, int], earlier: Measured | None = None
+) -> Generator[None, None, Measured]:
+    """`measure`, for a mask whose first cell is at `corner` of the grid. It yields after the fits."""
     if earlier and earlier.plane is wash.plane:
         if not (wanted & ~earlier.closed).any():
             return earlier
@@ -89,6 +101,7 @@ def measure(
         cells = (rows + corner[0]) * wash.grey.shape[1] + columns + corner[1]
         curves = gather(wash.ring, cells)
         ends, fit, found = _fit(wash, curves)
+        yield
         halves = aligned_halves(curves, np.interp(found["at"], wash.times_s, np.arange(len(wash.times_s))))
         whole = ~np.isnan(halves[0, :, -1])
         if not wash.complete:

@@ -12,11 +12,13 @@ _LONGEST_GUESS = 50
 _LEAST_SWING = 0.25
 """A variance, in cells²."""
 _MOST_UNEXPLAINED = 0.25
+_JUMP = 1.0
+"""Cells in one breath. Less is creep."""
 
 
 class Breath:
     def __init__(self) -> None:
-        self._drifts: deque[Floats] = deque(maxlen=_LONGEST + _COMPARED)
+        self._drifts: deque[Floats] = deque(maxlen=_LONGEST + 1 + _COMPARED)
         self._guessed = 0
 
     def add(self, drift: Floats, guessed: bool) -> None:
@@ -28,7 +30,19 @@ class Breath:
 
     def guess(self) -> Floats | None:
         """The next drift, which is that of one breath ago. None unless the last seconds repeat a breath."""
-        if len(self._drifts) < _SHORTEST + _COMPARED or self._guessed >= _LONGEST_GUESS:
+        bins = self._period() if self._guessed < _LONGEST_GUESS else None
+        return self._drifts[-bins] if bins else None
+
+    def creep(self) -> Floats | None:
+        """How far the middle of the swing seems to move in a bin, unless it has jumped."""
+        bins = self._period()
+        if not bins:
+            return None
+        moved: Floats = self._drifts[-1] - self._drifts[-1 - bins]
+        return moved / bins if moved @ moved < _JUMP**2 else None
+
+    def _period(self) -> int | None:
+        if len(self._drifts) < _SHORTEST + _COMPARED:
             return None
         drifts = np.array(self._drifts)[::-1]
         swing = drifts.var(axis=0).sum()
@@ -36,5 +50,7 @@ class Breath:
             return None
         stretches = np.lib.stride_tricks.sliding_window_view(drifts, _COMPARED, axis=0)
         misfits = ((stretches[_SHORTEST:] - stretches[0]) ** 2).sum(axis=1).mean(axis=1)
-        drift: Floats = drifts[_SHORTEST + misfits.argmin() - 1]
-        return drift if misfits.min() < _MOST_UNEXPLAINED * swing else None
+        best = int(misfits.argmin())
+        # While the longest lag so far fits best, the breath may be longer still.
+        found = best < len(misfits) - 1 and misfits[best] < _MOST_UNEXPLAINED * swing
+        return _SHORTEST + best if found else None

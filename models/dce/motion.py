@@ -28,7 +28,7 @@ _SLIGHT_CHANGE = 1.0
 _NEAR, _FAR = 3, 11
 """Search radii in cells: from one bin to the next, and after the pattern was missed."""
 _LEAST_LIKENESS = 0.2
-_SURE_LIKENESS, _OFF_RHYTHM = 0.6, 0.75
+_SURE_LIKENESS, _SURE_CORRELATION, _OFF_RHYTHM = 0.6, 0.75, 0.75
 """A weaker match must lie within so many cells of where the breathing would have taken the tissue."""
 _SHARPNESS = 8.0
 _CLEARLY_BETTER = 0.08
@@ -115,7 +115,8 @@ class Template:
         evidence = likeness, alike, change, count
         missed = likeness < max(_LEAST_LIKENESS * (1.5 if still else 1), 10 / math.sqrt(max(count, 1)))
         # As the pattern inverts, the old one fits best beside the tissue, and the new one would stay there.
-        guess = self._breath.guess() if likeness < _SURE_LIKENESS and not still else None
+        weak = missed or (likeness < _SURE_LIKENESS and alike < _SURE_CORRELATION)
+        guess = self._breath.guess() if weak and not still else None
         if guess is not None and (missed or math.dist(offset, by_pose + guess) > _OFF_RHYTHM):
             return Match(by_pose + guess, *evidence, locked=True, moved=True, guessed=True)
         if missed:
@@ -137,6 +138,10 @@ class Template:
             self._breath.forget()
         self._usual_drift += (self._drift - self._usual_drift) / min(self._learned, 2 * _BREATH_BINS)
         self._since_moved = 0 if match.moved else self._since_moved + 1
+
+    def creep(self) -> Floats | None:
+        """Of the swing's middle, in cells, in the bin that was learned last."""
+        return self._breath.creep()
 
     def _change(self, pattern: Floats, offset: Floats) -> float:
         _, difference, shared = _known(shifted(pattern, *offset) - self._recent[0])

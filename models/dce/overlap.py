@@ -16,8 +16,8 @@ from sonograde.models.dce.fit import fit_until
 
 _DELAYS_S = (3.0, 4.0, 6.0, 8.0, 11.0, 15.0)
 _ALREADY_SHORT_S = 10.0
-_LEAST_FALL, _STEADY, _ALLOWED = 0.2, 0.15, 0.08
-"""In ln κ, from the shortest two fits: to the rule's end, to the third fit, and to the end that is chosen."""
+_STEADY, _ALLOWED = 0.15, 0.08
+"""Falls in ln κ from the shortest two fits: to the third, and to the end that is chosen."""
 _FEWEST_CURVES, _STANDARD_ERRORS = 12, 4.0
 
 
@@ -41,8 +41,9 @@ def first_pass_s(times_s: Floats, curves: Floats, truncation: Truncation) -> Gen
         return usual_s
     falls = np.median(known, axis=1)
     early = falls[:2].mean()
+    # Of a median, from the median absolute deviation.
     standard_error = 1.86 * np.median(abs(known[1] - falls[1])) / np.sqrt(known.shape[1])
-    if early < max(_LEAST_FALL, _STANDARD_ERRORS * standard_error) or early - falls[2] > _STEADY:
+    if early < max(fixed.OVERLAP_FALL, _STANDARD_ERRORS * standard_error) or early - falls[2] > _STEADY:
         return usual_s
     lost = np.maximum.accumulate(early - np.append(falls[1:], 0))
     return float(np.interp(_ALLOWED, lost, [*delays_s[1:], usual_s]))

@@ -33,6 +33,8 @@ SMOOTHING_S = 1.0
 FALL_DB = 6.0
 AFTER_PEAK_S = 20.0
 RECIRCULATION_DB = 0.5
+OVERLAP_FALL = 0.2
+"""In ln κ, from a short fit to the whole one. It may show a second pass that leaves no trough."""
 ARRIVAL_DB = 1.0
 """Times count from when the plane's mean curve passes this."""
 MIN_RISE_DB = 3.0
@@ -51,6 +53,7 @@ FEATURE_SETTINGS = {
     "fall_db": FALL_DB,
     "after_peak_s": AFTER_PEAK_S,
     "recirculation_db": RECIRCULATION_DB,
+    "overlap_fall": OVERLAP_FALL,
     "arrival_db": ARRIVAL_DB,
     "min_rise_db": MIN_RISE_DB,
     "min_r2": MIN_R2,

@@ -24,7 +24,7 @@ class Plane:
 
 
 def survey(clocks_s: Floats, blocks_db: Floats, ring: Array, seen: Bools, complete: bool) -> Plane:
-    """The plane so far, undecided. `blocks_db` (T, blocks) is a coarse copy of the ring (T, rows, columns)."""
+    """The plane so far, undecided. `blocks_db` (T, blocks) is a coarse copy of the ring."""
     peaks_db = np.fmax.reduce(blocks_db)
     risen = peaks_db >= min(MIN_RISE_DB, peaks_db.max())
     mean_db = blocks_db @ risen.astype(np.float32) / np.count_nonzero(risen)

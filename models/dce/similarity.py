@@ -19,10 +19,9 @@ from numpy import uint64 as u64
 from sonograde.models.arrays import Bools, Floats, Ints
 from sonograde.models.cores import share_out, unhurried_shares
 from sonograde.models.dce.parameters import RING_MM
-from sonograde.models.kernel import inline, kernel
+from sonograde.models.kernel import kernel
 
 _LEAST_OF_RING = 0.25
-_TILE = 48
 
 
 def ring_mask(step_mm: tuple[float, float]) -> Bools:
@@ -77,7 +76,7 @@ def _ring_similarity(
     width = (used + 8) // 8 * 8
     vectors = np.zeros((reach + 1, columns * width), np.float32)
     sums = np.zeros((2 * reach + 1, (columns + 2 * margin + 1) * width), np.float32)
-    ring = np.empty(_TILE * width, np.float32)
+    ring = np.empty(columns * width, np.float32)
     edges = np.zeros(((len(runs) + 3) // 4 * 4, 2), np.uint64)
     similarity = np.full((rows, columns), np.nan, np.float32)
     for row in range(-reach, rows):
@@ -93,57 +92,53 @@ def _ring_similarity(
             for side in range(2):
                 line = (row + runs[i, 0]) % len(sums)
                 edges[i, side] = line * sums.shape[1] + (margin + runs[i, 1 + side]) * width
-        own, flat = vectors[row % len(vectors)], sums.ravel()
-        for tile in range(0, columns, _TILE):
-            end = min(tile + _TILE, columns)
-            _sum_rings(flat, edges, u64(tile * width), ring[: (end - tile) * width])
-            for column in range(tile, end):
-                mine, around = u64(column * width), u64((column - tile) * width)
-                count = ring[around + u64(used)]
-                if own[mine + u64(used)] and count >= least:
-                    total, other = f32(0), u64(used - length)
-                    for k in range(u64(length)):
-                        total += own[mine + k] * ring[around + other + k]
-                    for k in range(other):
-                        total += own[mine + other + k] * ring[around + k]
-                    similarity[row, column] = min(max(total * length / (used * count), -1.0), 1.0)
+        own = vectors[row % len(vectors)]
+        _sum_rings(sums.ravel(), edges, ring)
+        for column in range(columns):
+            start, other = u64(column * width), u64(used - length)
+            count, total = ring[start + u64(used)], f32(0)
+            if own[start + u64(used)] and count >= least:
+                for k in range(u64(length)):
+                    total += own[start + k] * ring[start + other + k]
+                for k in range(other):
+                    total += own[start + other + k] * ring[start + k]
+                similarity[row, column] = min(max(total * f32(length) / (f32(used) * count), -1.0), 1.0)
     return similarity
 
 
-@inline
-def _sum_rings(sums: Floats, edges: Ints, offset: u64, ring: Floats) -> None:
-    """Four runs a pass, for a tile of pixels that stays in the fastest cache."""
-    for i in range(len(ring)):
-        ring[i] = 0
+@kernel
+def _sum_rings(sums: Floats, edges: Ints, ring: Floats) -> None:
+    """Four runs a pass, which is as many as there are registers for."""
     for run in range(0, len(edges), 4):
-        a, b = edges[run, 0] + offset, edges[run, 1] + offset
-        c, d = edges[run + 1, 0] + offset, edges[run + 1, 1] + offset
-        e, f = edges[run + 2, 0] + offset, edges[run + 2, 1] + offset
-        g, h = edges[run + 3, 0] + offset, edges[run + 3, 1] + offset
+        a, b, c, d = edges[run, 0], edges[run, 1], edges[run + 1, 0], edges[run + 1, 1]
+        e, f, g, h = edges[run + 2, 0], edges[run + 2, 1], edges[run + 3, 0], edges[run + 3, 1]
         for k in range(u64(len(ring))):
             through = sums[b + k] + sums[d + k] + sums[f + k] + sums[h + k]
-            ring[k] += through - (sums[a + k] + sums[c + k] + sums[e + k] + sums[g + k])
+            through -= sums[a + k] + sums[c + k] + sums[e + k] + sums[g + k]
+            ring[k] = ring[k] + through if run else through
 
 
 @kernel
 def _normalise(
     curves: Floats, twins: Floats, paired: bool, speckle: float, width: int, vectors: Floats
 ) -> None:
+    """Sums are taken about the first sample, so that one pass gives the means and the covariance."""
     length = curves.shape[1]
+    share, added = f32(1 / length), f32(speckle * length)
     for pixel in range(len(curves)):
-        mean = twin_mean = shared = f32(0)
+        first, twin_first = curves[pixel, 0], twins[pixel, 0]
+        total = twin_total = products = f32(0)
         for i in range(length):
-            mean += curves[pixel, i]
-            twin_mean += twins[pixel, i]
-        mean, twin_mean = mean / f32(length), twin_mean / f32(length)
-        for i in range(length):
-            shared += (curves[pixel, i] - mean) * (twins[pixel, i] - twin_mean)
+            level, twin = curves[pixel, i] - first, twins[pixel, i] - twin_first
+            total, twin_total, products = total + level, twin_total + twin, products + level * twin
+        mean, twin_mean = first + total * share, twin_first + twin_total * share
+        shared = products - total * twin_total * share
         start, twin_length = u64(pixel * width), u64(length * paired)
-        if not shared > f32(1e-10) * length * abs(mean * twin_mean):
+        if not shared > f32(1e-10) * f32(length) * abs(mean * twin_mean):
             for k in range(u64(width)):
                 vectors[start + k] = 0
             continue
-        scale = f32(1) / np.sqrt(shared + f32(speckle * length))
+        scale = f32(1) / np.sqrt(shared + added)
         for k in range(u64(length)):
             vectors[start + k] = (curves[pixel, k] - mean) * scale
         for k in range(twin_length):

@@ -18,7 +18,7 @@ _WHITE, _JUST_UNDER = 254, 4
 _FEWEST_CELLS = 4
 _AROUND = gaussian(1.5)
 _MOST_CLIPPED, _ALL_CLIPPED = 0.6, 0.97
-"""Of the pixels around a cell: lately, and now. Judging a bin by its own share would keep only dark speckle."""
+"""Of the pixels around a cell: lately, and now. A bin judged by itself would keep only dark speckle."""
 _NEWEST_WEIGHT = 0.25
 _WIDEST_DB = 5.6
 """σ of fully developed speckle."""
@@ -58,7 +58,10 @@ def _restore(
         root = np.sqrt(f32(4) * p * abs(f32(1) - p))
         density += f32(0.4) * root * np.sqrt(root) if readable else f32(0)
         just_under += under if readable else f32(0)
-    sigma, restored = f32(min(_JUST_UNDER * density / max(just_under, 1e-6), widest)), np.empty_like(cells)
+    sigma, restored = (
+        f32(min(float(_JUST_UNDER * density / (just_under + f32(1e-6))), widest)),
+        np.empty_like(cells),
+    )
     for i in range(len(cells)):
         p, before = around[i], lately[i]
         level = cells[i] + clipped[i] * sigma * (f32(0.38) + f32(0.85) * p)

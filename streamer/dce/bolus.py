@@ -54,13 +54,7 @@ class Bolus:
         # Averaging over a cell has done part of the blurring.
         self._taps = [gaussian(math.sqrt(max((BLUR_MM / step) ** 2 - 1 / 12, 0))) for step in layout.step_mm]
         baseline = wash_in.baseline
-        self._screen_baseline = _mean([each.screen for each in baseline])
-        self._baseline = _mean([each.tissue[0] for each in baseline])
-        self._baseline_blocks = np.mean([each.blocks_db for each in baseline], axis=0)
-        self._usable = ~self._calcified(view.history[-1])
-        self._grey = np.full(layout.shape, np.nan, np.float32)
-        if len(baseline[0].tissue) > 1:
-            self._grey = blur(_mean([each.tissue[1] for each in baseline]), *self._taps)
+        self._preparing = self._prepare(baseline, ~np.isnan(view.history[-1].tissue[0]))
         since = [each for each in view.history if each.clock_s >= self.arrival_s - _LEAD_S]
         self._first, self._count = since[0].number, 0
         slots = math.ceil((self.end_s - since[0].clock_s) / BIN_S) + 2
@@ -68,19 +62,19 @@ class Bolus:
         # numpy would ask for huge pages, and the first touch of each holds a frame up for milliseconds.
         pages = mmap.mmap(-1, 2 * slots * math.prod(layout.shape), access=mmap.ACCESS_COPY)
         self._ring = np.frombuffer(pages, np.int16).reshape(slots, *layout.shape)
-        self._blocks = np.full((slots, len(self._baseline_blocks)), np.nan, np.float32)
+        self._blocks = np.full((slots, len(since[0].blocks_db)), np.nan, np.float32)
         self._seen = np.zeros(layout.shape, bool)
         self._deciding: Iterator[Plane | None] | None = None
         self._settled: Plane | None = None
         self._places = [(each.locked, each.cell_to_world) for each in baseline if each.number < self._first]
         self._place: Floats | None = None
         self._backlog = deque(since)
-        self._store(self._backlog.popleft())
 
     def add(self, newest: Aligned) -> None:
         """The bins from before the detection are caught up with a few at a time."""
         self._backlog.append(newest)
-        self._catch_up(min(_BINS_AT_ONCE, len(self._backlog) - self.view.gain.unsettled))
+        if not next(self._preparing, False):
+            self._catch_up(min(_BINS_AT_ONCE, len(self._backlog) - self.view.gain.unsettled))
 
     @property
     def concluded(self) -> bool:
@@ -100,8 +94,12 @@ class Bolus:
         return True
 
     def take_snapshot(self, complete: bool) -> None:
-        self._catch_up(len(self._backlog) if complete else 0)
+        if complete:
+            list(self._preparing)
+            self._catch_up(len(self._backlog))
         old = self.snapshot
+        if not self._count:
+            return
         if old and old.wash.complete == complete and len(old.wash.times_s) == self._count:
             return
         clocks_s, ring, newest = self._clocks_s[: self._count], self._ring[: self._count], self._newest
@@ -133,6 +131,21 @@ class Bolus:
             progress=1.0 if complete else self.progress(newest.last_s),
         )
 
+    def _prepare(self, baseline: Sequence[Aligned], in_fan: Bools) -> Iterator[bool]:
+        """A step with each bin, so that no frame waits for it all."""
+        self._screen_baseline = _mean([each.screen for each in baseline])
+        self._baseline = _mean([each.tissue[0] for each in baseline])
+        yield True
+        self._baseline_blocks = np.mean([each.blocks_db for each in baseline], axis=0)
+        self._grey = np.full(self._layout.shape, np.nan, np.float32)
+        if len(baseline[0].tissue) > 1:
+            self._grey = blur(_mean([each.tissue[1] for each in baseline]), *self._taps)
+        level_db = either(self._baseline, self._screen_baseline) * self._layout.db_per_grey
+        usual_db = float(np.median(level_db[in_fan])) if in_fan.any() else math.inf
+        yield True
+        self._usable = ~_calcified(level_db, usual_db, self._layout.step_mm)
+        yield True
+
     def _catch_up(self, bins: int) -> None:
         for _ in range(bins):
             self._store(self._backlog.popleft())
@@ -160,15 +173,13 @@ class Bolus:
         mean: Floats = np.mean(places, axis=0)
         return mean
 
-    def _calcified(self, newest: Aligned) -> Bools:
-        """Spots that were bright before any bubble came, with the cells around them."""
-        level = either(self._baseline, self._screen_baseline) * self._layout.db_per_grey
-        in_fan = ~np.isnan(newest.tissue[0])
-        usual = np.median(level[in_fan]) if in_fan.any() else np.inf
-        around = blur(level, *(gaussian(_SPOT_MM / step) for step in self._layout.step_mm))
-        spots = ((level > usual + _BRIGHT_DB) & (level > around + _SPOT_DB)).astype(np.float32)
-        square = np.ones(3, np.float32)
-        return blur(spots, square, square) > 0
+
+def _calcified(level_db: Floats, usual_db: float, step_mm: tuple[float, float]) -> Bools:
+    """Spots that were bright before any bubble came, with the cells around them."""
+    around_db = blur(level_db, *(gaussian(_SPOT_MM / step) for step in step_mm))
+    spots = ((level_db > usual_db + _BRIGHT_DB) & (level_db > around_db + _SPOT_DB)).astype(np.float32)
+    square = np.ones(3, np.float32)
+    return blur(spots, square, square) > 0
 
 
 def _mean(arrays: Sequence[Floats]) -> Floats:
@@ -176,4 +187,5 @@ def _mean(arrays: Sequence[Floats]) -> Floats:
     total, count = np.zeros((2, *arrays[0].shape), np.float32)
     for each in arrays:
         add_known(each, total, count)
-    return total / only(count, count > 0)
+    mean: Floats = total / only(count, count > 0)
+    return mean

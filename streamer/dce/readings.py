@@ -1,13 +1,13 @@
 """Each target's perfusion reading, from a small patch of the bolus around it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sonograde.models.arrays import Bools
-from sonograde.models.dce.analysis import fitted_curve, measure
+from sonograde.models.dce.analysis import fitted_curve, measuring
 from sonograde.models.dce.curves import gather
 from sonograde.models.dce.model import DceModel
 from sonograde.models.dce.parameters import RING_MM
@@ -23,6 +23,9 @@ PASSING = "The contrast is passing. Hold the probe still."
 NO_MODEL = "There is no contrast model, so there are parameters and no score."
 _OUT_OF_PLANE = Condition("out_of_plane", "The target is not in the plane of the contrast picture.")
 
+_Begun = tuple[tuple[int, float, DceModel | None], Iterator[None]]
+"""The target's serial, the bolus and the model of a patch that is half done, and the rest of its work."""
+
 
 @dataclass(frozen=True)
 class Source:
@@ -31,6 +34,8 @@ class Source:
     in_view: bool
     """If not, only the targets that were in this bolus may read it, and only once it is complete."""
     most_patches: int
+    by_halves: bool = False
+    """A patch is spread over two calls."""
 
 
 @dataclass
@@ -54,6 +59,7 @@ class Readings:
     def __init__(self, tracked: bool) -> None:
         self._tracked = tracked
         self._kept: dict[int, _Kept] = {}
+        self._begun: _Begun | None = None
 
     def of(
         self, targets: Sequence[PlacedTarget], source: Source, condition: Condition, time: float | None
@@ -75,16 +81,34 @@ class Readings:
                 kept.reading = kept.finished
             elif _condition_of(kept.reading) != condition:
                 kept.reading = _without(target.name, condition, time)
-        if snapshot:
+        begun, self._begun = self._begun, None
+        if snapshot and source.by_halves:
+            self._take_half_step(due, snapshot, source, begun)
+        elif snapshot:
             for target in sorted(due, key=self._measured_at)[: source.most_patches]:
-                self._renew(target, snapshot, source.model)
+                list(self._renew(target, snapshot, source.model))
         return [self._kept[target.serial].reading for target in targets]
+
+    def _take_half_step(
+        self, due: list[PlacedTarget], snapshot: Snapshot, source: Source, begun: _Begun | None
+    ) -> None:
+        if begun and begun[0] not in [(target.serial, snapshot.bolus, source.model) for target in due]:
+            begun = None
+        if not source.most_patches:
+            self._begun = begun
+        elif begun:
+            list(begun[1])
+        elif due:
+            target = min(due, key=self._measured_at)
+            steps = self._renew(target, snapshot, source.model)
+            if next(steps, True) is None:
+                self._begun = (target.serial, snapshot.bolus, source.model), steps
 
     def _measured_at(self, target: PlacedTarget) -> float:
         source = self._kept[target.serial].source
         return source[0].time if source else -math.inf
 
-    def _renew(self, target: PlacedTarget, snapshot: Snapshot, model: DceModel | None) -> None:
+    def _renew(self, target: PlacedTarget, snapshot: Snapshot, model: DceModel | None) -> Iterator[None]:
         kept = self._kept[target.serial]
         if kept.is_frozen(snapshot, model):
             final = snapshot.wash.complete
@@ -93,7 +117,7 @@ class Readings:
                 kept.reading, time=snapshot.time, progress=snapshot.progress, final=final, curve=curve
             )
         else:
-            kept.reading = _read(target, snapshot, model)
+            kept.reading = yield from _read(target, snapshot, model)
         kept.bolus, kept.source = snapshot.bolus, (snapshot, model)
         failed = kept.reading.final and kept.reading.parameters is None and self._tracked
         if kept.finished and (failed or kept.reading.status == "out_of_plane"):
@@ -102,7 +126,9 @@ class Readings:
             kept.finished = kept.reading
 
 
-def _read(target: PlacedTarget, snapshot: Snapshot, model: DceModel | None) -> Perfusion:
+def _read(
+    target: PlacedTarget, snapshot: Snapshot, model: DceModel | None
+) -> Generator[None, None, Perfusion]:
     final = snapshot.wash.complete
 
     def reading(status: Status, reason: str | None) -> Perfusion:
@@ -119,7 +145,7 @@ def _read(target: PlacedTarget, snapshot: Snapshot, model: DceModel | None) -> P
     if cell is None:
         return reading(_OUT_OF_PLANE.status, _OUT_OF_PLANE.reason)
     corner, patch, spot = _patch(snapshot, cell)
-    measured = measure(snapshot.wash, patch, corner)
+    measured = yield from measuring(snapshot.wash, patch, corner)
     medians = {name: _median(values[spot].tolist()) for name, values in measured.values.items()}
     parameters = {name: value for name, value in medians.items() if not math.isnan(value)}
     fitted = "pt" in parameters

@@ -33,7 +33,7 @@ _NO_BASELINE_S = 60.0
 _FINAL_PATCHES = 8
 """A frame. Provisional readings get one."""
 _QUICK_FRAMES_S = 0.3 * BIN_S
-"""Frames that come quicker than this get one chore each: a bin, a snapshot, a step of the survey or a patch."""
+"""Quicker frames get one chore each: a bin, a snapshot, a step in deciding the plane, or half a patch."""
 
 _FROZEN = Condition("no_signal", "The contrast picture is frozen. Unfreeze the scanner.")
 _UNCHANGING = Condition("bad_signal", "The contrast picture does not change. Check the probe and the mode.")
@@ -147,7 +147,9 @@ class DceStream:
             most = MAX_TARGETS if self._stopped or interrupted else _FINAL_PATCHES
             source = readings.Source(bolus.snapshot, self.model, not self._hidden, most)
         else:
-            source = readings.Source(self._snapshot(), self.model, not interrupted, 0 if self._busy else 1)
+            source = readings.Source(
+                self._snapshot(), self.model, not interrupted, 0 if self._busy else 1, self._quick
+            )
         return self._readings.of(targets, source, self.condition, self._shot.time if self._shot else None)
 
     def curve_at(self, world_mm: Point) -> Curve | None:

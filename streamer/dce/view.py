@@ -31,6 +31,8 @@ _LOST_SHARE, _FOUND_SHARE = 0.4, 0.5
 _JUMP_SHARE, _JUMP_IN_WASH_IN, _CHANCE = 0.4, 2.5, 12.0
 _WASHING_IN_DB_S = 0.3
 _FURTHEST_MM = 10.0
+_MOST_CREEP = 3.0
+"""Cells. Beyond this, the tissue has drifted."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -64,7 +66,8 @@ class View:
         self._has_bmode = len(fans) > 1
         self._template = Template(layout.shape, _BMODE_MEMORY if self._has_bmode else _CONTRAST_MEMORY)
         self._matches: deque[Match] = deque(maxlen=_BMODE_MEMORY if self._has_bmode else 5)
-        self._lost = self._has_bolus = False
+        self._lost = self._has_bolus = self._pattern_travels = False
+        self._creep = np.zeros(2)
         rows, columns = layout.shape
         corners = np.array([[0, columns, 0, columns], [0, 0, rows, rows], [0, 0, 0, 0], [1, 1, 1, 1]])
         self._corners_mm = layout.cell_to_plane @ corners
@@ -92,6 +95,7 @@ class View:
             return None
         self._template.learn(pattern, match, by_pose)
         self._matches.append(match)
+        offset = match.offset - self._crept()
         for fan, picture in zip(self._fans, newest.pictures, strict=True):
             fan.update(picture)
         fan = self._fans[0]
@@ -103,10 +107,10 @@ class View:
             clock_s=newest.clock_s,
             blocks_db=newest.blocks_db.copy(),
             screen=newest.cells[0],
-            tissue=[shifted(each, *match.offset) for each in (contrast, *newest.cells[1:])],
-            offset=match.offset,
+            tissue=[shifted(each, *offset) for each in (contrast, *newest.cells[1:])],
+            offset=offset,
             locked=match.locked,
-            cell_to_world=newest.plane_to_world @ self._layout.cell_to_plane @ _translation(match.offset),
+            cell_to_world=newest.plane_to_world @ self._layout.cell_to_plane @ _translation(offset),
         )
         self._newest_pose = newest.plane_to_world @ _translation(by_pose * self._step_mm[::-1])
         self.history.append(aligned)
@@ -118,10 +122,18 @@ class View:
             self.history.popleft()
         return aligned
 
-    def settle(self) -> None:
+    def settle(self, arrival_s: float) -> None:
         """A bolus has begun. Poses are now judged against the newest, since the probe may have crept."""
         self._has_bolus = True
+        before = [each.locked for each in self.history if each.clock_s < arrival_s]
+        self._pattern_travels = not self._has_bmode and 2 * sum(before) < len(before)
         self._world_to_plane = np.linalg.inv(self._newest_pose)
+
+    def _crept(self) -> Floats:
+        """A pattern that only the contrast has drawn moves with its front, and takes the template along."""
+        if self._pattern_travels and (step := self._template.creep()) is not None:
+            self._creep = np.clip(self._creep + step, -_MOST_CREEP, _MOST_CREEP)
+        return self._creep
 
     def _dim(self, aligned: Aligned, db: float) -> None:
         if db:

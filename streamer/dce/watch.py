@@ -91,7 +91,7 @@ class Watch:
             start_s = self.marked_s
         self.arrival_s, self.marked_s = wash_in.arrival_s, None
         if wash_in.baseline:
-            view.settle()
+            view.settle(wash_in.arrival_s)
             self.bolus = Bolus(layout, view, wash_in, start_s)
             self.boluses += 1
             self.open, self.away, self.home_s = True, False, now_s

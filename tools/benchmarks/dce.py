@@ -134,7 +134,8 @@ def _cine() -> Iterator[Figure]:
     settings = DceSettings(spacing_mm=0.15, dynamic_range_db=38)
     warm(settings, None)
     live, offline = Engine(Settings(dce=settings), {}), Engine(Settings(dce=settings), {})
-    opening = Targets(arrival=0, targets=(Target("A", (40, 30, 0)),)), Mark(arrival=0, what="bolus")
+    targets = tuple(Target(name, (20 + 10 * place, 30, 0)) for place, name in enumerate("ABCDE"))
+    opening = Targets(arrival=0, targets=targets), Mark(arrival=0, what="bolus")
     for event in opening:
         live.push(event)
         offline.push(event)
@@ -160,7 +161,7 @@ def _cine() -> Iterator[Figure]:
     known = next(np.isfinite(each.pixels).sum() for each in maps if each.name == "dce.mu" and each.final)
     detail = f"median {np.median(pushes) * 1e3:.2f} ms, longest {max(pushes) * 1e3:.1f} ms"
     yield Figure(
-        "Contrast frame on the engine's thread, p99", np.percentile(pushes, 99) * 1e3, "ms", detail=detail
+        "Contrast frame and five readings, p99", np.percentile(pushes, 99) * 1e3, "ms", detail=detail
     )
     detail = f"{known} pixels; {sum(refreshes) / 1.2:.0f}% of a core over the two minutes"
     yield Figure("Slowest refresh of all contrast maps", max(refreshes), "s", at_most=0.5, detail=detail)

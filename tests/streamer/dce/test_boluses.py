@@ -215,6 +215,16 @@ def test_fifty_targets_are_all_read_and_only_one_in_each_frame():
     assert all(viewer.reading(each.name).final for each in many.targets)
 
 
+def test_a_quick_scanner_spreads_its_readings_over_frames_and_they_equal_the_maps():
+    cine = Cine(rate_hz=25, shape=(40, 48))
+    viewer = Viewer(cine.settings()).feed(SPOTS, *cine.frames(64))
+    for name, position in ("lesion", (18, 10)), ("benign", (6, 16)):
+        assert sum(20 <= (each.time or 0) < 40 for each in viewer.readings(name)) == 40
+        assert viewer.reading(name).status == "no_model"
+        for parameter, value in viewer.reading(name).parameters.items():
+            assert value == pytest.approx(value_at(viewer.maps[parameter], position, 0.75), rel=1e-3)
+
+
 def test_the_curve_behind_a_pixel_can_be_inspected(rolling):
     curve, maps = rolling.engine.curve_at((18, 10, 0)), rolling.maps
     fitted = curve.times_s <= curve.fit_end_s

@@ -213,6 +213,23 @@ def test_breathing_is_undone_while_the_only_pattern_appears_and_inverts():
     assert np.abs(maps["mu"].pixels[rim] / 14 - 1).mean() < 0.07
 
 
+def test_breathing_on_a_smooth_quiet_picture_does_not_creep_after_the_front_of_contrast():
+    def truth(x, y):
+        random, fields = np.random.default_rng(0), []
+        for _ in range(3):
+            waves, phases = random.normal(size=(2, 12)) / 6, random.uniform(0, 6.3, 12)
+            fields.append(np.cos(np.dstack([x, y]) @ waves + phases).sum(axis=-1) / 6**0.5)
+        lesion = 1 / (1 + np.exp(2 * (np.hypot(x - 22, y - 16) - 5)))
+        mu, kappa = (24 - 10 * lesion) * np.exp(0.12 * fields[0]), 0.45 * (1 + lesion) * np.exp(fields[1] / 4)
+        return {"mu": mu, "kappa": kappa, "t0": 6 - lesion + 0.6 * fields[2]}
+
+    cine = Cine(shape=(64, 80), noise=3, texture=0, breathing_mm=2)
+    cine.truth = truth(cine.x, cine.y)
+    kappa = analysed(cine.settings(), cine.frames(62)).maps["kappa"]
+    expected = truth(*np.moveaxis(world_mm(kappa)[..., :2], -1, 0))["kappa"]
+    assert np.median(np.abs(kappa.pixels / expected - 1)[6:-6, 6:-6]) < 0.03
+
+
 def test_a_pattern_that_fades_away_is_not_another_plane():
     cine = Cine(shape=(64, 64), noise=0, texture=0)
     cine.truth = {"mu": 24 + np.sin(cine.x / 2) * np.sin(cine.y / 2), "kappa": 0.45, "t0": 5.0}
