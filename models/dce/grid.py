@@ -31,21 +31,27 @@ def _luma(rows: Array, first: int, grey: Array) -> None:
             line[i] = (77 * colours[3 * i] + 150 * colours[3 * i + 1] + 29 * colours[3 * i + 2] + 128) >> 8
 
 
-@kernel
 def cell_means(picture: Array, down: int, across: int) -> Floats:
     """float32 means of a uint8 picture over whole cells of `down` by `across` pixels."""
+    narrowest = np.uint16 if down * across * 255 < 1 << 16 else np.uint32
+    return _cell_means(picture, down, across, np.empty((2, picture.shape[1]), narrowest))
+
+
+@kernel
+def _cell_means(picture: Array, down: int, across: int, work: Array) -> Floats:
     cells = np.empty((picture.shape[0] // down, picture.shape[1] // across), np.float32)
-    columns, runs = np.empty(picture.shape[1], np.int32), np.empty(picture.shape[1], np.int32)
-    scale = f32(1 / (down * across))
+    width, scale = u64(picture.shape[1]), f32(1 / (down * across))
+    pixels, columns, runs = picture.ravel(), work[0], work[1]
     for row in range(cells.shape[0]):
-        columns[:] = 0
-        for line in picture[row * down : (row + 1) * down]:
-            for i in range(len(line)):
-                columns[i] += line[i]
-        runs[:] = 0
-        for step in range(across):
-            for i in range(u64(len(columns) - across + 1)):
-                runs[i] += columns[i + u64(step)]
+        start = u64(row * down) * width
+        for i in range(width):
+            columns[i], runs[i] = pixels[start + i], 0
+        for line in range(u64(1), u64(down)):
+            for i in range(width):
+                columns[i] += pixels[start + line * width + i]
+        for step in range(u64(across)):
+            for i in range(width - step):
+                runs[i] += columns[i + step]
         for i in range(cells.shape[1]):
             cells[row, i] = f32(runs[u64(i * across)]) * scale
     return cells
@@ -107,27 +113,39 @@ def gaussian(sigma: float) -> Floats:
 
 @kernel
 def blur(cells: Floats, down: Floats, across: Floats) -> Floats:
-    """A weighted mean over the known cells only, so that nothing leaks in from those left out."""
+    """A weighted mean over the known cells only, so that nothing leaks in from those left out.
+
+    Each row's levels and weights lie in one padded line, so that one loop without a tail filters both.
+    """
     rows, columns = cells.shape
-    above, beside = len(down) // 2, len(across) // 2
-    blurred = np.empty_like(cells)
-    tall, tall_weight = np.empty(columns + 2 * beside, np.float32), np.empty(columns + 2 * beside, np.float32)
-    total, weight = np.empty(columns, np.float32), np.empty(columns, np.float32)
-    for row in range(rows):
-        tall[:], tall_weight[:], total[:], weight[:] = 0, 0, 0, 0
-        for other in range(max(row - above, 0), min(row + above + 1, rows)):
-            tap, line = down[other - row + above], cells[other]
+    above, beside = len(down) // 2, u64(len(across) // 2)
+    half = u64((columns + len(across) + 15) // 16 * 16)
+    width = half + half
+    lines, blurred = np.zeros((len(down), int(width)), np.float32), np.empty_like(cells)
+    tall, wide = np.zeros(int(width) + len(across), np.float32), np.empty(int(width), np.float32)
+    for row in range(-above, rows):
+        if row + above < rows:
+            levels, line = cells[row + above], lines[(row + above) % len(down)]
             for i in range(u64(columns)):
-                known = line[i] == line[i]
-                tall[i + u64(beside)] += tap * line[i] if known else f32(0)
-                tall_weight[i + u64(beside)] += tap if known else f32(0)
+                level = levels[i]
+                line[beside + i] = level if level == level else f32(0)
+            for i in range(u64(columns)):
+                line[half + beside + i] = f32(levels[i] == levels[i])
+        if row < 0:
+            continue
+        for i in range(width):
+            tall[i] = wide[i] = 0
+        for other in range(max(row - above, 0), min(row + above + 1, rows)):
+            tap, held = down[other - row + above], u64(other % len(down))
+            for i in range(width):
+                tall[i] += tap * lines[held, i]
         for step in range(u64(len(across))):
             tap = across[step]
-            for i in range(u64(columns)):
-                total[i] += tap * tall[i + step]
-                weight[i] += tap * tall_weight[i + step]
-        for i in range(columns):
-            blurred[row, i] = total[i] / weight[i] if cells[row, i] == cells[row, i] else f32(np.nan)
+            for i in range(width):
+                wide[i] += tap * tall[i + step]
+        for i in range(u64(columns)):
+            level, mean = cells[u64(row), i], wide[i] / wide[half + i]
+            blurred[u64(row), i] = mean if level == level else level
     return blurred
 
 

@@ -16,7 +16,7 @@ def test_luma_is_bt601():
     np.testing.assert_allclose(luma(COLOURS, (5, 3, 60, 40)), expected, atol=1)
 
 
-@pytest.mark.parametrize(("down", "across"), [(1, 1), (3, 3), (2, 7)])
+@pytest.mark.parametrize(("down", "across"), [(1, 1), (3, 3), (2, 7), (25, 30)])
 def test_cells_are_means_of_whole_blocks(down, across):
     picture, (rows, columns) = COLOURS[..., 0].copy(), (50 // down, 67 // across)
     expected = picture[: rows * down, : columns * across].reshape(rows, down, columns, across).mean((1, 3))
