@@ -7,6 +7,9 @@ from sonograde.models.rf.spectra_kernel import BINS
 
 MAX_STRETCH = 1.4
 LEAST_CANCEROUS = 5
+_FAVOUR = np.array([1, 1.4, 1], np.float32)
+"""G3 lies between benign and G4. Unfavoured, it loses ROIs to both in every round, until half of the
+low-grade cores are called high. Much more would call high-grade cores low, which is worse."""
 PATTERNS_OF_ISUP: Bools = np.array([[1, 0, 0], [1, 1, 0], [1, 1, 1], [1, 1, 1], [1, 0, 1], [1, 0, 1]], bool)
 """Whether a core of each grade group may hold benign, G3 and G4 tissue. G4 includes pattern 5."""
 
@@ -17,7 +20,7 @@ def relabel(probabilities: Floats, allowed: Bools, cores: Ints, grades: Ints) ->
     A core keeps its main pattern, `grades`, in the few ROIs that most resemble it. Otherwise a pattern that
     is hard to learn loses its ROIs round by round, and dies out.
     """
-    labels: Ints = (probabilities * allowed).argmax(axis=1)
+    labels: Ints = (probabilities * _FAVOUR * allowed).argmax(axis=1)
     order = np.lexsort((-probabilities[np.arange(len(cores)), grades], cores))
     kept = order[np.arange(len(cores)) - np.searchsorted(cores, cores) < LEAST_CANCEROUS]
     labels[kept] = grades[kept]

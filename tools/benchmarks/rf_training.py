@@ -15,6 +15,7 @@ import numpy as np
 from sonograde.adapters.site import load_site
 from sonograde.models.folder import PHANTOM_MODELS, read_folder
 from sonograde.models.rf.cohort import Cohort
+from sonograde.models.rf.grading import GRADES
 from sonograde.models.rf.model import RfModel
 from sonograde.models.rf.recipes import fit_classifier
 from sonograde.models.rf.spectra_kernel import BINS
@@ -94,6 +95,9 @@ def _usual_cohort() -> Iterator[Figure]:
     graded = hold_out(fitted.classifier, test).graded(fitted.settings.thresholds)
     for name, share in zip(("sensitivity", "specificity"), right_shares(graded, test.isup > 0), strict=True):
         yield Figure(name, share, "of cores", at_least=0.9, detail="a core without a grade counts as wrong")
+    for at, grade in enumerate(GRADES[1:], 1):
+        right = [core.grade == grade for core, truth in zip(graded, test.grades, strict=True) if truth == at]
+        yield Figure(f"{grade} called so", float(np.mean(right)), "of cores", at_least=0.8)
 
     random = np.random.default_rng(0)
     for name, block in (("shuffled labels", 1), ("labels by patient alone", 3)):

@@ -123,6 +123,14 @@ def test_relabelling_stays_within_the_pathology_and_keeps_some_cancer():
     assert labels.tolist() == [0] * 20 + [1] * 20 + [0] * 15 + [2] * 5
 
 
+def test_relabelling_gives_near_ties_to_the_middle_class():
+    probabilities = np.repeat(
+        [[0.1, 0.1, 0.8], [0.45, 0.4, 0.15], [0.15, 0.4, 0.45], [0.1, 0.3, 0.6]], 5, axis=0
+    )
+    labels = relabel(probabilities, PATTERNS_OF_ISUP[[3] * 20], np.zeros(20, int), np.full(20, 2))
+    assert labels.tolist() == [2] * 5 + [1] * 10 + [2] * 5
+
+
 @pytest.fixture
 def clusters():
     """Latent features in four clusters, the grade of each ROI's core, and a rough mixture."""
