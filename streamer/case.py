@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from sonograde.streamer.clock import IDLE_S, Timeline
+from sonograde.streamer.clock import Timeline
 from sonograde.streamer.dce.stream import DceStream
 from sonograde.streamer.events import (
     End,
@@ -25,6 +25,8 @@ from sonograde.streamer.results import Grade, PlacedTarget, Result, Scene
 from sonograde.streamer.stream import Condition
 from sonograde.streamer.targets import TargetBook
 
+IDLE_S = 600.0
+"""After this long without a usable frame, the probe may be in another patient."""
 CONTRAST_LINGERS_S = 600.0
 
 
@@ -92,7 +94,7 @@ class Case:
         if lane is None:
             self._ledger.count(frame.device, "unknown_device")
         elif timing := lane.time_of(frame):
-            self._pass_time(lane.kind, timing.clock_s)
+            self._pass_time(lane.kind, lane.clock.elapsed_s)
             lane.enqueue(frame, timing)
 
     def _take_pose(self, pose: Pose) -> None:
@@ -137,7 +139,7 @@ class Case:
                 results += self._read(lane, everything=True)
             while lane.frame_is_due(math.inf if ending else event.arrival):
                 if lane.serve():
-                    self._last_usable = self._timeline.now
+                    self._last_usable, self.book.scanned_at = self._timeline.now, lane.arrival
                     if isinstance(lane.stream, DceStream) and lane.stream.bubbles:
                         self._last_bubbles = self._timeline.now
                 if lane.stream.condition.status == "moving" and "dce" in self.lanes:

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 _LEAST_STEP_S = 1e-6
 _RESYNC_S = 1.0
-IDLE_S = 600.0
-"""After this long without a usable frame, the probe may be in another patient."""
+_LEAP_S = 60.0
 
 
 class Timing(NamedTuple):
@@ -28,13 +27,13 @@ class DeviceClock:
         self._last: Timing | None = None
         self._arrival = 0.0
         self._leap_s = 0.0
-        """One wrong timestamp must not end a case, so a leap counts once the next frame bears it out."""
+        self.elapsed_s = 0.0
+        """For the case's timers. A leap counts once the next frame bears it out, less earlier steps back."""
 
     def read(self, time: float, arrival: float) -> Timing | None:
         """None for a frame that repeats the last one's timestamp."""
         last = self._last
         waited = max(arrival - self._arrival, _LEAST_STEP_S)
-        leap_s, borne_out_s = 0.0, self._leap_s if self._leap_s >= IDLE_S else 0.0
         if last is None:
             timing = Timing(time, 0.0, stamped=True, stepped=False)
         elif time == 0:
@@ -42,13 +41,21 @@ class DeviceClock:
             timing = Timing(last.time + waited, last.clock_s + waited, stamped=False, stepped=stepped)
         elif time == last.time:
             return None
-        elif time > last.time and last.stamped and (time - last.time < IDLE_S + waited or borne_out_s):
-            timing = Timing(time, last.clock_s + borne_out_s + time - last.time, stamped=True, stepped=False)
+        elif time > last.time and last.stamped:
+            timing = Timing(time, last.clock_s + time - last.time, stamped=True, stepped=False)
         else:
-            leap_s = self._leap_s + time - last.time - waited if last.stamped else 0.0
             timing = Timing(time, last.clock_s + waited, stamped=True, stepped=True)
-        self._last, self._arrival, self._leap_s = timing, arrival, leap_s
+        if last:
+            self._count(timing.time - last.time if last.stamped else waited, waited)
+        self._last, self._arrival = timing, arrival
         return timing
+
+    def _count(self, step_s: float, waited_s: float) -> None:
+        if step_s > 0 and self._leap_s > 0:
+            self.elapsed_s, self._leap_s = self.elapsed_s + self._leap_s, 0.0
+        counted_s = step_s if 0 < step_s < waited_s + _LEAP_S else waited_s
+        self.elapsed_s += counted_s
+        self._leap_s += step_s - counted_s
 
 
 class Timeline:

@@ -177,6 +177,8 @@ class Engine:
         self._carry_over = [*sizes, *keep]
         self._case = self._new_case(old.number + 1)
         self._handed_out.clear()
+        self._health.mended("targets")
+        self._health.mended("mark")
         results = old.close("A new case has begun.")
         for event in self._carry_over or [Tick(arrival=cause.arrival)]:
             results += self._case.apply(event)

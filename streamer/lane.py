@@ -21,6 +21,7 @@ SILENCE_S = 1.0
 POSE_WAIT_S = 0.1
 """A frame and its pose come in either order, so a frame waits this long for it."""
 _MOST_WAITING = 64
+_SIZING_FRAMES = 3
 _SURE_FRAMES = 10
 """A stream needs a few frames to tell that the probe is in the air."""
 NO_SIGNAL = Condition("no_signal", "No frames are coming. Unfreeze the scanner, or check the link.")
@@ -107,11 +108,11 @@ class Lane:
                     geometry=self.zoom.geometry(frame),
                 )
                 dropped = self.stream.take(shot)
-        if not dropped:
-            self.zoom.used(frame)
         self._count(frame.device, dropped)
         blind = self.stream.condition.status in ("bad_signal", "no_signal", "tracking_lost")
         self._usable_run = 0 if blind else self._usable_run + (not dropped)
+        if not dropped and self._usable_run >= _SIZING_FRAMES:
+            self.zoom.used(frame)
         return not dropped and self._usable_run >= _SURE_FRAMES
 
     def probe_moved(self) -> None:

@@ -29,7 +29,7 @@ class Shot:
     stamped: bool
     """False when the times come from arrival, and so jitter more."""
     stepped: bool
-    """The scanner's clock has just stepped, so the interval since the last frame is an estimate."""
+    """The scanner's clock has just stepped back, so the interval since the last frame is an estimate."""
     plane_to_world: Floats | None
     """(4, 4) rigid, from (x, y, 0, 1) in mm. The identity when untracked; None when tracking is lost."""
     tracking_problem: str | None = None

@@ -30,7 +30,8 @@ class _Entry:
     """Placed by an edit, so that the registration does not apply."""
     serial: int
     mri: Mri | None = None
-    """Set by an edit. It outlives a new list that names no level, since Slicer's lists never do."""
+    """Set by an edit. It outlives a list that leaves the target in place and, like Slicer's, names none."""
+    mri_arrival: float = 0.0
     anchor: Point | None = None
     """Where the target was when its readings began."""
     position: Point | None = None
@@ -45,6 +46,10 @@ class TargetBook:
         self._stale = False
         self._entries: dict[str, _Entry] = {}
         self._serials = itertools.count(1)
+        self._cored: dict[str, _Entry] = {}
+        """Each cored target as it was then. It outlives the target, as the needle's track does."""
+        self.scanned_at = -math.inf
+        """When the patient's last usable frame arrived."""
         self.placed: tuple[PlacedTarget, ...] = ()
 
     @property
@@ -76,7 +81,7 @@ class TargetBook:
         """The old list outlives a refused one, but for the names that its sender now means elsewhere."""
         for target in refused:
             known = self._entries.get(target.name)
-            if known and math.dist(known.given.position_mm, target.position_mm) > MOVED_MM:
+            if known and _apart(known.given, target):
                 del self._entries[target.name]
         self._place()
 
@@ -95,13 +100,14 @@ class TargetBook:
             del self._entries[edit.name]
         elif edit.mri is not None:
             entry.given = replace(entry.given, mri=None)
-            entry.mri = None if edit.mri == "none" else edit.mri
+            entry.mri, entry.mri_arrival = None if edit.mri == "none" else edit.mri, edit.arrival
         self._place()
 
     def count_core(self, name: str | None) -> int:
         """Returns the target's serial."""
         entry = self._named(name)
         entry.cores += 1
+        self._cored[entry.given.name] = replace(entry)
         self._place()
         return entry.serial
 
@@ -119,16 +125,17 @@ class TargetBook:
             self._place()
 
     def as_events(self, arrival: float) -> list[Event]:
-        """What gives a new book these targets, without their cores."""
+        """What gives a new book these targets. Cores, and what was set while scanning, are the patient's."""
         events: list[Event] = []
-        if self._registration and not self._stale:
+        if self._registration and not self._stale and self._registration.arrival >= self.scanned_at:
             events.append(replace(self._registration, arrival=arrival))
         if self._entries:
             events.append(Targets(arrival=arrival, targets=tuple(e.given for e in self._entries.values())))
         for name, entry in self._entries.items():
-            if entry.in_world or entry.mri:
+            mri = entry.mri if entry.mri_arrival >= self.scanned_at else None
+            if entry.in_world or mri:
                 position = entry.given.position_mm if entry.in_world else None
-                events.append(TargetEdit(arrival=arrival, name=name, position_mm=position, mri=entry.mri))
+                events.append(TargetEdit(arrival=arrival, name=name, position_mm=position, mri=mri))
         return events
 
     def _named(self, name: str | None) -> _Entry:
@@ -139,8 +146,15 @@ class TargetBook:
     def _entry(self, target: Target, in_world: bool) -> _Entry:
         known = self._entries.get(target.name)
         if known is None:
-            return _Entry(target, in_world, next(self._serials))
-        return replace(known, given=target, in_world=in_world, mri=None if target.mri else known.mri)
+            same = (
+                cored.cores
+                for name, cored in self._cored.items()
+                if name == target.name or not _apart(cored.given, target)
+            )
+            return _Entry(target, in_world, next(self._serials), cores=max(same, default=0))
+        # A list may have given the name to another lesion. An edit only moves this one.
+        forgotten = target.mri or (not in_world and _apart(known.given, target))
+        return replace(known, given=target, in_world=in_world, mri=None if forgotten else known.mri)
 
     def _place(self) -> None:
         registered = self.problem is None
@@ -168,6 +182,10 @@ class TargetBook:
             )
             for name, entry in self._entries.items()
         )
+
+
+def _apart(one: Target, other: Target) -> bool:
+    return math.dist(one.position_mm, other.position_mm) > MOVED_MM
 
 
 def _check(target: Target) -> None:

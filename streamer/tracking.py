@@ -58,7 +58,7 @@ class Tracker:
             return True
         if not self._poses:
             return False
-        return _lead(self._poses[-1], frame, self._shares_clock(frame)) >= -_SAME_MOMENT_S
+        return _lead(self._poses[-1], frame, shares_clock(self._poses[-1], frame)) >= -_SAME_MOMENT_S
 
     def place(self, frame: Frame) -> Placement:
         if self._name is None:
@@ -67,7 +67,7 @@ class Tracker:
             return self._calibrated(_without_spacing(frame.matrix))
         if not self._poses:
             return Placement(None, f"No pose has come from {self._name}. Check the tracker.")
-        shared = self._shares_clock(frame)
+        shared = shares_clock(self._poses[-1], frame)
         nearest = self._poses[-1]
         for pose in reversed(self._poses):
             lead = _lead(pose, frame, shared)
@@ -86,11 +86,11 @@ class Tracker:
             return Placement(None, "The probe's pose is not valid. Bring it back into the tracker's view.")
         return Placement(probe_to_world @ self._calibration)
 
-    def _shares_clock(self, frame: Frame) -> bool:
-        pose = self._poses[-1]
-        skew = (pose.time - pose.arrival) - (frame.time - frame.arrival)
-        allowed = _SAME_CLOCK_ON_ONE_LINK_S if pose.link == frame.link else _SAME_CLOCK_S
-        return pose.time != 0 and frame.time != 0 and abs(skew) < allowed
+
+def shares_clock(pose: Pose, frame: Frame) -> bool:
+    skew = (pose.time - pose.arrival) - (frame.time - frame.arrival)
+    allowed = _SAME_CLOCK_ON_ONE_LINK_S if pose.link == frame.link else _SAME_CLOCK_S
+    return pose.time != 0 and frame.time != 0 and abs(skew) < allowed
 
 
 def _lead(pose: Pose, frame: Frame, shared_clock: bool) -> float:

@@ -30,7 +30,7 @@ class ZoomGuard:
             self._scanner_settings[shape] = scanner_settings
 
     def used(self, frame: Frame) -> None:
-        """Only a frame that the stream could use shows what its frames are like."""
+        """Only a run of frames that the stream could use shows what its frames are like."""
         self.learn(_shape(frame), frame.scanner_settings)
 
     def problem(self, frame: Frame) -> str | None:

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from sonograde.streamer.events import Event, Frame, Mark, Pose, TargetEdit, Targets
+from sonograde.streamer.tracking import shares_clock
 
 
 def paced(events: Iterable[Event], speed: float) -> Iterator[Event]:
@@ -19,4 +21,15 @@ def paced(events: Iterable[Event], speed: float) -> Iterator[Event]:
             time.sleep(max(0, start_s + event.arrival / speed - time.perf_counter()))
         elif isinstance(event, Frame):
             start_s = time.perf_counter() - event.arrival / speed
+        yield event
+
+
+def relived(events: Iterable[Event]) -> Iterator[Event]:
+    """A recording's events for one connection: a case of their own, whose poses pair as they did."""
+    yield Mark(arrival=0, what="case")
+    frame: Frame | None = None
+    for event in events:
+        frame = event if isinstance(event, Frame) else frame
+        if isinstance(event, Pose) and frame and event.link != frame.link and not shares_clock(event, frame):
+            event = replace(event, time=0)
         yield event

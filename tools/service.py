@@ -59,6 +59,8 @@ class Service:
         """Take up the models that the site file now names. If one fails its checks, nothing changes."""
         with self._reloading:
             named = read_models(load_site(self._site_file))
+            if gone := self._identities.keys() - named.keys():
+                raise InputError(f"The site file names no {min(gone)} model now. Restart to run without one.")
             new = {
                 kind: folder
                 for kind, folder in named.items()

@@ -54,4 +54,4 @@ def read_command(text: str, arrival: float) -> Control:
             return parse_control({"type": "mark", "what": "core", "target": rest}, arrival)
         case "mri", [name, level]:
             return parse_control({"type": "target_edit", "name": name, "mri": level.lower()}, arrival)
-    raise Refusal("malformed", f"{text[:40]!r} is not understood; {_USAGE}")
+    raise Refusal("malformed", f"the text is not understood; {_USAGE}")  # it may hold a patient's name

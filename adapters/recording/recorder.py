@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import datetime
 from importlib.metadata import version
+from itertools import dropwhile
 
 from sonograde.adapters.recording.codec import without_paths
 from sonograde.adapters.recording.entries import Entry, MapsMade, MapsTaken, NextCase, Opening
@@ -111,7 +112,8 @@ class Recorder:
         self._case, self._label, self._carried = case, label, len(carried)
         self._first_models = dict(self._models)
         self._opening: Opening | None = None
-        start = (*carried, *(result for result in results if not isinstance(result, Map)))
+        own = dropwhile(lambda result: not isinstance(result, Scene), results)  # the rest clear the last case
+        start = (*carried, *(result for result in own if not isinstance(result, Map)))
         self._waiting: dict[Hashable, tuple[Entry, ...]] = {"start": start} if start else {}
         self._busy_at = -math.inf
         self._clocks: dict[Kind, tuple[float, float]] = {}

@@ -24,6 +24,8 @@ from sonograde.streamer.rf.track import BEAT_S, MOVED, Track
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM, Condition, Shot
 
 _LEAST_RESEMBLANCE = 0.7
+_LONGEST_GAP_S = 5.0
+"""A longer one, among a hold's first frames, would pass for a very slow scanner."""
 _LINGER_S = 0.25
 """`moving` stays this long, so that it can be read."""
 
@@ -42,7 +44,7 @@ class Hold:
         self._place: Floats | None = None
         """Where the tracker has put the landmarks lately."""
         self._poses = 0
-        self._serial = 0
+        self._serial, self._clock_s = 0, np.inf
         self._cause, self._cause_s = _FILLING, -np.inf
         self.condition = _FILLING
         """`ok` when there is evidence."""
@@ -69,7 +71,11 @@ class Hold:
             return
         if shot.stepped:
             pacer.start_over(serial)
-            self._blame(shot, Condition("filling", "The scanner's clock stepped. Hold still."))
+            self._blame(shot, Condition("filling", "The scanner's clock stepped back. Hold still."))
+        elif shot.clock_s - self._clock_s > _LONGEST_GAP_S:
+            pacer.start_over(serial)
+            self._blame(shot, Condition("filling", "Frames were lost. Hold still."))
+        self._clock_s = shot.clock_s
         if self._pose_has_moved(shot.plane_to_world) or problem:
             pacer.cut(serial)
             self._blame(shot, MOVED)
@@ -136,7 +142,7 @@ class Hold:
 
     def _stop(self, condition: Condition) -> None:
         self._pacer.start_over(self._serial + 1)
-        self._cause, self._place = _FILLING, None
+        self._cause, self._place, self._clock_s = _FILLING, None, np.inf
         self.condition, self.evidence, self.drift_mm = condition, None, 0.0
 
     def _pose_has_moved(self, plane_to_world: Floats | None) -> bool:

@@ -85,7 +85,9 @@ def test_ten_idle_minutes_start_a_case_that_keeps_only_the_targets(room, clock):
     assert room.scan(100).status == "ok"
 
 
-@pytest.mark.parametrize(("wrong_s", "frames", "case"), [(3600, 1, 1), (-900, 1, 1), (3600, 2, 2)])
+@pytest.mark.parametrize(
+    ("wrong_s", "frames", "case"), [(3600, 1, 1), (-900, 1, 1), (-3600, 5, 1), (3600, 2, 2)]
+)
 def test_a_leap_of_the_scanners_clock_ends_the_case_only_if_it_lasts(room, wrong_s, frames, case):
     room.send(Mark, what="core", target="T")
     room.scanner_ahead_s += wrong_s
@@ -130,10 +132,11 @@ def test_a_zoom_is_bad_signal_even_in_the_next_case(room):
     assert room.scan(100).status == "ok"
 
 
-def test_a_first_frame_that_is_no_rf_does_not_claim_the_geometry():
+@pytest.mark.parametrize("stray", [np.zeros((48, 64, 3)), np.zeros((48, 64)), np.eye(48, 64)])
+def test_a_stray_first_frame_does_not_claim_the_geometry(stray):
     room = Room()
     room.target()
-    assert room.scan(1, pixels=np.zeros((48, 64, 3), np.uint8)).status == "bad_signal"
+    room.scan(1, pixels=stray.astype(np.uint8))
     assert room.scan(100).status == "ok"
 
 
@@ -187,6 +190,41 @@ def test_an_mri_level_outlives_a_list_that_names_none(room):
     assert room.grade.combined_grade == "benign"
     room.send(TargetEdit, name="T", mri="none")
     assert room.grade.combined_grade is None
+
+
+def test_an_mri_level_does_not_follow_its_name_to_another_lesion(room):
+    room.send(TargetEdit, name="T", mri="low")
+    room.target((0, 22, 0))
+    assert room.state.get("scene").targets[0].mri is None
+
+
+@pytest.mark.parametrize("sent_while_scanning", [True, False])
+def test_the_next_patient_inherits_no_mri_level_or_registration_of_the_last(sent_while_scanning):
+    room = Room(settings(registration="MR"))
+    room.target()
+    room.scan(20)
+    room.wait(0.01)
+    room.pose(np.eye(4), "MR")
+    room.send(TargetEdit, name="T", mri="low")
+    room.scan(sent_while_scanning)
+    room.wait(700)
+    (target,) = room.state.get("scene").targets
+    assert (target.mri, target.position_mm) == ((None, None) if sent_while_scanning else ("low", LESION))
+
+
+@pytest.mark.parametrize(("name", "y_mm", "cores"), [("T", 25, 1), ("apex", 20.5, 1), ("apex", 25, 0)])
+def test_a_core_is_remembered_by_name_and_by_place(room, name, y_mm, cores):
+    room.send(Mark, what="core", target="T")
+    room.send(Targets, targets=())
+    room.send(Targets, targets=(Target(name, (0, y_mm, 0)),))
+    assert room.state.get("scene").targets[0].cores == cores
+
+
+def test_a_refusal_is_not_shown_to_the_next_case(room):
+    room.send(Mark, what="core", target="Smith apex")
+    assert "Smith" in "".join(room.health().problems)
+    room.send(Mark, what="case")
+    assert "Smith" not in "".join(room.health().problems)
 
 
 @pytest.mark.parametrize(

@@ -80,3 +80,12 @@ def test_events_are_due_by_one_clock_from_the_first_frame(monkeypatch):
 )
 def test_wrong_options_are_explained(clip, options, words):
     assert words in sonograde("replay", clip, *options, status=2).stderr
+
+
+def test_a_recording_begins_a_case_and_a_tracker_on_another_clock_is_paired_by_arrival():
+    frame = Frame(arrival=50, device="RF", time=1000, pixels=FRAMES[0], link="scanner")
+    poses = [
+        Pose(arrival=50, device="Probe", time=at, matrix=np.eye(4), link="tracker") for at in (995, 1000.1)
+    ]
+    mark, *rest = replay.relived([frame, *poses])
+    assert (mark.what, [event.time for event in rest]) == ("case", [1000, 0, 1000.1])

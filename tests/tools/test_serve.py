@@ -86,6 +86,11 @@ def test_a_reload_takes_a_good_model_and_keeps_the_old_one_over_a_bad(tmp_path):
         service.process.send_signal(signal.SIGHUP)
         number = hold_until(sender, lambda: "Keeping the old models" in "".join(service.log), number)
         assert grade_in(viewer)["model"] == old.identity
+        named = service.site_file.read_text()
+        service.site_file.write_text(named.replace("model =", "# model ="))
+        service.process.send_signal(signal.SIGHUP)
+        number = hold_until(sender, lambda: "Restart to run without one" in "".join(service.log), number)
+        service.site_file.write_text(named)
         write_folder(model, old.manifest, {**old.files, "notes.txt": b"retrained"})
         new = read_folder(model)
         service.process.send_signal(signal.SIGHUP)

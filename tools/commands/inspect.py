@@ -61,7 +61,8 @@ def _describe(path: Path) -> dict[str, Any]:
 def _write_sheet(path: Path, sheet: Path) -> dict[str, Any]:
     from sonograde.adapters.files.cores import write_sheet
 
-    paths = sorted(path.glob("*.mcap")) if path.is_dir() else [path]
+    # A service that is killed as it begins a file leaves it empty.
+    paths = sorted(each for each in path.glob("*.mcap") if each.stat().st_size) if path.is_dir() else [path]
     if not paths or any(formats.format_of(each) != formats.RECORDING for each in paths):
         raise InputError(f"--sheet needs a recording or a folder of them, and {path} is neither.")
     return {

@@ -10,11 +10,12 @@ from rich.progress import Progress
 from sonograde.adapters.client import open_sender
 from sonograde.adapters.files.source import open_source
 from sonograde.adapters.files.targets import parse_targets, with_targets
+from sonograde.adapters.recording.reader import is_recording
 from sonograde.adapters.site import load_site
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
 from sonograde.streamer.events import Frame
-from sonograde.tools.replay import paced
+from sonograde.tools.replay import paced, relived
 
 _PATH = click.Path(path_type=Path)
 
@@ -53,7 +54,7 @@ def command(
     task, frames = progress.add_task("Playing", total=source.frame_count), 0
     with open_sender(url, listen=listen, keys=keys) as sender, progress:
         began = time.perf_counter()
-        for event in paced(events, speed):
+        for event in paced(relived(events) if is_recording(file) else events, speed):
             sender.send(event)
             if isinstance(event, Frame):
                 frames += 1

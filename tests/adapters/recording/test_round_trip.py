@@ -183,13 +183,15 @@ def test_each_case_has_its_own_file_with_what_it_began_with(start, folder, tmp_p
     recorder.took(numbered_frame(0), [OK])
     recorder.took(e.ModelChange(arrival=1, stream="rf", folder=second), [])
     mark = e.Mark(arrival=2, what="case", label="P-17")
-    recorder.took(mark, [a_map(blank=True), r.Scene(case=2, targets=())], [TARGETS])
+    withdrawn = r.Grade(target="Smith apex", time=1, status="no_signal")
+    recorder.took(mark, [withdrawn, a_map(blank=True), r.Scene(case=2, targets=())], [TARGETS])
     recorder.took(numbered_frame(60), [])
     recorder.close(30)
     old, new = map(Recording, sorted(folder.iterdir()))
     assert [type(event) for event in old.events()] == [e.Frame, e.ModelChange]
     assert [type(result) for result in old.results()] == [r.Grade]
     assert b"P-17" not in old.path.read_bytes()
+    assert b"Smith" not in new.path.read_bytes()
     assert [type(event) for event in new.events()] == [e.Targets, e.Frame]
     assert (new.opening.case, new.opening.label, new.models) == (2, "P-17", {"rf": second.identity})
     assert old.losses == new.losses == []
