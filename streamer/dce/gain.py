@@ -5,6 +5,7 @@ A step of 1 dB in the first pass moves κ by 10 to 20%, so each is measured and 
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from sonograde.models.arrays import Floats
 _LEAST_ODD_DB, _LEAST_STEP_DB, _DEVIATIONS = 0.3, 0.5, 4.5
 _LONGEST_TURN_S = 1.3
 """Of the knob. A longer change is left to the tissue."""
+_CLEAR_BEND_S, _REFILL_S = 1.0, 6.0
+"""A fall is burst bubbles if the new slope would clear the unrest, and make the fall up, in these times."""
 _EACH_SIDE, _REMEMBERED = 3, 25
 """In bins: those that give the slope before and after a step, and those that give the usual unrest."""
 
@@ -52,14 +55,16 @@ class Gain:
         if len(self._squares) < _EACH_SIDE:
             return self._settle([])
         limit_db = max(_LEAST_ODD_DB, _DEVIATIONS * math.sqrt(sum(self._squares) / len(self._squares)))
-        before, turn, after = _slope(list(self._before)), self._odd[:-_EACH_SIDE], self._odd[-_EACH_SIDE:]
+        before, turn, after = _slope(self._before), self._odd[:-_EACH_SIDE], self._odd[-_EACH_SIDE:]
         turn_s = sum(each.seconds for each in turn)
         if abs(self._odd[0].beyond(before)) <= limit_db or turn_s > _LONGEST_TURN_S:
             return self._settle([])
         if not turn or any(abs(each.beyond(before)) > limit_db for each in after):
             return []
         steps = [each.beyond((before + _slope(after)) / 2) for each in turn]
-        if abs(sum(steps)) < max(limit_db, _LEAST_STEP_DB, 1.5 * abs(_slope(after) - before) * turn_s):
+        bend = _mean_slope(after) - _mean_slope(self._before)
+        refills = bend * _CLEAR_BEND_S > limit_db and 0 < -sum(steps) < bend * _REFILL_S
+        if refills or abs(sum(steps)) < max(limit_db, _LEAST_STEP_DB, 1.5 * abs(bend) * turn_s):
             return self._settle([])
         self.db += sum(steps)
         self._odd = after
@@ -68,11 +73,15 @@ class Gain:
     def _settle(self, excesses_db: list[float]) -> list[float]:
         """The odd changes are the tissue's own."""
         for change in self._odd:
-            self._squares.append(change.beyond(_slope(list(self._before) or [change])) ** 2)
+            self._squares.append(change.beyond(_slope(self._before or [change])) ** 2)
             self._before.append(change)
         self._odd = []
         return excesses_db
 
 
-def _slope(changes: list[_Change]) -> float:
+def _mean_slope(changes: Sequence[_Change]) -> float:
+    return sum(each.db for each in changes) / sum(each.seconds for each in changes)
+
+
+def _slope(changes: Sequence[_Change]) -> float:
     return median(each.db / each.seconds for each in changes)

@@ -238,8 +238,6 @@ def warm(settings: DceSettings, model: DceModel | None) -> None:
         stream.take(
             Shot(frame=frame, time=time, clock_s=time, stamped=True, stepped=False, plane_to_world=np.eye(4))
         )
-        if time >= 15.5 and (job := stream.job()):
-            job.run()
     stream.end()
     if job := stream.job():
         job.run()

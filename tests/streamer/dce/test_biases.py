@@ -70,5 +70,13 @@ def test_a_small_change_of_gain_is_taken_back_out(at_s, db):
     assert median(viewer, "pt") + viewer.maps["pt"].arrival_time == pytest.approx(PEAK_S, abs=0.2)
 
 
+def test_bubbles_that_burst_and_refill_are_no_change_of_gain():
+    viewer = even(gain_db=lambda time: -3 * np.exp(45 - time) * (time >= 45))
+    curve = viewer.reading("a").curve
+    late = curve.times_s + viewer.maps["pt"].arrival_time > 50
+    expected_db = 10 * np.log10(1 + first_pass(curve.times_s[late] + viewer.maps["pt"].arrival_time))
+    assert abs(np.mean(curve.measured_db[late] - expected_db)) < 0.5
+
+
 def test_a_knob_turned_click_by_click_is_followed_on_a_quick_scanner():
     assert_unbiased(even(gain_db=lambda time: np.clip((time - 30.05) // 0.3, 0, 3), rate_hz=25))
