@@ -16,8 +16,10 @@ from sonograde.models.dce.fit import fit_until
 
 _DELAYS_S = (3.0, 4.0, 6.0, 8.0, 11.0, 15.0)
 _ALREADY_SHORT_S = 10.0
-_STEADY, _ALLOWED = 0.15, 0.08
-"""Falls in ln κ from the shortest two fits: to the third, and to the end that is chosen."""
+_STEADY, _ALLOWED = (0.09, 0.15), 0.08
+"""Falls in ln κ from the shortest two fits: to the third (steady, and not), and to the chosen end."""
+_PHASED_IN = 2.5
+"""The end moves gradually with the evidence, so that two copies of one cine cannot get different rules."""
 _FEWEST_CURVES, _STANDARD_ERRORS = 12, 4.0
 
 
@@ -43,7 +45,9 @@ def first_pass_s(times_s: Floats, curves: Floats, truncation: Truncation) -> Gen
     early = falls[:2].mean()
     # Of a median, from the median absolute deviation.
     standard_error = 1.86 * np.median(abs(known[1] - falls[1])) / np.sqrt(known.shape[1])
-    if early < max(fixed.OVERLAP_FALL, _STANDARD_ERRORS * standard_error) or early - falls[2] > _STEADY:
+    clear = early - max(fixed.OVERLAP_FALL, _STANDARD_ERRORS * standard_error)
+    regained = min(early - _ALLOWED, _PHASED_IN * clear) * np.interp(early - falls[2], _STEADY, (1, 0))
+    if regained <= 0:
         return usual_s
     lost = np.maximum.accumulate(early - np.append(falls[1:], 0))
-    return float(np.interp(_ALLOWED, lost, [*delays_s[1:], usual_s]))
+    return float(np.interp(early - regained, lost, [*delays_s[1:], usual_s]))
