@@ -49,5 +49,4 @@ class Cohort:
 
 
 def _known(spectra: Floats) -> Bools:
-    known: Bools = np.isfinite(spectra).all(axis=2) & (spectra > 0).any(axis=2)
-    return known
+    return np.asarray(np.isfinite(spectra).all(axis=2) & (spectra > 0).any(axis=2))
