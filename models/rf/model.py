@@ -53,6 +53,8 @@ class Thresholds(_Settings):
     """An ROI whose shape is this far from every prototype is unfamiliar."""
     least_count: Annotated[int, Field(ge=1, le=CORE_ROIS)]
     """The fewest cancerous ROIs that make a core cancerous."""
+    tells: Literal["grades", "cancer", "nothing"] = "grades"
+    """What it told apart better than chance in held-out patients."""
 
 
 class RfModelSettings(_Settings):

@@ -1,20 +1,24 @@
-"""Choosing a model's two thresholds on patients that the classifier never saw."""
+"""Choosing a model's thresholds, and what it may say, on patients that the classifier never saw."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.stats import mannwhitneyu
 
-from sonograde.models.arrays import Bools, Floats
+from sonograde.models.arrays import Bools, Floats, Ints
 from sonograde.models.rf.classifier import Classifier
 from sonograde.models.rf.cohort import Cohort
-from sonograde.models.rf.grading import BENIGN, CORE_ROIS, CoreGrade, grade_core
+from sonograde.models.rf.grading import BENIGN, CORE_ROIS, HIGH_GRADE, CoreGrade, grade_core
 from sonograde.models.rf.model import Thresholds
 from sonograde.models.rf.spectra_kernel import BINS
 
 _FAMILIAR_SHARE, _MARGIN = 0.99, 1.5
 """A percentile with a margin, where the maximum would let one artefact in training admit all others."""
 _LEAST_DISTANCE = 0.5
+_MOST_COUNT = CORE_ROIS // 2
+"""A core of which half looks cancerous is never called benign, whatever a few held-out cores suggest."""
+_CHANCE, _LEAST_RIGHT = 0.05, 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,25 +47,24 @@ def hold_out(classifier: Classifier, cores: Cohort) -> HeldOut:
 
 
 def choose_thresholds(folds: Sequence[HeldOut], *, paper: bool) -> Thresholds:
-    """The paper has no familiarity test and needs one for live use, but its count is always 1."""
+    """The paper has no familiarity test, and needs one live. But it takes one ROI, and always grades."""
     distances = np.concatenate(
         [each.ravel() for fold in folds for each in (fold.distances, fold.bridged_distances)]
     )
     usual = float(np.quantile(distances[np.isfinite(distances)], _FAMILIAR_SHARE))
     max_distance = round(max(_MARGIN * usual, _LEAST_DISTANCE), 3)
-    choices = [Thresholds(max_distance=max_distance, least_count=count) for count in range(1, CORE_ROIS + 1)]
+    choices = [
+        Thresholds(max_distance=max_distance, least_count=count) for count in range(1, _MOST_COUNT + 1)
+    ]
     if paper:
         return choices[0]
-    cancer = np.concatenate([fold.cores.isup > 0 for fold in folds])
-    merits = np.array(
-        [
-            sum(right_shares([core for fold in folds for core in fold.graded(each)], cancer))
-            for each in choices
-        ]
-    )
+    grades = np.concatenate([fold.cores.grades for fold in folds])
+    graded = [[core for fold in folds for core in fold.graded(each)] for each in choices]
+    merits = np.array([sum(right_shares(each, grades > 0)) for each in graded])
     # Of the counts that do equally well, the middle one is furthest from both errors.
     best = np.flatnonzero(merits >= merits.max() - 1e-9)
-    return choices[int(best[(len(best) - 1) // 2])]
+    chosen = int(best[(len(best) - 1) // 2])
+    return choices[chosen].model_copy(update={"tells": _tells(graded[chosen], grades)})
 
 
 def right_shares(graded: Sequence[CoreGrade], cancer: Bools) -> tuple[float, float]:
@@ -69,3 +72,22 @@ def right_shares(graded: Sequence[CoreGrade], cancer: Bools) -> tuple[float, flo
     called_benign = np.array([core.grade == BENIGN for core in graded])
     called_cancer = np.array([core.grade not in (BENIGN, None) for core in graded])
     return float(called_cancer[cancer].mean()), float(called_benign[~cancer].mean())
+
+
+def _tells(graded: Sequence[CoreGrade], grades: Ints) -> str:
+    called = np.array([core.grade or "" for core in graded])
+    scores, aggressive = np.array([(core.score, core.aggressive_score) for core in graded]).T
+    given = called != ""
+    if not _beats_chance(grades[given] > 0, scores[given], called[given] != BENIGN):
+        return "nothing"
+    found = given & (called != BENIGN) & (grades > 0)
+    told = _beats_chance(grades[found] == 2, aggressive[found], called[found] == HIGH_GRADE)
+    return "grades" if told else "cancer"
+
+
+def _beats_chance(truth: Bools, scores: Floats, called: Bools) -> bool:
+    """The calls count too: scores can rank well while nearly every core gets the same call."""
+    if truth.all() or not truth.any():
+        return False
+    ranks = mannwhitneyu(scores[truth], scores[~truth], alternative="greater").pvalue <= _CHANCE
+    return bool(ranks and (called[truth].mean() + 1 - called[~truth].mean()) / 2 >= _LEAST_RIGHT)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sonograde.models.arrays import Floats
-from sonograde.models.rf.grading import CORE_ROIS
+from sonograde.models.rf.grading import BENIGN, CORE_ROIS
 from sonograde.models.rf.model import RfModel
 from sonograde.models.rf.rois import Rois
 from sonograde.models.rf.spectra_kernel import BINS
@@ -15,6 +15,7 @@ from sonograde.streamer.rf.evidence import Evidence
 from sonograde.streamer.stream import Condition
 
 NO_MODEL = Condition("no_model", "The hold is steady. A grade needs a model, and the site has none.", 1.0)
+_UNPROVEN = "Read this only as cancer: the model has not shown that it tells the grades apart."
 
 Finding = dict[str, Any]
 """Some of a Grade's fields."""
@@ -57,6 +58,7 @@ def _verdict(model: RfModel, posteriors: Floats, strip: Strip) -> Finding:
         "status": "ok",
         "progress": 1.0,
         "grade": core.grade,
+        "reason": _UNPROVEN if core.grade != BENIGN and model.thresholds.tells == "cancer" else None,
         "score": core.score,
         "aggressive_score": core.aggressive_score,
         "counts": core.counts,

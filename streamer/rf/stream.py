@@ -223,6 +223,11 @@ def _check(settings: RfSettings, model: RfModel | None) -> None:
             "Two entries of [rf] `geometry` would hold for the same frames. "
             "Give each its own `shape = [lines, samples]`."
         )
+    if model and model.thresholds.tells == "nothing":
+        raise InputError(
+            "The RF model found cancer no better than chance in held-out patients, so it gives no grades. "
+            "Leave out [rf] `model`, check the sheet, and train again with more patients."
+        )
     if model and not math.isclose(model.features.frame_rate_hz, settings.frame_rate_hz, rel_tol=1e-3):
         raise InputError(
             f"The RF model was trained at {model.features.frame_rate_hz:g} frames a second, and [rf] "

@@ -7,7 +7,7 @@ from sonograde.tools.reports.page import number, percent
 from sonograde.tools.training.outcome import Trained
 from sonograde.tools.training.rf_cores import measure, read_rows, require_enough, trainable
 from sonograde.tools.training.rf_evaluation import DEFAULT_SWAPS, SCORE_COLUMNS, evaluate
-from sonograde.tools.training.rf_fitting import Fitted, Order, fit_models
+from sonograde.tools.training.rf_fitting import UNPROVEN, Fitted, Order, fit_models
 from sonograde.tools.training.study import Study
 
 __all__ = ["DEFAULT_SWAPS", "SCORE_COLUMNS", "evaluate", "train"]
@@ -53,6 +53,8 @@ def _verdict(fitted: Fitted) -> list[str]:
         lines.append(
             "EM lost the meaning of the mixture's components, so the model keeps their starting values."
         )
+    if unproven := UNPROVEN.get(fitted.settings.thresholds.tells):
+        return [*lines, f"WARNING: {unproven}"]
     for name, what in (("cancer", "cancer from benign"), ("high_against_low", "high from low grade")):
         if not figures[f"auc_{name}"] >= _DOUBTFUL_AUC:
             lines.append(f"WARNING: this model hardly tells {what}. Add patients, and check the sheet.")

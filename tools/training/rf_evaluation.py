@@ -24,7 +24,7 @@ from sonograde.tools.training.rf_cores import (
     trainable,
 )
 from sonograde.tools.training.rf_examples import example_maps
-from sonograde.tools.training.rf_fitting import Order, fit_models
+from sonograde.tools.training.rf_fitting import UNPROVEN, Order, fit_models
 from sonograde.tools.training.rf_metrics import Figures
 from sonograde.tools.training.rf_report import METHOD_NAMES, eigen_picture, roc_picture
 from sonograde.tools.training.rf_scoring import (
@@ -101,6 +101,7 @@ def evaluate(
         "left_out": Counter(each.status for each in left_out.values()),
         "seen_in_training": bool(given and _was_trained_on(given, scored)),
         "least_counts": [each.thresholds.least_count for each in ([given] if given else models)],
+        "tells": [each.thresholds.tells for each in ([given] if given else models)],
         **(figures.metrics() if figures else {}),
         "swaps": swap_cores(folds[0], swaps, paper=paper, seed=study.seed) if swaps and not given else None,
     }
@@ -110,6 +111,7 @@ def evaluate(
         simulated=simulated,
         metrics=metrics,
         names=METHOD_NAMES,
+        unproven=_unproven(metrics),
         left_out=left_out,
         roc=figures and roc_picture(figures),
         eigen=scored and eigen_picture(models[scored[0].fold], shown),
@@ -171,6 +173,15 @@ def _score_row(row: Core, outcome: Scored | Unusable, folded: bool) -> dict[str,
     }
 
 
+def _unproven(metrics: dict[str, Any]) -> list[str]:
+    tells = metrics["tells"]
+    return [
+        (f"In {tells.count(name)} of {len(tells)} folds: " if len(tells) > 1 else "") + words
+        for name, words in UNPROVEN.items()
+        if name in tells
+    ]
+
+
 def _summary(metrics: dict[str, Any]) -> list[str]:
     lines = [
         f"Scored {metrics['cores']} cores of {metrics['patients']} patients by {metrics['method']}; "
@@ -182,6 +193,7 @@ def _summary(metrics: dict[str, Any]) -> list[str]:
             lines.append(
                 f"{METHOD_NAMES[method]}: AUC {cancer} for cancer, {high} for high against low grade."
             )
+    lines += _unproven(metrics)
     if metrics["seen_in_training"]:
         lines.append("The model was trained on some of these cores, so these figures flatter it.")
     if metrics["simulated"]:

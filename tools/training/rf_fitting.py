@@ -19,6 +19,13 @@ from sonograde.tools.training.rf_cores import Measured, as_cohort
 from sonograde.tools.training.workers import run_all
 
 INNER_FOLDS = 4
+UNPROVEN = {
+    "cancer": "The model did not tell high from low grade better than chance in held-out patients. Read "
+    "either only as cancer, and add patients.",
+    "nothing": "The model did not find cancer better than chance in held-out patients. It can be evaluated, "
+    "but not served. Check the sheet, and add patients.",
+}
+"""By `Thresholds.tells`."""
 _DRIFT_MARGIN, _DRIFT_SLACK_MM = 1.2, 0.005
 _EXAMPLES = 32
 

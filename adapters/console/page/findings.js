@@ -12,7 +12,7 @@ export function headlineOf(reading, stream) {
   const { progress } = reading;
   if (reading.grade) {
     const { words, roi, tone } = GRADES[reading.grade];
-    return { headline: words, reason: "", progress, roi, tone };
+    return { headline: words, reason: reading.reason ?? "", progress, roi, tone };
   }
   if (reading.status !== "ok") return { ...statusWords(reading, stream), progress };
   const { value, detail, tone } = contrastFinding(reading);

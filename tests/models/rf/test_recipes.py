@@ -174,3 +174,34 @@ def test_thresholds_part_the_held_out_cores_and_admit_bridged_windows_but_no_out
     assert 2 < thresholds.max_distance < 5
     assert right_shares(held.graded(thresholds), cores.isup > 0) == (1, 1)
     assert choose_thresholds([held], paper=True).least_count == 1
+
+
+def held_out(patients, shown):
+    """Each patient has a benign, a 3+3 and a 4+4 core. `shown` gives a core's posteriors from its grade."""
+    isup, distances = np.tile([0, 1, 4], patients), np.ones((3 * patients, 20))
+    posteriors = np.array([shown(grade) for grade in (0, 1, 2) * patients])[:, None].repeat(20, axis=1)
+    cores = Cohort(distances, distances, isup, isup == 0, np.arange(patients).repeat(3))
+    return HeldOut(cores, posteriors, distances, distances)
+
+
+def test_a_model_may_say_only_what_it_told_apart_in_held_out_patients():
+    random, classes = np.random.default_rng(0), np.eye(4)[[0, 2, 3]]
+
+    def tells(patients, shown):
+        return choose_thresholds([held_out(patients, shown)], paper=False).tells
+
+    def guessed(grade):
+        return classes[random.integers(1, 3) if grade else 0]
+
+    assert tells(4, lambda grade: classes[grade]) == "grades"
+    assert tells(2, lambda grade: classes[grade]) == "cancer", "two against two can be luck"
+    assert [tells(12, guessed) for _ in range(20)].count("cancer") >= 18
+    ranked_but_all_low = [classes[0], classes[1], [0, 0, 0.7, 0.3]]
+    assert tells(12, ranked_but_all_low.__getitem__) == "cancer"
+    assert [tells(12, lambda _: classes[random.integers(3)]) for _ in range(20)].count("nothing") >= 18
+
+
+def test_a_core_of_which_half_looks_cancerous_is_never_benign():
+    held = held_out(4, lambda grade: np.eye(4)[2])
+    held.posteriors[::3, 15:] = np.eye(4)[0]
+    assert choose_thresholds([held], paper=False).least_count <= 10

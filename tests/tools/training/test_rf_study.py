@@ -10,7 +10,7 @@ from sklearn.metrics import confusion_matrix, roc_auc_score
 from sonograde.adapters.site import load_site
 from sonograde.adapters.table import write_table
 from sonograde.models.errors import InputError
-from sonograde.models.folder import PHANTOM_MODELS, read_folder, write_folder
+from sonograde.models.folder import PHANTOM_MODELS, ModelFolder, read_folder, write_folder
 from sonograde.models.pathology import parse_pathology
 from sonograde.models.rf.grading import GRADES
 from sonograde.streamer.engine import Engine
@@ -86,6 +86,32 @@ def live_grade(cohort, row, model):
     return [each for event in events for each in engine.push(event) if isinstance(each, Grade)][-1]
 
 
+def telling(model, tells):
+    settings = model.manifest.settings
+    changed = settings | {"thresholds": settings["thresholds"] | {"tells": tells}}
+    return replace(model, manifest=model.manifest.model_copy(update={"settings": changed}))
+
+
+def test_grades_that_are_chance_say_so_live_and_in_the_report(study, rows, cohort):
+    def of(*findings):
+        return [row | {"split": ""} for row in rows[:21] if row["gleason"] in findings]
+
+    trained = train(study(of("benign", "atrophy", "PIN") + of("3+3", "3+4")[:2] + of("4+3", "4+4")[:2]))
+    assert "only as cancer" in " ".join(trained.summary)
+    model, row = ModelFolder(cohort, trained.manifest, trained.files), of("4+3", "4+4")[0]
+    live, found = live_grade(cohort, row, model), evaluate(study([row]), model)
+    assert live.grade.startswith("GS") and "not shown" in live.reason
+    assert (found.scores[0]["grade"], found.scores[0]["score"]) == (live.grade, pytest.approx(live.score))
+    assert "did not tell high from low grade" in found.report
+
+
+def test_a_model_that_finds_no_cancer_can_be_evaluated_but_not_served(study, rows, cohort, model):
+    with pytest.raises(InputError, match="no better than chance"):
+        live_grade(cohort, rows[0], telling(model, "nothing"))
+    found = evaluate(study([rows[0] | {"split": ""}]), telling(model, "nothing"))
+    assert "score" in found.scores[0] and "not served" in " ".join(found.summary)
+
+
 def test_the_manifest_keeps_the_cohort_and_its_held_out_figures_and_names_no_patient(model):
     manifest = model.manifest
     assert (manifest.provenance["patients"], manifest.provenance["cores"]) == (7, 21)
@@ -98,6 +124,7 @@ def test_the_manifest_keeps_the_cohort_and_its_held_out_figures_and_names_no_pat
 def test_a_score_in_the_table_is_the_live_score_of_the_model_that_train_makes(
     evaluation, rows, cohort, model
 ):
+    model = telling(model, "grades")
     for row, scored in list(zip(rows, evaluation.scores, strict=False))[21:27]:
         live = live_grade(cohort, row, model)
         assert scored.get("grade") == live.grade

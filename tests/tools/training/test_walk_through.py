@@ -81,7 +81,8 @@ def test_from_a_simulated_clinic_to_a_served_model_whose_scores_are_those_of_the
     do("train", "--jobs", 1)
     do("evaluate", "--jobs", 1)
     assert [bool(row["score"]) for row in read_rows("evaluation/scores.csv")] == [False] * 18 + [True] * 6
-    assert "Simulated." in Path("evaluation/report.html").read_text(encoding="utf-8")
+    report = Path("evaluation/report.html").read_text(encoding="utf-8")
+    assert "Simulated." in report and "Example maps" in report
     assert "patients" in do("inspect")
 
     do("simulate", "--jobs", 1)
