@@ -8,7 +8,7 @@ demo: .venv/.run
 	$(BIN)/sonograde demo $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: types
 	$(BIN)/ruff check .
