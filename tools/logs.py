@@ -62,7 +62,8 @@ class CountingHandler(logging.Handler):
         self._kinds[kind] = (first, more + 1)
         if first is record:
             self.write(self.format(record))
-            record.exc_info = None  # or it would keep the frames of its traceback alive
+            # Only the text is kept. An exception's traceback would keep a whole case alive.
+            record.msg, record.args, record.exc_info = record.getMessage(), None, None
 
     def flush(self) -> None:
         self.sum_up(before=float("inf"))

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import logging
+import math
 import platform
 import sys
 import threading
@@ -24,11 +25,17 @@ log = logging.getLogger(__name__)
 
 # Python lets a busy thread keep the interpreter for 5 ms, which is a grade's whole budget.
 _SWITCH_INTERVAL_S = 0.0005
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_ARENA_MAX = -8
+_LAST_MAPS_S = 1.0
+"""By then a finished case's maps and recording have let go of its memory."""
 
 
 class Service:
     def __init__(self, site_file: Path) -> None:
         """Check the site and its models, and warm the kernels."""
+        if _GLIBC:  # one heap for all threads, since `tidy` cannot shorten any other
+            _GLIBC.mallopt(_M_ARENA_MAX, 1)
         self._site_file = site_file
         self._site = site = load_site(site_file)
         if not (site.rf or site.dce):
@@ -38,7 +45,7 @@ class Service:
         models = read_models(site)
         self._engine = engine = Engine(site, models, contain_faults=True)
         engine.warm()
-        self._tidied = 0
+        self._tidied, self._tidy_at = 0, math.inf
         self._identities = {kind: folder.identity for kind, folder in models.items()}
         self._reloading = threading.Lock()
         self._recorder = Recorder(site, models) if site.recordings else None
@@ -78,9 +85,10 @@ class Service:
     def tidy(self) -> None:
         """Once a new case has begun, give the last one's memory back to the system."""
         if self._engine.case != self._tidied:
-            self._tidied = self._engine.case
-            if platform.libc_ver()[0] == "glibc":  # it would keep all that each thread has ever needed
-                ctypes.CDLL(None).malloc_trim(0)
+            self._tidied, self._tidy_at = self._engine.case, time.monotonic() + _LAST_MAPS_S
+        if _GLIBC and time.monotonic() > self._tidy_at:  # it would keep all that was ever needed
+            self._tidy_at = math.inf
+            _GLIBC.malloc_trim(0)
 
     def stop(self) -> None:
         """Blank every output and close the recording, in under 2 s whatever is blocked."""

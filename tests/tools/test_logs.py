@@ -1,4 +1,5 @@
 import logging
+import weakref
 import os
 
 import pytest
@@ -37,3 +38,14 @@ def test_a_terminal_that_inherited_journalds_variable_gets_the_time(log, capsys,
     monkeypatch.setenv("JOURNAL_STREAM", "0:0")
     log.warning("Late")
     assert capsys.readouterr().err[8:] == " WARNING Late\n"
+
+
+def test_a_kept_entry_holds_on_to_none_of_its_arguments():
+    class Heavy(Exception):
+        pass
+
+    handler, error = CountingHandler(), Heavy()
+    alive = weakref.ref(error)
+    handler.emit(logging.makeLogRecord({"msg": "Refused: %s", "args": (error,), "levelno": logging.WARNING}))
+    del error
+    assert alive() is None

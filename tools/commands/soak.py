@@ -14,7 +14,7 @@ from sonograde.tools.local_service import LocalService
 from sonograde.tools.soak.day import CASE_S, PROCEDURE, CaseReport, Day, Tally
 from sonograde.tools.viewer import Viewer
 
-_COLUMNS = "case  frames  grades  median ms  p99 ms  memory MB  threads  handles  recording"
+_COLUMNS = "case  frames  grades  median ms  p99 ms  busy MB  after MB  threads  handles  recording"
 _OUR_FAULTS = {"late", "overload", "internal_error"}
 _LEAST_RIGHT = 0.8
 """The built-in model itself misgrades some simulated patients."""
@@ -65,7 +65,7 @@ def _row(number: int, case: CaseReport) -> str:
     recording = "checks" if case.recording_checks else "FAILS"
     return (
         f"{number:4}{case.frames:8}{case.grades:8}{case.grade_median_ms:11.2f}{case.grade_p99_ms:8.2f}"
-        f"{case.memory_mb:11.1f}{case.threads:9}{case.handles:9}  {recording}"
+        f"{case.busy_mb:9.1f}{case.after_mb:10.1f}{case.threads:9}{case.handles:9}  {recording}"
     )
 
 
@@ -90,8 +90,8 @@ def _decay(cases: list[CaseReport]) -> Iterator[tuple[str, bool]]:
     )
     right = sum(case.right_grades for case in cases) / max(sum(case.grades for case in cases), 1)
     yield f"{right:.1%} of the grades agree with the simulated truth", right >= _LEAST_RIGHT
-    change = max(case.memory_mb for case in cases) / first.memory_mb - 1
-    yield f"Memory was at most {change:.1%} over its level in the first case", change <= 0.05
+    change = max(case.after_mb for case in cases) / first.after_mb - 1
+    yield f"Memory after a case was at most {change:.1%} over its level after the first", change <= 0.05
     early, late = (
         statistics.median(c.grade_median_ms for c in part) for part in (cases[:third], cases[-third:])
     )

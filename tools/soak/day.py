@@ -45,7 +45,9 @@ class CaseReport:
     right_grades: int
     grade_median_ms: float
     grade_p99_ms: float
-    memory_mb: float
+    busy_mb: float
+    """At the case's end, with the rings and whatever the allocator has kept of the maps' work space."""
+    after_mb: float
     threads: int
     handles: int
     recording_checks: bool
@@ -86,7 +88,7 @@ class Day:
                         misdeeds += 1
                         rogues.misbehave(self._choose(FAULTS), die=self._random.random() < 0.5)
                 viewer.wait_for_accounts()
-            memory_mb = _own_bytes(self._process) / 1e6  # while the rings are still held
+            busy_mb = _own_bytes(self._process) / 1e6
             recorded = list(self._recordings.glob("*.mcap"))
             sender.send(Mark(arrival=0, what="case"))
         viewer.wait(
@@ -101,7 +103,8 @@ class Day:
             right_grades=self._tally.right - right_before,
             grade_median_ms=median_ms,
             grade_p99_ms=p99_ms,
-            memory_mb=memory_mb,
+            busy_mb=busy_mb,
+            after_mb=_own_bytes(self._process) / 1e6,
             threads=self._process.num_threads(),
             handles=self._process.num_handles() if psutil.WINDOWS else self._process.num_fds(),
             recording_checks=bool(recorded) and all([*map(_check_and_delete, recorded)]),
