@@ -1,6 +1,6 @@
 import logging
-import weakref
 import os
+import weakref
 
 import pytest
 
