@@ -63,6 +63,12 @@ class Grade:
     rois: tuple[int, ...] | None = None
     """Each ROI's `rf.class` code, in pairs across the needle from its shallow end."""
     needle_angle_deg: float | None = None
+    motion_mm: float | None = None
+    """How far the tissue at the target ranged in the image plane during the window, pulse aside."""
+    snr_db: float | None = None
+    """The echo's power at the target, over that of the noise."""
+    firing_time: float | None = None
+    """The scanner's time of the latest frame in this case that showed a needle firing."""
     model: str | None = None
     simulated: bool | None = None
     strip: Strip | None = field(default=None, metadata=_LOCAL)
