@@ -23,6 +23,8 @@ Status = Literal[
     "no_model",
 ]
 
+BolusState = Literal["waiting", "running", "interrupted", "never_arrived", "complete"]
+
 _LOCAL = {"local": True}
 """Marks a field that `as_fields` leaves out."""
 _PLAIN = frozenset({type(None), bool, int, str})
@@ -90,6 +92,22 @@ class Curve:
     fit_end_s: float | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class BolusStatus:
+    """How far one injection of contrast has come."""
+
+    state: BolusState
+    number: int
+    """Counts the case's boluses from 1. It is 0 before the first mark or contrast."""
+    elapsed_s: float | None = None
+    """Since the injection's mark or, without one, since the contrast arrived. It stops when the bolus
+    is interrupted or ends."""
+    marked: bool = False
+    """The injection was marked, so `elapsed_s` counts from the mark."""
+    ended: bool = False
+    """The bolus takes no more frames. An interrupted one that has not ended can still go on."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Perfusion:
     type: ClassVar[str] = "perfusion"
@@ -100,7 +118,13 @@ class Perfusion:
     reason: str | None = None
     progress: float = 0.0
     final: bool = False
+    bolus: BolusStatus | None = None
+    """The bolus that this reading is of, as it stood then. A target may keep an earlier bolus's reading."""
     parameters: Mapping[str, float] | None = None
+    intervals: Mapping[str, tuple[float, float]] | None = None
+    """The 90% intervals of `mu`, `kappa` and `pt`, each as (low, high)."""
+    flags: tuple[str, ...] | None = None
+    """`plane_unverified`: neither a pose nor a B-mode panel showed that the probe kept its plane."""
     score: float | None = None
     confidence: float | None = None
     model: str | None = None
@@ -121,6 +145,8 @@ class Map:
     """(4, 4), applied to (column, row, 0, 1)."""
     final: bool = False
     arrival_time: float | None = None
+    bolus_number: int | None = None
+    """Of the bolus that a contrast parameter map was measured from."""
     model: str | None = None
     simulated: bool | None = None
     blank: bool | None = None
@@ -172,6 +198,8 @@ class StreamHealth:
     reason: str | None = None
     progress: float = 0.0
     """Of the hold, or of the bolus's two minutes."""
+    bolus: BolusStatus | None = None
+    """The contrast stream's newest bolus."""
     model: str | None = None
     simulated: bool | None = None
     maps_made: int = 0

@@ -23,7 +23,7 @@ from sonograde.streamer.dce.screening import Screening
 from sonograde.streamer.dce.watch import Watch
 from sonograde.streamer.events import Frame, Point
 from sonograde.streamer.limits import MAX_TARGETS
-from sonograde.streamer.results import Curve, Perfusion, PlacedTarget
+from sonograde.streamer.results import BolusStatus, Curve, Perfusion, PlacedTarget
 from sonograde.streamer.settings import DceSettings
 from sonograde.streamer.stream import Condition, MapJob, Shot
 
@@ -78,6 +78,31 @@ class DceStream:
     @property
     def bubbles(self) -> bool:
         return self._clock_s - self._watch.arrival_s < WINDOW_S
+
+    @property
+    def shows_tissue(self) -> bool:
+        """Whether the newest frame is known to show a patient. Noise and a baseline look alike."""
+        return self._watch.open and not self._away and not self._trouble
+
+    @property
+    def bolus(self) -> BolusStatus:
+        watch, bolus = self._watch, self._watch.bolus
+        if watch.marked_s is not None:
+            elapsed_s = max(self._clock_s - watch.marked_s, 0.0)
+            return BolusStatus(state="waiting", number=watch.boluses + 1, elapsed_s=elapsed_s, marked=True)
+        if bolus is None:
+            return BolusStatus(state="waiting", number=watch.boluses)
+        unbroken = not (self._trouble or self._away) if watch.open else bolus.past_first_pass
+        return BolusStatus(
+            state="interrupted" if not unbroken else "running" if watch.open else "complete",
+            number=watch.boluses,
+            elapsed_s=min(watch.home_s, bolus.end_s) - bolus.arrival_s,
+            ended=not watch.open,
+        )
+
+    def pass_time(self, arrival: float) -> None:
+        """Take the arrival time of the case's newest event, which keeps the timer going without frames."""
+        self._arrival = arrival
 
     @property
     def condition(self) -> Condition:
