@@ -101,7 +101,7 @@ def _results_in(message: Message, arrival: float) -> list[Received]:
     if message.device == devices.STATE:
         return [Received(arrival, fields) for fields in json.loads(read_string(message.content))["results"]]
     if message.device == devices.TARGETS:
-        points = [marker._asdict() for marker in read_points(message.content)]
+        points = [marker._asdict() for marker in read_points(message.content) if marker.rgba[3]]
         return [Received(arrival, {"type": "points", "points": points})]
     if message.device == devices.STATUS:
         code, text = read_status(message.content)

@@ -34,8 +34,7 @@ def _rf_findings(grade: Grade | None, graded: Grade | None) -> list[str]:
     if graded is None:
         return [grade.status] if grade else []
     counts = graded.counts or {}
-    doubt = "?" if graded.reason else ""
-    verdict = f"{graded.grade}{doubt} ({counts.get('G3', 0) + counts.get('G4', 0)}/{sum(counts.values())})"
+    verdict = f"{graded.grade} ({counts.get('G3', 0) + counts.get('G4', 0)}/{sum(counts.values())})"
     if graded.flags:
         verdict += " after " + "+".join(flag.removeprefix("after_") for flag in graded.flags)
     findings = [verdict]

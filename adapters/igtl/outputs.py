@@ -13,6 +13,7 @@ from sonograde.adapters.igtl.labels import marker_for
 from sonograde.adapters.igtl.small import (
     STATUS_NOT_READY,
     STATUS_OK,
+    Marker,
     points_content,
     status_content,
     string_content,
@@ -25,6 +26,7 @@ from sonograde.streamer.state import State
 _IMAGE_OF = {name: device for device, name in devices.IMAGES.items()}
 _NO_OVERLAY = Map(name="", time=0, pixels=np.zeros((2, 2), np.uint8), index_to_world=np.eye(4), blank=True)
 """Wipes what a viewer has kept from a run that ended without blanking it."""
+_HIDDEN_POINT = Marker("No targets", (0, 0, 0), "Unselected", rgba=(0, 0, 0, 0))
 
 _points_content = lru_cache(maxsize=8)(points_content)
 
@@ -77,20 +79,31 @@ class Outputs:
         time = max((reading.time or 0 for reading in readings), default=0)
         if device == devices.STATE:
             return pack("STRING", device, time, [string_content(self._state_string.write(readings))], version)
-        return pack("POINT", device, time, [_points(results)], version)
+        return _points(_markers(results), time, version)
 
 
-def _points(results: list[Result]) -> bytes:
+def _points(markers: tuple[Marker, ...], time: float, version: int) -> bytes:
+    """Write the list of targets so that it replaces the viewer's, even when it is empty.
+
+    The OpenIGTLink library skips a message that has neither content nor metadata, and the viewer would keep
+    the last patient's points. Version 2 therefore always has metadata, and version 1 a point that is hidden.
+    """
+    listed = markers or ((_HIDDEN_POINT,) if version == 1 else ())
+    return pack(
+        "POINT", devices.TARGETS, time, [_points_content(listed)], version, {"Count": str(len(markers))}
+    )
+
+
+def _markers(results: list[Result]) -> tuple[Marker, ...]:
     grades = {result.target: result for result in results if isinstance(result, Grade)}
     perfusions = {result.target: result for result in results if isinstance(result, Perfusion)}
-    markers = tuple(
+    return tuple(
         marker_for(target.name, target.position_mm, grades.get(target.name), perfusions.get(target.name))
         for scene in results
         if isinstance(scene, Scene)
         for target in scene.targets
         if target.position_mm is not None
     )
-    return _points_content(markers)
 
 
 def _image(device: str, shown: Map, version: int) -> bytes:

@@ -44,7 +44,7 @@ def read_points(content: memoryview) -> list[Marker]:
 
 
 def points_content(markers: Sequence[Marker]) -> bytes:
-    if not markers:  # pyigtl refuses an empty list, which is how a viewer's points are cleared
+    if not markers:  # pyigtl refuses an empty list
         return b""
     labels, positions, groups, colours = zip(*markers, strict=True)
     names = [cut_text(label, LABEL_BYTES) for label in labels]

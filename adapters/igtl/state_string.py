@@ -26,9 +26,12 @@ class _Detail(NamedTuple):
 
 
 _BULK = frozenset({"spectrum", "rois", "strip", "curve", "needle_angle_deg"})
-_IMPLIED = _BULK | {"target", "progress", "model"}
+_QUALITY = frozenset({"motion_mm", "snr_db", "firing_time"})
+_IMPLIED = _BULK | _QUALITY | {"target", "progress", "model"}
 _WORDY = _BULK | {"reason", "model", "links"}
-_BARE = _WORDY | {"parameters", "counts", "devices", "streams", "recording", "latency"}
+_BARE = (
+    _WORDY | _QUALITY | {"parameters", "intervals", "counts", "devices", "streams", "recording", "latency"}
+)
 _DETAILS = (
     _Detail(_BULK, _BULK),
     _Detail(_BULK, _IMPLIED),
@@ -36,6 +39,8 @@ _DETAILS = (
     _Detail(_BARE, _BARE | _IMPLIED),
     _Detail(_BARE, _BARE | _IMPLIED, cuts_text=True),
 )
+_CLOCKS = frozenset({"time", "firing_time"})
+"""Readings of the scanner's clock, which need more than four figures."""
 _CUT_BYTES = 64
 _CUT_ITEMS = 8
 
@@ -71,8 +76,8 @@ def _fields(value: object, without: frozenset[str], detail: _Detail) -> dict[str
         for key, item in vars(value).items()
         if item is not None and key not in without and (plain := _rounded(item, detail)) is not None
     }
-    if "time" in fields:  # a clock needs more than four figures
-        fields["time"] = round(float(vars(value)["time"]), 6)
+    for key in _CLOCKS & fields.keys():
+        fields[key] = round(float(vars(value)[key]), 6)
     return fields
 
 

@@ -10,6 +10,8 @@ import pyigtl
 from pyigtl.messages import CRC64
 
 SCALARS = {"i1": 2, "u1": 3, "i2": 4, "u2": 5, "i4": 6, "u4": 7, "f4": 10, "f8": 11}
+EMPTY_BODY_BYTES = {1: 0, 2: 14}
+"""By header version. The OpenIGTLink library does not unpack a body of this size."""
 
 
 def message(kind, device, content, time=0.0, metadata=None, crc=None):
@@ -64,7 +66,10 @@ def tracked_frame(pixels, time, fields, device="", image_type=2, orientation=12,
 
 
 class Peer:
-    """Sends exact bytes, and reads as Slicer does: it checks each CRC and keeps each name's last value."""
+    """Sends exact bytes, and reads as Slicer does.
+
+    It checks each CRC, skips a message with an empty body, and keeps each name's last value.
+    """
 
     def __init__(self, connection):
         self.socket = connection
@@ -88,6 +93,8 @@ class Peer:
         fields = pyigtl.MessageBase.parse_header(head)
         body = self._file.read(fields["body_size"])
         assert CRC64(body) == int.from_bytes(head[50:])
+        if len(body) == EMPTY_BODY_BYTES[fields["header_version"]]:
+            return self.read()
         decoded = pyigtl.MessageBase.create_message(fields["message_type"]) or _Status()
         decoded.unpack(fields, body)
         self.latest[decoded.device_name] = decoded
@@ -120,6 +127,11 @@ class Peer:
 
     def __exit__(self, *_):
         self.close()
+
+
+def visible_labels(points):
+    """Slicer hides a point whose alpha is 0."""
+    return [name for name, rgba in zip(points.names, points.rgba_colors, strict=True) if rgba[3]]
 
 
 def results_in(state):

@@ -83,8 +83,19 @@ def test_slicer_sets_targets_mri_and_marks_with_standard_messages(service):
         slicer.send(shown.pack())  # an echo must not rename the target
         say("core Läsion")
         slicer.until_result("grade", lambda grade: "pre_core" in grade and grade["target"] == "Läsion")
-        say("case")
-        slicer.until("SonogradeTargets", lambda points: not points.names)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_case_mark_clears_slicers_points(service, version):
+    options = {"metadata": {"MRMLNodeName": "F"}} if version == 2 else {}
+    with Peer.connect(service.igtl_port) as slicer:
+        slicer.send(igtl.points(["last patient"], [(0, 15, 0)], **options))
+        slicer.until(
+            "SonogradeTargets", lambda points: "last patient" in "".join(igtl.visible_labels(points))
+        )
+        slicer.send(igtl.string("SonogradeCommand", "case", **options))
+        cleared = slicer.until("SonogradeTargets", lambda points: not igtl.visible_labels(points))
+        assert cleared.header_version == version
 
 
 def test_pyigtls_client_sends_frames_and_targets_and_reads_the_results(service):

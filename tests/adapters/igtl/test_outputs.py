@@ -17,7 +17,7 @@ from sonograde.streamer.results import (
     StreamHealth,
     as_fields,
 )
-from support.igtl import Peer, results_in
+from support.igtl import Peer, results_in, visible_labels
 from support.links import grade, health, igtl_rig, picture, scene
 
 REASON = "The probe is moving. Hold it still on the target for five seconds."
@@ -33,9 +33,20 @@ def perfusion(target="T1", **changes):
 
 
 def full_state(names):
-    earlier = [grade(name, 1.8e9 + 0.123456, flags=FLAGS, combined_grade="GS>=4+3") for name in names]
+    quality = {"motion_mm": 0.456789, "snr_db": 23.45678, "firing_time": 1.8e9 - 0.123456}
+    earlier = [
+        grade(name, 1.8e9 + 0.123456, flags=FLAGS, combined_grade="GS>=4+3", **quality) for name in names
+    ]
     moving = [
-        Grade(target=last.target, time=1.8e9, status="moving", reason=REASON, last=last, pre_core=last)
+        Grade(
+            target=last.target,
+            time=1.8e9,
+            status="moving",
+            reason=REASON,
+            last=last,
+            pre_core=last,
+            **quality,
+        )
         for last in earlier
     ]
     devices = {name: DeviceHealth(received=9, used=8, dropped={"late": 1}, rate_hz=20.0) for name in names}
@@ -55,6 +66,7 @@ def test_fifty_ordinary_targets_keep_their_reasons_parameters_and_last_grades():
     results = json.loads(text)["results"]
     assert len(text) <= 65535 and len(results) == 101
     assert results[49]["reason"] == REASON and results[49]["last"]["counts"]["G4"] == 8
+    assert results[49]["firing_time"] == 1.8e9 - 0.123456 and results[49]["snr_db"] == 23.46
     assert results[99]["target"] == "left apex 49" and results[99]["parameters"]["mu"] == 12.35
 
 
@@ -72,7 +84,7 @@ def test_fifty_of_the_longest_names_fit_and_stay_distinct(letter):
     ("reading", "contrast", "label"),
     [
         (grade(), None, "T1: GS>=4+3 (12/20) [simulated]"),
-        (grade(simulated=False, reason="Read this only as cancer."), None, "T1: GS>=4+3? (12/20)"),
+        (grade(simulated=False, grade="cancer"), None, "T1: cancer (12/20)"),
         (Grade(target="T1", time=1, status="moving", last=grade()), None, "T1: moving"),
         (grade(simulated=False), perfusion(final=True), "T1: GS>=4+3 (12/20), contrast 0.82 [simulated]"),
         (None, perfusion(simulated=False), "T1: contrast 0.82 provisional"),
@@ -113,11 +125,11 @@ def test_points_follow_the_scene_down_to_an_empty_list():
     with igtl_rig() as rig, Peer.connect(rig.port) as viewer:
         unplaced = PlacedTarget(name="unplaced", position_mm=None)
         rig.publish(Scene(case=1, targets=(*scene("Läsion", "T2").targets, unplaced)), grade("T2"))
-        listed = viewer.until("SonogradeTargets", lambda points: points.names)
+        listed = viewer.until("SonogradeTargets", visible_labels)
         assert listed.names == ["Läsion", "T2: GS>=4+3 (12/20) [simulated]"]
         assert listed.positions == [(0, 20, 0), (1, 20, 0)] and listed.groups == ["Unselected", "Selected"]
         rig.publish(scene())
-        viewer.until("SonogradeTargets", lambda points: not points.names)
+        viewer.until("SonogradeTargets", lambda points: not visible_labels(points))
         assert results_in(viewer.latest["Sonograde"]) == []
 
 
