@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from sonograde.adapters.sheet_cells import Cells, Locator, choice, number, ordinal
+from sonograde.adapters.sheet_cells import Cells, Locator, Root, choice, number, ordinal
 from sonograde.adapters.table import Table, read_table
 from sonograde.models.errors import InputError
 from sonograde.models.pathology import Pathology, parse_pathology
@@ -115,12 +115,12 @@ class Plane(Row):
 AnyRow = TypeVar("AnyRow", bound=Row)
 
 
-def read_cores(path: Path) -> list[Core]:
-    return _read(path, Core, "gleason", _core_fields)
+def read_cores(path: Path, roots: Sequence[Root] = ()) -> list[Core]:
+    return _read(path, roots, Core, "gleason", _core_fields)
 
 
-def read_planes(path: Path) -> list[Plane]:
-    return _read(path, Plane, "mask", _plane_fields)
+def read_planes(path: Path, roots: Sequence[Root] = ()) -> list[Plane]:
+    return _read(path, roots, Plane, "mask", _plane_fields)
 
 
 def _core_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
@@ -167,11 +167,12 @@ def _column(heading: str) -> str:
 
 def _read(
     path: Path,
+    roots: Sequence[Root],
     kind: Callable[..., AnyRow],
     label_column: str,
     own_fields: Callable[[Cells, Locator], dict[str, Any]],
 ) -> list[AnyRow]:
-    locate = Locator(path.parent)
+    locate = Locator(path.parent, roots)
     spellings: dict[str, str] = {}
     rows, problems = [], []
     for cells in _cells(_table(path, label_column)):

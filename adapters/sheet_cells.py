@@ -1,7 +1,8 @@
 """One row of a pathology sheet: its cells read as values, and what is wrong with them."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import TypeVar
 
@@ -77,41 +78,62 @@ def choice(meanings: Mapping[str, Value]) -> Callable[[str], Value]:
     return parse
 
 
-class Locator:
-    """Finds a sheet's files, also when it was written on Windows or before its archive was moved."""
+@dataclass(frozen=True)
+class Root:
+    """A folder as a sheet writes it, and where that folder is on this machine."""
 
-    def __init__(self, folder: Path) -> None:
+    written: PureWindowsPath
+    folder: Path
+
+
+def parse_root(text: str) -> Root:
+    written, _, folder = text.partition("=")
+    if not (written and folder):
+        raise InputError(f"--root “{text}” must be OLD=NEW: a folder in the sheet, and where it is now.")
+    if not Path(folder).is_dir():
+        raise InputError(f"--root “{text}” names {folder}, which is not a folder.")
+    return Root(PureWindowsPath(written), Path(folder))
+
+
+class Locator:
+    """Finds a sheet's files by their whole paths, with either kind of slash and in any letter case.
+
+    A file is never taken for another because their paths end alike: it would get that patient's pathology.
+    """
+
+    def __init__(self, folder: Path, roots: Sequence[Root] = ()) -> None:
         self._folder = folder
-        self._moved: dict[Path, PureWindowsPath] = {}
+        self._roots = sorted(roots, key=lambda root: -len(root.written.parts))
 
     def __call__(self, text: str) -> Path:
+        plain = text.strip('"').replace("\\", "/")
+        written = PureWindowsPath(plain)
+        root = next((root for root in self._roots if written.is_relative_to(root.written)), None)
         try:
-            found = self._find(text.strip('"').replace("\\", "/"))
+            if root:
+                found = _ignoring_case(root.folder, written.relative_to(root.written).parts)
+                advice = f" in {root.folder}"
+            elif written.anchor:
+                found = Path(plain) if Path(plain).is_absolute() and Path(plain).is_file() else None
+                advice = ". If its folder has moved, give --root OLD=NEW"
+            else:
+                found = _ignoring_case(self._folder, written.parts)
+                advice = ". A relative path starts at the sheet's folder"
         except OSError as error:
             raise InputError(f"“{text}” cannot be reached: {error.strerror}") from error
         if found is None:
-            raise InputError(f"“{text}” was not found. A relative path starts at the sheet's folder")
-        return found
+            raise InputError(f"“{text}” was not found{advice}")
+        return found.resolve()
 
-    def _find(self, plain: str) -> Path | None:
-        if (path := self._folder / plain).is_file():
-            return path.resolve()
-        written = PureWindowsPath(plain)
-        # An absolute path from another machine: the longest end of it that lies beside the sheet.
-        for start in range(1, len(written.parts)) if written.anchor else [0]:
-            if found := self._ignoring_case(written.parts[start:]):
-                return None if written.anchor and self._moved.setdefault(found, written) != written else found
-        return None
 
-    def _ignoring_case(self, parts: tuple[str, ...]) -> Path | None:
-        path = self._folder
-        for part in parts:
-            if (path / part).exists():
-                path /= part
-                continue
-            entries = path.iterdir() if path.is_dir() else ()
-            alike = [entry for entry in entries if entry.name.casefold() == part.casefold()]
-            if len(alike) != 1:
-                return None
-            path = alike[0]
-        return path.resolve() if path.is_file() else None
+def _ignoring_case(path: Path, parts: Sequence[str]) -> Path | None:
+    for part in parts:
+        if (path / part).exists():
+            path /= part
+            continue
+        entries = path.iterdir() if path.is_dir() else ()
+        alike = [entry for entry in entries if entry.name.casefold() == part.casefold()]
+        if len(alike) != 1:
+            return None
+        path = alike[0]
+    return path if path.is_file() else None

@@ -7,6 +7,7 @@ import openpyxl
 import pytest
 
 from sonograde.adapters.sheet import read_cores, read_planes
+from sonograde.adapters.sheet_cells import parse_root
 from sonograde.adapters.table import write_table
 from sonograde.models.errors import InputError
 
@@ -27,7 +28,6 @@ FORMS = {
     "spaces": CLEAN.replace(",", " , "),
     "headings in words": CLEAN.replace(HEADER, "Patient ID,File,Gleason score,x (mm),y [mm],MRI,Zone\n"),
     "Windows paths": CLEAN.replace("rf/", ".\\RF\\"),
-    "paths of another machine": CLEAN.replace("rf/", "D:\\study\\rf\\"),
     "other columns": CLEAN.replace("\n", ",notes\n"),
     "a jar's number, and a spacing": CLEAN.replace("\n", ",Core no.,Spacing\n"),
     "units and synonyms": CLEAN.replace("-1.5", "−1.5 mm")
@@ -155,9 +155,25 @@ def test_a_small_workbook_cannot_stand_for_endless_cells(tmp_path, cells):
         read_cores(tmp_path / "a.xlsx")
 
 
-def test_two_files_of_another_machine_are_never_taken_for_one(sheet):
-    with pytest.raises(InputError, match=r"row 3: .*not found"):
-        read_cores(sheet(HEADER + "P1,D:\\one\\rf\\a.npz,3+4,0,20\nP2,D:\\two\\rf\\a.npz,3+4,0,20\n"))
+@pytest.mark.parametrize(
+    "written", ["D:\\archive\\P17\\rf\\a.npz", "/nowhere/rf/a.npz", "\\\\host\\rf\\mask.png"]
+)
+def test_a_file_whose_path_only_ends_alike_is_not_found(sheet, written):
+    with pytest.raises(InputError, match=r"row 2: .*not found.*--root"):
+        read_cores(sheet(HEADER + f"P17,{written},3+4,0,20\n"))
+
+
+def test_a_moved_archive_is_found_under_the_root_that_is_named(sheet, tmp_path):
+    roots = [parse_root(f"d:\\Study={tmp_path}"), parse_root(f"D:/study/old/={tmp_path / 'rf'}")]
+    rows = HEADER + "P1,D:\\study\\RF\\a.npz,3+4,0,20\nP2,D:\\study\\old\\b.npz,3+4,0,20\n"
+    assert [core.path for core in read_cores(sheet(rows), roots)] == [
+        tmp_path / "rf/a.npz",
+        tmp_path / "rf/b.npz",
+    ]
+    with pytest.raises(InputError, match=r"row 4: .*not found"):
+        read_cores(sheet(rows + "P3,D:\\study2\\mask.png,3+4,0,20\n"), roots)
+    with pytest.raises(InputError, match="OLD=NEW"):
+        parse_root(str(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,31 @@ from typing import Any
 
 import click
 
+from sonograde.adapters.site import PHANTOM
 from sonograde.models.errors import InputError
-from sonograde.models.folder import Kind, ModelFolder, read_folder
-from sonograde.tools.training.options import PATH, dce_options, open_study, rf_options, study_options
+from sonograde.models.folder import PHANTOM_MODELS, Kind, ModelFolder, read_folder
+from sonograde.tools.training.options import dce_options, open_study, rf_options, study_options
 from sonograde.tools.training.outcome import Evaluation, write_evaluation
 from sonograde.tools.training.study import Study
 
-_model_option = click.option("--model", type=PATH, metavar="DIR", help="Score this model, and train none.")
+
+def _one_model(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> Path | None:
+    if len(names) > 1:
+        raise InputError(
+            "--model was given more than once. Run `evaluate` for each model, with its own --out."
+        )
+    if not names:
+        return None
+    return PHANTOM_MODELS / str(context.command.name) if names[0] == PHANTOM else Path(names[0])
+
+
+_model_option = click.option(
+    "--model",
+    multiple=True,
+    callback=_one_model,
+    metavar="DIR",
+    help=f"Score this model, and train none. {PHANTOM} is the built-in one.",
+)
 
 
 @click.group(context_settings={"show_default": True})

@@ -19,13 +19,15 @@ def command(recording: Path, out: Path) -> None:
     """Write a printable, self-contained HTML report of a recorded procedure."""
     if not is_recording(recording):
         raise InputError(f"{recording} is not a recording. Give one of the .mcap files that `serve` writes.")
-    if out.exists() and (out.suffix.lower() not in (".html", ".htm") or is_recording(out)):
+    if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(
-            f"{out} exists, and may be a recording or a sheet. Give --out a name ending in .html."
+            "The report of a recording is HTML, so give --out a name ending in .html. "
+            "For a PDF, print it from a browser."
         )
+    if out.exists() and is_recording(out):
+        raise InputError(f"{out} exists, and is a recording. Give --out another name ending in .html.")
     opened = Recording(recording)
-    with staged(out.parent) as staging:
-        (staging / out.name).touch(mode=0o600)  # as private as the recording
+    with staged(out.parent, private=True) as staging:
         write_report(opened, staging / out.name)
     for loss in opened.losses:
         click.echo(loss, err=True)

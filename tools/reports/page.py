@@ -3,12 +3,14 @@
 import base64
 import io
 import math
+from datetime import date
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jinja2
+from markupsafe import Markup
 
 from sonograde.models.metrics import Estimate, Spread
 
@@ -21,8 +23,11 @@ _NO_VALUE = "–"
 
 
 def render_page(template: str, **context: object) -> str:
-    """Fill a template that extends `page.html`. A true `simulated` in the context adds its warning."""
-    return _environment().get_template(template).render(context)
+    """Fill a template that extends `page.html`.
+
+    A true `simulated` in the context adds its warning, and a `study` adds its sheet, scanner and the date.
+    """
+    return _environment().get_template(template).render(context, today=date.today())
 
 
 def new_figure(width_in: float = 6.4, height_in: float = 3.6) -> "Figure":
@@ -77,6 +82,12 @@ def mean_sd(shares: Spread) -> str:
     return percent(shares.mean)
 
 
+def css_string(text: str) -> Markup:
+    """A block's text as a quoted CSS string. Every character is escaped, so none can end the string."""
+    plain = Markup(text).striptags()
+    return Markup('"' + "".join(f"\\{ord(letter):x}" for letter in plain) + '"')
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -87,5 +98,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number, "percent": percent, "interval": interval, "mean_sd": mean_sd}
+    environment.filters["css_string"] = css_string
     environment.globals["version"] = version("sonograde")
     return environment

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
+from sonograde.adapters.sheet_cells import Root, parse_root
 from sonograde.adapters.site import load_site
 from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.models.errors import InputError
@@ -56,6 +57,14 @@ study_options = _together(
     click.argument("sheet", type=PATH),
     click.option("--site", required=True, type=PATH, metavar="FILE", help="The site file."),
     out_option,
+    click.option(
+        "--root",
+        "roots",
+        multiple=True,
+        type=parse_root,
+        metavar="OLD=NEW",
+        help="The folder that the sheet calls OLD is now at NEW.",
+    ),
     seed_option,
     click.option("--cache", type=PATH, metavar="DIR", help=f"For features.  [default: {CACHE} beside SHEET]"),
     jobs_option,
@@ -84,13 +93,14 @@ def open_study(
     kind: Kind,
     sheet: Path,
     site: Path,
+    roots: tuple[Root, ...],
     seed: int,
     cache: Path | None,
     jobs: int | None,
     scheduler: str | None,
 ) -> Iterator[Study]:
     """The study, with its workers ready."""
-    study = Study(sheet, load_site(site), cache or sheet.parent / CACHE, seed)
+    study = Study(sheet, load_site(site), cache or sheet.parent / CACHE, seed, roots)
     if getattr(study.site, kind) is None:
         raise InputError(f"{site} has no [{kind}] section. Add one that describes the scanner's frames.")
     with workers(scheduler, jobs):

@@ -32,7 +32,7 @@ class Evaluation:
 
 def write_evaluation(folder: Path, columns: Sequence[str], evaluation: Evaluation) -> None:
     metrics = json.dumps(as_plain(evaluation.metrics), indent=2, allow_nan=False)
-    with staged(folder) as staging:
+    with staged(folder, private=True) as staging:
         write_table(staging / "scores.csv", columns, evaluation.scores)
         (staging / "metrics.json").write_text(f"{metrics}\n", encoding="utf-8")
         (staging / "report.html").write_text(evaluation.report, encoding="utf-8")

@@ -1,12 +1,13 @@
 """What `train` and `evaluate` work on: a sheet, and the site whose scanner made its files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from sonograde.adapters.sheet import Row
+from sonograde.adapters.sheet_cells import Root
 from sonograde.adapters.site import Site, load_site
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind, Manifest
@@ -19,6 +20,8 @@ class Study:
     site: Site
     cache: Path
     seed: int = 0
+    roots: Sequence[Root] = ()
+    """Where the folders that the sheet names have moved to."""
     _row_sites: dict[Path, Site] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
