@@ -4,15 +4,14 @@ import base64
 import math
 import re
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import ConfigDict, TypeAdapter
 from pydantic_core import from_json, to_json
 
 from sonograde.adapters.recording.entries import CHANNELS, FORMAT_VERSION, Entry, Opening
+from sonograde.adapters.recording.fields import array_to_json, from_fields
 from sonograde.adapters.site import Site
 from sonograde.models import folder as model_folder
 from sonograde.models.arrays import Array
@@ -20,17 +19,14 @@ from sonograde.models.errors import InputError
 from sonograde.models.folder import Manifest, ModelFolder
 from sonograde.streamer.events import Frame, ModelChange
 from sonograde.streamer.limits import MAX_FRAME_BYTES, MAX_FRAME_SIDE, MAX_METADATA_BYTES
-from sonograde.streamer.results import Map, Result, Scene, as_fields
+from sonograde.streamer.results import Map, Result, as_fields
 from sonograde.streamer.settings import Settings
 
 _NAMES = {kind: topic.rpartition("/")[2] for kind, (_, topic) in CHANNELS.items()}
 _KINDS = {name: kind for kind, name in _NAMES.items()}
-_MATRICES = ("matrix", "index_to_world")
-_SERIES = ("spectrum", "times_s", "measured_db", "fitted_db")
 _MAX_AXES = 8  # the engine refuses a frame that is no picture, and must do so again on replay
-_WITH_MODELS = (b'{"type":"opening"', b'{"type":"model_change"')
-_MAX_MODELS_BYTES = model_folder.MAX_FILE_BYTES
-_NESTED = ("last", "pre_core", "curve")
+_LONG_ENTRIES = re.compile(rb'{"type":"(opening|model_change|snapshot|resume|findings)"')
+"""These hold models or all the findings of a case, and may be as long as a model's file."""
 
 
 class NoPixels(Exception):
@@ -59,12 +55,12 @@ def encode(entry: Entry) -> bytes:
     elif isinstance(entry, Opening):
         fields["models"] = {stream: _pack_model(folder) for stream, folder in entry.models.items()}
     # An event's NaN must come back as it went in, since the engine's answer to it is replayed too.
-    return to_json({"type": _NAMES[type(entry)], **fields}, inf_nan_mode="strings", fallback=_numbers)
+    return to_json({"type": _NAMES[type(entry)], **fields}, inf_nan_mode="strings", fallback=array_to_json)
 
 
 def decode(data: bytes, pixels: Callable[[], bytes | memoryview | None]) -> Entry:
     """Raises ValueError if the message is not an entry, and NoPixels."""
-    if len(data) > (_MAX_MODELS_BYTES if data.startswith(_WITH_MODELS) else MAX_METADATA_BYTES):
+    if len(data) > (model_folder.MAX_FILE_BYTES if _LONG_ENTRIES.match(data) else MAX_METADATA_BYTES):
         raise ValueError("the message is too long")
     try:
         fields = from_json(data)
@@ -76,38 +72,12 @@ def decode(data: bytes, pixels: Callable[[], bytes | memoryview | None]) -> Entr
             fields["folder"] = _unpack_model(fields["folder"])
         elif kind is Frame or kind is Map:
             fields["pixels"] = _pixels(fields, pixels)
-        elif kind is Scene:
-            fields["targets"] = [{"position_mm": None} | target for target in fields["targets"]]
-        entry: Entry = _validator(kind).validate_python([_with_arrays(fields)])[0]
+        entry: Entry = from_fields(kind, fields)
     except (AttributeError, KeyError, OverflowError, TypeError) as error:
         raise ValueError(f"the message is not an entry: {error!r}") from error
     if not math.isfinite(getattr(entry, "arrival", 0.0)):
         raise ValueError("the arrival time is not a number")
     return entry
-
-
-@cache
-def _validator(kind: Any) -> TypeAdapter[Any]:
-    # In a list, since pydantic takes no configuration for a bare dataclass.
-    return TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))
-
-
-def _numbers(value: Array) -> Any:
-    return value.ravel().tolist() if value.ndim else value.item()
-
-
-def _with_arrays(fields: dict[str, Any]) -> dict[str, Any]:
-    fields.setdefault("time", None)  # a result without a time leaves the field out
-    for name, value in fields.items():
-        if name in _MATRICES:
-            fields[name] = np.array(value, dtype=float).reshape(4, 4)
-        elif name in _SERIES:
-            fields[name] = np.array(value, dtype=float).ravel()
-        elif name in _NESTED:
-            _with_arrays(value)
-    if len({len(fields[name]) for name in _SERIES if name in fields}) > 1:
-        raise ValueError("a curve's series differ in length")
-    return fields
 
 
 def _pixels(fields: dict[str, Any], load: Callable[[], bytes | memoryview | None]) -> Array:

@@ -1,0 +1,89 @@
+"""Turns parsed JSON back into the dataclass that it was written from, by that class's annotations.
+
+pydantic checks the types. This module adds what it lacks, at any depth: arrays, and the fields that were
+left out because they had no value. So a new event, result or field needs no code here.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, fields, is_dataclass
+from functools import cache, partial
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
+from pydantic import ConfigDict, TypeAdapter
+
+from sonograde.models.arrays import Array
+from sonograde.streamer.results import Curve
+
+Converter = Callable[[Any], Any]
+
+_MATRIX_NAMES = ("matrix", "_to_world", "registration")
+"""An array whose name ends in one of these is 4 × 4, and is written as 16 numbers."""
+
+
+def array_to_json(value: Array) -> Any:
+    return (value.ravel() if value.shape == (4, 4) else value).tolist()
+
+
+def from_fields(kind: type, given: dict[str, Any]) -> Any:
+    """Raises ValueError, TypeError or AttributeError if the fields do not make a `kind`."""
+    return _validator(kind).validate_python([_complete(kind, given)])[0]
+
+
+@cache
+def _validator(kind: Any) -> TypeAdapter[Any]:
+    # In a list, since pydantic takes no configuration for a bare dataclass.
+    return TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def _complete(kind: type, given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    optional, converters = _plan(kind)
+    complete = optional | given
+    for name, convert in converters.items():
+        if complete.get(name) is not None:
+            complete[name] = convert(complete[name])
+    if kind is Curve and len({each.shape for each in complete.values() if isinstance(each, np.ndarray)}) > 1:
+        raise ValueError("a curve's series differ in length")
+    return complete
+
+
+@cache
+def _plan(kind: Any) -> tuple[dict[str, None], dict[str, Converter]]:
+    """The class's fields that may be None and have no default, and those that hold arrays or dataclasses."""
+    hints = get_type_hints(kind)
+    optional = {
+        each.name: None
+        for each in fields(kind)
+        if each.default is MISSING and NoneType in get_args(hints[each.name])
+    }
+    converters = {each.name: _converter(each.name, hints[each.name]) for each in fields(kind)}
+    return optional, {name: convert for name, convert in converters.items() if convert and name != "pixels"}
+
+
+def _converter(name: str, hint: Any) -> Converter | None:
+    """None where pydantic needs no help. Of a union, the first member that does need it is taken."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if isinstance(hint, type) and is_dataclass(hint):
+        return partial(_complete, hint)
+    if origin is np.ndarray or origin is np.typing.NDArray:
+        return _matrix if name.endswith(_MATRIX_NAMES) else _array
+    inner = next(filter(None, (_converter(name, part) for part in parts)), None)
+    if inner is None or origin in (Union, UnionType):
+        return inner
+    if origin in (dict, Mapping):
+        return lambda items: {key: inner(item) for key, item in items.items()}
+    if origin is tuple and ... not in parts:
+        each = [_converter(name, part) or (lambda item: item) for part in parts]
+        return lambda items: [item and convert(item) for convert, item in zip(each, items, strict=True)]
+    return lambda items: [item and inner(item) for item in items]
+
+
+def _array(numbers: Any) -> Array:
+    return np.array(numbers, dtype=float, ndmin=1)
+
+
+def _matrix(numbers: Any) -> Array:
+    return _array(numbers).reshape(4, 4)
