@@ -10,17 +10,18 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from sonograde.adapters.wire import Refusal
-from sonograde.streamer.events import Mark, Mri, Point, Target, TargetEdit, Targets
+from sonograde.streamer.events import CoreEdit, Mark, Mri, Point, Target, TargetEdit, Targets
 from sonograde.streamer.limits import MAX_NAME_CHARS, MAX_TARGETS
 from sonograde.streamer.results import as_plain
 from sonograde.streamer.settings import Name
 
-Control = Targets | TargetEdit | Mark
+Control = Targets | TargetEdit | Mark | CoreEdit
 Parsed = TypeVar("Parsed")
 
 MAX_LISTED = 20 * MAX_TARGETS
 """A longer list of targets is not even read."""
 Seconds = Annotated[float, Field(ge=-1e18, le=1e18, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1, le=1 << 31)]
 _ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 
 
@@ -40,12 +41,16 @@ class _Target(_Place):
     needle_angle_deg: float | None = None
 
 
-class _Targets(Fields):
+class _Command(Fields):
+    case: Count | None = None
+
+
+class _Targets(_Command):
     type: Literal["targets"]
     targets: Annotated[list[_Target], Field(max_length=MAX_LISTED)]
 
 
-class _TargetEdit(Fields):
+class _TargetEdit(_Command):
     type: Literal["target_edit"]
     name: Name
     position_mm: Point | None = None
@@ -53,7 +58,7 @@ class _TargetEdit(Fields):
     remove: bool = False
 
 
-class _Mark(Fields):
+class _Mark(_Command):
     type: Literal["mark"]
     what: Literal["case", "bolus", "core"]
     target: Name | None = None
@@ -61,10 +66,17 @@ class _Mark(Fields):
     label: Annotated[str, Field(max_length=8 * MAX_NAME_CHARS)] | None = None
 
 
-_CONTROL: TypeAdapter[_Targets | _TargetEdit | _Mark] = TypeAdapter(
-    Annotated[_Targets | _TargetEdit | _Mark, Field(discriminator="type")]
-)
-_TYPE_NAMES = {Targets: "targets", TargetEdit: "target_edit", Mark: "mark"}
+class _CoreEdit(_Command):
+    type: Literal["core_edit"]
+    id: Count | None = None
+    undo: bool = False
+    target: Name | None = None
+
+
+_Message = _Targets | _TargetEdit | _Mark | _CoreEdit
+_CONTROL: TypeAdapter[_Message] = TypeAdapter(Annotated[_Message, Field(discriminator="type")])
+_TYPE_NAMES = {Targets: "targets", TargetEdit: "target_edit", Mark: "mark", CoreEdit: "core_edit"}
+_KINDS: dict[str, type[Control]] = {name: kind for kind, name in _TYPE_NAMES.items()}
 
 
 def validate(schema: TypeAdapter[Parsed], fields: object) -> Parsed:
@@ -93,9 +105,9 @@ def parse_control(fields: Mapping[str, Any], arrival: float) -> Control:
                 refusal.control = "mark"
         raise
     if isinstance(message, _Targets):
-        return Targets(arrival=arrival, targets=tuple(Target(**dict(target)) for target in message.targets))
-    kind = Mark if isinstance(message, _Mark) else TargetEdit
-    return kind(arrival=arrival, **message.model_dump(exclude={"type"}))
+        targets = tuple(Target(**dict(target)) for target in message.targets)
+        return Targets(arrival=arrival, targets=targets, case=message.case)
+    return _KINDS[message.type](arrival=arrival, **message.model_dump(exclude={"type"}))
 
 
 def _places(listed: list[object]) -> Iterator[Target]:

@@ -56,6 +56,8 @@ class Engine:
         self._handed_out: dict[Kind, MapJob] = {}
         self._carry_over: list[Event] = []
         self._arrival = 0.0
+        self.refusal: str | None = None
+        """Why the event that was pushed last was refused, if it was."""
         self._case = self._new_case(1)
 
     @property
@@ -75,7 +77,7 @@ class Engine:
         self._pipelines.warm()
 
     def push(self, event: Event) -> list[Result]:
-        self._arrival = event.arrival
+        self._arrival, self.refusal = event.arrival, None
         if isinstance(event, Frame | Pose) and event.device in self._long_names:
             event = replace(event, device=self._long_names[event.device])
         match event:
@@ -160,6 +162,7 @@ class Engine:
 
     def _refuse(self, event: Event, refusal: RefusedError) -> list[Result]:
         what = "mark" if isinstance(event, Mark) else "targets"
+        self.refusal = str(refusal)
         log.warning("A %s message was refused: %s.", what, refusal)
         self._ledger.count(what, "refused")
         self._tell_of_refusal(

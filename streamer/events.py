@@ -2,6 +2,7 @@
 
 `arrival` is when the adapter had the whole message, in seconds of `time.perf_counter()`; for a file it
 is the file's own time. `time` is the sender's clock, and 0 if it has none. `link` names the connection.
+A command that gives a `case` is refused in any other, so that it cannot reach the next patient.
 """
 
 from dataclasses import dataclass, field
@@ -9,11 +10,12 @@ from typing import Literal
 
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.folder import Kind, ModelFolder
+from sonograde.streamer.results import Findings
+from sonograde.streamer.results import Mri as Mri
+from sonograde.streamer.results import Point as Point
 
-Mri = Literal["low", "intermediate", "high"]
 Layout = Literal["real", "iq_interleaved", "iq_rows"]
 Orientation = Literal["FM", "NM", "FU", "NU"]
-Point = tuple[float, float, float]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -61,10 +63,11 @@ class Target:
 
 @dataclass(frozen=True, kw_only=True)
 class Targets:
-    """The whole list. The site's registration, if it names one, is applied to these positions."""
+    """Replaces the last list. The site's registration, if it names one, is applied to these positions."""
 
     arrival: float
     targets: tuple[Target, ...]
+    case: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +79,7 @@ class TargetEdit:
     position_mm: Point | None = None
     mri: Mri | Literal["none"] | None = None
     remove: bool = False
+    case: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +89,19 @@ class Mark:
     target: str | None = None
     time: float | None = None
     label: str | None = None
+    case: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoreEdit:
+    """Corrects a core's mark: either undoes it, or moves it to another target."""
+
+    arrival: float
+    id: int | None = None
+    """The core's. Without one, the core that was marked last is meant."""
+    undo: bool = False
+    target: str | None = None
+    case: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +151,57 @@ class SizeSeen:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CaseNumber:
+    """Opens the recording of any case but a run's first, so that a replay numbers it as the service did."""
+
+    arrival: float
+    case: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetState:
+    """All that the engine knows of one target."""
+
+    id: int
+    given: Target
+    """As its list gave it or, if an edit added it, as that did."""
+    listed: bool
+    edited_mm: Point | None = None
+    """Where an edit put it. That is in the world, so the registration does not apply."""
+    mri: Mri | Literal["none"] | None = None
+    """Set by an edit. It outlives a list that says nothing new of the target."""
+    mri_arrival: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CaseSnapshot:
+    """All that a case needs in order to go on after a restart. Its times are arrivals."""
+
+    findings: Findings
+    started: float
+    targets: tuple[TargetState, ...] = ()
+    registration: Pose | None = None
+    registration_is_streamed: bool = False
+    sizes: tuple[SizeSeen, ...] = ()
+    last_target_id: int = 0
+    last_core_id: int = 0
+    last_activity: float | None = None
+    last_contrast: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Resume:
+    """The service has been started again. The case goes on from the snapshot, and from nothing else."""
+
+    arrival: float
+    snapshot: CaseSnapshot
+    last_arrival: float
+    """Of the last event before the restart, on the clock of the snapshot's times."""
+    down_s: float
+    """How long ago that was."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Tick:
     """Time has passed, so that time-outs need no clock."""
 
@@ -147,4 +215,5 @@ class End:
     arrival: float
 
 
+Command = Targets | TargetEdit | Mark | CoreEdit
 Event = Frame | Pose | Targets | TargetEdit | Mark | Drop | LinkChange | ModelChange | SizeSeen | Tick | End

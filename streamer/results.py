@@ -9,8 +9,9 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats
-from sonograde.streamer.events import Mri, Point
 
+Mri = Literal["low", "intermediate", "high"]
+Point = tuple[float, float, float]
 Status = Literal[
     "ok",
     "filling",
@@ -79,7 +80,7 @@ class Grade:
     flags: tuple[str, ...] | None = None
     last: "Grade | None" = None
     pre_core: "Grade | None" = None
-    """The latest `ok` result from before the target's first core."""
+    """The `ok` result that stands for the target's first core."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -160,7 +161,14 @@ class PlacedTarget:
     """In the world. Absent while the registration is missing."""
     mri: Mri | None = None
     cores: int = 0
+    """How many have been taken where it now is."""
     needle_angle_deg: float | None = None
+    id: int = 0
+    """Stays the same through a move, a new name and a restart. No other target of the case ever has it."""
+    source: Literal["list", "edit"] = "list"
+    """What added it. A list replaces only the targets that came in lists."""
+    listed_mm: Point | None = None
+    """Where its list put it, if a registration takes that to the world."""
     serial: int = field(default=0, metadata=_LOCAL)
     """Changes whenever the target's readings must be forgotten. No two targets share one."""
 
@@ -174,6 +182,61 @@ class Scene:
     case: int
     """Counts from 1 in each run of the engine."""
     targets: tuple[PlacedTarget, ...]
+    started: float | None = None
+    """The service's own clock when the case began. It tells apart two runs' cases of one number."""
+    resumed: bool | None = None
+    """True once the case has been taken up again after a restart."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Core:
+    """One marked core, and the readings that stand for it."""
+
+    id: int
+    """What a `CoreEdit` names it by. No other core of the case ever has it."""
+    number: int
+    """Counts the case's cores from 1, leaving out those whose marks were undone."""
+    target: PlacedTarget
+    """With the name and place that it had at the firing, and its MRI level as last corrected."""
+    target_core: int
+    """Counts the cores under that name from 1, as a sheet's `core` column does."""
+    label: str | None = None
+    time: float | None = None
+    """The scanner's time of the firing if it was seen before the mark, and otherwise of the mark."""
+    firing_seen: bool = False
+    status: Status
+    """That of `hold` or, without one, what the target showed as the needle fired."""
+    reason: str | None = None
+    """Why the core has no grade."""
+    hold: Grade | None = None
+    """The last full, steady window before the needle. It has a grade only if `status` is `ok`."""
+    perfusion: Perfusion | None = None
+    """From the last bolus before the core or, without one, the first after it. It has no `curve`."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TargetFinding:
+    """What was read at one target in one place. A target that moves over 1 mm begins another."""
+
+    target: PlacedTarget
+    fate: Literal["moved", "removed"] | None = None
+    grade: Grade | None = None
+    """The latest of its best readings: a grade without flags, any grade, or the nearest that it came."""
+    last: Grade | None = None
+    """Its latest `ok` reading, if that is not `grade`."""
+    perfusions: tuple[Perfusion, ...] = ()
+    """One for each bolus that was measured here, without its `curve`, or else one that says why none was."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Findings:
+    """The record of a case. Whatever shows, lists or trains on a core takes it from here."""
+
+    type: ClassVar[str] = "findings"
+
+    case: int
+    cores: tuple[Core, ...] = ()
+    targets: tuple[TargetFinding, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
