@@ -4,8 +4,10 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
 
-from sonograde.streamer.events import Drop, Event, Frame, Pose
+from sonograde.streamer.events import Command, Drop, Event, Frame, Pose
 from sonograde.streamer.ledger import OTHERS
 from sonograde.streamer.limits import MAX_DEVICES
 
@@ -16,10 +18,23 @@ MAX_EVENTS = 16384
 Call = Callable[[], None]
 
 
+@dataclass(frozen=True)
+class Request:
+    """A command whose sender waits to hear what became of it. It keeps its place among the events."""
+
+    command: Command
+    deadline: float
+    refusal: Future[str | None]
+
+    @property
+    def arrival(self) -> float:
+        return self.command.arrival
+
+
 class Inbox:
     def __init__(self) -> None:
         self._ready = threading.Condition(threading.Lock())
-        self._events: deque[Event] = deque()
+        self._events: deque[Event | Request] = deque()
         self._calls: deque[Call] = deque()
         self._bytes = 0
         self._refused: Counter[str] = Counter()
@@ -28,7 +43,7 @@ class Inbox:
     def has_events(self) -> bool:
         return bool(self._events)
 
-    def put(self, event: Event) -> None:
+    def put(self, event: Event | Request) -> None:
         size = _size(event)
         room = MAX_EVENTS if isinstance(event, Frame | Pose | Drop) else 2 * MAX_EVENTS
         with self._ready:
@@ -48,7 +63,7 @@ class Inbox:
             self._calls.append(call)
             self._ready.notify()
 
-    def get(self, timeout_s: float) -> Event | Call | None:
+    def get(self, timeout_s: float) -> Event | Request | Call | None:
         with self._ready:
             if not (self._calls or self._events):
                 self._own_up(time.perf_counter())
@@ -70,5 +85,5 @@ class Inbox:
         self._refused.clear()
 
 
-def _size(event: Event) -> int:
+def _size(event: Event | Request) -> int:
     return event.pixels.nbytes if isinstance(event, Frame) else 0

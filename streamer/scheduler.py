@@ -19,8 +19,8 @@ from typing import Protocol
 from sonograde.models.cores import give_way
 from sonograde.models.folder import Kind
 from sonograde.streamer.engine import Engine
-from sonograde.streamer.events import Drop, End, Event, Frame, LinkChange, Point, Tick
-from sonograde.streamer.inbox import Inbox
+from sonograde.streamer.events import Command, Drop, End, Event, Frame, LinkChange, Point, Tick
+from sonograde.streamer.inbox import Inbox, Request
 from sonograde.streamer.maps import Refresh
 from sonograde.streamer.results import Curve, Grade, Health, Map, RecordingHealth, Result
 from sonograde.streamer.state import State
@@ -88,6 +88,16 @@ class Scheduler:
         for jobs in self._jobs.values():
             jobs.put(None)
 
+    def command(self, command: Command, deadline: float) -> Future[str | None]:
+        """Submit a command, and learn why it was refused, or None once it has been carried out.
+
+        The engine never sees it if its turn comes after the deadline, which is on the clock of its arrival,
+        or after the future has been cancelled.
+        """
+        request = Request(command, deadline, Future())
+        self._inbox.put(request)
+        return request.refusal
+
     def curve_at(self, world_mm: Point) -> Future[Curve | None]:
         answer: Future[Curve | None] = Future()
 
@@ -107,6 +117,8 @@ class Scheduler:
             try:
                 if callable(item):
                     item()
+                elif isinstance(item, Request):
+                    self._answer(item)
                 else:
                     self._take(item or Tick(arrival=time.perf_counter()))
                 self._begin_maps()
@@ -118,6 +130,19 @@ class Scheduler:
         self._publish(self._engine.withdraw("The service has stopped."))
         if isinstance(health := self.state.get("health"), Health):
             self._publish([replace(health, problems=("The service has stopped.",))])
+
+    def _answer(self, request: Request) -> None:
+        if not request.refusal.set_running_or_notify_cancel():
+            return
+        if time.perf_counter() > request.deadline:
+            request.refusal.set_result("the service was too busy to take it in time")
+            return
+        try:
+            self._take(request.command)
+        except Exception as error:
+            request.refusal.set_exception(error)
+            raise
+        request.refusal.set_result(self._engine.refusal)
 
     def _take(self, event: Event) -> None:
         now, case = time.perf_counter(), self._engine.case

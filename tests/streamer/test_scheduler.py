@@ -128,3 +128,19 @@ def test_a_full_inbox_counts_the_frames_it_refuses_and_still_takes_marks():
     assert (len(frames), mark.what) == (inbox.MAX_BYTES >> 20, "case")
     assert isinstance(drop, Drop)
     assert (drop.device, drop.reason, drop.count) == ("RF", "overload", 300 - len(frames))
+
+
+def test_a_command_is_answered_in_its_turn_and_never_carried_out_late_or_once_cancelled(live):
+    def core(target, lifetime_s=600):
+        now = time.perf_counter()
+        return live.command(Mark(arrival=now, what="core", target=target), now + lifetime_s)
+
+    free = threading.Event()
+    live.outputs.append(SimpleNamespace(publish=lambda results: free.wait(60)))
+    live.submit(Targets(arrival=time.perf_counter(), targets=(Target("U", LESION),)))
+    late, cancelled, unknown, taken = core("U", lifetime_s=0), core("U"), core("T"), core("U")
+    assert cancelled.cancel()
+    free.set()
+    assert taken.result(60) is None
+    assert "in time" in late.result() and "no target is named 'T'" in unknown.result()
+    assert [target.cores for target in live.state.get("scene").targets] == [1]
