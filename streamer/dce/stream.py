@@ -100,6 +100,15 @@ class DceStream:
             ended=not watch.open,
         )
 
+    def forget_bolus(self) -> None:
+        """Drop a finished bolus, whose patient may have left. Targets keep their final readings."""
+        if not self._watch.open:
+            self._watch.bolus, self._watch.away, self._strayed = None, False, False
+
+    def number_boluses_from(self, first: int) -> None:
+        """Give the next bolus this number, in a case that has had boluses before this stream."""
+        self._watch.boluses = first - 1
+
     def pass_time(self, arrival: float) -> None:
         """Take the arrival time of the case's newest event, which keeps the timer going without frames."""
         self._arrival = arrival
