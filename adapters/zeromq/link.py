@@ -11,7 +11,8 @@ import zmq
 from sonograde.adapters.wire import through_connection
 from sonograde.adapters.zeromq.gate import Gate, Socket
 from sonograde.adapters.zeromq.messages import event_from
-from sonograde.adapters.zeromq.port import Port
+from sonograde.adapters.zeromq.plain_pull import MAX_MESSAGE_BYTES, PlainPull
+from sonograde.adapters.zeromq.port import WATCH_S, Port
 from sonograde.adapters.zeromq.publisher import Publisher
 from sonograde.adapters.zeromq.settings import ZmqSettings
 from sonograde.models.errors import InputError
@@ -27,8 +28,8 @@ MAX_PART_BYTES = MAX_FRAME_BYTES + 33
 
 _SENDER_QUEUE = 4
 """Messages that libzmq holds for us from each sender, which then waits."""
-_WATCH_S = 0.05
-"""How often senders are checked for a message without end."""
+_MAX_SUBSCRIPTIONS_BYTES = 1 << 20
+"""All that a subscriber may send, besides heartbeats."""
 
 
 def pull_socket(context: zmq.Context[Socket]) -> Socket:
@@ -40,8 +41,10 @@ def pull_socket(context: zmq.Context[Socket]) -> Socket:
 def receive_event(socket: Socket, link: str) -> tuple[Event, int]:
     """With the handle of the connection that it came by. A frame's pixels are a view of libzmq's buffer."""
     parts = [socket.recv(copy=False)]
-    while parts[-1].more:
-        parts[2:] = [socket.recv(copy=False)]  # three are enough to refuse it by
+    while parts[-1].more and len(parts) < 3:  # three are enough to refuse it by
+        parts.append(socket.recv(copy=False))
+    while socket.get(zmq.RCVMORE):
+        socket.recv()
     event = event_from([part.buffer for part in parts], time.perf_counter(), link)
     return event, int(parts[0].get(zmq.SRCFD))
 
@@ -52,26 +55,32 @@ class ZmqLink:
         self._context: zmq.Context[Socket] = zmq.Context()
         self._context.linger = 0
         self._publisher: Publisher | None = None
+        self._plain: PlainPull | None = None
+        frames: tuple[Socket, Port] | None = None
         try:
             gate = Gate(self._context, settings)
-            if settings.frames:
-                frames = (
-                    pull_socket(self._context),
-                    Port(settings.frames, f"{MAX_FRAME_BYTES >> 20} MiB", submit),
-                )
+            if settings.frames and settings.secret_key:
+                port = Port(settings.frames, f"{MAX_FRAME_BYTES >> 20} MiB", MAX_MESSAGE_BYTES, submit)
+                frames = pull_socket(self._context), port
                 gate.open(*frames)
+            elif settings.frames:
+                self._plain = PlainPull(settings.frames, submit)
             if settings.results:
-                port = Port(settings.results, "1 KiB", submit)
+                port = Port(settings.results, "1 KiB", _MAX_SUBSCRIPTIONS_BYTES, submit)
                 self._publisher = Publisher(self._context, port, state)
                 gate.open(self._publisher.socket, port)
         except InputError:
             if self._publisher:
                 self._publisher.close()
+            if self._plain:
+                self._plain.close()
             self._context.destroy()
             raise
         _start("zmq gate", gate.watch)
-        if settings.frames:
+        if frames:
             _start("zmq frames", self._receive, *frames)
+        if self._plain:
+            _start("zmq senders", self._plain.accept_senders)
         self._publishing = _start("zmq results", self._publisher.run) if self._publisher else None
 
     def publish(self, results: Sequence[Result]) -> None:
@@ -79,6 +88,8 @@ class ZmqLink:
             self._publisher.publish(results)
 
     def close(self) -> None:
+        if self._plain:
+            self._plain.close()
         if self._publisher and self._publishing:
             self._publisher.finish()
             self._publishing.join(0.2)
@@ -86,9 +97,9 @@ class ZmqLink:
 
     def _receive(self, socket: Socket, port: Port) -> None:
         with socket, suppress(zmq.ContextTerminated):
-            socket.rcvtimeo = round(1000 * _WATCH_S)
+            socket.rcvtimeo = round(1000 * WATCH_S)
             while True:
-                due = time.perf_counter() + _WATCH_S
+                due = time.perf_counter() + WATCH_S
                 while self._take(socket, port) and time.perf_counter() < due:
                     pass
                 port.cut_endless(messages_wait=lambda: socket.poll(0))

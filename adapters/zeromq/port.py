@@ -13,16 +13,19 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sonograde.adapters.address import parse_address
 from sonograde.streamer.events import Drop, Event, LinkChange
-from sonograde.streamer.limits import MAX_CLIENTS, MAX_FRAME_BYTES
+from sonograde.streamer.limits import MAX_CLIENTS
 
-MAX_UNFINISHED_BYTES = MAX_FRAME_BYTES * 3 // 2
-"""What a peer may send without ending a message: a frame, and what the system buffers of the next."""
+WATCH_S = 0.05
+"""How often peers are checked for a message without end."""
+_HEARTBEAT_BYTES_PER_S = 256
+"""Allowed on top of a port's limit, since heartbeats end no message."""
 
 _BYTES_RECEIVED = struct.Struct("128xQ")  # in Linux's struct tcp_info
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # or a peer that is blocked in sending would not notice
 
 
 @dataclass
@@ -31,14 +34,17 @@ class _Connection:
     shook_hands: bool = False
     finished_bytes: int | None = 0
     """How much had come when a message last ended. None until that has been looked up."""
+    finished_at: float = field(default_factory=time.perf_counter)
 
 
 class Port:
-    def __init__(self, endpoint: str, part_limit: str, submit: Callable[[Event], None]) -> None:
+    def __init__(
+        self, endpoint: str, part_limit: str, max_message_bytes: int, submit: Callable[[Event], None]
+    ) -> None:
         self.endpoint = endpoint
         self.name = endpoint.replace("tcp://", "zmq://")
         self.peers = 0
-        self._part_limit = part_limit
+        self._part_limit, self._max_message_bytes = part_limit, max_message_bytes
         self._submit = submit
         self._connections: dict[int, _Connection] = {}
         self._lock = threading.Lock()
@@ -78,11 +84,13 @@ class Port:
         with self._lock:
             for connection in self._connections.values():
                 received = _bytes_received(connection.twin)
+                now = time.perf_counter()
+                allowed = self._max_message_bytes + _HEARTBEAT_BYTES_PER_S * (now - connection.finished_at)
                 if connection.finished_bytes is None:
-                    connection.finished_bytes = received
-                elif received - connection.finished_bytes > MAX_UNFINISHED_BYTES and not messages_wait():
+                    connection.finished_bytes, connection.finished_at = received, now
+                elif received - connection.finished_bytes > allowed and not messages_wait():
                     connection.shook_hands, connection.finished_bytes = False, None  # counted only once
-                    detail = f"a peer was cut off for a message over {MAX_UNFINISHED_BYTES >> 20} MiB"
+                    detail = f"a peer was cut off for a message over {self._max_message_bytes >> 20} MiB"
                     self._cut(connection.twin, "too_large", detail)
 
     def is_backed_up(self) -> bool:
@@ -114,6 +122,7 @@ class Port:
         # On Windows libzmq aborts the process if it meets a shut socket, so there the handshake times out.
         if sys.platform != "win32":
             with suppress(OSError):  # it has left already
+                twin.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
                 twin.shutdown(socket.SHUT_RDWR)
         self.drop(reason, detail)
 

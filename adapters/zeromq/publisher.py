@@ -5,6 +5,7 @@ A subscriber whose queue is full misses results, and has the state again within 
 
 import socket
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -12,8 +13,8 @@ import zmq
 
 from sonograde.adapters.zeromq.gate import Socket
 from sonograde.adapters.zeromq.messages import Part, parts_for_result
-from sonograde.adapters.zeromq.port import Port
-from sonograde.streamer.results import Health, Map, Result
+from sonograde.adapters.zeromq.port import WATCH_S, Port
+from sonograde.streamer.results import Map, Result
 from sonograde.streamer.state import State, key_of
 
 _SUBSCRIBER_QUEUE = 600
@@ -61,13 +62,17 @@ class Publisher:
         poller.register(self._ear.fileno(), zmq.POLLIN)
         try:
             with suppress(zmq.ContextTerminated):
+                watched_at = 0.0
                 while not self._finishing:
-                    ready = dict(poller.poll())
+                    ready = dict(poller.poll(round(1000 * WATCH_S)))
                     if self._ear.fileno() in ready:
                         self._ear.recv(4096)
                     if self.socket in ready:
                         self._welcome()
                     self._send_waiting()
+                    if time.perf_counter() - watched_at >= WATCH_S:
+                        watched_at = time.perf_counter()
+                        self._port.cut_endless(messages_wait=lambda: False)
                 self._send_waiting()
         finally:
             self.close()
@@ -97,10 +102,8 @@ class Publisher:
             results, self._waiting = self._waiting, []
         results.sort(key=lambda result: isinstance(result, Map))  # grades go before maps
         # Sent in one burst, they wake libzmq's thread and each subscriber only once.
-        for result, message in zip(results, [*map(parts_for_result, results)], strict=True):
+        for message in [*map(parts_for_result, results)]:
             self._send(message)
-            if isinstance(result, Health):
-                self._port.cut_endless(messages_wait=lambda: False)
 
     def _send(self, message: list[Part]) -> None:
         topic, *parts, last = message

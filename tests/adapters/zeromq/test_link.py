@@ -26,6 +26,7 @@ from support.links import grade, health, picture, scene, streaming, zmq_rig
 from support.service import wait_for
 
 MARK = msgpack.packb({"type": "mark", "what": "case"})
+ON_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a connection's bytes")
 
 
 @pytest.fixture
@@ -46,6 +47,14 @@ def connect():
 
 def frame_header(time, shape=(4, 6)):
     return msgpack.packb({"type": "frame", "device": "RF", "time": time, "shape": shape, "dtype": "|u1"})
+
+
+def curve_settings(keys):
+    """The service's, and a client's."""
+    public, secret = load_certificate(keys / "client.key_secret")
+    server = load_certificate(keys / "server.key")[0]
+    ours = {"secret_key": keys / "server.key_secret", "client_keys": keys / "clients"}
+    return ours, {"curve_serverkey": server, "curve_publickey": public, "curve_secretkey": secret}
 
 
 def until(subscriber, condition):
@@ -69,7 +78,7 @@ def test_a_fault_in_the_parser_costs_one_message(connect, monkeypatch):
     with zmq_rig() as rig:
         sender = connect(zmq.PUSH, rig.frames)
         with monkeypatch.context() as patch:
-            patch.setattr("sonograde.adapters.zeromq.link.event_from", lambda *_: 1 / 0)
+            patch.setattr("sonograde.adapters.zeromq.plain_pull.event_from", lambda *_: 1 / 0)
             sender.send(MARK)
             rig.wait_drop("internal_error")
         sender.send(MARK)
@@ -78,13 +87,10 @@ def test_a_fault_in_the_parser_costs_one_message(connect, monkeypatch):
 
 @pytest.mark.parametrize("curve", [False, True])
 def test_the_largest_frames_are_taken_and_a_larger_part_cuts_its_sender_off(connect, keys, curve):
-    ours = {"secret_key": keys / "server.key_secret", "client_keys": keys / "clients"}
-    public, secret = load_certificate(keys / "client.key_secret")
-    server = load_certificate(keys / "server.key")[0]
-    theirs = {"curve_serverkey": server, "curve_publickey": public, "curve_secretkey": secret}
+    ours, theirs = curve_settings(keys) if curve else ({}, {})
     largest = bytes(MAX_FRAME_BYTES)
-    with zmq_rig(**ours if curve else {}) as rig:
-        sender = connect(zmq.PUSH, rig.frames, **theirs if curve else {})
+    with zmq_rig(**ours) as rig:
+        sender = connect(zmq.PUSH, rig.frames, **theirs)
         for time in range(3):
             sender.send_multipart([frame_header(time, (8192, 8192)), largest], copy=False)
         rig.wait(Frame, 3)
@@ -97,13 +103,55 @@ def test_the_largest_frames_are_taken_and_a_larger_part_cuts_its_sender_off(conn
         assert len(rig.of(Drop)) == 1
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a connection's bytes")
-def test_a_message_without_end_cuts_its_sender_off_while_another_goes_on(connect):
-    with zmq_rig() as rig, streaming(connect(zmq.PUSH, rig.frames).send, itertools.repeat(MARK)) as sent:
-        connect(zmq.PUSH, rig.frames).send_multipart([bytes(1 << 20)] * 2000, copy=False)
-        assert "a message over 96 MiB" in rig.wait_drop("too_large").detail
-        rig.wait(Mark, len(sent) + 5)
+@pytest.mark.parametrize("curve", [False, pytest.param(True, marks=ON_LINUX)])
+def test_a_message_without_end_cuts_its_sender_off_while_another_goes_on(connect, keys, curve):
+    ours, theirs = curve_settings(keys) if curve else ({}, {})
+    with zmq_rig(**ours) as rig:
+        other = connect(zmq.PUSH, rig.frames, **theirs)
+        with streaming(other.send, itertools.repeat(MARK)) as sent:
+            connect(zmq.PUSH, rig.frames, **theirs).send_multipart([bytes(1 << 20)] * 2000, copy=False)
+            assert "a message over 96 MiB" in rig.wait_drop("too_large").detail
+            rig.wait(Mark, len(sent) + 5)
     assert len(rig.of(Drop)) == 1
+
+
+@pytest.mark.parametrize(
+    ("port", "kind"), [("frames", b"PUSH"), pytest.param("results", b"SUB", marks=ON_LINUX)]
+)
+def test_a_message_of_endless_empty_parts_is_cut_off_early(connect, port, kind):
+    ready = b"\5READY\x0bSocket-Type\0\0\0%c%b" % (len(kind), kind)
+    greeting = b"\xff" + bytes(8) + b"\x7f\3\0" + b"NULL".ljust(52, b"\0")
+    with zmq_rig() as rig, socket.create_connection(parse_address(getattr(rig, port)), 60) as peer:
+        peer.sendall(greeting)
+        with peer.makefile("rb") as answer:
+            answer.read(len(greeting))
+            peer.sendall(b"\4%c%b" % (len(ready), ready))
+            assert answer.read(8)[2:] == b"\5READY"
+        with pytest.raises(ConnectionError):
+            for _ in range(400):  # 26 MB, which libzmq would make 800
+                peer.sendall(b"\1\0" * 32768)
+        rig.wait_drop("too_large")
+        connect(zmq.PUSH, rig.frames).send(MARK)
+        rig.wait(Mark)
+
+
+def test_a_sender_with_heartbeats_stays_connected(connect):
+    with zmq_rig() as rig:
+        sender = connect(zmq.PUSH, rig.frames, heartbeat_ivl=20, heartbeat_timeout=400)
+        with streaming(sender.send, itertools.repeat(MARK), rate_hz=20):
+            rig.wait(Mark, 15)
+        assert [change.peers for change in rig.of(LinkChange) if change.link == rig.frames_url] == [0, 1]
+
+
+@pytest.mark.parametrize("wrong", ["kind", "mechanism"])
+def test_a_peer_that_is_no_plain_sender_is_refused(connect, keys, wrong):
+    with zmq_rig() as rig:
+        if wrong == "kind":
+            connect(zmq.PUB, rig.frames)
+        else:
+            connect(zmq.PUSH, rig.frames, **curve_settings(keys)[1]).send(MARK)
+        rig.wait_drop("not_allowed")
+        assert not rig.of(Mark)
 
 
 def test_a_message_of_many_small_parts_is_one_drop(connect):
@@ -124,10 +172,11 @@ def test_a_sender_that_leaves_at_once_loses_nothing(connect):
         assert len(rig.wait(Frame, 300)) == 300 and not rig.of(Drop)
 
 
-def test_peers_that_never_shake_hands_cannot_use_up_the_handles():
+@pytest.mark.parametrize("port", ["frames", "results"])
+def test_peers_that_never_shake_hands_cannot_use_up_the_handles(port):
     with zmq_rig() as rig, ExitStack() as stack:
         for _ in range(2 * MAX_CLIENTS + 1):
-            last = stack.enter_context(socket.create_connection(parse_address(rig.frames), 60))
+            last = stack.enter_context(socket.create_connection(parse_address(getattr(rig, port)), 60))
         rig.wait_drop("too_many_clients")
         while last.recv(100):
             pass
