@@ -62,6 +62,8 @@ class Scheduler:
     def __init__(self, engine: Engine, recorder: Log | None = None) -> None:
         self.state = State()
         self.outputs: list[Output] = []
+        self.service_problems: tuple[str, ...] = ()
+        """Those that the engine cannot know of, such as a failed reload. Any thread may replace them."""
         self._engine, self._recorder = engine, recorder
         self._inbox = Inbox()
         self.submit = self._inbox.put
@@ -228,7 +230,7 @@ class Scheduler:
                 latency[f"{kind}_median_ms"] = round(1e3 * statistics.median(ordered), 2)
                 latency[f"{kind}_p99_ms"] = round(1e3 * ordered[len(ordered) * 99 // 100], 2)
         recording = self._recorder.health() if self._recorder else None
-        problems = health.problems
+        problems = health.problems + self.service_problems
         if recording and recording.reason:
             problems += (recording.reason,)
         if behind_s > _BEHIND_S:

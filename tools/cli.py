@@ -5,12 +5,13 @@ import gc
 import importlib
 import os
 import sys
-from errno import ENOSPC
+from errno import ENOMEM, ENOSPC
 from io import TextIOWrapper
 
 import click
 
-from sonograde.models.errors import InputError
+from sonograde.models.errors import NO_MEMORY, InputError
+from sonograde.tools.interrupts import stopping_on_signals
 from sonograde.tools.logs import start_logging
 
 COMMANDS = {
@@ -52,10 +53,18 @@ class _LazyGroup(click.Group):
                 _flush_output()
         except BrokenPipeError:
             raise  # click ends quietly when a reader such as `head` has had enough
-        except (InputError, OSError) as error:
-            full = isinstance(error, OSError) and error.errno == ENOSPC
-            click.echo(f"Error: {_DISK_FULL if full else error}", err=True)
+        except KeyboardInterrupt:
+            ctx.exit(130)  # in place of click's status of 1, which would mean that a check had failed
+        except (InputError, OSError, MemoryError) as error:
+            click.echo(f"Error: {_explain(error)}", err=True)
             ctx.exit(2)
+
+
+def _explain(error: Exception) -> str:
+    code = error.errno if isinstance(error, OSError) else None
+    if isinstance(error, MemoryError) or code == ENOMEM:
+        return NO_MEMORY
+    return _DISK_FULL if code == ENOSPC else str(error)
 
 
 def _flush_output() -> None:
@@ -80,4 +89,5 @@ def main() -> None:
         if isinstance(stream, TextIOWrapper):  # on Windows a pipe or file would get a code page without κ
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
     start_logging()
-    cli(prog_name="sonograde")
+    with stopping_on_signals():
+        cli(prog_name="sonograde")

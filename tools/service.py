@@ -8,14 +8,15 @@ import platform
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from sonograde.adapters.igtl.link import IgtlLink
 from sonograde.adapters.recording.recorder import Recorder
-from sonograde.adapters.site import load_site
+from sonograde.adapters.site import Site, load_site
 from sonograde.adapters.zeromq.link import ZmqLink
 from sonograde.models.errors import InputError
+from sonograde.models.folder import Kind, ModelFolder
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import ModelChange
 from sonograde.streamer.scheduler import Scheduler
@@ -63,22 +64,24 @@ class Service:
         self._scheduler.start()
 
     def reload(self) -> str:
-        """Take up the models that the site file now names. If one fails its checks, nothing changes."""
+        """Take up the models that the site file now names. If one fails its checks, nothing changes.
+
+        A failure, or a change that needs a restart, stays among health's problems until the next reload.
+        """
         with self._reloading:
-            named = read_models(load_site(self._site_file))
-            if gone := self._identities.keys() - named.keys():
-                raise InputError(f"The site file names no {min(gone)} model now. Restart to run without one.")
-            new = {
-                kind: folder
-                for kind, folder in named.items()
-                if getattr(self._site, kind) and folder.identity != self._identities.get(kind)
-            }
-            Engine(self._site, new).warm()
-            for kind, folder in new.items():
-                self._scheduler.submit(ModelChange(arrival=time.perf_counter(), stream=kind, folder=folder))
-                self._identities[kind] = folder.identity
-        changes = " and ".join(folder.identity for folder in new.values())
-        message = f"Now serving {changes}." if new else "The models have not changed."
+            try:
+                site = load_site(self._site_file)
+                identities = self._change_models(read_models(site))
+            except (InputError, OSError) as error:
+                log.error("Keeping the old models. %s", error)
+                self._scheduler.service_problems = (f"The reload failed, so the old models serve. {error}",)
+                raise InputError(str(error)) from error
+            restart: tuple[str, ...] = ()
+            if changed := ", ".join(f"`{name}`" for name in _changed_settings(self._site, site)):
+                restart = (f"The site file has changed ({changed}): restart needed for that to take effect.",)
+            self._scheduler.service_problems = restart
+        serving = (f"Now serving {' and '.join(identities)}.",) if identities else ()
+        message = " ".join(serving + restart) or "The models have not changed."
         log.info("%s", message)
         return message
 
@@ -94,6 +97,21 @@ class Service:
         """Blank every output and close the recording, in under 2 s whatever is blocked."""
         self._scheduler.stop(timeout_s=0.7)
         self._close_outputs()
+
+    def _change_models(self, named: Mapping[Kind, ModelFolder]) -> list[str]:
+        """Returns the identities of those that are new."""
+        if gone := self._identities.keys() - named.keys():
+            raise InputError(f"The site file names no {min(gone)} model now. Restart to run without one.")
+        new = {
+            kind: folder
+            for kind, folder in named.items()
+            if getattr(self._site, kind) and folder.identity != self._identities.get(kind)
+        }
+        Engine(self._site, new).warm()
+        for kind, folder in new.items():
+            self._scheduler.submit(ModelChange(arrival=time.perf_counter(), stream=kind, folder=folder))
+            self._identities[kind] = folder.identity
+        return [folder.identity for folder in new.values()]
 
     def _open_ports(self) -> None:
         site, scheduler = self._site, self._scheduler
@@ -112,6 +130,17 @@ class Service:
     def _close_outputs(self) -> None:
         closers = [output.close for output in self._scheduler.outputs]
         _all_at_once([*closers, self._recorder.close] if self._recorder else closers, timeout_s=1.0)
+
+
+def _changed_settings(running: Site, written: Site) -> Iterator[str]:
+    """The names of those that differ, models aside."""
+    old, new = running.model_dump(), written.model_dump()
+    for name in old:
+        if isinstance(old[name], dict) and isinstance(new[name], dict):
+            keys = (key for key in old[name] if key != "model")
+            yield from (f"{name}.{key}" for key in keys if old[name][key] != new[name][key])
+        elif old[name] != new[name]:
+            yield name
 
 
 def _all_at_once(calls: Iterable[Callable[[], None]], timeout_s: float) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sonograde.adapters.files.clip import Clip, Frames
-from sonograde.models.errors import InputError
+from sonograde.models.errors import NO_MEMORY, InputError
 
 RECORDING = "recording"
 
@@ -85,6 +85,8 @@ def _naming(path: Path) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{path} {error}") from error
+    except MemoryError as error:
+        raise InputError(f"Cannot read {path}. {NO_MEMORY}") from error
     except PermissionError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except Exception as error:

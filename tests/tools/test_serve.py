@@ -46,6 +46,10 @@ def grade_in(viewer):
     return viewer.latest.get(("grade", "T"), {})
 
 
+def problems_in(viewer):
+    return " ".join(viewer.latest.get(("health", ""), {}).get("problems", []))
+
+
 needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot signal another process")
 
 
@@ -98,6 +102,7 @@ def test_a_reload_takes_a_good_model_and_keeps_the_old_one_over_a_bad(tmp_path):
         service.process.send_signal(signal.SIGHUP)
         number = hold_until(sender, lambda: "Keeping the old models" in "".join(service.log), number)
         assert grade_in(viewer)["model"] == old.identity
+        wait_for(lambda: "The reload failed" in problems_in(viewer))
         named = service.site_file.read_text()
         service.site_file.write_text(named.replace("model =", "# model ="))
         service.process.send_signal(signal.SIGHUP)
@@ -107,6 +112,10 @@ def test_a_reload_takes_a_good_model_and_keeps_the_old_one_over_a_bad(tmp_path):
         new = read_folder(model)
         service.process.send_signal(signal.SIGHUP)
         hold_until(sender, lambda: grade_in(viewer).get("model") == new.identity, number)
+        wait_for(lambda: "reload" not in problems_in(viewer))
+        service.site_file.write_text(named.replace('"RF"', '"RF2"'))
+        service.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: "(`rf.device`): restart needed" in problems_in(viewer))
     (path,) = (tmp_path / "recordings").iterdir()
     run("analyze", path, "--check")
 

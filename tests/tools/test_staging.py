@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from sonograde.tools.staging import staged
@@ -19,3 +21,14 @@ def test_files_replace_the_earlier_ones_only_if_all_were_written(tmp_path):
     with staged(out) as staging:
         (staging / "a").write_text("third")
     assert contents(out) == {"a": "third", "b": "first"}
+
+
+def test_what_a_killed_process_left_is_removed_but_not_another_that_is_at_work(tmp_path):
+    (left := tmp_path / ".unfinished-0123abcd").mkdir()
+    (left / "map").write_text("a patient's")
+    os.utime(left, (0, 0))
+    with staged(tmp_path) as first, staged(tmp_path, private=True) as second:
+        (first / "a").write_text("first")
+        (second / "b").write_text("second")
+    assert contents(tmp_path) == {"a": "first", "b": "second"}
+    assert (tmp_path / "b").stat().st_mode & 0o077 == 0

@@ -64,7 +64,7 @@ def _write_sheet(path: Path, sheet: Path) -> dict[str, Any]:
 
     # A service that is killed as it begins a file leaves it empty.
     paths = sorted(each for each in path.glob("*.mcap") if each.stat().st_size) if path.is_dir() else [path]
-    if not paths or any(formats.format_of(each) != formats.RECORDING for each in paths):
+    if not paths or (not path.is_dir() and formats.format_of(path) != formats.RECORDING):
         raise InputError(f"--sheet needs a recording or a folder of them, and {path} is neither.")
     return {
         "type": "sheet",

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
@@ -76,7 +77,5 @@ def _next(signals: SimpleQueue[int]) -> int | None:
 
 
 def _reload(reload: Callable[[], str]) -> None:
-    try:
+    with suppress(InputError):  # the service has logged it
         reload()
-    except InputError as error:
-        log.error("Keeping the old models. %s", error)

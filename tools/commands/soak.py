@@ -1,6 +1,5 @@
 """`sonograde soak`."""
 
-import signal
 import statistics
 import tempfile
 import time
@@ -37,7 +36,6 @@ def command(minutes: float, speed: float, hold: float, seed: int) -> None:
 
     Each case's recording is checked and then deleted. Exits with 1 if any verdict fails.
     """
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service is stopped too
     with tempfile.TemporaryDirectory(prefix="sonograde-soak-") as folder:
         recordings, tally = Path(folder) / "recordings", Tally()
         with (

@@ -15,7 +15,7 @@ from sonograde.adapters.files.formats import files_of
 from sonograde.adapters.files.source import Source, open_source
 from sonograde.adapters.site import Site
 from sonograde.models.arrays import Array
-from sonograde.models.errors import InputError
+from sonograde.models.errors import NO_MEMORY, InputError
 from sonograde.models.folder import Kind, pack_arrays
 from sonograde.tools.staging import staged
 from sonograde.tools.training.workers import as_finished
@@ -76,6 +76,8 @@ def _attempt(work: Callable[[Job], Features], job: Job) -> Features | Failure:
         return work(job)
     except (InputError, OSError) as error:
         return Failure(str(error))
+    except MemoryError:
+        return Failure(f"{job.path} could not be analysed. {NO_MEMORY}")
     except Exception as error:  # whatever one file does to a decoder, the archive's other files count
         return Failure(f"{job.path} could not be read ({type(error).__name__}: {error}).")
 
