@@ -1,10 +1,10 @@
-"""Time as it really comes: missing, repeated or stepping back, and different on every link."""
+"""A scanner's timestamps as they really come: missing, repeated, wild or stepping back."""
 
 from typing import NamedTuple
 
 _LEAST_STEP_S = 1e-6
-_RESYNC_S = 1.0
-_LEAP_S = 60.0
+_LEAP_S = 2.0
+"""A timestamp that gains this much on the arrival times is believed only if the next one agrees."""
 
 
 class Timing(NamedTuple):
@@ -26,9 +26,18 @@ class DeviceClock:
     def __init__(self) -> None:
         self._last: Timing | None = None
         self._arrival = 0.0
-        self._leap_s = 0.0
-        self.elapsed_s = 0.0
-        """For the case's timers. A leap counts once the next frame bears it out, less earlier steps back."""
+
+    def doubts(self, time: float, arrival: float) -> bool:
+        """Whether a timestamp leaps either way. One alone is a fault, and only the next frame can tell."""
+        last = self._last
+        if last is None or time == 0 or not last.stamped:
+            return False
+        return not 0 <= time - last.time <= arrival - self._arrival + _LEAP_S
+
+    def bears_out(self, doubted: float, following: float) -> bool:
+        """Whether the frame that follows a doubted one goes on from it, and not from the frame before."""
+        assert self._last
+        return abs(following - doubted) < abs(following - self._last.time)
 
     def read(self, time: float, arrival: float) -> Timing | None:
         """None for a frame that repeats the last one's timestamp."""
@@ -45,32 +54,5 @@ class DeviceClock:
             timing = Timing(time, last.clock_s + time - last.time, stamped=True, stepped=False)
         else:
             timing = Timing(time, last.clock_s + waited, stamped=True, stepped=True)
-        if last:
-            self._count(timing.time - last.time if last.stamped else waited, waited)
         self._last, self._arrival = timing, arrival
         return timing
-
-    def _count(self, step_s: float, waited_s: float) -> None:
-        if step_s > 0 and self._leap_s > 0:
-            self.elapsed_s, self._leap_s = self.elapsed_s + self._leap_s, 0.0
-        counted_s = step_s if 0 < step_s < waited_s + _LEAP_S else waited_s
-        self.elapsed_s += counted_s
-        self._leap_s += step_s - counted_s
-
-
-class Timeline:
-    """How much time has passed for the patient: the most that any one clock has seen pass.
-
-    Arrival alone would be too slow in a sped-up replay, and a scanner's clock stops with its frames.
-    """
-
-    def __init__(self) -> None:
-        self.now = 0.0
-        self._offsets: dict[str, float] = {}
-
-    def advance(self, clock: str, reading: float) -> None:
-        offset = self._offsets.get(clock)
-        if offset is None or reading + offset < self.now - _RESYNC_S:
-            self._offsets[clock] = self.now - reading
-        else:
-            self.now = max(self.now, reading + offset)

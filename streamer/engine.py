@@ -11,6 +11,9 @@ from sonograde.models.folder import Kind, ModelFolder
 from sonograde.streamer.case import Case, CaseOverError
 from sonograde.streamer.dce.stream import DceStream
 from sonograde.streamer.events import (
+    CaseNumber,
+    CaseSnapshot,
+    CoreEdit,
     Drop,
     End,
     Event,
@@ -19,6 +22,7 @@ from sonograde.streamer.events import (
     Mark,
     Point,
     Pose,
+    Resume,
     Target,
     Targets,
     Tick,
@@ -52,7 +56,7 @@ class Engine:
         self._ledger = Ledger(settings.devices)
         self._long_names = settings.long_names
         self._boards = {kind: MapBoard() for kind in self.streams}
-        self._health = HealthKeeper(self._ledger, self._boards)
+        self._health = HealthKeeper(settings, self._ledger, self._boards)
         self._handed_out: dict[Kind, MapJob] = {}
         self._carry_over: list[Event] = []
         self._arrival = 0.0
@@ -81,15 +85,21 @@ class Engine:
         if isinstance(event, Frame | Pose) and event.device in self._long_names:
             event = replace(event, device=self._long_names[event.device])
         match event:
-            case Frame(index=int(index)):
-                self._ledger.follow_index(event.device, index)
+            case Frame():
+                self._health.frame_came(event)
+                if event.index is not None:
+                    self._ledger.follow_index(event.device, event.index)
             case Drop():
                 self._ledger.never_arrived(event.device, event.reason, event.count)
                 if event.control:
                     self._tell_of_refusal(event.control, event.detail, event.targets or (), event.arrival)
             case LinkChange():
                 self._health.link_changed(event)
-        if isinstance(event, Mark) and event.what == "case":
+            case Resume():
+                self._case = self._new_case(event.snapshot.findings.case)
+                self._handed_out.clear()
+                self._health.resumed(event)
+        if isinstance(event, Mark) and event.what == "case" and self._case.is_meant_by(event):
             results = self._next_case(event, keep=[])
         else:
             results = self._apply(event)
@@ -99,12 +109,20 @@ class Engine:
                 self._health.fault(kind, lane.fault, event.arrival)
                 lane.fault = None
         if self._health.is_due(event.arrival) or isinstance(event, End):
-            results.append(self._health.report(event.arrival, self._case.lanes, self.models))
+            results.append(self._health.report(event.arrival, self._case, self.models))
         return results
 
     def carry_over(self) -> list[Event]:
         """The events that opened this case. A new engine, given them, goes on exactly as this one."""
         return list(self._carry_over)
+
+    def snapshot(self) -> CaseSnapshot:
+        """What a `Resume` needs to take up this case. The same object until something in it changes."""
+        return self._case.snapshot()
+
+    def shows_no_tissue(self, stream: Kind) -> bool:
+        """Whether the stream's newest frame was judged to be air, noise or a frozen picture."""
+        return stream in self._case.lanes and self._case.shows_no_tissue(stream)
 
     def withdraw(self, reason: str) -> list[Result]:
         """Replace every reading and map, for a service that is stopping."""
@@ -151,7 +169,7 @@ class Engine:
             results = self._case.apply(event)
         except CaseOverError:
             # The targets stay: they may have been sent for the next patient.
-            withdrawn = self._next_case(event, keep=self._case.book.as_events(event.arrival))
+            withdrawn = self._next_case(event, keep=self._case.targets_for_next_case(event.arrival))
             self._carry_over.append(event)
             return withdrawn + self._apply(event)
         except RefusedError as refusal:
@@ -161,13 +179,12 @@ class Engine:
         return results
 
     def _refuse(self, event: Event, refusal: RefusedError) -> list[Result]:
-        what = "mark" if isinstance(event, Mark) else "targets"
+        what = "mark" if isinstance(event, Mark | CoreEdit) else "targets"
         self.refusal = str(refusal)
         log.warning("A %s message was refused: %s.", what, refusal)
         self._ledger.count(what, "refused")
-        self._tell_of_refusal(
-            what, str(refusal), event.targets if isinstance(event, Targets) else (), event.arrival
-        )
+        meant = event.targets if isinstance(event, Targets) and self._case.is_meant_by(event) else ()
+        self._tell_of_refusal(what, str(refusal), meant, event.arrival)
         return self._case.apply(Tick(arrival=event.arrival))
 
     def _tell_of_refusal(self, what: str, why: str, meant: tuple[Target, ...], arrival: float) -> None:
@@ -176,16 +193,15 @@ class Engine:
 
     def _next_case(self, cause: Event, keep: list[Event]) -> list[Result]:
         old = self._case
-        sizes = [seen for lane in old.lanes.values() for seen in lane.zoom.learned(cause.arrival)]
-        self._carry_over = [*sizes, *keep]
         self._case = self._new_case(old.number + 1)
+        numbered = CaseNumber(arrival=cause.arrival, case=self._case.number)
+        self._carry_over = [numbered, *old.sizes(cause.arrival), *keep]
         self._handed_out.clear()
-        self._health.mended("targets")
-        self._health.mended("mark")
+        self._health.case_began()
         results = old.close("A new case has begun.")
-        for event in self._carry_over or [Tick(arrival=cause.arrival)]:
+        for event in self._carry_over:
             results += self._case.apply(event)
         return results
 
     def _new_case(self, number: int) -> Case:
-        return Case(number, self._settings.registration, self._pipelines, self._ledger, self._contain_faults)
+        return Case(number, self._settings, self._pipelines, self._ledger, self._contain_faults)

@@ -79,6 +79,8 @@ class TargetEdit:
     position_mm: Point | None = None
     mri: Mri | Literal["none"] | None = None
     remove: bool = False
+    inherited: bool = False
+    """The target is left over from a case that timed out, so the next list replaces it too."""
     case: int | None = None
 
 
@@ -171,6 +173,10 @@ class TargetState:
     mri: Mri | Literal["none"] | None = None
     """Set by an edit. It outlives a list that says nothing new of the target."""
     mri_arrival: float = 0.0
+    anchor_mm: Point | None = None
+    """Where it was in the world when its readings began."""
+    inherited: bool = False
+    """See `TargetEdit`."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -216,4 +222,4 @@ class End:
 
 
 Command = Targets | TargetEdit | Mark | CoreEdit
-Event = Frame | Pose | Targets | TargetEdit | Mark | Drop | LinkChange | ModelChange | SizeSeen | Tick | End
+Event = Frame | Pose | Command | Drop | LinkChange | ModelChange | SizeSeen | CaseNumber | Resume | Tick | End

@@ -48,14 +48,18 @@ class Lane:
         """The pipeline's last exception, until the engine has reported it."""
         self.changed = True
         """The readings may differ from those last asked for."""
+        self.is_judged = False
+        """The stream could look at the newest frame: it had the right form, size and pose."""
+        self._doubted: Frame | None = None
+        """A frame whose timestamp leaps. It waits for the next one to show whether the clock did."""
         self._new_stream, self._count, self._contain_faults = new_stream, count, contain_faults
         self._waiting: deque[tuple[Frame, Timing]] = deque()
         self._heard: float | None = None
         self._usable_run = 0
         self._published: dict[int, Reading] = {}
-        self.restart(NO_SIGNAL)
+        self.restart()
 
-    def restart(self, condition: Condition) -> None:
+    def restart(self, condition: Condition = NO_SIGNAL) -> None:
         self.stream = self._new_stream()
         self._generation = object()
         """Tells this stream's maps from those of the one before, which counted from the same number."""
@@ -65,21 +69,22 @@ class Lane:
         self.stream.interrupt(condition)
         self.changed, self._usable_run = True, 0
 
-    def time_of(self, frame: Frame) -> Timing | None:
-        """None, and the frame is counted as dropped, when it cannot be put in order."""
+    def receive(self, frame: Frame) -> None:
+        """Put the frame in line to be served, or count it as dropped if it cannot be put in order."""
         if not math.isfinite(frame.time) or frame.pixels.ndim not in (2, 3) or frame.pixels.size == 0:
             self._count(frame.device, "malformed")
-            return None
-        timing = self.clock.read(frame.time, frame.arrival)
-        if timing is None:
+            return
+        if self._doubted and frame.time == self._doubted.time:
             self._count(frame.device, "repeated")
-        return timing
-
-    def enqueue(self, frame: Frame, timing: Timing) -> None:
-        if timing.stepped:
-            self.tracker.clock_stepped_back(frame)
-        self._heard = frame.arrival
-        self._waiting.append((frame, timing))
+            return
+        if self._doubted and self.clock.bears_out(self._doubted.time, frame.time):
+            self._enqueue(self._doubted)
+            self._doubted = None
+        self._drop_doubted()
+        if self.clock.doubts(frame.time, frame.arrival):
+            self._doubted = frame
+        else:
+            self._enqueue(frame)
 
     def frame_is_due(self, arrival: float) -> bool:
         if not self._waiting:
@@ -108,6 +113,7 @@ class Lane:
                 )
                 dropped = self.stream.take(shot)
         self._count(frame.device, dropped)
+        self.is_judged = dropped in (None, "repeated")
         blind = self.stream.condition.status in ("bad_signal", "no_signal", "tracking_lost")
         self._usable_run = 0 if blind else self._usable_run + (not dropped)
         if not dropped and self._usable_run >= _SIZING_FRAMES:
@@ -124,11 +130,19 @@ class Lane:
         """The maps that may be shown, each with a value that changes when the old one turns false."""
         return {name: (self._generation, number) for name, number in self.stream.showing().items()}
 
+    def end(self) -> None:
+        self._drop_doubted()
+        with self.guarded():
+            self.stream.end()
+
     def abandon(self) -> None:
+        self._drop_doubted()
         while self._waiting:
             self._count(self._waiting.popleft()[0].device, "case_ended")
 
     def expire(self, arrival: float) -> None:
+        if self._doubted and arrival - self._doubted.arrival > SILENCE_S:
+            self._drop_doubted()
         if self._heard is not None and arrival - self._heard > SILENCE_S:
             self._heard = None
             with self.guarded():
@@ -163,6 +177,21 @@ class Lane:
     def without_evidence(self, target: str, status: Status, reason: str | None) -> Reading:
         kind: type[Reading] = Grade if self.kind == "rf" else Perfusion
         return kind(target=target, time=self.time, status=status, reason=reason)
+
+    def _enqueue(self, frame: Frame) -> None:
+        timing = self.clock.read(frame.time, frame.arrival)
+        if timing is None:
+            self._count(frame.device, "repeated")
+            return
+        if timing.stepped:
+            self.tracker.clock_stepped_back(frame)
+        self._heard = frame.arrival
+        self._waiting.append((frame, timing))
+
+    def _drop_doubted(self) -> None:
+        if self._doubted:
+            self._count(self._doubted.device, "bad_time")
+            self._doubted = None
 
     @contextmanager
     def guarded(self) -> Iterator[None]:

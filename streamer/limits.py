@@ -8,6 +8,10 @@ MAX_METADATA_BYTES = 1 << 20
 MAX_RING_BYTES = 4 << 30
 MAX_FRAME_RATE_HZ = 1000
 MAX_TARGETS = 50
+MAX_CORES = 200
+"""In one case."""
+MAX_BOLUSES = 8
+"""The record keeps the newest so many for each target."""
 MAX_CLIENTS = 32
 """For each listening link, and for the console."""
 MAX_NAME_CHARS = 128

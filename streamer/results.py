@@ -290,12 +290,14 @@ class Health:
     streams: Mapping[str, StreamHealth]
     problems: tuple[str, ...]
     """Why the service is not well, in plain words. Empty when it is."""
+    notices: tuple[str, ...] | None = None
+    """What the room should know although all is well, such as that the case was resumed."""
     recording: RecordingHealth | None = None
     latency: Mapping[str, float] | None = None
     """`grade_median_ms`, `grade_p99_ms`, `map_median_ms` and `map_p99_ms`, from arrival to hand-over."""
 
 
-Result = Grade | Perfusion | Map | Scene | Health
+Result = Grade | Perfusion | Map | Scene | Findings | Health
 
 
 def as_fields(result: Result) -> dict[str, Any]:

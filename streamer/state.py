@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sonograde.streamer.results import Grade, Map, Perfusion, Result, Scene
+from sonograde.streamer.results import Findings, Grade, Map, Perfusion, Result, Scene
 
 Key = tuple[str, str]
 
@@ -29,6 +29,7 @@ class State:
                     key: kept
                     for key, kept in current.items()
                     if not isinstance(kept, Grade | Perfusion) or kept.target in names
+                    if not isinstance(kept, Findings) or kept.case == result.case
                 }
             current[key_of(result)] = result
         self._results = current

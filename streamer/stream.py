@@ -44,6 +44,8 @@ class Condition:
     status: Status
     reason: str | None = None
     progress: float = 0.0
+    no_tissue: bool = False
+    """The frames are known to hold nothing new of a patient: air, noise, or a frozen picture."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -1,11 +1,12 @@
-"""The case's targets, and where each is in the world."""
+"""The case's targets: which is which, and where each is in the world."""
 
 import itertools
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from sonograde.streamer.events import Event, Mri, Point, Pose, Target, TargetEdit, Targets
+from sonograde.streamer.events import CaseSnapshot, Event, Point, Pose, Target, TargetEdit, Targets, TargetState
 from sonograde.streamer.limits import MAX_NAME_CHARS, MAX_TARGETS
 from sonograde.streamer.results import PlacedTarget
 from sonograde.streamer.transforms import apply, is_affine
@@ -23,19 +24,10 @@ class RefusedError(ValueError):
     """An event that cannot be applied. Nothing has changed."""
 
 
-@dataclass
-class _Entry:
-    given: Target
-    in_world: bool
-    """Placed by an edit, so that the registration does not apply."""
+@dataclass(frozen=True)
+class _Placement:
     serial: int
-    mri: Mri | None = None
-    """Set by an edit. It outlives a list that leaves the target in place and, like Slicer's, names none."""
-    mri_arrival: float = 0.0
-    anchor: Point | None = None
-    """Where the target was when its readings began."""
-    position: Point | None = None
-    cores: int = 0
+    position: Point | None
 
 
 class TargetBook:
@@ -44,13 +36,14 @@ class TargetBook:
         self._registration: Pose | None = None
         self._repeats = 0
         self._stale = False
-        self._entries: dict[str, _Entry] = {}
+        self._states: list[TargetState] = []
+        self._placements: dict[int, _Placement] = {}
         self._serials = itertools.count(1)
-        self._cored: dict[str, _Entry] = {}
-        """Each cored target as it was then. It outlives the target, as the needle's track does."""
-        self.scanned_at = -math.inf
-        """When the patient's last usable frame arrived."""
+        self._last_id = 0
+        self.revision = 0
+        """Grows with each change that a snapshot must hold. A streamed registration is one each second."""
         self.placed: tuple[PlacedTarget, ...] = ()
+        """The same object for as long as nothing changes. Cores are counted by the record of findings."""
 
     @property
     def problem(self) -> str | None:
@@ -66,7 +59,14 @@ class TargetBook:
             return f"The registration {name} is not valid. Register again."
         return None
 
+    def apply(self, event: Targets | TargetEdit) -> None:
+        if isinstance(event, Targets):
+            self.replace_all(event.targets)
+        else:
+            self.edit(event)
+
     def replace_all(self, targets: tuple[Target, ...]) -> None:
+        """Take a new list. Targets that edits added stay, unless the list now holds them too."""
         if len(targets) > MAX_TARGETS:
             raise RefusedError(f"{len(targets)} targets are over the limit of {MAX_TARGETS}")
         for name, count in Counter(target.name for target in targets).items():
@@ -74,47 +74,58 @@ class TargetBook:
                 raise RefusedError(f"two targets are named {name!r}")
         for target in targets:
             _check(target)
-        self._entries = {target.name: self._entry(target, in_world=False) for target in targets}
-        self._place()
+        known = self._recognise(targets)
+        recognised = {state.id for state in known.values()}
+        added = [state for state in self._states if not (state.listed or state.inherited or state.id in recognised)]
+        if len(targets) + len(added) > MAX_TARGETS:
+            raise RefusedError(
+                f"its {len(targets)} targets, with {len(added)} that were added one by one, "
+                f"are over the limit of {MAX_TARGETS}"
+            )
+        states = [self._listed(target, known.get(target.name)) for target in targets]
+        for state in added:
+            if state.given.name in (each.given.name for each in states):
+                name = _unused_name(state.given.name, {each.given.name for each in (*states, *added)})
+                states.append(replace(state, given=replace(state.given, name=name)))
+            else:
+                states.append(state)
+        self._change(states)
 
     def remove_moved(self, refused: tuple[Target, ...]) -> None:
         """The old list outlives a refused one, but for the names that its sender now means elsewhere."""
-        for target in refused:
-            known = self._entries.get(target.name)
-            if known and _apart(known.given, target):
-                del self._entries[target.name]
-        self._place()
+        self._change(
+            [
+                state
+                for state in self._states
+                if not state.listed
+                or not any(each.name == state.given.name and _apart(state.given, each) for each in refused)
+            ]
+        )
 
     def edit(self, edit: TargetEdit) -> None:
-        known = self._entries.get(edit.name)
+        states = {state.given.name: state for state in self._states}
         if edit.position_mm is not None and not edit.remove:
-            if known is None and len(self._entries) >= MAX_TARGETS:
-                raise RefusedError(f"there are already {MAX_TARGETS} targets, which is the limit")
             target = Target(edit.name, edit.position_mm)
-            if known:
-                target = replace(known.given, position_mm=edit.position_mm)
             _check(target)
-            self._entries[edit.name] = self._entry(target, in_world=True)
-        entry = self._named(edit.name)
+            if edit.name not in states:
+                if len(states) >= MAX_TARGETS:
+                    raise RefusedError(f"there are already {MAX_TARGETS} targets, which is the limit")
+                states[edit.name] = TargetState(id=self._new_id(), given=target, listed=False)
+            states[edit.name] = replace(states[edit.name], edited_mm=edit.position_mm, inherited=edit.inherited)
+        if edit.name not in states:
+            raise RefusedError(f"no target is named {edit.name!r}")
         if edit.remove:
-            del self._entries[edit.name]
+            del states[edit.name]
         elif edit.mri is not None:
-            entry.given = replace(entry.given, mri=None)
-            entry.mri, entry.mri_arrival = None if edit.mri == "none" else edit.mri, edit.arrival
-        self._place()
-
-    def count_core(self, name: str | None) -> int:
-        """Returns the target's serial."""
-        entry = self._named(name)
-        entry.cores += 1
-        self._cored[entry.given.name] = replace(entry)
-        self._place()
-        return entry.serial
+            states[edit.name] = replace(states[edit.name], mri=edit.mri, mri_arrival=edit.arrival)
+        self._change(list(states.values()))
 
     def register(self, pose: Pose) -> None:
         before = self._registration
         follows = before is not None and pose.time != 0 and pose.arrival - before.arrival < _STREAM_GAP_S
         self._repeats = self._repeats + 1 if follows else 0
+        if self._repeats <= _STREAMED_AFTER or (before and int(before.arrival) != int(pose.arrival)):
+            self.revision += 1
         self._registration, self._stale = pose, False
         self._place()
 
@@ -124,68 +135,137 @@ class TargetBook:
             self._repeats, self._stale = 0, True
             self._place()
 
-    def as_events(self, arrival: float) -> list[Event]:
-        """What gives a new book these targets. Cores, and what was set while scanning, are the patient's."""
+    def for_next_case(self, arrival: float, last_activity: float) -> list[Event]:
+        """What gives a new book these targets. What was set before the last activity was the patient's."""
         events: list[Event] = []
-        if self._registration and not self._stale and self._registration.arrival >= self.scanned_at:
+        if self._registration and not self._stale and self._registration.arrival >= last_activity:
             events.append(replace(self._registration, arrival=arrival))
-        if self._entries:
-            events.append(Targets(arrival=arrival, targets=tuple(e.given for e in self._entries.values())))
-        for name, entry in self._entries.items():
-            mri = entry.mri if entry.mri_arrival >= self.scanned_at else None
-            if entry.in_world or mri:
-                position = entry.given.position_mm if entry.in_world else None
-                events.append(TargetEdit(arrival=arrival, name=name, position_mm=position, mri=mri))
+        if listed := tuple(state.given for state in self._states if state.listed):
+            events.append(Targets(arrival=arrival, targets=listed))
+        for state in self._states:
+            # A level that was corrected for the last patient must not come back from the list either.
+            mri = state.mri if state.mri_arrival >= last_activity else state.mri and "none"
+            if state.edited_mm or mri:
+                edit = TargetEdit(arrival=arrival, name=state.given.name, position_mm=state.edited_mm, mri=mri)
+                events.append(replace(edit, inherited=True))
         return events
 
-    def _named(self, name: str | None) -> _Entry:
-        if name is None or name not in self._entries:
-            raise RefusedError(f"no target is named {name!r}" if name else "it names no target")
-        return self._entries[name]
+    def save(self, snapshot: CaseSnapshot) -> CaseSnapshot:
+        """The snapshot with the book's part filled in."""
+        return replace(
+            snapshot,
+            targets=tuple(self._states),
+            last_target_id=self._last_id,
+            registration=self._registration,
+            registration_is_streamed=self._stale or self._repeats >= _STREAMED_AFTER,
+        )
 
-    def _entry(self, target: Target, in_world: bool) -> _Entry:
-        known = self._entries.get(target.name)
+    def restore(self, snapshot: CaseSnapshot, shift_s: float) -> None:
+        """`shift_s` takes the snapshot's arrival times to the present clock."""
+        if pose := snapshot.registration:
+            self._registration = replace(pose, arrival=pose.arrival + shift_s)
+        self._stale, self._last_id = snapshot.registration_is_streamed, snapshot.last_target_id
+        self._change([replace(state, mri_arrival=state.mri_arrival + shift_s) for state in snapshot.targets])
+
+    def _recognise(self, targets: tuple[Target, ...]) -> dict[str, TargetState]:
+        """By each listed name, the known target that it is.
+
+        The place decides before the name, since a viewer numbers its points anew when one is deleted.
+        """
+        known: dict[str, TargetState] = {}
+        free = list(self._states)
+        for same_name, same_place in ((True, True), (False, True), (True, False)):
+            for target in targets:
+                matches = (
+                    state
+                    for state in free
+                    if target.name not in known
+                    and (state.given.name == target.name) == same_name
+                    and (state.listed or (same_name and same_place))
+                    and self._is_at(state, target) == same_place
+                )
+                if state := next(matches, None):
+                    known[target.name] = state
+                    free.remove(state)
+        return known
+
+    def _is_at(self, state: TargetState, target: Target) -> bool:
+        if state.listed:
+            return not _apart(state.given, target)
+        position = self._in_world(target.position_mm)
+        return bool(position and state.edited_mm and math.dist(position, state.edited_mm) <= MOVED_MM)
+
+    def _listed(self, target: Target, known: TargetState | None) -> TargetState:
+        """An edit stands until the list says something new about the same thing."""
         if known is None:
-            same = (
-                cored.cores
-                for name, cored in self._cored.items()
-                if name == target.name or not _apart(cored.given, target)
-            )
-            return _Entry(target, in_world, next(self._serials), cores=max(same, default=0))
-        # A list may have given the name to another lesion. An edit only moves this one.
-        forgotten = target.mri or (not in_world and _apart(known.given, target))
-        return replace(known, given=target, in_world=in_world, mri=None if forgotten else known.mri)
+            return TargetState(id=self._new_id(), given=target, listed=True)
+        unmoved = known.listed and not known.inherited and math.dist(known.given.position_mm, target.position_mm) <= _JITTER_MM
+        # A list that moves a name may have given it to another lesion.
+        keeps_mri = self._is_at(known, target) and target.mri in (None, known.given.mri)
+        return replace(
+            known,
+            given=target,
+            listed=True,
+            inherited=False,
+            edited_mm=known.edited_mm if unmoved else None,
+            mri=known.mri if keeps_mri else None,
+        )
+
+    def _new_id(self) -> int:
+        self._last_id += 1
+        return self._last_id
+
+    def _change(self, states: list[TargetState]) -> None:
+        self.revision += states != self._states
+        self._states = states
+        self._place()
+
+    def _in_world(self, listed_mm: Point) -> Point | None:
+        if self._registration_name is None:
+            return listed_mm
+        if self._registration is None or self.problem:
+            return None
+        x, y, z = apply(self._registration.matrix, listed_mm).tolist()
+        return x, y, z
 
     def _place(self) -> None:
-        registered = self.problem is None
-        for entry in self._entries.values():
-            position = entry.given.position_mm
-            if not entry.in_world and not registered:
-                entry.position = None
-                continue
-            if not entry.in_world and self._registration:
-                x, y, z = apply(self._registration.matrix, position).tolist()
-                position = (x, y, z)
-            if entry.anchor is None or math.dist(position, entry.anchor) > MOVED_MM:
-                entry.anchor = entry.position = position
-                entry.serial = next(self._serials)
-            elif entry.position is None or math.dist(position, entry.position) > _JITTER_MM:
-                entry.position = position
-        self.placed = tuple(
-            PlacedTarget(
-                name=name,
-                position_mm=entry.position,
-                mri=entry.mri or entry.given.mri,
-                cores=entry.cores,
-                needle_angle_deg=entry.given.needle_angle_deg,
-                serial=entry.serial,
-            )
-            for name, entry in self._entries.items()
+        before, self._placements = self._placements, {}
+        for number, state in enumerate(self._states):
+            position = state.edited_mm or self._in_world(state.given.position_mm)
+            old = before.get(state.id) or _Placement(next(self._serials), None)
+            if position and (state.anchor_mm is None or math.dist(position, state.anchor_mm) > MOVED_MM):
+                self._states[number] = replace(state, anchor_mm=position)
+                self._placements[state.id] = _Placement(next(self._serials), position)
+            elif position and old.position and math.dist(position, old.position) <= _JITTER_MM:
+                self._placements[state.id] = old
+            else:
+                self._placements[state.id] = _Placement(old.serial, position)
+        placed = tuple(map(self._as_placed, self._states))
+        if placed != self.placed:
+            self.placed = placed
+
+    def _as_placed(self, state: TargetState) -> PlacedTarget:
+        placement = self._placements[state.id]
+        registered = self._registration_name is not None and state.edited_mm is None
+        return PlacedTarget(
+            id=state.id,
+            name=state.given.name,
+            source="list" if state.listed else "edit",
+            position_mm=placement.position,
+            listed_mm=state.given.position_mm if registered else None,
+            mri=None if state.mri == "none" else state.mri or state.given.mri,
+            needle_angle_deg=state.given.needle_angle_deg,
+            serial=placement.serial,
         )
 
 
 def _apart(one: Target, other: Target) -> bool:
-    return math.dist(one.position_mm, other.position_mm) > MOVED_MM
+    return not math.dist(one.position_mm, other.position_mm) <= MOVED_MM
+
+
+def _unused_name(name: str, taken: Collection[str]) -> str:
+    names = (f"{name[: MAX_NAME_CHARS - 6]} ({number})" for number in itertools.count(2))
+    return next(each for each in names if each not in taken)
 
 
 def _check(target: Target) -> None:

@@ -9,7 +9,7 @@ from sonograde.adapters.recording.reader import Recording
 from sonograde.models.folder import Kind
 from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.events import Event, Frame
-from sonograde.streamer.results import Grade, Health, Map, Perfusion, Result
+from sonograde.streamer.results import Findings, Grade, Health, Map, Perfusion, Result
 from sonograde.streamer.state import Key, key_of
 from sonograde.tools.differences import TOLERANCE, Difference, differences
 
@@ -198,7 +198,7 @@ class Comparison:
             return True
         if shadowed:
             return False
-        if difference.field in _REMEMBERED:
+        if difference.field in _REMEMBERED or isinstance(result, Findings):
             return not any(shadow.ever for shadow in self._shadows.values())
         shadow = self._shadow_of(result)
         return not (shadow and shadow.lingers)

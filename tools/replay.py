@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from sonograde.streamer.events import Event, Frame, Mark, Pose, TargetEdit, Targets
+from sonograde.streamer.events import Command, Event, Frame, Mark, Pose
 from sonograde.streamer.tracking import shares_clock
 
 
@@ -15,7 +15,7 @@ def paced(events: Iterable[Event], speed: float) -> Iterator[Event]:
     """
     start_s: float | None = None
     for event in events:
-        if not isinstance(event, Frame | Pose | Targets | TargetEdit | Mark):
+        if not isinstance(event, Frame | Pose | Command):
             continue
         if start_s is not None:
             time.sleep(max(0, start_s + event.arrival / speed - time.perf_counter()))
@@ -32,4 +32,6 @@ def relived(events: Iterable[Event]) -> Iterator[Event]:
         frame = event if isinstance(event, Frame) else frame
         if isinstance(event, Pose) and frame and event.link != frame.link and not shares_clock(event, frame):
             event = replace(event, time=0)
+        elif isinstance(event, Command):
+            event = replace(event, case=None)
         yield event

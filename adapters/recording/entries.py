@@ -90,11 +90,15 @@ CHANNELS: dict[type, tuple[int, str]] = {
     events.Tick: (28, "/events/tick"),
     events.End: (29, "/events/end"),
     events.SizeSeen: (30, "/events/size_seen"),
+    events.CoreEdit: (31, "/events/core_edit"),
+    events.CaseNumber: (32, "/events/case_number"),
+    events.Resume: (33, "/events/resume"),
     results.Grade: (40, "/results/grade"),
     results.Perfusion: (41, "/results/perfusion"),
     results.Map: (42, "/results/map"),
     results.Scene: (43, "/results/scene"),
     results.Health: (44, "/results/health"),
+    results.Findings: (45, "/results/findings"),
 }
 PIXEL_CHANNELS: dict[type, tuple[int, str]] = {
     events.Frame: (60, "/pixels/frame"),
@@ -111,6 +115,9 @@ _VITAL = (
     events.Mark,
     events.ModelChange,
     events.SizeSeen,
+    events.CoreEdit,
+    events.CaseNumber,
+    events.Resume,
     results.Scene,
 )
 
