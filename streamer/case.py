@@ -57,7 +57,9 @@ class Case:
         self.book, self._record = TargetBook(settings.registration), FindingsRecord(settings)
         self._registration, self._pipelines, self._ledger = settings.registration, pipelines, ledger
         self.lanes = {
-            kind: Lane(kind, each, partial(_new_stream, pipelines, self._record, kind), ledger.count, contain_faults)
+            kind: Lane(
+                kind, each, partial(_new_stream, pipelines, self._record, kind), ledger.count, contain_faults
+            )
             for kind, each in pipelines.settings.items()
         }
         self._by_device = {lane.settings.device: lane for lane in self.lanes.values()}

@@ -23,16 +23,19 @@ class DeviceClock:
     sender has no clock, and the time goes on by arrival.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, doubts_steps_back: bool) -> None:
+        self._doubts_steps_back = doubts_steps_back
         self._last: Timing | None = None
         self._arrival = 0.0
 
     def doubts(self, time: float, arrival: float) -> bool:
-        """Whether a timestamp leaps either way. One alone is a fault, and only the next frame can tell."""
+        """Whether a timestamp leaps. One alone is a fault, and only the next frame can tell."""
         last = self._last
         if last is None or time == 0 or not last.stamped:
             return False
-        return not 0 <= time - last.time <= arrival - self._arrival + _LEAP_S
+        if time < last.time:
+            return self._doubts_steps_back
+        return time - last.time > arrival - self._arrival + _LEAP_S
 
     def bears_out(self, doubted: float, following: float) -> bool:
         """Whether the frame that follows a doubted one goes on from it, and not from the frame before."""

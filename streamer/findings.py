@@ -109,7 +109,10 @@ class FindingsRecord:
             # Only training needs the strips, and it has no model.
             strip = grade.strip and replace(grade.strip, flags=flags)
             kept = replace(
-                grade, flags=flags, combined_grade=_combined(grade, target), strip=None if grade.model else strip
+                grade,
+                flags=flags,
+                combined_grade=_combined(grade, target),
+                strip=None if grade.model else strip,
             )
         self._log.add(kept, target, arrival)
         worth, best = _worth(kept), _worth(place.grade)

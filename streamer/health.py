@@ -65,8 +65,8 @@ class HealthKeeper:
     def resumed(self, resume: Resume) -> None:
         snapshot = resume.snapshot
         text = (
-            f"The service was restarted, and resumed case {snapshot.findings.case} after {resume.down_s:.0f} s. "
-            f"Targets: {len(snapshot.targets)}. Cores: {len(snapshot.findings.cores)}. "
+            f"The service was restarted, and resumed case {snapshot.findings.case} "
+            f"after {resume.down_s:.0f} s. Targets: {len(snapshot.targets)}. Cores: {len(snapshot.findings.cores)}. "
             "If this is another patient, start a new case."
         )
         # The arrival clock may have started again with the machine.

@@ -40,7 +40,9 @@ class Lane:
         contain_faults: bool,
     ) -> None:
         self.kind, self.settings = kind, settings
-        self.tracker, self.zoom, self.clock = Tracker(settings), ZoomGuard(settings), DeviceClock()
+        self.tracker, self.zoom = Tracker(settings), ZoomGuard(settings)
+        # A hold that a step back breaks is soon filled again, but a bolus cannot be repeated.
+        self.clock = DeviceClock(doubts_steps_back=kind == "dce")
         self.time: float | None = None
         self.arrival = 0.0
         """These two are of the newest frame served."""

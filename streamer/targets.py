@@ -6,7 +6,16 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from sonograde.streamer.events import CaseSnapshot, Event, Point, Pose, Target, TargetEdit, Targets, TargetState
+from sonograde.streamer.events import (
+    CaseSnapshot,
+    Event,
+    Point,
+    Pose,
+    Target,
+    TargetEdit,
+    Targets,
+    TargetState,
+)
 from sonograde.streamer.limits import MAX_NAME_CHARS, MAX_TARGETS
 from sonograde.streamer.results import PlacedTarget
 from sonograde.streamer.transforms import apply, is_affine
@@ -76,7 +85,9 @@ class TargetBook:
             _check(target)
         known = self._recognise(targets)
         recognised = {state.id for state in known.values()}
-        added = [state for state in self._states if not (state.listed or state.inherited or state.id in recognised)]
+        added = [
+            state for state in self._states if not (state.listed or state.inherited or state.id in recognised)
+        ]
         if len(targets) + len(added) > MAX_TARGETS:
             raise RefusedError(
                 f"its {len(targets)} targets, with {len(added)} that were added one by one, "
@@ -111,7 +122,9 @@ class TargetBook:
                 if len(states) >= MAX_TARGETS:
                     raise RefusedError(f"there are already {MAX_TARGETS} targets, which is the limit")
                 states[edit.name] = TargetState(id=self._new_id(), given=target, listed=False)
-            states[edit.name] = replace(states[edit.name], edited_mm=edit.position_mm, inherited=edit.inherited)
+            states[edit.name] = replace(
+                states[edit.name], edited_mm=edit.position_mm, inherited=edit.inherited
+            )
         if edit.name not in states:
             raise RefusedError(f"no target is named {edit.name!r}")
         if edit.remove:
@@ -146,7 +159,9 @@ class TargetBook:
             # A level that was corrected for the last patient must not come back from the list either.
             mri = state.mri if state.mri_arrival >= last_activity else state.mri and "none"
             if state.edited_mm or mri:
-                edit = TargetEdit(arrival=arrival, name=state.given.name, position_mm=state.edited_mm, mri=mri)
+                edit = TargetEdit(
+                    arrival=arrival, name=state.given.name, position_mm=state.edited_mm, mri=mri
+                )
                 events.append(replace(edit, inherited=True))
         return events
 
@@ -199,7 +214,11 @@ class TargetBook:
         """An edit stands until the list says something new about the same thing."""
         if known is None:
             return TargetState(id=self._new_id(), given=target, listed=True)
-        unmoved = known.listed and not known.inherited and math.dist(known.given.position_mm, target.position_mm) <= _JITTER_MM
+        unmoved = (
+            known.listed
+            and not known.inherited
+            and math.dist(known.given.position_mm, target.position_mm) <= _JITTER_MM
+        )
         # A list that moves a name may have given it to another lesion.
         keeps_mri = self._is_at(known, target) and target.mri in (None, known.given.mri)
         return replace(

@@ -36,7 +36,9 @@ def differences(recorded: Result | None, replayed: Result | None) -> list[Differ
     if old != new:
         for field in old | new:
             # A case's number and start depend on what the service did before it.
-            if field not in ("case", "started") and (words := _first_change(old.get(field), new.get(field), field)):
+            if field not in ("case", "started") and (
+                words := _first_change(old.get(field), new.get(field), field)
+            ):
                 found.append(Difference(what, field, when + words, field not in old or field not in new))
     if isinstance(recorded, Map) and isinstance(replayed, Map) and old["shape"] == new["shape"]:
         a, b = recorded.pixels, replayed.pixels

@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter
 from sonograde.adapters.control import Fields, Seconds, control_fields, parse_control, validate
 from sonograde.adapters.wire import Received, Refusal, read_pixels
 from sonograde.models.arrays import Array
-from sonograde.streamer.events import Event, Frame, Layout, Mark, Orientation, Pose, TargetEdit, Targets
+from sonograde.streamer.events import Command, Event, Frame, Layout, Orientation, Pose
 from sonograde.streamer.limits import MAX_METADATA_BYTES
 from sonograde.streamer.results import Map, Result, as_fields
 from sonograde.streamer.settings import Name
@@ -46,7 +46,7 @@ class _Pose(_Timed):
 
 
 _FRAME, _POSE = TypeAdapter(_Frame), TypeAdapter(_Pose)
-_CONTROLS = ("targets", "target_edit", "mark")
+_CONTROLS = ("targets", "target_edit", "mark", "core_edit")
 
 
 def event_from(parts: Sequence[memoryview], arrival: float, link: str) -> Event:
@@ -77,7 +77,7 @@ def _read_header(raw: memoryview) -> dict[str, Any]:
 def _read(header: dict[str, Any], rest: Sequence[memoryview], arrival: float, link: str) -> Event:
     kind = header.get("type")
     if kind not in ("frame", "pose", *_CONTROLS):
-        raise Refusal("malformed", "`type` must be frame, pose, targets, target_edit or mark")
+        raise Refusal("malformed", "`type` must be frame, pose, targets, target_edit, mark or core_edit")
     if len(rest) != (kind == "frame"):
         raise Refusal("malformed", "a frame has two parts, header and samples, and any other message one")
     if kind == "frame":
@@ -122,7 +122,7 @@ def _as_plane(pixels: Array) -> Array:
 
 def parts_for_event(event: Event) -> list[Part]:
     """No parts for an event that has no message."""
-    if isinstance(event, Targets | TargetEdit | Mark):
+    if isinstance(event, Command):
         return [_pack(control_fields(event))]
     if not isinstance(event, Frame | Pose):
         return []

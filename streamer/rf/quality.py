@@ -21,7 +21,9 @@ _UNCOUPLED_DB = -15
 
 NOT_FINITE = Condition("bad_signal", "Frames hold NaN, infinite or absurdly large values. Check the sender.")
 FROZEN = Condition("no_signal", "The scanner keeps sending the same frame. Unfreeze it.", no_tissue=True)
-_UNCOUPLED = Condition("bad_signal", "There is no echo from tissue. Bring the probe into contact, with gel.", no_tissue=True)
+_UNCOUPLED = Condition(
+    "bad_signal", "There is no echo from tissue. Bring the probe into contact, with gel.", no_tissue=True
+)
 _SATURATED = Condition("bad_signal", "The echoes are clipped. Lower the scanner's gain.")
 
 

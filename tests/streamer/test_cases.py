@@ -70,31 +70,24 @@ def test_a_case_mark_leaves_nothing_of_the_last_patient(room):
     assert (room.scan(1).flags, room.grade.pre_core) == ((), None)
 
 
-@pytest.mark.parametrize("clock", ["ours", "the scanner's"])
-def test_ten_idle_minutes_start_a_case_that_keeps_only_the_targets(room, clock):
+def test_ten_idle_minutes_start_a_case_that_keeps_only_the_targets(room):
     room.wait(590)
     assert room.grade.last
-    if clock == "ours":
-        room.wait(11)
-    else:
-        room.scanner_ahead_s += 15
-        room.scan(1)
+    room.wait(11)
     assert (room.engine.case, room.grade.last) == (2, None)
     room.wait(5000)
     assert room.engine.case == 2
     assert room.scan(100).status == "ok"
 
 
-@pytest.mark.parametrize(
-    ("wrong_s", "frames", "case"), [(3600, 1, 1), (-900, 1, 1), (-3600, 5, 1), (3600, 2, 2)]
-)
-def test_a_leap_of_the_scanners_clock_ends_the_case_only_if_it_lasts(room, wrong_s, frames, case):
+@pytest.mark.parametrize("step_s", [3600, -3600])
+def test_a_step_of_the_scanners_clock_restarts_the_hold_and_not_the_case(room, step_s):
     room.send(Mark, what="core", target="T")
-    room.scanner_ahead_s += wrong_s
-    room.scan(frames)
-    room.scanner_ahead_s -= wrong_s
-    assert room.scan(101).flags == (("after_core",) if case == 1 else ())
-    assert room.engine.case == case
+    room.send(Mark, what="bolus")
+    room.scanner_ahead_s += step_s
+    assert room.scan(99).status == "filling"
+    assert room.scan(1).flags == ("after_contrast", "after_core")
+    assert (room.engine.case, room.health().devices["RF"].dropped) == (1, {})
 
 
 def test_frames_from_a_probe_in_the_air_do_not_keep_a_case_open(room):
