@@ -304,6 +304,23 @@ class FindingsRecord:
         self._urgent = True
 
 
+def uncored(findings: Findings) -> list[TargetFinding]:
+    """The places where a target was read and no core was taken. A cored place is told of by its cores."""
+    return [
+        found
+        for found in findings.targets
+        if not any(
+            core.target.id == found.target.id and _is_near(core.target, found.target, MOVED_MM)
+            for core in findings.cores
+        )
+    ]
+
+
+def latest_bolus(found: TargetFinding) -> Perfusion | None:
+    """The newest of the most complete contrast readings."""
+    return max(reversed(found.perfusions), key=lambda each: (bool(each.parameters), each.final), default=None)
+
+
 def _was_taken_at(core: Core, target: PlacedTarget) -> bool:
     """A target that is removed and added again is known by its name or, failing that, by its place."""
     known = core.target.id == target.id or core.target.name == target.name

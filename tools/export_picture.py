@@ -22,12 +22,20 @@ _RISK = ((40, 90, 220), (235, 225, 70), (220, 30, 30))
 _QUANTITY = ((68, 1, 84), (49, 104, 142), (53, 183, 121), (253, 231, 37))
 _CLASSES = {"benign": (40, 90, 220), "other": (90, 200, 220), "G3": (245, 190, 50), "G4": (220, 30, 30)}
 _SCALE_MM = 10
+_STRIP_MM = (2, 10)
+"""Across the needle, and along it."""
 
 
-def overlay_png(overlay: Map, picture: Map | None, targets: Sequence[tuple[str, Point]] = ()) -> bytes:
+def overlay_png(
+    overlay: Map,
+    picture: Map | None,
+    targets: Sequence[tuple[str, Point]] = (),
+    needle_angle_deg: float | None = None,
+) -> bytes:
     """A PNG with a legend and a scale. Targets are labels at world positions, drawn if in the plane.
 
-    A picture from another plane is left out too. To draw a picture alone, give it as both.
+    A picture from another plane is left out too. To draw a picture alone, give it as both. With a
+    needle's angle, each target is drawn as the strip that was graded, and not as a ring.
     """
     if picture is not None and not _in_one_plane(overlay, picture):
         picture = None
@@ -48,7 +56,13 @@ def overlay_png(overlay: Map, picture: Map | None, targets: Sequence[tuple[str, 
         column, row, off_mm = apply(np.linalg.inv(canvas_to_world), position)
         if abs(off_mm) <= PLANE_TOLERANCE_MM and 0 <= column < size[0] and 0 <= row < size[1]:
             at = column + corner[0], row + corner[1]
-            pen.circle(at, 7, outline="white", width=2)
+            if needle_angle_deg is None:
+                pen.circle(at, 7, outline="white", width=2)
+            else:
+                corners = apply(np.linalg.inv(canvas_to_world), _strip(overlay, position, needle_angle_deg))
+                outline = [(x + corner[0], y + corner[1]) for x, y, _ in corners[[0, 1, 2, 3, 0, 1]].tolist()]
+                pen.line(outline, fill="black", width=5, joint="curve")
+                pen.line(outline, fill="white", width=2, joint="curve")
             pen.text(
                 (at[0] + 11, at[1]), " ".join(label.split()), anchor="lm", stroke_width=2, stroke_fill="black"
             )
@@ -66,6 +80,15 @@ def unit_normal(shown: Map) -> Floats:
     normal = np.cross(matrix[:3, 0], matrix[:3, 1])
     matrix[:3, 2] = normal / np.linalg.norm(normal)
     return matrix
+
+
+def _strip(shown: Map, centre_mm: Point, angle_deg: float) -> Floats:
+    """The world corners, (4, 3), of the needle's strip. An RF map's columns run along x and its rows along y."""
+    x_axis, y_axis = (shown.index_to_world[:3, :2] / np.linalg.norm(shown.index_to_world[:3, :2], axis=0)).T
+    sine, cosine = np.sin(np.radians(angle_deg)), np.cos(np.radians(angle_deg))
+    axes = np.array([cosine * x_axis - sine * y_axis, sine * x_axis + cosine * y_axis])
+    corners: Floats = centre_mm + np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * _STRIP_MM / 2 @ axes
+    return corners
 
 
 def _in_one_plane(overlay: Map, picture: Map) -> bool:

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sonograde.streamer.results import Grade, Health, Perfusion
-from sonograde.tools.export_findings import Findings
+from sonograde.streamer.findings import uncored
+from sonograde.streamer.results import Findings, Grade, Health, Perfusion, PlacedTarget
+from sonograde.tools.export_findings import Analysis
 
 _HEADLINE_PARAMETERS = {"pt": " s", "mu": " s", "kappa": " /s", "r": "", "r2": ""}
 
 
-def summary(findings: Findings) -> str:
-    return "\n".join(map(printable, _lines(findings)))
+def summary(analysis: Analysis) -> str:
+    return "\n".join(map(printable, _lines(analysis)))
 
 
 def printable(text: str) -> str:
@@ -19,25 +20,35 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def _lines(findings: Findings) -> Iterator[str]:
-    if findings.health:
-        yield from _accounts(findings.health)
-    for finding in findings.targets:
-        target = finding.target
-        place = (
-            f" at ({', '.join(f'{mm:.1f}' for mm in target.position_mm)}) mm" if target.position_mm else ""
-        )
-        yield f"Target {target.name}{place}"
-        if finding.grade:
-            yield f"  RF: {_grade(finding.grade)}"
-        if finding.perfusion:
-            yield f"  Contrast: {_perfusion(finding.perfusion)}"
-    if not findings.targets:
+def _lines(analysis: Analysis) -> Iterator[str]:
+    if analysis.health:
+        yield from _accounts(analysis.health)
+    for findings in analysis.cases.values():
+        yield from _case(findings)
+    if not any(findings.targets or findings.cores for findings in analysis.cases.values()):
         yield "No targets. Add one with --target NAME=X,Y."
-    known = [name for name, each in findings.maps.items() if np.isfinite(each.pixels).any()]
+    known = [name for name, each in analysis.maps.items() if np.isfinite(each.pixels).any()]
     yield f"Maps: {', '.join(sorted(known)) or 'none'}"
-    if findings.health and any(stream.simulated for stream in findings.health.streams.values()):
+    if analysis.health and any(stream.simulated for stream in analysis.health.streams.values()):
         yield "A model here was trained on simulated data. Its results say nothing about a patient."
+
+
+def _case(findings: Findings) -> Iterator[str]:
+    for core in findings.cores:
+        yield f"Core {core.number}, on {_place(core.target)}"
+        yield f"  RF: {_grade(core.hold) if core.hold else _status(core.status, core.reason)}"
+    without_core = uncored(findings)
+    for found in findings.targets:
+        lines = [f"  RF: {_grade(found.grade)}"] if found.grade and found in without_core else []
+        lines += [f"  Contrast: {_perfusion(reading)}" for reading in found.perfusions]
+        if lines or found in without_core:
+            yield from (f"Target {_place(found.target)}", *lines)
+
+
+def _place(target: PlacedTarget) -> str:
+    if target.position_mm is None:
+        return target.name
+    return f"{target.name} at ({', '.join(f'{mm:.1f}' for mm in target.position_mm)}) mm"
 
 
 def _accounts(health: Health) -> Iterator[str]:
@@ -55,7 +66,10 @@ def _accounts(health: Health) -> Iterator[str]:
 def _grade(grade: Grade) -> str:
     if grade.status != "ok":
         return _status(grade.status, grade.reason)
-    notes = [f"score {grade.score:.2f}", f"aggressive {grade.aggressive_score:.2f}", f"at {grade.time:.1f} s"]
+    notes = [f"score {grade.score:.2f}"]
+    if grade.aggressive_score is not None:
+        notes.append(f"aggressive {grade.aggressive_score:.2f}")
+    notes.append(f"at {grade.time:.1f} s")
     if grade.combined_grade:
         notes.append(f"with MRI {grade.combined_grade}")
     return _status(", ".join([str(grade.grade), *notes, *(grade.flags or ())]), grade.reason)

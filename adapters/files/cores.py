@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sonograde.adapters.recording.entries import NextCase
+from sonograde.adapters.files.case_record import WallClock, read_record
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.table import write_table
 from sonograde.models.errors import InputError
-from sonograde.streamer.events import Frame, Mark, Tick
-from sonograde.streamer.results import Health, PlacedTarget, Scene
+from sonograde.streamer.events import Frame, Mark, Resume, Tick
 
 log = logging.getLogger(__name__)
 
@@ -25,17 +24,20 @@ def describe_recording(path: Path) -> dict[str, Any]:
     frames: Counter[str] = Counter()
     marks: Counter[str] = Counter()
     shapes = {}
-    end = recording.opening.arrival
-    for entry in recording.entries(Frame, Mark, Tick, Health):
-        end = max(end, getattr(entry, "arrival", end))
+    clock, end = WallClock(recording.opening), recording.opening.started
+    for entry in recording.entries(Frame, Mark, Resume, Tick):
+        clock.follow(entry)
+        end = max(end, clock.now)
         if isinstance(entry, Frame):
             frames[entry.device] += 1
             shapes[entry.device] = {"shape": entry.pixels.shape, "dtype": entry.pixels.dtype.name}
         elif isinstance(entry, Mark):
             marks[entry.what] += 1
     losses = [str(loss) for loss in recording.losses]
-    targets, cored = _tally(recording)
-    cores = Counter(target.name for target in cored)
+    findings = read_record(recording, with_holds=False).findings
+    targets = {each.target.name: each.target for each in findings.cores}
+    targets |= {each.target.name: each.target for each in findings.targets}
+    cores = Counter(core.target.name for core in findings.cores)
     return {
         "type": "recording",
         "format_version": recording.opening.format_version,
@@ -43,7 +45,7 @@ def describe_recording(path: Path) -> dict[str, Any]:
         "case": recording.opening.case,
         "scanner": recording.site.scanner,
         "models": recording.models,
-        "duration_s": round(end - recording.opening.arrival, 3),
+        "duration_s": round((end - recording.opening.started).total_seconds(), 3),
         "frames": frames.total(),
         "devices": {name: {"frames": count, **shapes[name]} for name, count in frames.items()},
         "targets": [
@@ -68,34 +70,24 @@ def write_sheet(sheet: Path, paths: Sequence[Path]) -> int:
     rows: list[dict[str, object]] = []
     for path in paths:
         case = {"patient": path.stem, "file": _as_seen_from(sheet.parent, path)}
-        numbers: Counter[str] = Counter()
-        for target in _tally(Recording(path))[1]:
-            numbers[target.name] += 1
-            rows.append(case | {"target": target.name, "core": numbers[target.name], "mri": target.mri})
-        if not numbers:
+        try:
+            cores = read_record(Recording(path), with_holds=False).findings.cores
+        except (InputError, OSError) as error:
+            if len(paths) == 1:
+                raise
+            log.warning("%s gets no rows. %s", path, error)
+            continue
+        rows += [
+            case | {"target": core.target.name, "core": core.target_core, "mri": core.target.mri}
+            for core in cores
+        ]
+        if not cores:
             log.warning("%s has no core marks, so it gets no rows.", path)
     if not rows:
         raise InputError("No core was marked, so there is nothing to list. Mark each core as it is taken.")
     sheet.parent.mkdir(parents=True, exist_ok=True)
     write_table(sheet, _COLUMNS, rows)
     return len(rows)
-
-
-def _tally(recording: Recording) -> tuple[dict[str, PlacedTarget], list[PlacedTarget]]:
-    """The targets, and the target of each core, as they last were."""
-    targets: dict[str, PlacedTarget] = {}
-    current: set[str] = set()
-    cored = []
-    for entry in recording.entries(Scene, Mark, NextCase):
-        match entry:
-            case NextCase():
-                break
-            case Scene():
-                current = {target.name for target in entry.targets}
-                targets |= {target.name: target for target in entry.targets}
-            case Mark(what="core", target=str(name)) if name in current:
-                cored.append(name)
-    return targets, [targets[name] for name in cored]
 
 
 def _as_seen_from(folder: Path, path: Path) -> str:

@@ -10,7 +10,7 @@ from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.site import Site, parse_site
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
-from sonograde.streamer.events import Drop, Event, Frame, ModelChange, Pose, SizeSeen
+from sonograde.streamer.events import CaseNumber, Drop, Event, Frame, ModelChange, Pose, SizeSeen
 from sonograde.streamer.results import Health
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,11 @@ def fit_site(recording: Recording, site: Site | None, stream: Kind | None) -> tu
 
 
 def recorded_events(recording: Recording, renamed: Mapping[str, str], own_models: bool) -> Iterator[Event]:
-    for event in recording.events():
+    for count, event in enumerate(recording.events()):
+        if count == 0 and recording.opening.case > 1 and not isinstance(event, CaseNumber):
+            yield CaseNumber(
+                arrival=event.arrival, case=recording.opening.case
+            )  # the first release wrote none
         if isinstance(event, Frame | Pose | Drop | SizeSeen) and event.device in renamed:
             yield replace(event, device=renamed[event.device])
         elif own_models or not isinstance(event, ModelChange):

@@ -57,6 +57,10 @@ def arrivals(times: Floats) -> Floats:
     """The file's times, made never to run backwards. A frame without one arrives with the frame before."""
     known = np.isfinite(times)
     held = times[np.maximum.accumulate(np.where(known, np.arange(times.size), known.argmax()))]
+    # One wild timestamp would otherwise pass for hours of silence, which end a case.
+    before, own, after = held[:-2], held[1:-1], held[2:]
+    wild = (before <= after) & (np.maximum(own - after, before - own) > _LONGEST_INTERVAL_S)
+    own[wild] = before[wild]
     steps = np.diff(held, prepend=held[0])
     if not np.any(steps < 0):
         return held

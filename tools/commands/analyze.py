@@ -19,7 +19,7 @@ from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
 from sonograde.streamer.events import Event, Frame
 from sonograde.streamer.results import Result, as_fields
-from sonograde.tools.export_findings import Findings
+from sonograde.tools.export_findings import Analysis
 from sonograde.tools.export_text import summary
 
 log = logging.getLogger(__name__)
@@ -33,9 +33,7 @@ _TERMINAL_PERIOD_S, _LOG_PERIOD_S = 0.5, 3.0
 @click.option("--site", type=click.Path(path_type=Path), metavar="FILE", help="A recording needs none.")
 @click.option("--as", "stream", type=click.Choice(["rf", "dce"]), help="What the file holds, if in doubt.")
 @click.option("--target", "targets", multiple=True, metavar="NAME=X,Y", help="In the image plane, in mm.")
-@click.option(
-    "--out", type=click.Path(path_type=Path), metavar="DIR", help="Gets maps, pictures and a table."
-)
+@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="Gets maps, pictures and tables.")
 @click.option("--json", "as_json", is_flag=True, help="Print every result, one a line.")
 @click.option(
     "--check", is_flag=True, help="Compare with the results in the recording; exit 1 if they differ."
@@ -58,10 +56,10 @@ def command(
         from sonograde.tools import export
 
         export.check_folder(out)
-    findings = Findings()
+    analysis = Analysis()
 
     def take(result: Result) -> None:
-        findings.take(result)
+        analysis.take(result)
         if as_json:
             sys.stdout.write(json.dumps(as_fields(result)) + "\n")
 
@@ -72,10 +70,10 @@ def command(
         for result in _results(file, settings, stream, places, _ROLLING_MAPS_S if as_json else math.inf):
             take(result)
     if out:
-        export.export(findings, out)
+        export.export(analysis, out)
     if not as_json:
-        click.echo(summary(findings))
-    for reason in findings.nothing_usable():
+        click.echo(summary(analysis))
+    for reason in analysis.nothing_usable():
         log.warning("No frame could be used. %s", reason)
     sys.exit(0 if passed else 1)
 

@@ -9,6 +9,7 @@ import numpy as np
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.dce.parameters import UNITS
 from sonograde.models.rf.spectra_kernel import WINDOW
+from sonograde.streamer.findings import latest_bolus, uncored
 from sonograde.streamer.results import Curve, Grade, Map, PlacedTarget
 from sonograde.tools.export_findings import PICTURES
 from sonograde.tools.export_picture import overlay_png
@@ -47,6 +48,8 @@ def write_report(recording: Recording, path: Path) -> None:
         "procedure.html",
         recording=recording,
         review=review,
+        uncored=uncored(review.findings),
+        latest_bolus=latest_bolus,
         simulated=site.simulated or any(folder.manifest.simulated for _, folder in review.models),
         picture=_picture,
         spectrum=partial(_spectrum, site.rf.frame_rate_hz if site.rf else 0),
@@ -57,13 +60,16 @@ def write_report(recording: Recording, path: Path) -> None:
     path.write_text(page, encoding="utf-8")
 
 
-def _picture(maps: dict[str, Map], target: PlacedTarget) -> tuple[str, str] | None:
+def _picture(
+    maps: dict[str, Map], target: PlacedTarget, needle_angle_deg: float | None
+) -> tuple[str, str] | None:
     """The name of the map that is drawn, and the drawing."""
     name = next((name for name in _OVERLAYS if name in maps), None)
     if name is None:
         return None
     markers = [("", target.position_mm)] if target.position_mm else []
-    return name, png_uri(overlay_png(maps[name], maps.get(PICTURES[name.partition(".")[0]]), markers))
+    under = maps.get(PICTURES[name.partition(".")[0]])
+    return name, png_uri(overlay_png(maps[name], under, markers, needle_angle_deg))
 
 
 def _spectrum(rate_hz: float, grade: Grade) -> str:
