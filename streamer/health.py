@@ -66,8 +66,8 @@ class HealthKeeper:
         snapshot = resume.snapshot
         text = (
             f"The service was restarted, and resumed case {snapshot.findings.case} "
-            f"after {resume.down_s:.0f} s. Targets: {len(snapshot.targets)}. Cores: {len(snapshot.findings.cores)}. "
-            "If this is another patient, start a new case."
+            f"after {resume.down_s:.0f} s. Targets: {len(snapshot.targets)}. "
+            f"Cores: {len(snapshot.findings.cores)}. If this is another patient, start a new case."
         )
         # The arrival clock may have started again with the machine.
         self._faults, self._dropped_at, self._strangers, self._reported = {}, {}, {}, None

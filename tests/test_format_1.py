@@ -46,7 +46,8 @@ def test_the_recording_opens_whole():
     frames = Counter((each.device, each.pixels.shape) for each in entries if isinstance(each, Frame))
     assert frames == {("RF", (3, 200)): 100, ("Contrast", (32, 48)): 3}
     assert Mark(arrival=5, what="core", target="T1", label="first") in entries
-    assert Review(recording).spots[0].cores[0].hold.grade.grade == "benign"
+    (core,) = Review(recording).findings.cores
+    assert (core.target.name, core.label, core.hold.grade) == ("T1", "first", "benign")
 
 
 def test_the_recording_replays_with_the_model_inside_it():

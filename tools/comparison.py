@@ -159,7 +159,7 @@ class Comparison:
                 held_then[key] = old[-1]
             if new:
                 held_now[key] = new[-1]
-            if self._uncompared > 0:
+            if self._uncompared > 0 or (not old and key[0] == Findings.type and self._may_lack_findings):
                 continue
             pairs = (
                 zip(old, new, strict=True)
@@ -170,6 +170,11 @@ class Comparison:
                 shadow = self._shadow_of(recorded or replayed)
                 self._judge(recorded, replayed, self._broken or bool(shadow and shadow.covers))
         self._said, self._broken = ({}, {}), False
+
+    @property
+    def _may_lack_findings(self) -> bool:
+        """The first release published none, and a gap shifts the moments at which they are published."""
+        return (Findings.type, "") not in self._held[0] or any(each.ever for each in self._shadows.values())
 
     def _shadow_of(self, result: Result | None) -> _Shadow | None:
         if isinstance(result, Map):

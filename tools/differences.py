@@ -1,11 +1,11 @@
 """How one result differs from another, beyond rounding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from sonograde.streamer.results import Map, Result, as_fields
+from sonograde.streamer.results import Map, Result, Scene, as_fields
 from sonograde.streamer.state import key_of
 
 TOLERANCE = 1e-4
@@ -31,6 +31,10 @@ def differences(recorded: Result | None, replayed: Result | None) -> list[Differ
     when = "" if time is None else f"at {time:.2f} s: "
     if recorded is None or replayed is None:
         return [Difference(what, "presence", f"{when}only {'recorded' if recorded else 'replayed'}", True)]
+    if isinstance(recorded, Scene) and isinstance(replayed, Scene) and recorded.started is None:
+        # The first release gave targets no identity.
+        targets = (replace(each, id=0, source="list", listed_mm=None) for each in replayed.targets)
+        replayed = replace(replayed, targets=tuple(targets))
     old, new = as_fields(recorded), as_fields(replayed)
     found = []
     if old != new:

@@ -83,7 +83,7 @@ def unit_normal(shown: Map) -> Floats:
 
 
 def _strip(shown: Map, centre_mm: Point, angle_deg: float) -> Floats:
-    """The world corners, (4, 3), of the needle's strip. An RF map's columns run along x and its rows along y."""
+    """The strip's corners in the world, (4, 3). An RF map's columns run along x, and its rows along y."""
     x_axis, y_axis = (shown.index_to_world[:3, :2] / np.linalg.norm(shown.index_to_world[:3, :2], axis=0)).T
     sine, cosine = np.sin(np.radians(angle_deg)), np.cos(np.radians(angle_deg))
     axes = np.array([cosine * x_axis - sine * y_axis, sine * x_axis + cosine * y_axis])

@@ -66,7 +66,7 @@ def _last_record(recording: Recording, entries: Iterator[Entry]) -> CaseRecord |
         if isinstance(entry, Findings):
             findings = entry
             marked_at = {core.id: clock.now for core in findings.cores} | marked_at
-    return findings and CaseRecord(findings, marked_at)
+    return CaseRecord(findings, marked_at) if findings else None
 
 
 def _derived(recording: Recording, with_holds: bool) -> Iterator[Entry]:
@@ -88,7 +88,9 @@ def _derived(recording: Recording, with_holds: bool) -> Iterator[Entry]:
                     record.mark(entry)
                 yield from (entry, record.findings(case))
             case Grade() if entry.target in targets:
-                grade = replace(entry, firing_time=firings and firings.time, last=None, pre_core=None)
+                grade = replace(
+                    entry, firing_time=firings.time if firings else None, last=None, pre_core=None
+                )
                 after_contrast = "after_contrast" in (entry.flags or ())
                 record.take_grade(grade, targets[entry.target], arrival, after_contrast)
             case Perfusion() if entry.target in targets:

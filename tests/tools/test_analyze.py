@@ -120,7 +120,7 @@ def test_a_run_that_cannot_write_leaves_the_earlier_results(hold_file, tmp_path,
     arguments = ("analyze", hold_file, "--site", site_file(tmp_path, RF_SITE), "--out", tmp_path / "out")
     run(*arguments)
     before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
-    monkeypatch.setattr(export, "write_table", lambda *_: (tmp_path / "absent" / "a").touch())
+    monkeypatch.setattr(export, "write_tables", lambda *_: (tmp_path / "absent" / "a").touch())
     run(*arguments, "--target", "a=0,20", status=2)
     assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
 

@@ -162,11 +162,9 @@ def test_damage_anywhere_is_no_difference(procedure, tmp_path):
 def test_every_case_of_a_day_replays_alone(tmp_path):
     events = [TARGETS, *hold(5.5), Mark(arrival=6, what="case"), replace(TARGETS, arrival=7), *hold(5.5, 8)]
     events += [Tick(arrival=15), Tick(arrival=700), *hold(5.5, 710)]  # ten idle minutes keep the targets
-    events += [
-        replace(frame, arrival=frame.arrival - 1280) for frame in hold(5.5, 2000)
-    ]  # so by its own clock
+    events += [replace(frame, arrival=frame.arrival - 1280) for frame in hold(5.5, 2000)]  # a clock step
     paths = record(tmp_path, RF_SITE, read_models(RF_SITE), events, map_every=10)
-    assert [Recording(path).opening.case for path in paths] == [1, 2, 3, 4]
+    assert [Recording(path).opening.case for path in paths] == [1, 2, 3]
     for recording in map(Recording, paths):
         outcome = check_recording(recording)
         assert outcome.passed, outcome.summary()

@@ -3,9 +3,9 @@ import io
 import numpy as np
 from PIL import Image
 
-from sonograde.streamer.results import Grade, Map, Perfusion, PlacedTarget, Scene
+from sonograde.streamer.results import Map
 from sonograde.streamer.transforms import grid_to_plane
-from sonograde.tools.export_findings import Findings
+from sonograde.tools.export_findings import Analysis
 from sonograde.tools.export_picture import overlay_png
 
 
@@ -49,38 +49,17 @@ def test_a_picture_or_a_target_from_another_plane_is_not_drawn():
     assert np.any(drawn(spot(), picture(), [("a", (0, 10, 1))])[170:190, 350:370] != 100)
 
 
-def findings_of(*results):
-    findings = Findings()
-    for result in results:
-        findings.take(result)
-    return findings
-
-
 def test_a_map_keeps_the_picture_of_its_own_moment():
-    findings = findings_of(picture(0), spot(1), picture(1), picture(2))
-    assert (findings.pictures["rf.malignancy"].time, findings.maps["rf.bmode"].time) == (1, 2)
+    analysis = Analysis()
+    for result in (picture(0), spot(1), picture(1), picture(2)):
+        analysis.take(result)
+    assert (analysis.pictures["rf.malignancy"].time, analysis.maps["rf.bmode"].time) == (1, 2)
 
 
-def scene(x_mm, serial):
-    return Scene(case=1, targets=(PlacedTarget(name="a", position_mm=(x_mm, 20, 0), serial=serial),))
-
-
-def graded(time, **others):
-    return Grade(target="a", time=time, status="ok", spectrum=np.ones(50), **others)
-
-
-def test_a_grade_outlasts_the_lifted_probe_and_the_grades_after_its_core():
-    newest = graded(2)
-    later = [graded(3, flags=("after_core",)), Grade(target="a", time=4, status="no_signal")]
-    (finding,) = findings_of(scene(0, 1), graded(1), newest, *later).targets
-    assert finding.grade is newest
-
-
-def test_a_moved_target_keeps_a_row_for_each_place_where_it_was_measured():
-    waiting = Perfusion(target="a", time=2, status="filling")
-    results = [scene(0, 1), graded(1), scene(5, 2), waiting, scene(9, 3), graded(9)]
-    rows = [
-        (each.target.position_mm[0], each.grade.time, each.perfusion)
-        for each in findings_of(*results).targets
-    ]
-    assert rows == [(0, 1, None), (9, 9, None)]
+def test_the_needles_strip_is_drawn_10_mm_long_and_leans_towards_x():
+    rows, columns = np.nonzero((drawn(picture(), picture(), [("", (5, 10, 0))], 30) == 255).all(axis=2))
+    x_mm, y_mm = columns / 18 - 20 - 5, rows / 18 - 10
+    along, across = x_mm / 2 + y_mm * 0.866, x_mm * 0.866 - y_mm / 2
+    np.testing.assert_allclose(
+        [along.min(), along.max(), across.min(), across.max()], [-5, 5, -1, 1], atol=0.2
+    )

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from sonograde.adapters.recording.reader import Recording
-from sonograde.streamer.events import Mark, Target, TargetEdit, Targets, Tick
+from sonograde.streamer.events import Mark, Target, Targets, Tick
 from sonograde.streamer.results import Grade
 from sonograde.tools.reports.procedure import write_report
 from sonograde.tools.reports.review import Review
@@ -65,31 +65,22 @@ def test_the_page_shows_each_core_and_bolus_with_users_text_as_text_and_fetches_
 
 def test_each_core_gets_its_own_hold_or_none(tmp_path):
     events = [TARGETS, *hold(0), core(8, time=5.5), core(9), *hold(10), core(18), *hold(20)]
-    (spot,) = Review(recorded(tmp_path, events)).spots
-    first, second, third = spot.cores
-    assert first.hold.grade.time == 5.5
-    assert second.hold is None
-    assert (third.hold.grade.time, third.hold.grade.flags) == (15.95, ("after_core",))
-    assert 14.9 < third.hold.maps["rf.malignancy"].time < 16
-    assert 4.9 < first.hold.maps["rf.malignancy"].time < 6
-    assert spot.holds[-1].grade.time == 25.95
-
-
-def test_a_moved_target_does_not_take_its_old_grade_along(tmp_path):
-    events = [TARGETS, *hold(0), TargetEdit(arrival=8, name="A", position_mm=(0, 26, 0)), core(9)]
-    old, new = Review(recorded(tmp_path, events)).spots
-    assert (old.target.position_mm, old.fate[:5], len(old.cores)) == ((0, 20, 0), "moved", 0)
-    assert old.holds[-1].grade.status == "ok"
-    assert (new.target.position_mm, new.cores[0].hold) == ((0, 26, 0), None)
+    review = Review(recorded(tmp_path, events))
+    first, second, third = review.findings.cores
+    assert (first.hold.time, second.hold) == (5.5, None)
+    assert (third.hold.time, third.hold.flags) == (15.95, ("after_core",))
+    assert 14.9 < review.moment(third.hold).maps["rf.malignancy"].time <= 15.95
+    assert 4.9 < review.moment(first.hold).maps["rf.malignancy"].time <= 5.5
+    assert review.findings.targets[0].last.time == 25.95
 
 
 def test_without_a_model_it_has_the_picture_and_spectrum_and_lists_what_went_wrong(tmp_path):
-    whole = recorded(tmp_path, [TARGETS, *hold(0), core(8), core(9, target="nobody")], models={})
+    whole = recorded(tmp_path, [TARGETS, *hold(0), core(8), core(9, target="nobody"), Tick(arrival=11)], models={})
     (tmp_path / "cut.mcap").write_bytes(whole.path.read_bytes()[:-100])
     write_report(Recording(tmp_path / "cut.mcap"), tmp_path / "report.html")
     html = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert html.count("<img") == 2
-    for words in ("No grade: no model", "recording is incomplete", "cut short", "marked for nobody"):
+    for words in ("No grade: no model", "recording is incomplete", "cut short", "no target is named &#39;nobody"):
         assert words in html
 
 
