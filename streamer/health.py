@@ -146,7 +146,7 @@ class HealthKeeper:
         reasons: dict[str, list[str]] = {}
         for name, reason in sorted(self._dropped_at):
             if name not in explained:
-                reasons.setdefault(name, []).append(reason)
+                reasons.setdefault(name, []).append(reason.replace("_", " "))
         for name in list(reasons)[:_MOST_LISTED]:
             yield f"Messages from {name!r} are being dropped as {', '.join(reasons[name])}."
 
