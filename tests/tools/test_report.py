@@ -75,12 +75,19 @@ def test_each_core_gets_its_own_hold_or_none(tmp_path):
 
 
 def test_without_a_model_it_has_the_picture_and_spectrum_and_lists_what_went_wrong(tmp_path):
-    whole = recorded(tmp_path, [TARGETS, *hold(0), core(8), core(9, target="nobody"), Tick(arrival=11)], models={})
+    whole = recorded(
+        tmp_path, [TARGETS, *hold(0), core(8), core(9, target="nobody"), Tick(arrival=11)], models={}
+    )
     (tmp_path / "cut.mcap").write_bytes(whole.path.read_bytes()[:-100])
     write_report(Recording(tmp_path / "cut.mcap"), tmp_path / "report.html")
     html = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert html.count("<img") == 2
-    for words in ("No grade: no model", "recording is incomplete", "cut short", "no target is named &#39;nobody"):
+    for words in (
+        "No grade: no model",
+        "recording is incomplete",
+        "cut short",
+        "no target is named &#39;nobody",
+    ):
         assert words in html
 
 
