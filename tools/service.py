@@ -119,7 +119,7 @@ class Service:
         if site.console:
             from sonograde.adapters.console.server import Console  # a web stack that other sites can skip
 
-            console = Console(site.console, *wiring, scheduler.curve_at, reload=self.reload)
+            console = Console(site.console, *wiring, scheduler.curve_at, scheduler.command, self.reload)
             scheduler.outputs.append(console)
             self.console_url = console.url
         for settings in site.igtl:

@@ -1,43 +1,56 @@
-"""Turns the page's controls into ordinary events."""
+"""Gives the engine a control that was posted to the console, and waits to hear what became of it."""
 
+import asyncio
 import json
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
 
-from sonograde.adapters.control import Control, parse_control
+from starlette.exceptions import HTTPException
+
+from sonograde.adapters.control import parse_control
 from sonograde.adapters.wire import Refusal
 from sonograde.models.errors import InputError
-from sonograde.streamer.events import Event, Mark, Target, TargetEdit, Targets
-from sonograde.streamer.results import Scene
-from sonograde.streamer.targets import RefusedError, TargetBook
+from sonograde.streamer.events import Command, Event
+
+TRANSIT_S = 2.0
+"""A mark is timed by its arrival, so one that took longer than this to arrive would be timed wrongly."""
+LIFETIME_S = 5.0
+"""No control is carried out later than this after it was given. A busy engine can be 3 s behind."""
 
 
-def take_control(body: bytes, scene: Scene | None, submit: Callable[[Event], None]) -> None:
-    """Raises InputError. The engine still hears of a refused list, since it may have moved a target."""
-    arrival = time.perf_counter()
-    try:
-        control = parse_control(json.loads(body), arrival)
-    except (ValueError, RecursionError, Refusal) as error:
-        if isinstance(error, Refusal) and error.targets:
-            submit(error.as_drop(arrival, "console"))
-        raise InputError(f"A control must be a JSON object with the fields of its type: {error}.") from error
-    try:
-        _rehearse(control, scene)
-    except RefusedError as error:
-        if isinstance(control, Targets):
-            submit(control)
-        raise InputError(f"It was refused: {error}.") from error
-    submit(control)
+@dataclass(frozen=True)
+class Controls:
+    submit: Callable[[Event], None]
+    command: Callable[[Command, float], Future[str | None]]
+    """Takes a deadline, and gives the reason for a refusal."""
 
+    async def take(self, body: bytes, given_at: float | None) -> None:
+        """Return once the control has been carried out. If this raises, it never will be.
 
-def _rehearse(control: Control, scene: Scene | None) -> None:
-    """The engine's own refusal would come only after the page had reported success."""
-    book = TargetBook(registration=None)
-    book.replace_all(tuple(Target(target.name, (0, 0, 0)) for target in (scene.targets if scene else ())))
-    match control:
-        case Targets():
-            book.replace_all(control.targets)
-        case TargetEdit():
-            book.edit(control)
-        case Mark(what="core"):
-            book.count_core(control.target)
+        `given_at` is when the operator gave it, on the clock that the feed's updates carry.
+        """
+        arrival = time.perf_counter()
+        given_at = arrival if given_at is None else min(given_at, arrival)
+        if arrival - given_at > TRANSIT_S:
+            raise HTTPException(409, "It reached the service too late.")
+        deadline = given_at + LIFETIME_S
+        outcome = self.command(self._parse(body, arrival), deadline)
+        answer = asyncio.wrap_future(outcome)
+        await asyncio.wait([answer], timeout=deadline - arrival)
+        if outcome.cancel():  # this fails once the engine has begun on it
+            raise HTTPException(503, "The service did not take it in time.")
+        if refusal := await answer:
+            raise InputError(f"It was refused: {refusal}.")
+
+    def _parse(self, body: bytes, arrival: float) -> Command:
+        """The engine still hears of a list that cannot be read, since it may have moved a target."""
+        try:
+            return parse_control(json.loads(body), arrival)
+        except (ValueError, RecursionError, Refusal) as error:
+            if isinstance(error, Refusal) and error.targets:
+                self.submit(error.as_drop(arrival, "console"))
+            raise InputError(
+                f"A control must be a JSON object with the fields of its type: {error}."
+            ) from error

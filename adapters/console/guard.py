@@ -85,6 +85,10 @@ class Guard:
             return self._refuse("foreign_origin", 403, "Only the console's own page may use the console.")
         if self._token is None or path in _SIGN_IN_FILES:
             return None
+        if path == "/sign-out" and request.scope.get("method") == "POST":
+            farewell = Response(status_code=204)
+            farewell.delete_cookie(_COOKIE, secure=True, httponly=True, samesite="strict")
+            return farewell
         if not self._has_token(request, self._token):
             if path == "/":
                 return Response(self._sign_in_page, 401, media_type="text/html")

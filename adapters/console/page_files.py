@@ -4,8 +4,9 @@ import json
 from importlib.resources import files
 from pathlib import PurePath
 
+from sonograde.adapters.console.controls import LIFETIME_S
 from sonograde.adapters.console.feed import STALL_S
-from sonograde.models.dce.parameters import UNITS, WINDOW_S
+from sonograde.models.dce.parameters import UNITS
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM
 
 # `mimetypes` asks the Windows registry, which often calls JavaScript plain text.
@@ -16,7 +17,7 @@ def read_page_files() -> dict[str, bytes]:
     """By name. `facts.js` is made here, from the constants that the page shares with the service."""
     facts = {
         "units": UNITS,
-        "bolus_s": WINDOW_S,
+        "command_lifetime_s": LIFETIME_S,
         "plane_tolerance_mm": PLANE_TOLERANCE_MM,
         "stall_s": STALL_S,
     }

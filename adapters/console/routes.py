@@ -8,32 +8,33 @@ from dataclasses import dataclass, field
 from typing import Annotated, cast
 
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
-from sonograde.adapters.console.controls import take_control
+from sonograde.adapters.console.controls import Controls
 from sonograde.adapters.console.feed import STALL_S, Feed
 from sonograde.adapters.console.guard import Refusals
 from sonograde.adapters.console.listener import MAX_REQUEST_BYTES
 from sonograde.adapters.console.metrics import Metrics
 from sonograde.adapters.console.page_files import media_type
 from sonograde.models.errors import InputError
-from sonograde.streamer.events import Event, Point
-from sonograde.streamer.results import Curve, Health, Scene, as_plain
+from sonograde.streamer.events import Point
+from sonograde.streamer.results import Curve, Health, as_plain
 from sonograde.streamer.state import State
 
 _Coordinate = Annotated[float, Field(ge=-1e5, le=1e5)]
 _POSITION: TypeAdapter[Point] = TypeAdapter(tuple[_Coordinate, _Coordinate, _Coordinate])
+_GIVEN_AT: TypeAdapter[float | None] = TypeAdapter(FiniteFloat | None)
 _STALLED = "The service has stalled."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Routes:
-    submit: Callable[[Event], None]
+    controls: Controls
     state: State
     curve_at: Callable[[Point], Future[Curve | None]]
     reload: Callable[[], str]
@@ -73,7 +74,11 @@ class Routes:
                 raise HTTPException(413, f"A control holds at most {MAX_REQUEST_BYTES} bytes.")
         if self.feed.stalled:
             raise HTTPException(503, _STALLED)
-        take_control(body, cast(Scene | None, self.state.get("scene")), self.submit)
+        try:
+            given_at = _GIVEN_AT.validate_python(request.query_params.get("given_at"))
+        except ValidationError as error:
+            raise InputError("`given_at` must be a time in seconds, on the clock of an update.") from error
+        await self.controls.take(body, given_at)
         return Response(status_code=204)
 
     async def _reload(self, request: Request) -> Response:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
 from sonograde.adapters.address import Address, parse_address
+from sonograde.adapters.console.controls import Controls
 from sonograde.adapters.console.credentials import read_credentials
 from sonograde.adapters.console.feed import Feed
 from sonograde.adapters.console.guard import Guard, Refusals
@@ -13,7 +14,7 @@ from sonograde.adapters.console.page_files import read_page_files
 from sonograde.adapters.console.routes import Routes
 from sonograde.adapters.console.settings import ConsoleSettings
 from sonograde.adapters.listening import listen
-from sonograde.streamer.events import Event, Point
+from sonograde.streamer.events import Command, Event, Point
 from sonograde.streamer.results import Curve, Result
 from sonograde.streamer.state import State
 
@@ -25,6 +26,7 @@ class Console:
         submit: Callable[[Event], None],
         state: State,
         curve_at: Callable[[Point], Future[Curve | None]],
+        command: Callable[[Command, float], Future[str | None]],
         reload: Callable[[], str],
     ) -> None:
         """`reload` may block. It returns a message for the operator, or raises InputError."""
@@ -38,7 +40,7 @@ class Console:
         loop, refusals = asyncio.SelectorEventLoop(), Refusals()
         self._feed = Feed(state, loop, refusals)
         routes = Routes(
-            submit=submit,
+            controls=Controls(submit, command),
             state=state,
             curve_at=curve_at,
             reload=reload,

@@ -1,12 +1,14 @@
 """What a viewer asks for, and the one binary message that answers it.
 
-An update is the length of its header (little-endian uint32), the header as JSON `{"results": [...]}`, and
-then each map's raw pixels in the order of the results. Each of these parts is padded to a multiple of four
-bytes, so that the browser can view floats in place.
+An update is the length of its header (little-endian uint32), the header as JSON, and then each map's raw
+pixels in the order of the results. Each of these parts is padded to a multiple of four bytes, so that the
+browser can view floats in place. The header holds the `results`, and the service's `clock` in seconds, by
+which a page says when it gave a command.
 """
 
 import json
 import struct
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -15,7 +17,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from sonograde.streamer.limits import MAX_TARGETS
-from sonograde.streamer.results import Grade, Map, Perfusion, Result, as_fields
+from sonograde.streamer.results import Core, Findings, Grade, Map, Perfusion, Result, as_fields
 from sonograde.streamer.settings import Name, Section
 
 
@@ -29,7 +31,7 @@ class Pull(Section):
 
 def encode_update(results: Sequence[Result], pull: Pull) -> bytes:
     texts = ", ".join(_as_json(result, pull) for result in results)
-    header = f'{{"results": [{texts}]}}'.encode()
+    header = f'{{"results": [{texts}], "clock": {time.perf_counter()}}}'.encode()
     header += b" " * (-len(header) % 4)
     parts: list[bytes | memoryview] = [struct.pack("<I", len(header)), header]
     for result in results:
@@ -42,7 +44,16 @@ def _as_json(result: Result, pull: Pull) -> str:
     """Leaves out the long lists, which would hold the GIL for most of an update's time."""
     if isinstance(result, Grade):
         return _grade_json(result, result.target == pull.spectrum)
+    if isinstance(result, Findings):
+        return _findings_json(result.case, result.cores)
     return json.dumps(as_fields(replace(result, curve=None) if isinstance(result, Perfusion) else result))
+
+
+@lru_cache(1)
+def _findings_json(case: int, cores: tuple[Core, ...]) -> str:
+    """The page shows the cores alone, and they change far less often than the targets' findings."""
+    brief = tuple(replace(core, hold=core.hold and replace(core.hold, spectrum=None)) for core in cores)
+    return json.dumps(as_fields(Findings(case=case, cores=brief)))
 
 
 @lru_cache(2 * MAX_TARGETS)

@@ -12,7 +12,10 @@ from sonograde.adapters.wire import Refusal
 _LEVEL = "(?P<mri>low|intermediate|high)"
 _LABEL_WITH_MRI = re.compile(rf"(?P<name>.+?)[\s,(\[]+mri[\s:=]*{_LEVEL}[)\]]?", re.IGNORECASE)
 _GROUP_WITH_MRI = re.compile(rf"(?:mri[\s:=]*)?{_LEVEL}", re.IGNORECASE)
-_USAGE = "a command is `case`, `bolus`, `core TARGET` or `mri TARGET low|intermediate|high|none`"
+_USAGE = (
+    "a command is `case`, `bolus`, `core TARGET`, `undo`, `move TARGET` "
+    "or `mri TARGET low|intermediate|high|none`"
+)
 
 
 def targets_from_points(markers: Sequence[Marker], arrival: float) -> Control:
@@ -52,6 +55,10 @@ def read_command(text: str, arrival: float) -> Control:
             return parse_control({"type": "mark", "what": what, "label": rest or None}, arrival)
         case "core", [_, *_]:
             return parse_control({"type": "mark", "what": "core", "target": rest}, arrival)
+        case "undo", []:
+            return parse_control({"type": "core_edit", "undo": True}, arrival)
+        case "move", [_, *_]:
+            return parse_control({"type": "core_edit", "target": rest}, arrival)
         case "mri", [name, level]:
             return parse_control({"type": "target_edit", "name": name, "mri": level.lower()}, arrival)
     raise Refusal("malformed", f"the text is not understood; {_USAGE}")  # it may hold a patient's name

@@ -15,7 +15,7 @@ from sonograde.adapters.igtl.small import (
     string_content,
     transform_content,
 )
-from sonograde.streamer.events import Event, Frame, Mark, Pose, Target, TargetEdit, Targets
+from sonograde.streamer.events import Command, Event, Frame, Pose, Target, Targets
 
 
 def message_for(event: Event, max_version: int = 2) -> bytes:
@@ -32,9 +32,9 @@ def message_for(event: Event, max_version: int = 2) -> bytes:
         metadata = {} if event.valid else {STATUS_KEY: "INVALID"}
         content = [transform_content(event.matrix)]
         return pack("TRANSFORM", event.device, event.time, content, version(event.device, metadata), metadata)
-    if isinstance(event, Targets) and all(map(_fits_a_point, event.targets)):
+    if isinstance(event, Targets) and event.case is None and all(map(_fits_a_point, event.targets)):
         return pack("POINT", "Targets", 0, [points_content([_marker(target) for target in event.targets])])
-    if isinstance(event, Targets | TargetEdit | Mark):
+    if isinstance(event, Command):
         text = json.dumps(control_fields(event), ensure_ascii=False).encode(errors="replace")
         return pack("STRING", devices.COMMAND, 0, [string_content(text)])
     return b""

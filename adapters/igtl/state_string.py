@@ -26,15 +26,15 @@ class _Detail(NamedTuple):
 
 
 _BULK = frozenset({"spectrum", "rois", "strip", "curve", "needle_angle_deg"})
-_QUALITY = frozenset({"motion_mm", "snr_db", "firing_time"})
-_IMPLIED = _BULK | _QUALITY | {"target", "progress", "model"}
-_WORDY = _BULK | {"reason", "model", "links"}
-_BARE = (
-    _WORDY | _QUALITY | {"parameters", "intervals", "counts", "devices", "streams", "recording", "latency"}
-)
+_FINE = _BULK | {"motion_mm", "snr_db", "firing_time", "intervals", "bolus"}
+_IMPLIED = _FINE | {"target", "progress", "model"}
+_WORDY = _FINE | {"reason", "model", "links"}
+_BARE = _WORDY | {"parameters", "counts", "devices", "streams", "recording", "latency"}
 _DETAILS = (
     _Detail(_BULK, _BULK),
-    _Detail(_BULK, _IMPLIED),
+    _Detail(_BULK, _FINE),
+    _Detail(_FINE, _FINE),
+    _Detail(_FINE, _IMPLIED),
     _Detail(_WORDY, _IMPLIED | {"counts", "status"}),
     _Detail(_BARE, _BARE | _IMPLIED),
     _Detail(_BARE, _BARE | _IMPLIED, cuts_text=True),

@@ -5,14 +5,16 @@ import struct
 import threading
 import urllib.error
 import urllib.request
+import zlib
 from concurrent.futures import Future
+from dataclasses import replace
 
 import numpy as np
 from websockets.sync.client import connect
 
 from sonograde.adapters.console.server import Console
 from sonograde.adapters.console.settings import ConsoleSettings
-from sonograde.streamer.results import Grade, Health, Map, PlacedTarget, Scene, StreamHealth
+from sonograde.streamer.results import Core, Findings, Grade, Health, Map, PlacedTarget, Scene, StreamHealth
 from sonograde.streamer.state import State
 from sonograde.streamer.transforms import grid_to_plane
 
@@ -25,9 +27,10 @@ class HandFed:
     def __init__(self, **settings):
         self.state, self.events, self.curve_requests = State(), [], []
         self.curve, self.reload, self.stalled, self.tls = None, lambda: "Reloaded.", False, None
+        self.refusal, self.busy, self.answers = None, False, []
         settings = ConsoleSettings(**{"listen": "127.0.0.1:0"} | settings)
         self.console = Console(
-            settings, self.events.append, self.state, self._curve_at, lambda: self.reload()
+            settings, self.events.append, self.state, self._curve_at, self._command, lambda: self.reload()
         )
         self.url = self.console.url
         self._lock, self._closed = threading.Lock(), threading.Event()
@@ -70,6 +73,14 @@ class HandFed:
                     self.state.update([Health(**vars(self.state.get("health")))])
                     self.console.publish(self.state.snapshot())
 
+    def _command(self, command, deadline):
+        answer = Future()
+        if not self.busy:
+            self.events.append(command)
+            answer.set_result(self.refusal)
+        self.answers.append(answer)
+        return answer
+
     def _curve_at(self, world_mm):
         self.curve_requests.append(world_mm)
         answer = Future()
@@ -93,12 +104,33 @@ def pull(viewer, timeout_s=30, **wanted):
 
 
 def scene(case=1, **positions_mm):
-    targets = tuple(PlacedTarget(name=name, position_mm=place) for name, place in positions_mm.items())
+    targets = tuple(
+        PlacedTarget(name=name, position_mm=place, id=zlib.crc32(name.encode()))
+        for name, place in positions_mm.items()
+    )
     return Scene(case=case, targets=targets)
 
 
-def health(streams=("rf", "dce"), model="a-model", simulated=False, progress=0.0, **fields):
-    condition = {"status": "ok" if model else "no_model", "progress": progress}
+def cored(target, *holds):
+    """The scene and the findings of a case with one target, which has a core for each hold."""
+    target = replace(target, cores=len(holds))
+    cores = tuple(
+        Core(
+            id=n,
+            number=n,
+            target=target,
+            target_core=n,
+            status=hold.status,
+            reason=hold.reason,
+            hold=hold if hold.grade else None,
+        )
+        for n, hold in enumerate(holds, 1)
+    )
+    return Scene(case=1, targets=(target,)), Findings(case=1, cores=cores)
+
+
+def health(streams=("rf", "dce"), model="a-model", simulated=False, bolus=None, reason=None, **fields):
+    condition = {"status": "ok" if model else "no_model", "bolus": bolus, "reason": reason}
     states = {
         name: StreamHealth(device=name, model=model, simulated=simulated, **condition) for name in streams
     }
@@ -106,9 +138,8 @@ def health(streams=("rf", "dce"), model="a-model", simulated=False, progress=0.0
 
 
 def graded(target, grade="GS>=4+3", time=10.0, **fields):
-    rois = {"benign": (1,) * 20, "GS<=3+4": (1,) * 8 + (3,) * 12, "GS>=4+3": (0, 2, 1, 1, 3, 3) + (4,) * 14}[
-        grade
-    ]
+    mixed = (0, 2, 1, 1, 3, 3) + (4,) * 14
+    rois = {"benign": (1,) * 20, "GS<=3+4": (1,) * 8 + (3,) * 12, "GS>=4+3": mixed, "cancer": mixed}[grade]
     counts = {name: rois.count(code) for code, name in enumerate(["unknown", "benign", "other", "G3", "G4"])}
     score = (counts["G3"] + counts["G4"]) / 20
     evidence = {"rois": rois, "counts": counts, "score": score, "spectrum": 100 / np.arange(1, 51)}

@@ -1,75 +1,46 @@
 // What the operator can ask of the service. The page shows an effect only when the service reports it.
 
-import { choices, selectWhenAdded } from "./choices.js";
-import { byId, setText } from "./dom.js";
+import { likeliestTargets } from "./aim.js";
+import { bolusClock, bolusUnderWay } from "./bolus.js";
+import { choices } from "./choices.js";
+import { sendCommand } from "./commands.js";
+import { warn } from "./messages.js";
 import { ask } from "./question.js";
-import { conditionOf, hasStream, store, targetNamed } from "./store.js";
+import { doubtAboutSelection, hasJustChanged, select, selectWhenAdded } from "./selection.js";
+import { hasStream, store, taggedName, targetNamed } from "./store.js";
+import { BOLUS_STATES } from "./words.js";
 
-/** The same action again within this time is a bouncing pedal or a double click. */
-const BOUNCE_MS = { mark: 1500, add: 400 };
-const MESSAGE_MS = 8000;
-
-const doneAt = new Map();
-let messageTimer;
-let added = { case: undefined, number: 0 };
-
-function say(text, isFailure = false) {
-  const message = byId("message");
-  setText(message, text);
-  message.title = text;
-  message.classList.toggle("warning", isFailure);
-  clearTimeout(messageTimer);
-  messageTimer = setTimeout(() => setText(message, ""), isFailure ? 3 * MESSAGE_MS : MESSAGE_MS);
-}
-
-async function post(path, body, success) {
-  if (!store.live) return say("⚠ Not done: there is no connection to the service.", true);
-  try {
-    const response = await fetch(path, { method: "POST", body });
-    const answer = await response.text();
-    if (response.ok) say(`✓ ${success ?? answer}`);
-    else say(`⚠ Not done. ${answer}`, true);
-  } catch {
-    say("⚠ The service did not answer, so this may not have been done.", true);
-  }
-}
-
-const control = (fields, success) => post("control", JSON.stringify(fields), success);
-const mark = (fields, success) => control({ type: "mark", ...fields }, success);
-const edit = (fields, success) => control({ type: "target_edit", ...fields }, success);
-
-function bounces(action, within_ms) {
-  const now = performance.now();
-  if (now - doneAt.get(action) < within_ms) return true;
-  doneAt.set(action, now);
-  return false;
-}
-
-/** A question about one case must not be answered in the next. */
-function askInThisCase(title, detail, agreement, action) {
-  const asked = store.scene.case;
-  ask(title, detail, agreement, () =>
-    store.scene.case === asked ? action() : say("⚠ Not done: the case has changed.", true),
-  );
-}
+const mark = (fields, words) => sendCommand({ type: "mark", ...fields }, words);
+const edit = (fields, words) => sendCommand({ type: "target_edit", ...fields }, words);
+const confirm = (title, detail, label, act) => ask({ title, detail, answers: [{ label, act }] });
 
 /** Names count up through a case, so that a removed target's name is not given to another place. */
 export function addTarget(position_mm) {
-  if (bounces("add", BOUNCE_MS.add)) return;
-  let number = added.case === store.scene.case ? added.number + 1 : 1;
-  while (targetNamed(`T${number}`)) number++;
-  added = { case: store.scene.case, number };
-  selectWhenAdded(`T${number}`);
-  edit({ name: `T${number}`, position_mm }, `Added T${number}`);
+  const numbers = [...store.namesUsed].map((name) => Number(/^T(\d{1,6})$/.exec(name)?.[1] ?? 0));
+  const name = `T${Math.max(0, ...numbers) + 1}`;
+  store.namesUsed.add(name);
+  selectWhenAdded(name);
+  edit({ name, position_mm }, { wish: `adding ${name}`, done: `Added ${name}` });
 }
 
-export const moveTarget = ({ name, position_mm }) => edit({ name, position_mm }, `Moved ${name}`);
+export function moveTarget({ name, position_mm }) {
+  const target = targetNamed(name);
+  if (!target) return warn(`Not done: ${name} has been removed.`);
+  const move = () => edit({ name, position_mm }, { wish: `moving ${name}`, done: `Moved ${name}` });
+  if (!target.cores) return move();
+  const distance_mm = Math.hypot(...position_mm.map((value, i) => value - target.position_mm[i]));
+  const detail = "A core has been taken here. The core keeps its place and its findings.";
+  confirm(`Move ${name} by ${distance_mm.toFixed(1)} mm?`, detail, "Move", move);
+}
 
-export const setMri = (name, mri) => edit({ name, mri }, `MRI of ${name}: ${mri}`);
+export function setMri(name, mri) {
+  if (hasJustChanged()) return warn(`Not done: the selection has just changed to ${name}.`);
+  edit({ name, mri }, { wish: `MRI of ${name}: ${mri}`, done: `MRI of ${name}: ${mri}` });
+}
 
 export function removeTarget(name) {
-  const remove = () => edit({ name, remove: true }, `Removed ${name}`);
-  askInThisCase(
+  const remove = () => edit({ name, remove: true }, { wish: `removing ${name}`, done: `Removed ${name}` });
+  confirm(
     `Remove ${name}?`,
     "Its grades and its contrast reading leave the screen with it.",
     "Remove",
@@ -77,26 +48,42 @@ export function removeTarget(name) {
   );
 }
 
+/** `time` is the scanner's, for a mark that is sent some time after the pedal was pressed. */
+function markCoreAt(target, time) {
+  select(target);
+  mark({ what: "core", target, time }, { wish: `core at ${target}`, done: `Core marked at ${target}` });
+}
+
 export function markCore() {
-  const target = choices.selected;
-  if (!target) say("⚠ Not marked: a core needs a target.", true);
-  else if (!bounces(`core ${target}`, BOUNCE_MS.mark))
-    mark({ what: "core", target }, `Core marked at ${target}`);
+  if (!store.live) return warn("Not done: there is no connection to the service.");
+  if (!store.scene.targets.length) return warn("Not marked: a core needs a target.");
+  const doubt = doubtAboutSelection();
+  if (!doubt) return markCoreAt(choices.selected);
+  const time = store.maps.get("rf.bmode")?.time;
+  ask({
+    title: "At which target was the core?",
+    detail: doubt,
+    answers: likeliestTargets().map(({ name }) => ({
+      label: `Core at ${taggedName(name)}`,
+      act: () => markCoreAt(name, time),
+    })),
+    key: "c",
+    unanswered: "The core was not marked.",
+  });
 }
 
 export function markBolus() {
-  if (!hasStream("dce")) return say("⚠ Not marked: this site has no contrast stream.", true);
-  if (bounces("bolus", BOUNCE_MS.mark)) return;
-  const inject = () => mark({ what: "bolus" }, "Injection marked");
-  const progress = conditionOf("dce")?.progress;
-  if (progress > 0 && progress < 1)
-    askInThisCase("Mark another injection?", "A bolus is being measured now.", "Mark injection", inject);
-  else inject();
+  if (!hasStream("dce")) return warn("Not marked: this site has no contrast stream.");
+  const inject = () => mark({ what: "bolus" }, { wish: "marking the injection", done: "Injection marked" });
+  const bolus = bolusUnderWay();
+  if (!bolus) return inject();
+  const detail = `This ends bolus ${bolus.number}. ${BOLUS_STATES[bolus.state]}: ${bolusClock(bolus)}.`;
+  confirm("Mark another injection?", detail, "Mark injection", inject);
 }
 
 export function nextCase() {
-  const start = () => mark({ what: "case" }, "New case started");
-  askInThisCase(
+  const start = () => mark({ what: "case" }, { wish: "the next case", done: "New case started" });
+  confirm(
     "Start the next case?",
     "This patient's targets, grades and maps are cleared.",
     "Start next case",
@@ -104,7 +91,27 @@ export function nextCase() {
   );
 }
 
-export function reloadModels() {
-  say("Checking the models…");
-  post("reload");
+const editCore = ({ id }, fields, words) => sendCommand({ type: "core_edit", id, ...fields }, words);
+
+export function undoCore(core) {
+  const subject = `core ${core.number} at ${core.target.name}`;
+  const undo = () => editCore(core, { undo: true }, { wish: `undoing ${subject}`, done: `Undid ${subject}` });
+  confirm(`Undo ${subject}?`, "Its mark is withdrawn, as if no needle had been fired.", "Undo", undo);
+}
+
+export function undoLastCore() {
+  if (!store.cores.length) return warn("Not done: no core has been marked.");
+  undoCore(store.cores.reduce((last, core) => (core.id > last.id ? core : last)));
+}
+
+export function moveCore(core) {
+  const others = store.scene.targets.filter(({ id }) => id !== core.target.id);
+  if (!others.length) return warn("Not done: there is no other target.");
+  const answers = others.map(({ name }) => {
+    const change = `core ${core.number} to ${name}`;
+    const words = { wish: `moving ${change}`, done: `Moved ${change}` };
+    return { label: `Move to ${taggedName(name)}`, act: () => editCore(core, { target: name }, words) };
+  });
+  const detail = `It was marked at ${core.target.name}. It gets what the other target showed at that time.`;
+  ask({ title: `At which target was core ${core.number}?`, detail, answers });
 }

@@ -1,14 +1,26 @@
 // A card for each target.
 
-import { choices, select } from "./choices.js";
+import { newestBolus } from "./bolus.js";
+import { choices } from "./choices.js";
 import { byId, element, setAttribute, setText, show, whenChanged } from "./dom.js";
-import { contrastFinding, headlineOf, mriFinding, rfFinding } from "./findings.js";
+import {
+  contrastFinding,
+  coreFinding,
+  flagWords,
+  headlineOf,
+  mriFinding,
+  qualityOf,
+  rfFinding,
+} from "./findings.js";
 import { pictureStream } from "./layers.js";
-import { hasStream, store } from "./store.js";
-import { FLAGS, GRADES, clock } from "./words.js";
+import { select } from "./selection.js";
+import { coresAt, hasStream, store, tagOf } from "./store.js";
+import { GRADES, clock, roisOf } from "./words.js";
 
 /** There is room for so many whole cards. Beyond that only the selected one is whole, and then they pair up. */
 const ROOM = { wide: { whole: 3, rows: 8 }, tall: { whole: 2, rows: 4 } };
+/** A card has room for its target's latest cores. The cores view has them all. */
+const CORES_SHOWN = 2;
 const portrait = matchMedia("(orientation: portrait)");
 
 const list = byId("cards");
@@ -30,11 +42,28 @@ export function drawCards() {
         perfusions.get(name),
         name === choices.selected,
         pictureStream(),
+        tagOf(name),
         hasStream("dce"),
+        newestBolus(),
+        store.cores,
       );
   }
   reveal(choices.selected);
+  countOutOfView();
 }
+
+/** A card counts as out of view unless its name and its headline can be read. */
+function countOutOfView() {
+  const { top, bottom } = list.getBoundingClientRect();
+  const edges = (selector) =>
+    [...list.querySelectorAll(selector)].map((node) => node.getBoundingClientRect());
+  const above = edges(".name").filter((name) => name.top < top - 1).length;
+  const below = edges(".headline").filter((headline) => headline.bottom > bottom + 1).length;
+  const counts = [above && `▲ ${above} more above`, below && `▼ ${below} more below`];
+  setText(byId("out-of-view"), counts.filter(Boolean).join("   "));
+}
+
+list.addEventListener("scroll", countOutOfView);
 
 const arrange = whenChanged(() => {
   const { targets } = store.scene;
@@ -60,7 +89,7 @@ function newCard(name) {
   );
   const drawStrip = whenChanged((codes) => part(".strip").replaceChildren(...[...codes].map(newRoi)));
 
-  const draw = whenChanged((target, grade, perfusion, selected, stream) => {
+  const draw = whenChanged((target, grade, perfusion, selected, stream, tag) => {
     const reading = stream === "rf" ? grade : perfusion;
     const { headline, reason, progress, roi, tone } = headlineOf(reading, stream);
     const percent = Math.floor(100 * progress);
@@ -74,20 +103,23 @@ function newCard(name) {
       part(".cores"),
       target.cores ? `${target.cores} ${target.cores === 1 ? "core" : "cores"} taken` : "",
     );
+    setText(part(".tag"), tag);
+    setText(part(".quality"), qualityOf(grade));
     setText(part(".headline"), headline);
     setText(part(".reason"), reason);
     drawTags(
       reading?.status === "ok" && reading.simulated && "Simulated",
-      ...Object.entries(FLAGS).map(([flag, words]) => grade?.flags?.includes(flag) && words),
+      ...flagWords(grade),
+      ...flagWords(perfusion),
     );
 
     drawPast(part(".last"), grade?.last);
-    drawPast(part(".pre-core"), grade?.pre_core);
+    drawCores(part(".pre-core"), hasStream("rf") ? coresAt(target).slice(-CORES_SHOWN) : []);
     // A reading's time is that of its newest frame, so it is the present only while frames are being used.
     const age_s = ["filling", "moving"].includes(grade?.status) ? grade.time - grade.last?.time : NaN;
     setText(part(".last span"), age_s >= 0 ? `Past, ${clock(age_s)} ago` : "Past, last grade");
 
-    drawStrip(grade?.grade ? grade.rois.join("") : "");
+    drawStrip(grade?.grade ? roisOf(grade).join("") : "");
     drawFinding(part(".rf"), rfFinding(grade));
     drawFinding(part(".dce"), contrastFinding(perfusion));
     drawFinding(part(".mri"), mriFinding(target, grade));
@@ -107,7 +139,20 @@ function drawPast(node, grade) {
   if (!grade) return;
   const { symbol, words } = GRADES[grade.grade];
   setText(node.querySelector("b"), `${symbol} ${words}`);
-  setText(node.querySelector("small"), (grade.flags ?? []).map((flag) => FLAGS[flag]).join(", "));
+  setText(node.querySelector("small"), flagWords(grade).join(", "));
+}
+
+/** A line for each core. That every core but the first came after another goes without saying. */
+function drawCores(node, cores) {
+  show(node, cores.length);
+  setText(
+    node.querySelector("b"),
+    cores.map((core) => `${core.number}: ${coreFinding(core).value}`).join("\n"),
+  );
+  const flags = cores.flatMap(({ hold }, i) =>
+    (hold?.flags ?? []).filter((flag) => !i || flag !== "after_core"),
+  );
+  setText(node.querySelector("small"), flagWords({ flags: [...new Set(flags)] }).join(", "));
 }
 
 function drawFinding(node, { value, detail, tone }) {

@@ -86,13 +86,34 @@ export const pictureImage = whenChanged(({ name, shape, pixels }) =>
   }),
 );
 
+/**
+ * A pixel's confidence, or 1 where there is none to judge it by. A provisional map has values whose class is
+ * still to come, while on a final one a pixel without a confidence is one that the model could not place.
+ */
+function confidenceAt(confidenceMap, i) {
+  const confidence = confidenceMap ? confidenceMap.pixels[i] : 1;
+  return Number.isFinite(confidence) ? confidence : confidenceMap.final ? 0 : 1;
+}
+
+/** How many of a map's pixels are known, how many of those the threshold hides, and how many it cannot judge. */
+export const countPixels = whenChanged((map, confidenceMap, threshold) => {
+  const counts = { known: 0, hidden: 0, unjudged: 0 };
+  map.pixels.forEach((value, i) => {
+    if (!Number.isFinite(value)) return;
+    counts.known++;
+    if (confidenceAt(confidenceMap, i) < threshold) counts.hidden++;
+    else if (threshold && !Number.isFinite(confidenceMap?.pixels[i])) counts.unjudged++;
+  });
+  return counts;
+});
+
 /** Unknown pixels, and those under the confidence threshold, stay clear. */
 export const overlayImage = whenChanged((map, confidenceMap, threshold) =>
   paintOverlay(map.shape, (rgba) => {
     const { ramp, low, high, fades } = scaleOf(map);
     rgba.fill(0);
     map.pixels.forEach((value, i) => {
-      const confidence = confidenceMap ? confidenceMap.pixels[i] || 0 : 1;
+      const confidence = confidenceAt(confidenceMap, i);
       if (!Number.isFinite(value) || confidence < threshold) return;
       const level = Math.round(255 * Math.min(Math.max((value - low) / (high - low), 0), 1));
       rgba.set(ramp[level], 4 * i);

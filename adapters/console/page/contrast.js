@@ -1,10 +1,10 @@
 // The contrast view's bolus timer, choice of map and confidence threshold.
 
+import { bolusClock, bolusWords, newestBolus } from "./bolus.js";
 import { choices, choose, hasContrastModel, shownParameter } from "./choices.js";
 import { byId, element, segments, setText } from "./dom.js";
-import facts from "./facts.js";
 import { conditionOf } from "./store.js";
-import { MAPS, clock, mapTitle, statusWords, unitOf } from "./words.js";
+import { MAPS, mapTitle, unitOf } from "./words.js";
 
 const FROM_THE_MODEL = ["malignancy", "confidence"];
 
@@ -21,17 +21,13 @@ export function drawContrast() {
   slider.toggleAttribute("disabled", !hasContrastModel());
   setText(byId("threshold-value"), hasContrastModel() ? choices.threshold.toFixed(2) : "No model");
 
-  const condition = conditionOf("dce");
-  const progress = condition?.progress ?? 0;
-  const { headline, reason } = bolusWords(condition);
-  setText(byId("bolus-time"), progress ? clock(progress * facts.bolus_s) : "");
+  const bolus = newestBolus();
+  const { headline, reason } = bolusWords();
+  const since = bolus?.marked ? "injection" : "arrival";
+  setText(byId("bolus-time"), bolusClock(bolus));
+  setText(byId("bolus-origin"), bolusClock(bolus) && `Bolus ${bolus.number}, from ${since}`);
   setText(byId("bolus-state"), headline);
   setText(byId("bolus-reason"), reason);
-  byId("bolus-progress").value = progress;
-}
-
-function bolusWords(condition) {
-  if (!condition) return { headline: "", reason: "" };
-  const isComplete = ["ok", "no_model"].includes(condition.status);
-  return isComplete ? { headline: "Bolus complete", reason: "" } : statusWords(condition, "dce");
+  byId("bolus-progress").value = conditionOf("dce")?.progress ?? 0;
+  byId("bolus").classList.toggle("failed", ["interrupted", "never_arrived"].includes(bolus?.state));
 }

@@ -3,17 +3,20 @@
 import { addTarget } from "./actions.js";
 import { choices, choose, shownParameter } from "./choices.js";
 import { byId, setText, show, whenChanged } from "./dom.js";
-import { contrastFinding } from "./findings.js";
+import { contrastFinding, flagWords } from "./findings.js";
 import { valueAt } from "./geometry.js";
 import { plot } from "./plot.js";
-import { store, targetNamed } from "./store.js";
+import { store, taggedName, targetNamed } from "./store.js";
 import { MAPS, figure, unitOf } from "./words.js";
 
 /** { subject, curve }. A curve is shown only for the subject that it was fetched for. */
 let fetched;
 let isFetching = false;
 
-byId("add-here").addEventListener("click", () => addTarget(choices.spot));
+byId("add-here").addEventListener("click", () => {
+  addTarget(choices.spot);
+  choose({ spot: undefined });
+});
 
 /** A new object whenever a curve in hand may have stopped being true. */
 const subjectOf = whenChanged((place) => ({ place }));
@@ -34,10 +37,13 @@ export function drawCurve() {
   const curve = fetched?.subject === subject ? fetched.curve : undefined;
   setText(
     byId("curve-title"),
-    target ? `Curve at ${target.name}` : choices.spot ? "Curve at the cross" : "Curve",
+    target ? `Curve at ${taggedName(target.name)}` : choices.spot ? "Curve at the cross" : "Curve",
   );
   setText(byId("curve-value"), point && map ? reading(map, point) : "");
-  setText(byId("curve-finding"), findingOf(store.perfusions.get(target?.name)));
+  const perfusion = store.perfusions.get(target?.name);
+  setText(byId("curve-finding"), findingOf(perfusion));
+  setText(byId("curve-interval"), intervalOf(perfusion));
+  for (const id of ["curve-finding", "curve-value"]) show(byId(id).parentElement, byId(id).textContent);
   show(byId("add-here"), choices.spot);
   draw(
     curve,
@@ -59,7 +65,16 @@ const refresh = whenChanged(async (subject, [x, y, z]) => {
 function findingOf(perfusion) {
   if (perfusion?.score === undefined) return perfusion?.reason ?? "";
   const { value, detail } = contrastFinding(perfusion);
-  return `${value}. ${detail}`;
+  return [value, detail, ...flagWords(perfusion)].join(". ");
+}
+
+/** The target's own value of the shown parameter, where the fit says how sure it is. */
+function intervalOf(perfusion) {
+  const parameter = shownParameter();
+  const [value, interval] = [perfusion?.parameters?.[parameter], perfusion?.intervals?.[parameter]];
+  if (value === undefined) return "";
+  const range = interval?.every(Number.isFinite) ? ` (90%: ${interval.map(figure).join(" to ")})` : "";
+  return `${MAPS[parameter][1]}: ${figure(value)} ${unitOf(parameter)}${range}`;
 }
 
 function reading(map, point) {

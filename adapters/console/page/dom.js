@@ -21,6 +21,16 @@ export function element(tag, properties, ...children) {
   return node;
 }
 
+export function withDetail(main, detail) {
+  return element("div", {}, main, ...(detail ? [element("small", {}, detail)] : []));
+}
+
+export function fillTable(table, headings, rows) {
+  const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
+  const filled = [row("th", headings), ...rows.map((cells) => row("td", cells))];
+  table.replaceChildren(...(rows.length ? filled : [row("td", ["None"])]));
+}
+
 /** A group of buttons of which one is chosen. Returns the function that shows which. */
 export function segments(id, onChoose) {
   const buttons = [...byId(id).querySelectorAll("button")];

@@ -1,7 +1,8 @@
 // What a card says about a target: its headline, and each method's finding as { value, detail, tone }.
 
+import { stageOf } from "./bolus.js";
 import { hasStream } from "./store.js";
-import { GRADES, figure, sentenceCase, statusWords } from "./words.js";
+import { FLAGS, GRADES, figure, sentenceCase, statusWords } from "./words.js";
 
 const NONE = { value: "–", detail: "" };
 const UNUSED = { value: "–", detail: "Not set up" };
@@ -12,7 +13,13 @@ export function headlineOf(reading, stream) {
   const { progress } = reading;
   if (reading.grade) {
     const { words, roi, tone } = GRADES[reading.grade];
-    return { headline: words, reason: reading.reason ?? "", progress, roi, tone };
+    return {
+      headline: words,
+      reason: reading.grade === "cancer" ? "Gleason grade not known" : "",
+      progress,
+      roi,
+      tone,
+    };
   }
   if (reading.status !== "ok") return { ...statusWords(reading, stream), progress };
   const { value, detail, tone } = contrastFinding(reading);
@@ -23,14 +30,36 @@ export function rfFinding(grade) {
   if (!hasStream("rf")) return UNUSED;
   if (!grade?.grade) return NONE;
   const { G3, G4 } = grade.counts;
-  return { value: `${G3 + G4}/${grade.rois.length}`, detail: `Cancer score ${grade.score.toFixed(2)}` };
+  const total = Object.values(grade.counts).reduce((sum, count) => sum + count);
+  return { value: `${G3 + G4}/${total}`, detail: `Cancer score ${grade.score.toFixed(2)}` };
+}
+
+/** What the service has recorded for a core: the grade of the hold before it, or why there is none. */
+export function coreFinding(core) {
+  if (!hasStream("rf")) return UNUSED;
+  if (!core.hold?.grade) {
+    const { headline } = statusWords(core, "rf");
+    return { value: "No grade", detail: core.reason ?? `The target showed “${headline}”.` };
+  }
+  const { symbol, words, tone } = GRADES[core.hold.grade];
+  const { value, detail } = rfFinding(core.hold);
+  return { value: `${symbol} ${words}`, detail: `${value} ROIs cancerous. ${detail}`, tone };
+}
+
+export const flagWords = (reading) => (reading?.flags ?? []).map((flag) => FLAGS[flag] ?? flag);
+
+/** How good the window was, for whoever wonders why a grade is slow or doubtful. */
+export function qualityOf({ motion_mm, snr_db } = {}) {
+  const motion = motion_mm === undefined ? [] : [`Motion ${motion_mm.toFixed(1)} mm`];
+  const noise = snr_db === undefined ? [] : [`SNR ${snr_db.toFixed(0)} dB`];
+  return [...motion, ...noise].join(" · ");
 }
 
 export function contrastFinding(perfusion) {
   if (!hasStream("dce")) return UNUSED;
   if (!perfusion) return NONE;
   const { status, score, final, parameters } = perfusion;
-  const stage = final ? "final" : "provisional";
+  const stage = stageOf(final, perfusion.bolus);
   if (score !== undefined) {
     const [value, tone] = score >= 0.5 ? ["Suspicious", "suspicious"] : ["Not suspicious", "benign"];
     return { value, detail: `Score ${score.toFixed(2)}, ${stage}`, tone };

@@ -36,14 +36,43 @@ export function liesIn(map, picture) {
   return corners(map).every((corner) => isInPlane(plane.fromWorld(corner)[2]));
 }
 
-/** The value of the pixel that holds a world point, or NaN. */
-export function valueAt(map, point) {
+/** The [row, column] of the pixel that holds a world point, or nothing. */
+function pixelAt(map, point) {
   const plane = planeOf(map);
   const [x, y, away] = plane.fromWorld(point);
   const [rows, columns] = map.shape;
   const [column, row] = [Math.floor((x / plane.size[0]) * columns), Math.floor((y / plane.size[1]) * rows)];
   const inside = isInPlane(away) && column >= 0 && column < columns && row >= 0 && row < rows;
-  return inside ? map.pixels[row * columns + column] : NaN;
+  return inside ? [row, column] : undefined;
+}
+
+/** The value of the pixel that holds a world point, or NaN. */
+export function valueAt(map, point) {
+  const [row, column] = pixelAt(map, point) ?? [];
+  return map.pixels[row * map.shape[1] + column] ?? NaN;
+}
+
+/**
+ * Whether a world point is in the scanned area. A picture is 0 outside the fan, and a map NaN, but so can
+ * tissue be. A point is inside if there is something above it and below it, and to its left and its right.
+ */
+export function isInFan(map, point) {
+  const pixel = pixelAt(map, point);
+  if (!pixel) return false;
+  const [rows, columns] = map.shape;
+  const isShown = map.pixels instanceof Uint8Array ? Boolean : Number.isFinite;
+  const meetsSomething = ([down, across]) => {
+    for (let [r, c] = pixel; r >= 0 && r < rows && c >= 0 && c < columns; r += down, c += across) {
+      if (isShown(map.pixels[r * columns + c])) return true;
+    }
+    return false;
+  };
+  return [
+    [-1, 0],
+    [1, 0],
+    [0, -1],
+    [0, 1],
+  ].every(meetsSomething);
 }
 
 /** Fits a map's plane into a box of the screen, at one scale for both axes. */

@@ -1,6 +1,7 @@
 // The top of the page: the views, the service's state at a glance, and the banner.
 
 import { choices, choose } from "./choices.js";
+import { post } from "./commands.js";
 import { byId, segments, setAttribute, setText, show } from "./dom.js";
 import { store } from "./store.js";
 
@@ -12,12 +13,16 @@ const RECORDING = {
 
 const showView = segments("views", (view) => choose({ view }));
 byId("wellness").addEventListener("click", () => choose({ view: "health" }));
+// Only a console with a token is served over TLS.
+show(byId("sign-out"), location.protocol === "https:");
+byId("sign-out").addEventListener("click", () => post("sign-out").then(() => location.reload()));
 
 export function drawHeader() {
   const { health, scene, live } = store;
   setAttribute(document.body, "data-view", choices.view);
   showView(choices.view);
   setText(byId("case"), live && scene.case ? `Case ${scene.case}` : "");
+  show(byId("resumed"), live && scene.resumed);
 
   const [problem, ...others] = health?.problems ?? [];
   const more = others.length ? `${others.length + 1} problems: ` : "";

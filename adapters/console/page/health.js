@@ -1,7 +1,7 @@
 // The health view.
 
-import { reloadModels } from "./actions.js";
-import { byId, element, whenChanged } from "./dom.js";
+import { post } from "./commands.js";
+import { byId, element, fillTable, setText, whenChanged, withDetail } from "./dom.js";
 import { store } from "./store.js";
 import { STREAMS, figure, sentenceCase, statusWords } from "./words.js";
 
@@ -11,6 +11,16 @@ const warning = (text) => element("span", { className: "warning" }, `⚠ ${text}
 
 byId("reload").addEventListener("click", reloadModels);
 
+/** The outcome stays under the button, in full: it may name a file or a setting to put right. */
+async function reloadModels() {
+  const outcome = byId("reload-outcome");
+  outcome.classList.remove("warning");
+  setText(outcome, "Checking the models…");
+  const { ok, text } = await post("reload").catch(() => ({ text: "The service did not answer." }));
+  outcome.classList.toggle("warning", !ok);
+  setText(outcome, ok ? text : `⚠ Not reloaded. ${text}`);
+}
+
 export const drawHealth = () => draw(store.health);
 
 const draw = whenChanged((health) => {
@@ -18,20 +28,24 @@ const draw = whenChanged((health) => {
   const lines = problems.length || !health ? problems.map(warning) : ["✓ All well"];
   byId("problems").replaceChildren(...lines.map((line) => element("li", {}, line)));
 
-  fill(
-    "streams",
+  fillTable(
+    byId("streams"),
     ["Stream", "Device", "Status", "Model", "Maps made", "Discarded"],
     Object.entries(streams).map(streamRow),
   );
-  fill("devices", ["Name", "Rate", "Received", "Used", "Dropped"], Object.entries(devices).map(deviceRow));
-  fill("links", ["Link", "State", "Peers"], Object.entries(links).map(linkRow));
-  fill(
-    "latency",
+  fillTable(
+    byId("devices"),
+    ["Name", "Rate", "Received", "Used", "Dropped"],
+    Object.entries(devices).map(deviceRow),
+  );
+  fillTable(byId("links"), ["Link", "State", "Peers"], Object.entries(links).map(linkRow));
+  fillTable(
+    byId("latency"),
     ["Result", "Median", "99th percentile"],
     ["grade", "map"].map((result) => latencyRow(result, latency)),
   );
-  fill(
-    "disk",
+  fillTable(
+    byId("disk"),
     ["State", "File", "Written", "Free", "Not recorded"],
     recording ? [recordingRow(recording)] : [],
   );
@@ -82,16 +96,4 @@ function recordingRow({ state, reason, file = "–", written_bytes, free_bytes, 
     gigabytes(free_bytes),
     `${count(shed)} events`,
   ];
-}
-
-function withDetail(main, detail) {
-  return element("div", {}, main, ...(detail ? [element("small", {}, detail)] : []));
-}
-
-function fill(id, headings, rows) {
-  const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
-  const table = rows.length
-    ? [row("th", headings), ...rows.map((cells) => row("td", cells))]
-    : [row("td", ["None"])];
-  byId(id).replaceChildren(...table);
 }

@@ -1,27 +1,35 @@
 // Keyboard shortcuts, which are also what a foot pedal sends.
 
-import { markBolus, markCore, nextCase } from "./actions.js";
-import { choose, selectNext } from "./choices.js";
-import { agree, decline } from "./question.js";
+import { markBolus, markCore, nextCase, undoLastCore } from "./actions.js";
+import { choose } from "./choices.js";
+import { decline, offerKey } from "./question.js";
+import { selectNext } from "./selection.js";
 
-// Agreeing takes a key of its own, so that no second slip on the same pedal can do it.
 const KEYS = {
   i: markBolus,
   c: markCore,
+  u: undoLastCore,
   t: () => selectNext(1),
   T: () => selectNext(-1),
   n: nextCase,
-  y: agree,
+  y: () => {}, // it only agrees to a question, so that no second slip on another pedal can
   1: () => choose({ view: "live" }),
   2: () => choose({ view: "contrast" }),
   3: () => choose({ view: "health" }),
+  4: () => choose({ view: "cores" }),
 };
 
+/** The Latin letter or digit that the key types or, in a layout where it types none, has on a US keyboard. */
+function keyOf({ key, code, shiftKey }) {
+  const typed = /^[a-z\d]$/i.test(key) ? key : (/^(?:Key|Digit)(.)$/.exec(code)?.[1] ?? "");
+  return shiftKey && typed.toUpperCase() in KEYS ? typed.toUpperCase() : typed.toLowerCase();
+}
+
 addEventListener("keydown", (event) => {
-  const key = event.key.toLowerCase(); // Caps Lock changes nothing
-  const action = (event.shiftKey && KEYS[key.toUpperCase()]) || KEYS[key];
-  if (!action || event.repeat || event.ctrlKey || event.altKey || event.metaKey) return;
+  const key = keyOf(event);
+  if (!(key in KEYS) || event.ctrlKey || event.altKey || event.metaKey) return;
   event.preventDefault();
-  if (action !== agree) decline();
-  action();
+  if (offerKey(key)) return;
+  decline();
+  KEYS[key]();
 });

@@ -22,11 +22,12 @@ function overlayNames() {
   return stream === "none" ? [] : [`${stream}.${parameter}`, `${stream}.confidence`];
 }
 
+/** Every view needs a picture, if only to know which target a core can be at. */
 export function wantedMaps() {
-  if (choices.view === "health") return [];
-  if (choices.view === "contrast") return ["dce.picture", ...overlayNames()];
-  const needsContrast = !store.maps.has("rf.bmode") || choices.overlay === "dce";
-  return ["rf.bmode", ...(needsContrast ? ["dce.picture"] : []), ...overlayNames()];
+  const showsContrast = choices.view === "contrast" || (choices.view === "live" && choices.overlay === "dce");
+  const needsContrast = showsContrast || !store.maps.has("rf.bmode");
+  const overlays = ["live", "contrast"].includes(choices.view) ? overlayNames() : [];
+  return ["rf.bmode", ...(needsContrast ? ["dce.picture"] : []), ...overlays];
 }
 
 /** Why a map must not be drawn over this picture, if there is a reason. */

@@ -1,26 +1,31 @@
 // The page's loop: take an update, draw it, pull the next.
 
+import "./debounce.js"; // first, so that it sees each key and click before the others
 import { drawCards } from "./cards.js";
-import { changes, choices, followService } from "./choices.js";
+import { changes, choices } from "./choices.js";
 import { drawContrast } from "./contrast.js";
 import { drawControls } from "./controls.js";
+import { drawCores } from "./cores.js";
 import { drawCurve } from "./curve.js";
 import { byId, setText } from "./dom.js";
 import { drawHeader } from "./header.js";
 import { drawHealth } from "./health.js";
 import "./keys.js";
 import { wantedMaps } from "./layers.js";
-import "./pointer.js";
-import { drawSelection } from "./selection.js";
+import { cancelPress } from "./pointer.js";
+import { decline } from "./question.js";
+import { followService } from "./selection.js";
 import { drawStage } from "./stage.js";
-import { keepOnlyMaps, loseService, store, takeResults } from "./store.js";
+import { caseKey, keepOnlyMaps, loseService, store, takeResults } from "./store.js";
 import { openStream } from "./stream.js";
+import { drawTargetPanel } from "./target-panel.js";
 
 // The stage measures the page, so it comes after the parts that change it.
 const VIEWS = {
-  live: [drawCards, drawSelection, drawStage],
+  live: [drawCards, drawTargetPanel, drawStage],
   contrast: [drawContrast, drawCurve, drawStage],
   health: [drawHealth],
+  cores: [drawCores],
 };
 
 let asked = [];
@@ -34,17 +39,27 @@ const send = openStream({
   },
   onUpdate(results) {
     unanswered = undefined;
+    const caseBefore = caseKey();
     takeResults(results);
+    if (caseKey() !== caseBefore) abandonInput("the case has changed.");
     keepOnlyMaps(asked); // an update may answer an earlier pull
     followService();
     drawSoon();
   },
   onLoss(why) {
     loseService();
+    abandonInput("the connection to the service was lost.");
     setText(byId("loss-title"), why);
     draw();
   },
 });
+
+/** What the operator has begun was meant for a state that is gone, and must not be finished in another. */
+function abandonInput(why) {
+  cancelPress();
+  decline(why);
+  choices.spot = undefined;
+}
 
 function pull() {
   asked = wantedMaps();

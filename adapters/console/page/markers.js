@@ -3,8 +3,9 @@
 import { choices } from "./choices.js";
 import { themed } from "./colours.js";
 import { isInPlane } from "./geometry.js";
-import { store } from "./store.js";
-import { GRADES } from "./words.js";
+import { boxHolds, measureLabel, placeLabel, writeLabel } from "./labels.js";
+import { store, tagOf } from "./store.js";
+import { GRADES, roisOf } from "./words.js";
 
 /** A strip is 2 ROIs across and 10 along the needle, each of 1 mm, centred on its target. */
 const [ACROSS, ALONG] = [2, 10];
@@ -12,9 +13,27 @@ const [ACROSS, ALONG] = [2, 10];
 const NEARBY_MM = 10;
 /** With more targets than this in view, only the selected one gets its strip and a large label. */
 const FEW = 6;
-const LABEL_CHARACTERS = 16;
+/** The corners of the diamond for G3 and of the triangle for cancer of unknown grade, in a unit square. */
+const OUTLINES = {
+  3: [
+    [0.5, 0],
+    [1, 0.5],
+    [0.5, 1],
+    [0, 0.5],
+  ],
+  5: [
+    [0.5, 0],
+    [1, 0.9],
+    [0, 0.9],
+  ],
+};
+const RING_REM = 0.7;
+const SMALLEST_LABEL_PX = 13;
 
-/** Returns each drawn target as { name, x, y, away_mm, covers }. Grades belong on the RF picture alone. */
+/**
+ * Returns each drawn target as { name, x, y, away_mm, covers, labelCovers }. The last two test whether a place
+ * on the screen is on its strip and its label. Grades belong on the RF picture alone.
+ */
 export function drawMarkers(context, view, rem, withGrades) {
   const nearby = store.scene.targets
     .map((target) => (target.name === choices.dragged?.name ? choices.dragged : target))
@@ -34,6 +53,7 @@ export function drawMarkers(context, view, rem, withGrades) {
     const grade = isGradedHere ? store.grades.get(marker.name) : undefined;
     drawMarker(context, view, rem, marker, grade, marker.selected || markers.length <= FEW);
   }
+  drawLabels(context, markers, rem);
   if (choices.view === "contrast" && choices.spot) drawSpot(context, view.toScreen(choices.spot), rem);
   return markers;
 }
@@ -43,30 +63,58 @@ function drawMarker(context, view, rem, marker, grade, inFull) {
   if (hasStrip) marker.covers = drawStrip(context, view, marker, grade, rem);
   else drawRing(context, marker, grade, rem);
 
-  const reach = hasStrip ? stripReach(grade) * view.scale : 0.7 * rem;
-  const size = (inFull ? 1.2 : 0.8) * rem;
-  const above = marker.y - reach - size;
-  const y = above > size ? above : marker.y + reach + size;
-  writeLabel(context, labelOf(marker, hasStrip ? grade : undefined), marker.x, y, size, marker.selected);
+  const reach = { halfWidth: RING_REM * rem, halfHeight: RING_REM * rem };
+  marker.box = { x: marker.x, y: marker.y, ...(hasStrip ? stripReach(grade, view.scale) : reach) };
+  marker.label = labelOf(marker, hasStrip ? grade : undefined);
+  marker.labelSize = Math.max((inFull ? 1.2 : 0.85) * rem, SMALLEST_LABEL_PX);
+}
+
+/** The selected target's label is placed first, so that it is never the one that finds no room. */
+function drawLabels(context, markers, rem) {
+  const taken = markers.map((marker) => marker.box);
+  const placed = [];
+  for (const marker of markers.toReversed()) {
+    const box = placeLabel(context, measureLabel(context, marker.label, marker.labelSize), marker.box, taken);
+    marker.labelCovers = (place) => box && boxHolds(box, place);
+    if (!box) continue;
+    taken.push(box);
+    placed.push([marker, box]);
+    if (box.isApart) drawLeader(context, marker.box, box, rem);
+  }
+  for (const [{ label, labelSize, selected }, { x, y }] of placed)
+    writeLabel(context, label, x, y, labelSize, selected);
+}
+
+/** A line from the edge of a marker's box to its label. */
+function drawLeader(context, from, to, rem) {
+  const [across, down] = [to.x - from.x, to.y - from.y];
+  const start = 1 / Math.hypot(across / from.halfWidth, down / from.halfHeight);
+  context.beginPath();
+  context.moveTo(from.x + start * across, from.y + start * down);
+  context.lineTo(to.x, to.y);
+  outline(context, false, rem);
 }
 
 function labelOf({ name, away_mm }, grade) {
-  const letters = [...name];
-  const short =
-    letters.length > LABEL_CHARACTERS ? `${letters.slice(0, LABEL_CHARACTERS - 1).join("")}…` : name;
+  const short = tagOf(name) || name;
   if (!isInPlane(away_mm)) return `${short}, ${Math.abs(away_mm).toFixed(0)} mm off plane`;
   return grade?.grade ? `${GRADES[grade.grade].symbol} ${short}` : short;
 }
 
-/** How far a strip extends above and below its centre, in millimetres. */
-function stripReach({ needle_angle_deg }) {
+/** How far a strip extends from its centre, in pixels. */
+function stripReach({ needle_angle_deg }, scale) {
   const angle = (needle_angle_deg * Math.PI) / 180;
-  return (ALONG * Math.abs(Math.cos(angle)) + ACROSS * Math.abs(Math.sin(angle))) / 2;
+  const [cos, sin] = [Math.abs(Math.cos(angle)), Math.abs(Math.sin(angle))];
+  return {
+    halfWidth: (scale * (ALONG * sin + ACROSS * cos)) / 2,
+    halfHeight: (scale * (ALONG * cos + ACROSS * sin)) / 2,
+  };
 }
 
 /** Returns the test of whether a place on the screen is on the strip. */
 function drawStrip(context, view, marker, grade, rem) {
   const mm = view.scale;
+  const rois = roisOf(grade);
   context.save();
   context.translate(marker.x, marker.y);
   context.scale(1, view.down);
@@ -75,7 +123,7 @@ function drawStrip(context, view, marker, grade, rem) {
   context.fillStyle = grade.rois ? "black" : "rgb(0 0 0 / 25%)";
   context.fillRect(0, 0, ACROSS * mm, ALONG * mm);
   for (let i = 0; i < ACROSS * ALONG; i++) {
-    drawRoi(context, (i % ACROSS) * mm, Math.floor(i / ACROSS) * mm, mm, grade.rois?.[i]);
+    drawRoi(context, (i % ACROSS) * mm, Math.floor(i / ACROSS) * mm, mm, rois?.[i]);
   }
   context.beginPath();
   context.rect(-1, -1, ACROSS * mm + 2, ALONG * mm + 2);
@@ -93,21 +141,15 @@ function drawRoi(context, x, y, side, code) {
   const inset = 0.1 * side;
   const [left, top, size] = [x + inset, y + inset, side - 2 * inset];
   context.fillStyle = context.strokeStyle = themed(
-    ["dim", "benign", "benign", "low-grade", "high-grade"][code ?? 0],
+    ["dim", "benign", "benign", "low-grade", "high-grade", "cancer"][code ?? 0],
   );
   context.lineWidth = 1;
   context.beginPath();
   if (code === undefined) context.strokeRect(x, y, side, side);
   else if (code === 0) context.rect(left + 0.2 * size, top + 0.42 * size, 0.6 * size, 0.16 * size);
   else if (code === 4) context.rect(left, top, size, size);
-  else if (code === 3)
-    for (const [u, v] of [
-      [0.5, 0],
-      [1, 0.5],
-      [0.5, 1],
-      [0, 0.5],
-    ])
-      context.lineTo(left + u * size, top + v * size);
+  else if (code in OUTLINES)
+    for (const [u, v] of OUTLINES[code]) context.lineTo(left + u * size, top + v * size);
   else context.arc(left + size / 2, top + size / 2, 0.34 * size, 0, 2 * Math.PI);
   if (code === 2) context.stroke();
   else context.fill();
@@ -117,12 +159,12 @@ function drawRing(context, { x, y, away_mm, selected }, grade, rem) {
   if (grade?.grade) {
     context.fillStyle = "black";
     context.beginPath();
-    context.arc(x, y, 0.7 * rem, 0, 2 * Math.PI);
+    context.arc(x, y, RING_REM * rem, 0, 2 * Math.PI);
     context.fill();
     drawRoi(context, x - 0.5 * rem, y - 0.5 * rem, rem, GRADES[grade.grade].roi);
   }
   context.beginPath();
-  context.arc(x, y, 0.7 * rem, 0, 2 * Math.PI);
+  context.arc(x, y, RING_REM * rem, 0, 2 * Math.PI);
   context.setLineDash(isInPlane(away_mm) ? [] : [0.25 * rem, 0.3 * rem]);
   outline(context, selected, rem);
   context.setLineDash([]);
@@ -153,21 +195,4 @@ function outline(context, bold, rem) {
     Object.assign(context, { strokeStyle: style, lineWidth });
     context.stroke();
   }
-}
-
-/** Centred on (x, y), but kept inside the canvas. */
-export function writeLabel(context, text, x, y, size, inverted = false) {
-  Object.assign(context, {
-    font: `600 ${size}px ${themed("font")}`,
-    textAlign: "center",
-    textBaseline: "middle",
-  });
-  const half = context.measureText(text).width / 2 + 0.35 * size;
-  const centre = Math.min(Math.max(x, half), context.canvas.width / devicePixelRatio - half);
-  context.fillStyle = inverted ? themed("text") : "rgb(0 0 0 / 70%)";
-  context.beginPath();
-  context.roundRect(centre - half, y - 0.7 * size, 2 * half, 1.4 * size, 0.25 * size);
-  context.fill();
-  context.fillStyle = inverted ? "black" : themed("text");
-  context.fillText(text, centre, y + 0.05 * size);
 }

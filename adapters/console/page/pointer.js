@@ -1,55 +1,77 @@
-// The mouse or a finger on the picture. A click adds or selects a target, and a drag moves one.
-// In the contrast view a click shows that pixel's curve.
+// The mouse or a finger on the picture. A click on a target selects it. In the live view, a click on tissue
+// adds a target and a drag moves one. In the contrast view, a click on tissue shows that pixel's curve.
 
 import { addTarget, moveTarget } from "./actions.js";
-import { choices, choose, select } from "./choices.js";
+import { choices, choose } from "./choices.js";
 import { byId } from "./dom.js";
 import { isInPlane } from "./geometry.js";
+import { warn } from "./messages.js";
+import { select } from "./selection.js";
 import { onScreen } from "./stage.js";
 
-/** How near to a target a press must be, and how far it must travel to be a drag. */
-const [REACH_PX, SLIP_PX] = [24, 8];
+/** How near to a target a press must be, and how far it may slip and still be a click and no drag. */
+const MOUSE = { reach_px: 24, slip_px: 12 };
+const FINGER = { reach_px: 32, slip_px: 28 };
 
 const canvas = byId("picture");
 const placeOf = (event) => ({ x: event.offsetX, y: event.offsetY });
 const distance = (a, b) => Math.hypot(a.x - b.x, a.y - b.y);
-let press;
+const limitsOf = (event) => (event.pointerType === "mouse" ? MOUSE : FINGER);
 
-function markerAt(place) {
+/** { x, y, marker, isDrag } from the press until its release. */
+let press;
+/** The place of a press on no target that has just been released. Its click is still to be debounced. */
+let tapped;
+
+/** Makes the release of the present press do nothing. */
+export function cancelPress() {
+  press = tapped = choices.dragged = undefined;
+}
+
+function markerAt(event) {
+  const place = placeOf(event);
   const near = onScreen?.markers.filter(
-    (marker) => distance(marker, place) < REACH_PX || marker.covers?.(place),
+    (marker) => distance(marker, place) < limitsOf(event).reach_px || marker.covers?.(place),
   );
-  return near?.sort((a, b) => distance(a, place) - distance(b, place))[0];
+  const nearest = near?.sort((a, b) => distance(a, place) - distance(b, place))[0];
+  return nearest ?? onScreen?.markers.find((marker) => marker.labelCovers(place));
 }
 
 canvas.addEventListener("pointerdown", (event) => {
-  if (event.button !== 0 || !event.isPrimary || !onScreen?.view.holds(placeOf(event))) return;
+  cancelPress(); // a second finger is a hand resting on the screen
+  if (event.button !== 0 || !event.isPrimary || !onScreen) return;
   canvas.setPointerCapture(event.pointerId);
-  press = { ...placeOf(event), marker: choices.view === "live" ? markerAt(placeOf(event)) : undefined };
+  press = { ...placeOf(event), marker: markerAt(event) };
   if (press.marker) select(press.marker.name);
 });
 
 canvas.addEventListener("pointermove", (event) => {
-  const place = placeOf(event);
-  canvas.classList.toggle("over-target", choices.view === "live" && Boolean(markerAt(place)));
+  canvas.classList.toggle("over-target", Boolean(markerAt(event)));
   if (!press || !event.isPrimary) return;
-  press.moved ||= distance(press, place) > SLIP_PX;
   const { marker } = press;
+  const place = placeOf(event);
+  press.isDrag ||= distance(press, place) > limitsOf(event).slip_px;
   // Dragging a target that lies in another plane would pull it into this one.
-  if (!press.moved || !marker || !isInPlane(marker.away_mm)) return;
+  if (!press.isDrag || !marker || !isInPlane(marker.away_mm) || choices.view !== "live") return;
   const to = { x: marker.x + place.x - press.x, y: marker.y + place.y - press.y };
+  const isOnPicture = onScreen?.view.holds(to);
   choose({
-    dragged: onScreen?.view.holds(to)
-      ? { name: marker.name, position_mm: onScreen.view.toWorld(to) }
-      : undefined,
+    dragged: isOnPicture ? { name: marker.name, position_mm: onScreen.view.toWorld(to) } : undefined,
   });
 });
 
 canvas.addEventListener("pointerup", (event) => {
   if (!press || !onScreen || !event.isPrimary) return;
-  if (choices.dragged) moveTarget(choices.dragged);
-  if (press.moved || press.marker) return;
-  const point = onScreen.view.toWorld(press);
+  const { dragged } = choices;
+  if (dragged && onScreen.showsTissueAt(dragged.position_mm)) moveTarget(dragged);
+  else if (dragged) warn(`${dragged.name} was not moved: that place is outside the scanned area.`);
+  else if (!press.isDrag && !press.marker) tapped = onScreen.view.toWorld(press);
+});
+
+canvas.addEventListener("click", () => {
+  const point = tapped;
+  tapped = undefined;
+  if (!point || !onScreen?.showsTissueAt(point)) return;
   if (choices.view === "contrast") choose({ spot: point });
   else addTarget(point);
 });

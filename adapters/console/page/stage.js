@@ -1,13 +1,15 @@
 // The picture with its overlay, scale and legend.
 
+import { bolusWords, stageOf } from "./bolus.js";
 import { choices, choose, flip, shownParameter } from "./choices.js";
-import { overlayImage, pictureImage, scaleOf, themed } from "./colours.js";
+import { countPixels, overlayImage, pictureImage, scaleOf, themed } from "./colours.js";
 import { byId, segments, setAttribute, setText, show, whenChanged } from "./dom.js";
-import { corners, fitView } from "./geometry.js";
+import { corners, fitView, isInFan } from "./geometry.js";
+import { writeLabel } from "./labels.js";
 import { currentLayers, overlayStream } from "./layers.js";
-import { drawMarkers, writeLabel } from "./markers.js";
+import { drawMarkers } from "./markers.js";
 import { conditionOf, hasStream, store } from "./store.js";
-import { STREAMS, figure, mapTitle, statusWords } from "./words.js";
+import { STREAMS, figure, mapTitle, sentenceCase, statusWords } from "./words.js";
 
 const canvas = byId("picture");
 const context = canvas.getContext("2d", { alpha: false });
@@ -15,7 +17,7 @@ const showOverlay = segments("overlays", (overlay) => choose({ overlay }));
 const showLayers = segments("layers", (layers) => choose({ layers }));
 byId("flip").addEventListener("click", () => flip(currentLayers().stream));
 
-/** What is on the screen now, for the pointer: the view, and the markers' places. */
+/** What is on the screen now, for the pointer: the view, the markers' places, and where the tissue is. */
 export let onScreen;
 
 export function drawStage() {
@@ -26,8 +28,9 @@ export function drawStage() {
   );
   showLayers(choices.layers);
   setAttribute(byId("flip"), "aria-pressed", choices.flipped.includes(layers.stream));
-  describe(layers);
-  drawLegend(layers.overlay);
+  const counts = layers.overlay && countPixels(layers.overlay, layers.confidence, shownThreshold());
+  describe(layers, counts);
+  drawLegend(counts?.known ? layers.overlay : undefined);
   show(byId("roi-key"), layers.stream === "rf" && store.health?.streams.rf?.model);
   const { stream, frame, picture, overlay, confidence } = layers;
   paint(
@@ -50,6 +53,8 @@ function looks() {
   return JSON.stringify([choices, grades]);
 }
 
+const shownThreshold = () => (choices.view === "contrast" ? choices.threshold : 0);
+
 /** There is no RF map while contrast stands in for the RF picture. */
 const unavailable = (layers) => (layers.stream === "dce" ? "rf" : undefined);
 
@@ -64,11 +69,11 @@ const paint = whenChanged((stream, frame, picture, overlay, confidence, width, h
   const rem = parseFloat(getComputedStyle(document.documentElement).fontSize);
   const box = { left: 1.4 * rem, top: 0.4 * rem, width: width - 1.8 * rem, height: height - 0.8 * rem };
   const view = fitView(frame, box, choices.flipped.includes(stream));
-  const threshold = choices.view === "contrast" ? choices.threshold : 0;
   if (picture) place(pictureImage(picture), picture, view, true);
-  if (overlay) place(overlayImage(overlay, confidence, threshold), overlay, view, false);
+  if (overlay) place(overlayImage(overlay, confidence, shownThreshold()), overlay, view, false);
   drawRuler(view, rem);
-  onScreen = { view, markers: drawMarkers(context, view, rem, stream === "rf") };
+  const showsTissueAt = (point) => [picture, overlay].some((map) => map && isInFan(map, point));
+  onScreen = { view, markers: drawMarkers(context, view, rem, stream === "rf"), showsTissueAt };
 });
 
 const resize = whenChanged((width, height) => Object.assign(canvas, { width, height }));
@@ -104,15 +109,16 @@ function drawRuler({ box, scale, down }, rem) {
   writeLabel(context, "10 mm", left + 5 * scale, y - 1.1 * rem, rem);
 }
 
-function describe({ stream, frame, picture, overlay, whyHidden }) {
+function describe({ stream, frame, picture, overlay, whyHidden }, counts) {
   const inContrastView = choices.view === "contrast";
   const liveTitle = stream === "rf" ? "B-mode" : "Contrast picture";
   setText(byId("picture-title"), inContrastView ? mapTitle(shownParameter()) : liveTitle);
 
   const badge = byId("map-state");
   show(badge, overlay?.name.startsWith("dce."));
-  setText(badge, overlay?.final ? "Final" : "Provisional");
-  badge.classList.toggle("provisional", !overlay?.final);
+  const stage = stageOf(overlay?.final, { number: overlay?.bolus_number });
+  setText(badge, sentenceCase(stage));
+  badge.classList.toggle("provisional", stage !== "final");
 
   const absence = byId("no-picture");
   const { headline, reason } = whyNothing(stream);
@@ -122,8 +128,10 @@ function describe({ stream, frame, picture, overlay, whyHidden }) {
 
   let note = "";
   if (whyHidden) note = whyHidden;
-  else if (frame && !picture) note = "The map alone, not a live picture.";
-  else if (frame && !overlay && overlayStream() !== "none") note = whyNoOverlay(overlayStream());
+  else if (overlay && !counts.known) note = whyEmpty(overlay);
+  else if (overlay)
+    note = [!picture && "The map alone, not a live picture.", sliderNote(counts)].filter(Boolean).join(" ");
+  else if (frame && overlayStream() !== "none") note = whyNoOverlay(overlayStream());
   show(byId("picture-note"), note);
   setText(byId("picture-note"), note);
 }
@@ -144,6 +152,20 @@ function whyNoOverlay(stream) {
   if (stream === "rf" && ["ok", "filling", "moving"].includes(condition.status))
     return "The overlay needs a steady hold.";
   return condition.status === "ok" ? "" : `No overlay. ${statusWords(condition, stream).reason}`;
+}
+
+/** Why a map has no known pixel. */
+function whyEmpty({ name, final }) {
+  if (name === "dce.grey") return "This map is empty: it needs a B-mode panel beside the contrast.";
+  if (name.startsWith("rf.")) return "The overlay is empty: no tissue in this hold could be graded.";
+  if (!final) return "This map is empty so far. It fills in as the contrast passes.";
+  const { headline, reason } = bolusWords();
+  return `This map is empty: no pixel could be measured. ${headline}. ${reason}`;
+}
+
+function sliderNote({ known, hidden, unjudged }) {
+  if (hidden) return `The slider hides ${Math.ceil((100 * hidden) / known)}% of the map.`;
+  return unjudged ? "The slider leaves pixels that have no confidence yet." : "";
 }
 
 const drawLegend = whenChanged((map) => {

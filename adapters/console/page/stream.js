@@ -7,6 +7,12 @@ const STALL_MS = 1000 * facts.stall_s;
 const REFUSED = 1008;
 const PIXELS = { "|u1": Uint8Array, "<f4": Float32Array };
 
+/** The service's clock in seconds, less this page's. The time that an update took to come makes it low. */
+let clockOffset_s;
+
+/** The time on the service's clock, which is never overestimated. */
+export const serviceClock = () => performance.now() / 1000 + clockOffset_s;
+
 /** Connects, and goes on reconnecting. Returns the function that sends a pull. */
 export function openStream({ onOpen, onUpdate, onLoss }) {
   let socket, timer, heardAt;
@@ -15,13 +21,17 @@ export function openStream({ onOpen, onUpdate, onLoss }) {
     socket = new WebSocket(new URL("stream", location.href.replace(/^http/, "ws")));
     socket.binaryType = "arraybuffer";
     socket.onopen = onOpen;
-    socket.onclose = ({ code, reason }) =>
+    socket.onclose = ({ code, reason }) => {
       lose(code === REFUSED ? `The service refused this page. ${reason}` : "No connection to the service");
+      signInIfNeeded();
+    };
     socket.onmessage = ({ data }) => {
       // After the page itself was suspended, an old update can be delivered before the timer fires.
       if (performance.now() - heardAt > STALL_MS) return stall();
       watch();
-      onUpdate(decode(data));
+      const { results, clock } = decode(data);
+      clockOffset_s = clock - heardAt / 1000;
+      onUpdate(results);
     };
     watch();
   }
@@ -55,14 +65,20 @@ export function openStream({ onOpen, onUpdate, onLoss }) {
   return (pull) => socket.readyState === WebSocket.OPEN && socket.send(pull);
 }
 
+/** A browser does not say why a WebSocket was refused, so this asks whether the token is the cause. */
+async function signInIfNeeded() {
+  const response = await fetch("healthz").catch(() => null);
+  if (response?.status === 401) location.reload();
+}
+
 /** The format is described in update.py. */
 function decode(buffer) {
   const headerBytes = new DataView(buffer).getUint32(0, true);
-  const { results } = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, headerBytes)));
+  const { results, clock } = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, headerBytes)));
   let offset = 4 + headerBytes;
   for (const map of results.filter((result) => result.type === "map")) {
     map.pixels = new PIXELS[map.dtype](buffer, offset, map.shape[0] * map.shape[1]);
     offset += 4 * Math.ceil(map.pixels.byteLength / 4);
   }
-  return results;
+  return { results, clock };
 }

@@ -4,14 +4,26 @@ import facts from "./facts.js";
 
 export const STREAMS = { rf: "RF", dce: "contrast" };
 
-/** Each grade has the shape and the colour of one class of ROI, so that neither is needed alone. */
+/**
+ * Each grade has the shape and the colour of one class of ROI, so that neither is needed alone. `cancer`, which
+ * is neither G3 nor G4, has its own.
+ */
 export const GRADES = {
   benign: { words: "Benign", symbol: "●", roi: 1, tone: "benign" },
+  cancer: { words: "Cancer", symbol: "▲", roi: 5, tone: "cancer" },
   "GS<=3+4": { words: "GS ≤ 3+4", symbol: "◆", roi: 3, tone: "low-grade" },
   "GS>=4+3": { words: "GS ≥ 4+3", symbol: "■", roi: 4, tone: "high-grade" },
 };
 
-export const FLAGS = { after_contrast: "After contrast", after_core: "After core" };
+/** The class of each of a grade's ROIs as it is drawn. Where the grade cannot tell G3 from G4, nor do they. */
+export const roisOf = ({ grade, rois }) =>
+  grade === "cancer" ? rois?.map((code) => (code >= GRADES["GS<=3+4"].roi ? GRADES.cancer.roi : code)) : rois;
+
+export const FLAGS = {
+  after_contrast: "After contrast",
+  after_core: "After core",
+  plane_unverified: "Plane unverified",
+};
 
 /** A headline, and the advice to give when the service has given none. */
 const STATUSES = {
@@ -26,12 +38,20 @@ const STATUSES = {
   no_model: ["No model", "Measured, but not graded: this site has no model yet."],
 };
 
+export const BOLUS_STATES = {
+  waiting: "Awaiting contrast",
+  running: "Bolus running",
+  interrupted: "Interrupted",
+  never_arrived: "No contrast arrived",
+  complete: "Bolus complete",
+};
+
 /** For a reading, or for a stream's own condition. */
-export function statusWords({ status, reason, progress }, stream) {
+export function statusWords({ status, reason, bolus }, stream) {
   const [headline, advice] = STATUSES[status];
   if (stream === "dce" && status === "filling") {
     return {
-      headline: progress ? "Bolus running" : "Awaiting contrast",
+      headline: BOLUS_STATES[bolus?.state ?? "waiting"],
       reason: reason ?? "Keep the probe in one plane.",
     };
   }

@@ -136,6 +136,19 @@ def test_a_browser_signs_in_with_the_token(protected, tab):
     tab.keyboard.press("Enter")
     expect(tab.locator("#case")).to_have_text("Case 1")
     assert (tab.url, tab.evaluate("document.cookie")) == (protected.url, "")
+    tab.click("#sign-out")
+    expect(tab.locator("#token")).to_be_visible()
+
+
+def test_an_open_page_asks_for_the_token_once_it_has_been_replaced(protected, files, tab):
+    tab.goto(protected.url)
+    tab.fill("#token", protected.token)
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#case")).to_have_text("Case 1")
+    protected.console.close()
+    files["token"].write_text("another-token-" * 3)
+    with HandFed(listen=str(parse_address(protected.url)), **files):
+        expect(tab.locator("#token")).to_be_visible()
 
 
 def test_peers_that_never_begin_tls_cannot_use_up_the_handles(protected, monkeypatch):

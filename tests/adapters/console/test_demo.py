@@ -46,7 +46,7 @@ def clicked_target_was_graded(page):
     if page.locator(".card").count() == 3 and page.inner_text("#picture-title") == "B-mode":
         box = page.locator("#picture").bounding_box()
         page.click("#picture", position={"x": 0.5 * box["width"], "y": 0.35 * box["height"]})
-    return any(shown.startswith(("Benign", "GS")) for shown in shown_by(page, "T4"))
+    return any(shown.startswith(("Benign", "Cancer", "GS")) for shown in shown_by(page, "T4"))
 
 
 @pytest.mark.timeout(600)

@@ -1,5 +1,6 @@
-"""What the page says, and what its controls send."""
+"""What the page says."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -7,18 +8,21 @@ import pytest
 from playwright.sync_api import expect
 
 from sonograde.adapters.address import parse_address
-from sonograde.streamer.limits import MAX_TARGETS
-from sonograde.streamer.results import DeviceHealth, Grade, LinkHealth, Perfusion, PlacedTarget, Scene
-from support.browser import card, picture_of
-from support.console import HOSTILE, HandFed, graded, health, placed, scene
-from support.service import wait_for
+from sonograde.models.errors import InputError
+from sonograde.streamer.results import (
+    BolusStatus,
+    DeviceHealth,
+    Grade,
+    LinkHealth,
+    Perfusion,
+    PlacedTarget,
+    Scene,
+)
+from support.browser import picture_of
+from support.console import HOSTILE, HandFed, cored, graded, health, placed, scene
 
 BMODE = placed("rf.bmode", np.full((40, 40), 90, np.uint8))
 FLAGS = ("after_contrast", "after_core")
-
-
-def marks(fed):
-    return [(event.what, event.target) for event in fed.events]
 
 
 def test_a_card_goes_from_hold_to_grade_to_a_past_grade(page, fed):
@@ -35,12 +39,12 @@ def test_a_card_goes_from_hold_to_grade_to_a_past_grade(page, fed):
     expect(page.locator(".findings .mri small")).to_have_text("With RF: GS ≥ 4+3")
     expect(page.locator(".strip .roi")).to_have_count(20)
 
-    after = graded("A", "benign", time=20.0, flags=FLAGS, pre_core=before)
-    fed.publish(after)
+    after = graded("A", "benign", time=20.0, flags=FLAGS)
+    fed.publish(*cored(target, before), after)
     expect(page.locator(".tags .badge")).to_have_text(["After contrast", "After core"])
-    expect(page.locator(".pre-core")).to_have_text("Past, before core◆ GS ≤ 3+4")
+    expect(page.locator(".pre-core")).to_have_text("Past, before core1: ◆ GS ≤ 3+4")
 
-    fed.publish(Grade(target="A", time=85, status="moving", reason="Hold it.", last=after, pre_core=before))
+    fed.publish(Grade(target="A", time=85, status="moving", reason="Hold it.", last=after))
     expect(page.locator(".headline")).to_have_text("Probe moving")
     expect(page.locator(".reason")).to_have_text("Hold it.")
     expect(page.locator(".last")).to_have_text("Past, 1:05 ago● BenignAfter contrast, After core")
@@ -78,7 +82,7 @@ def test_markup_in_a_name_stays_text_everywhere(page, fed):
         links={HOSTILE: LinkHealth(state="down", peers=0, detail=HOSTILE)},
     )
     waiting = Grade(target=HOSTILE, time=1, status="moving", reason=HOSTILE)
-    fed.publish(scene(**{HOSTILE: (20, 20, 0)}), waiting, report, BMODE)
+    fed.publish(*cored(PlacedTarget(name=HOSTILE, position_mm=(20, 20, 0)), waiting), waiting, report, BMODE)
     for place in [".name", ".reason", "#selection-name", "#core-label", "#wellness"]:
         expect(page.locator(place)).to_contain_text(HOSTILE)
     page.click("#remove")
@@ -87,6 +91,7 @@ def test_markup_in_a_name_stays_text_everywhere(page, fed):
         "c": ["#message"],
         "2": ["#curve-title"],
         "3": ["#problems", "#streams", "#devices", "#links"],
+        "4": ["#core-table"],
     }.items():
         page.keyboard.press(key)
         for place in places:
@@ -94,81 +99,138 @@ def test_markup_in_a_name_stays_text_everywhere(page, fed):
     assert page.locator("img").count() == 1  # the logo
 
 
-def test_a_pedal_marks_once_however_it_bounces_or_is_held(page, fed):
-    fed.publish(scene(A=(0, 9, 0), B=(9, 9, 0)))
-    expect(page.locator("#core-label")).to_have_text("Core at A")
-    page.keyboard.press("t")
-    page.evaluate(
-        """() => {
-            const press = (key, repeat) => dispatchEvent(new KeyboardEvent("keydown", {key, repeat}));
-            press("i", true), press("c", false), press("C", false);
-        }"""
+@pytest.mark.parametrize("size", [(1920, 1080), (1280, 720)])
+def test_long_names_can_be_told_apart_and_cards_out_of_view_are_counted(page, fed, size):
+    page.set_viewport_size(dict(zip(["width", "height"], size, strict=True)))
+    places = itertools.product(["Right", "Left"], ["lateral", "medial", "midline"], ["apex", "mid", "base"])
+    names = ["{} peripheral zone posterior {} {}".format(*place) for place in places]
+    crowded = {name: (17 + number % 6, 19 + number // 6, 0) for number, name in enumerate(names)}
+    fed.publish(scene(**crowded), *(graded(name) for name in names), BMODE)
+    expect(page.locator(".name")).to_have_text(names)
+    assert page.locator(".name").evaluate_all(
+        "(all) => all.every((each) => each.scrollWidth <= each.clientWidth)"
     )
-    expect(page.locator("#message")).to_have_text("✓ Core marked at B")
-    page.keyboard.press("i")
-    expect(page.locator("#message")).to_have_text("✓ Injection marked")
-    assert marks(fed) == [("core", "B"), ("bolus", None)]
+    expect(page.locator("#core-label")).to_contain_text("Core at #1 Right")
+
+    labels_at_each_place = """async () => {
+        const { markers } = (await import("./stage.js")).onScreen;
+        const { width, height } = document.getElementById("picture");
+        const found = new Set();
+        for (let i = 0; i < width * height; i += 7) {
+            const place = { x: i % width, y: Math.floor(i / width) };
+            found.add(markers.filter((each) => each.labelCovers(place)).map((each) => each.label).join());
+        }
+        return [...found].map((label) => label.replace("■ ", ""));
+    }"""
+    assert set(page.evaluate(labels_at_each_place)) == {"", *(f"#{n}" for n in range(1, len(names) + 1))}
+
+    bottom = page.locator("#cards").evaluate("(list) => list.getBoundingClientRect().bottom")
+    boxes = [headline.bounding_box() for headline in page.locator(".headline").all()]
+    unseen = sum(box["y"] + box["height"] > bottom + 1 for box in boxes)
+    expect(page.locator("#out-of-view")).to_have_text(f"▼ {unseen} more below")
 
 
-def test_no_slip_of_the_foot_starts_the_next_case_or_spoils_a_bolus(page, fed):
-    fed.publish(scene(A=(0, 9, 0)), health(progress=0.25))
-    expect(page.locator("#bolus-clock")).to_have_text("0:30")
-    for key in ["y", "n", "n", "Enter", "y", "i", "Escape", "n", "c", "y"]:
-        page.keyboard.press(key)
-    expect(page.locator("#message")).to_have_text("✓ Core marked at A")
-    page.keyboard.press("n")
-    page.keyboard.press("y")
-    expect(page.locator("#message")).to_have_text("✓ New case started")
-    assert marks(fed) == [("core", "A"), ("case", None)]
+def test_cancer_of_unknown_grade_has_its_own_word_and_shape(page, fed):
+    fed.publish(scene(A=(20, 20, 0)), graded("A", "cancer", motion_mm=0.42, snr_db=23.6), BMODE)
+    expect(page.locator(".headline")).to_have_text("Cancer")
+    expect(page.locator(".ring .roi")).to_have_attribute("data-class", "5")
+    expect(page.locator(".strip [data-class='5']")).to_have_count(16)
+    expect(page.locator(".quality")).to_have_text("Motion 0.4 mm · SNR 24 dB")
+    fed.publish(Grade(target="A", time=12, status="moving", last=graded("A", "cancer")))
+    expect(page.locator(".last b")).to_have_text("▲ Cancer")
 
 
-def test_a_question_about_one_case_is_not_answered_in_the_next(page, fed):
-    page.keyboard.press("n")
+def test_a_core_shows_what_the_record_holds_and_no_other_grade(page, fed):
+    target = PlacedTarget(name="A", position_mm=(20, 20, 0), mri="high", id=7)
+    unsteady = Grade(target="A", time=1, status="filling", reason="The hold was too short.")
+    fed.publish(*cored(target, unsteady, graded("A", "benign", flags=FLAGS)), graded("A"))
+    expect(page.locator(".pre-core b")).to_have_text("1: No grade 2: ● Benign")
+    expect(page.locator(".pre-core small")).to_have_text("After contrast")
+    page.keyboard.press("4")
+    expect(page.locator("#core-table td:nth-child(3)")).to_have_text(
+        [
+            "No gradeThe hold was too short.",
+            "● Benign0/20 ROIs cancerous. Cancer score 0.00After contrast, After core",
+        ]
+    )
     fed.publish(scene(case=2))
-    expect(page.locator("#case")).to_have_text("Case 2")
-    page.keyboard.press("y")
-    expect(page.locator("#message")).to_contain_text("the case has changed")
-    assert fed.events == []
+    expect(page.locator("#core-table")).to_have_text("None")
 
 
-def test_the_selected_target_gets_its_mri_level_and_is_removed(page, fed):
-    fed.publish(scene(A=(0, 9, 0), B=(9, 9, 0)))
-    card(page, "B").click()
-    page.click("#mri [value=intermediate]")
-    wait_for(lambda: fed.events)
-    page.click("#remove")
-    page.click("#agree")
-    expect(page.locator("#message")).to_have_text("✓ Removed B")
-    assert [(edit.name, edit.mri, edit.remove) for edit in fed.events] == [
-        ("B", "intermediate", False),
-        ("B", None, True),
-    ]
+def test_a_resumed_case_says_so(page, fed):
+    expect(page.locator("#resumed")).to_be_hidden()
+    fed.publish(replace(scene(), resumed=True))
+    expect(page.locator("#resumed")).to_be_visible()
 
 
-def test_of_fifty_targets_the_one_that_comes_into_the_plane_is_brought_into_view(page, fed):
-    names = [f"S{number}" for number in range(MAX_TARGETS)]
-    away = [Grade(target=name, time=1, status="out_of_plane") for name in names]
-    fed.publish(scene(**dict.fromkeys(names, (20, 20, 5))), *away, BMODE)
-    expect(page.locator(".headline")).to_have_text(["Out of plane"] * MAX_TARGETS)
-    fed.publish(graded("S47"))
-    expect(card(page, "S47").locator(".headline")).to_be_in_viewport(ratio=1)
-    expect(page.locator("#core-label")).to_have_text("Core at S47")
-    page.click("#picture", position={"x": 300, "y": 60})
-    expect(page.locator("#message")).to_contain_text("already 50 targets")
+def test_the_bolus_is_told_as_it_is_and_an_earlier_ones_findings_are_named(page, fed):
+    first = BolusStatus(state="complete", number=1, elapsed_s=131, marked=True, ended=True)
+    reading = Perfusion(target="A", time=1, status="ok", score=0.91, final=True, bolus=first)
+    shown = placed("dce.malignancy", np.ones((40, 40), np.float32), final=True, bolus_number=1)
+    fed.publish(scene(A=(20, 20, 0)), reading, shown)
+    page.keyboard.press("2")
+    for changes, clock, state, stage in [
+        ({}, "2:11", "Bolus complete", "Final"),
+        ({"state": "interrupted", "elapsed_s": 31.4}, "0:31", "Interrupted at 0:31", "Interrupted"),
+        ({"state": "waiting", "number": 2, "elapsed_s": 50}, "0:50", "Awaiting contrast", "Earlier bolus 1"),
+        (
+            {"state": "never_arrived", "number": 2, "elapsed_s": 90},
+            "1:30",
+            "No contrast arrived",
+            "Earlier bolus 1",
+        ),
+    ]:
+        fed.publish(health(bolus=replace(first, **changes)))
+        expect(page.locator("#bolus-state")).to_have_text(state)
+        assert (page.inner_text("#bolus-time"), page.inner_text("#map-state")) == (clock, stage)
+        assert page.inner_text("#curve-finding") == f"Suspicious. Score 0.91, {stage.lower()}"
+
+
+def test_a_targets_reading_and_its_pixels_value_are_each_labelled(page, fed):
+    fit = {"parameters": {"pt": 12.3}, "intervals": {"pt": (11.0, 14.5)}, "flags": ("plane_unverified",)}
+    reading = Perfusion(target="A", time=1, status="ok", score=0.17, final=True, **fit)
+    fed.publish(scene(A=(20, 20, 0)), reading, placed("dce.pt", np.full((40, 40), 9, np.float32)))
+    page.keyboard.press("2")
+    page.click("#parameters [value=pt]")
+    expect(page.locator("#curve-readings :is(dt, dd)")).to_have_text(
+        [
+            "Target, as a whole",
+            "Not suspicious. Score 0.17, final. Plane unverified",
+            "Peak time: 12.3 s (90%: 11 to 14.5)",
+            "This pixel alone",
+            "Peak time: 9 s",
+        ]
+    )
+
+
+def test_a_failed_reload_is_shown_whole_under_its_button(page, fed):
+    cause = "The model folder does not match its checksum. " * 8
+
+    def fail():
+        raise InputError(cause)
+
+    fed.reload = fail
+    page.keyboard.press("3")
+    page.click("#reload")
+    expect(page.locator("#reload-outcome")).to_have_text(f"⚠ Not reloaded. {cause}")
+    expect(page.locator("#reload-outcome")).to_be_in_viewport(ratio=1)
 
 
 @pytest.mark.parametrize("size", [(1920, 1080), (1024, 768), (768, 1024)])
 def test_the_fullest_card_and_every_control_fit_the_screen(page, fed, size):
     page.set_viewport_size(dict(zip(["width", "height"], size, strict=True)))
     name = "Left posterior peripheral zone, apex, second pass"
-    grade = graded(name, simulated=True, flags=FLAGS, pre_core=graded(name, flags=FLAGS[:1]))
-    fed.publish(scene(**{name: (20, 20, 0)}), grade, BMODE, health(simulated=True, problems=(name * 3,)))
+    grade = graded(name, simulated=True, flags=FLAGS, motion_mm=0.5, snr_db=20)
+    record = cored(PlacedTarget(name=name, position_mm=(20, 20, 0)), graded(name, flags=FLAGS[:1]), grade)
+    fed.publish(*record, grade, BMODE, health(simulated=True, problems=(name * 3,)))
     expect(page.locator(".headline")).to_have_text("GS ≥ 4+3")
-    for part in page.locator(".headline, .tags, .pre-core, header button, footer button, #mri").all():
+    for part in page.locator(".headline, .tags, .pre-core, header button:visible, footer button, #mri").all():
         expect(part).to_be_in_viewport(ratio=0.99)
     assert page.locator(".headline").evaluate(
         "(line) => line.offsetHeight < 1.5 * parseFloat(getComputedStyle(line).fontSize)"
     )
+    sizes = "(all) => all.map((each) => parseFloat(getComputedStyle(each).fontSize))"
+    assert min(page.locator("body *").evaluate_all(sizes)) >= 12
 
 
 def test_a_new_case_clears_the_screen_even_of_results_that_nothing_has_replaced(page, fed):

@@ -125,15 +125,33 @@ def test_the_slider_hides_pixels_of_low_confidence(page, fed):
         wait_for(lambda shown=shown: malignant(picture_of(page)).any() == shown)
 
 
+def test_the_slider_leaves_values_whose_confidence_is_still_to_come(page, fed):
+    fed.publish(bmode("dce.picture"), overlay("dce.malignancy"), overlay("dce.confidence", np.nan))
+    page.keyboard.press("2")
+    page.fill("#threshold", "0.5")
+    expect(page.locator("#picture-note")).to_contain_text("no confidence yet")
+    assert malignant(picture_of(page)).any()
+    fed.publish(overlay("dce.confidence", np.nan, final=True))
+    expect(page.locator("#picture-note")).to_have_text("The slider hides 100% of the map.")
+    assert not malignant(picture_of(page)).any()
+
+
+def test_an_empty_map_says_why_and_has_no_legend(page, fed):
+    fed.publish(bmode("dce.picture"), overlay("dce.grey", np.nan, final=True))
+    page.keyboard.press("2")
+    page.click("#parameters [value=grey]")
+    expect(page.locator("#picture-note")).to_contain_text("needs a B-mode panel")
+    expect(page.locator("#colour-key")).to_be_hidden()
+
+
 def test_without_a_model_a_parameter_is_shown_with_its_unit_and_a_click_shows_its_curve(page, fed):
     times_s = np.arange(60.0)
     fed.curve = Curve(
         times_s=times_s, measured_db=np.sqrt(times_s), fitted_db=np.sqrt(times_s), fit_end_s=31.5
     )
-    fed.publish(health(["dce"], model=None, progress=0.5), bmode("dce.picture"))
+    fed.publish(health(["dce"], model=None), bmode("dce.picture"))
     page.keyboard.press("2")
     expect(page.locator("#picture-title")).to_have_text("Peak time (s)")
-    expect(page.locator("#bolus-time")).to_have_text("1:00")
     expect(page.locator("#threshold")).to_be_disabled()
     spot, _ = find_spot(page)
 

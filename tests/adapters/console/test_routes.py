@@ -1,6 +1,7 @@
 import json
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -9,10 +10,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from sonograde.adapters.address import parse_address
-from sonograde.adapters.console import listener
+from sonograde.adapters.console import controls, listener
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Mark, Target, TargetEdit
-from sonograde.streamer.limits import MAX_TARGETS
 from sonograde.streamer.results import Curve, DeviceHealth, LinkHealth, RecordingHealth
 from support.console import HandFed, health, pull, scene
 
@@ -34,29 +34,36 @@ def test_controls_become_ordinary_events(fed):
         (b"[" * 8000, 400, "JSON"),
         (b"[]", 400, "JSON"),
         ({"type": "mark", "what": "lunch"}, 400, "what"),
-        ({"type": "mark", "what": "core", "target": "gone"}, 400, "no target is named 'gone'"),
-        ({"type": "target_edit", "name": "gone", "mri": "low"}, 400, "no target is named 'gone'"),
-        ({"type": "target_edit", "name": "T1", "position_mm": [1e9, 0, 0]}, 400, "not a usable number"),
-        ({"type": "target_edit", "name": "new", "position_mm": [0, 0, 0]}, 400, "already 50 targets"),
         (b" " * 9000, 413, "at most"),
     ],
     ids=lambda value: str(value)[:20],
 )
 def test_a_bad_control_is_refused_with_its_cause(fed, body, status, cause):
-    fed.publish(scene(**{f"T{i}": (i, 9, 0) for i in range(MAX_TARGETS)}))
     answer = fed.request("control", body)
     assert answer[0] == status
     assert cause in answer[1]
     assert fed.events == []
 
 
-@pytest.mark.parametrize(
-    ("other", "cause"), [({"position_mm": [0, 5, 0]}, "two targets"), ({}, "position_mm")]
-)
-def test_a_list_that_cannot_be_used_is_refused_and_the_engine_hears_what_it_moved(fed, other, cause):
-    listed = [{"name": "A", "position_mm": [8, 9, 0]}, {"name": "A", **other}]
+def test_the_engines_refusal_is_the_answer(fed):
+    fed.refusal = "no target is named 'gone'"
+    answer = fed.request("control", {"type": "mark", "what": "core", "target": "gone"})
+    assert answer[:2] == (400, "It was refused: no target is named 'gone'.")
+
+
+def test_a_control_that_is_late_or_that_the_engine_does_not_reach_is_never_carried_out(fed, monkeypatch):
+    mark, long_ago = {"type": "mark", "what": "bolus"}, time.perf_counter() - controls.TRANSIT_S - 1
+    assert [fed.request(f"control?given_at={when}", mark)[0] for when in (long_ago, "nan")] == [409, 400]
+    monkeypatch.setattr(controls, "LIFETIME_S", 0.05)
+    fed.busy = True
+    assert fed.request("control", mark)[0] == 503
+    assert fed.events == [] and [answer.cancelled() for answer in fed.answers] == [True]
+
+
+def test_a_list_that_cannot_be_read_is_refused_and_the_engine_hears_what_it_moved(fed):
+    listed = [{"name": "A", "position_mm": [8, 9, 0]}, {"name": "B"}]
     status, answer = fed.request("control", {"type": "targets", "targets": listed})[:2]
-    assert (status, cause in answer) == (400, True)
+    assert (status, "position_mm" in answer) == (400, True)
     (event,) = fed.events
     assert event.targets[0] == Target("A", (8, 9, 0))
 

@@ -6,7 +6,7 @@ import pytest
 
 from sonograde.adapters.igtl.framing import Framer
 from sonograde.adapters.igtl.inputs import events_from
-from sonograde.streamer.events import Drop, Mark, Target, TargetEdit
+from sonograde.streamer.events import CoreEdit, Drop, Mark, Target, TargetEdit
 from support import igtl
 
 PIXELS = np.arange(24).reshape(4, 6)
@@ -181,6 +181,8 @@ def test_an_empty_list_removes_every_target():
         ("Case study 12\n", Mark(arrival=0, what="case", label="study 12")),
         (" BOLUS", Mark(arrival=0, what="bolus")),
         ("core left apex", Mark(arrival=0, what="core", target="left apex")),
+        ("undo", CoreEdit(arrival=0, undo=True)),
+        ("move left apex", CoreEdit(arrival=0, target="left apex")),
         ("MRI left apex High", TargetEdit(arrival=0, name="left apex", mri="high")),
         ("mri Läsion none", TargetEdit(arrival=0, name="Läsion", mri="none")),
         ('{"type": "mark", "what": "bolus", "time": 4}', Mark(arrival=0, what="bolus", time=4)),
@@ -195,6 +197,8 @@ def test_a_command_string_is_a_mark_or_an_edit(text, event):
     [
         "cas",
         "core",
+        "move",
+        "undo T1",
         "mri T1",
         "mri T1 5",
         "{",

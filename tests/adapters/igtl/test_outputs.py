@@ -9,6 +9,7 @@ from sonograde.adapters.igtl.labels import marker_for
 from sonograde.adapters.igtl.state_string import StateString
 from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.streamer.results import (
+    BolusStatus,
     DeviceHealth,
     Grade,
     Perfusion,
@@ -27,6 +28,11 @@ FLAGS = ("after_contrast", "after_core")
 def perfusion(target="T1", **changes):
     parameters = dict.fromkeys(PARAMETERS, 12.345678)
     fields = {"score": 0.8234567, "confidence": 0.7, "model": "phantom-dce-0123456789ab", "simulated": True}
+    fields |= {
+        "bolus": BolusStatus(state="interrupted", number=12, elapsed_s=123.456, marked=True),
+        "intervals": dict.fromkeys(["mu", "kappa", "pt"], (0.0123456, 123.456)),
+        "flags": ("plane_unverified",),
+    }
     return Perfusion(
         target=target, time=1.8e9 + 0.123456, status="ok", parameters=parameters, **fields | changes
     )
@@ -66,8 +72,15 @@ def test_fifty_ordinary_targets_keep_their_reasons_parameters_and_last_grades():
     results = json.loads(text)["results"]
     assert len(text) <= 65535 and len(results) == 101
     assert results[49]["reason"] == REASON and results[49]["last"]["counts"]["G4"] == 8
-    assert results[49]["firing_time"] == 1.8e9 - 0.123456 and results[49]["snr_db"] == 23.46
     assert results[99]["target"] == "left apex 49" and results[99]["parameters"]["mu"] == 12.35
+
+
+def test_thirty_targets_lose_nothing_and_a_firings_time_keeps_its_digits():
+    state = json.loads(StateString().write(full_state([f"left apex {n}" for n in range(30)])))
+    moving, contrast = state["results"][0], state["results"][30]
+    assert "shortened" not in state
+    assert (moving["firing_time"], moving["last"]["snr_db"]) == (1.8e9 - 0.123456, 23.46)
+    assert (contrast["bolus"]["number"], contrast["intervals"]["mu"]) == (12, [0.01235, 123.5])
 
 
 @pytest.mark.parametrize("letter", ["x", "é", "前", "𝒜", "\x01", '"', "\ud800"], ids=ascii)

@@ -1,0 +1,43 @@
+// What the page says of the newest bolus, and of the bolus that a map or a reading comes from.
+
+import { conditionOf } from "./store.js";
+import { BOLUS_STATES, clock, statusWords } from "./words.js";
+
+/** { state, number, elapsed_s, marked, ended }, or nothing before the service has said. */
+export function newestBolus() {
+  const { bolus, progress } = conditionOf("dce") ?? {};
+  if (bolus || !progress) return bolus;
+  return { state: progress < 1 ? "running" : "complete", number: 1, elapsed_s: 120 * progress };
+}
+
+/** The bolus that another injection's mark would end, if there is one. */
+export function bolusUnderWay() {
+  const bolus = newestBolus();
+  const isOpen = ["waiting", "running", "interrupted"].includes(bolus?.state) && !bolus.ended;
+  return isOpen && bolus.number ? bolus : undefined;
+}
+
+export const bolusClock = (bolus) => (bolus?.elapsed_s === undefined ? "" : clock(bolus.elapsed_s));
+
+/** { headline, reason } for the contrast stream. */
+export function bolusWords() {
+  const condition = conditionOf("dce");
+  if (!condition) return { headline: "", reason: "" };
+  const [bolus, { status }] = [newestBolus(), condition];
+  const words = statusWords(condition, "dce");
+  if (!bolus?.number) return words;
+  const when = bolus.state === "interrupted" ? ` at ${bolusClock(bolus)}` : "";
+  const headline = BOLUS_STATES[bolus.state] + when;
+  return { headline, reason: ["ok", "no_model"].includes(status) ? (condition.reason ?? "") : words.reason };
+}
+
+/** Whether a later injection has followed the bolus of this number. */
+export const isEarlierBolus = (number) => number < newestBolus()?.number;
+
+/** Such as "final" or "earlier bolus 1", for a map or a reading. `bolus` is as much of its own as is known. */
+export function stageOf(isFinal, bolus) {
+  const newest = newestBolus();
+  if (isEarlierBolus(bolus?.number)) return `earlier bolus ${bolus.number}`;
+  const state = newest && newest.number === bolus?.number ? newest.state : bolus?.state;
+  return state === "interrupted" ? "interrupted" : isFinal ? "final" : "provisional";
+}

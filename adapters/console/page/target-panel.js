@@ -1,0 +1,33 @@
+// The selected target's MRI level and, on a site without a model, its spectrum: all that a hold gives there.
+
+import { removeTarget, setMri } from "./actions.js";
+import { choices } from "./choices.js";
+import { byId, segments, setText, show, whenChanged } from "./dom.js";
+import { plot } from "./plot.js";
+import { store, taggedName, targetNamed } from "./store.js";
+
+const showMri = segments("mri", (level) => setMri(choices.selected, level));
+byId("remove").addEventListener("click", () => removeTarget(choices.selected));
+
+export function drawTargetPanel() {
+  const target = targetNamed(choices.selected);
+  show(byId("selection"), target);
+  if (!target) return;
+  setText(byId("selection-name"), taggedName(target.name));
+  showMri(target.mri ?? "none");
+  const rf = store.health?.streams.rf;
+  show(byId("spectrum"), rf && !rf.model);
+  drawSpectrum(store.grades.get(target.name)?.spectrum, innerWidth, innerHeight);
+}
+
+const drawSpectrum = whenChanged((spectrum = []) => {
+  const bins = spectrum.map((_, i) => i + 1);
+  const level_db = spectrum.map((magnitude) => (magnitude > 0 ? 20 * Math.log10(magnitude) : null));
+  const absent = "A steady hold shows its spectrum";
+  plot(byId("spectrum"), {
+    x: bins,
+    lines: [{ y: level_db, style: "measured" }],
+    caption: "Spectrum in dB, by bin",
+    absent,
+  });
+});
