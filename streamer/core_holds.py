@@ -1,4 +1,4 @@
-"""Which hold stands for a core. The record of findings asks once, when the core is marked.
+"""Which hold stands for a core. The record of findings asks when the core is marked.
 
 It is the target's last full window before both the mark and the needle's firing, provided that the hold
 lasted until then, and that the window began after the core before it, on any target. A mark may come so
@@ -11,6 +11,7 @@ import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sonograde.streamer.events import Mark
 from sonograde.streamer.results import Grade, PlacedTarget, Status
@@ -23,6 +24,8 @@ _ONE_FIRING_S = 3.0
 """A firing, the needle's withdrawal and a mark made just ahead of them all fall within this time."""
 _LATE_MARK_S, _LATE_MARK_IF_STILL_S = 15.0, 60.0
 """How long after its firing a mark may come. It is longer if the probe has not moved on since."""
+_PROMPT_MARK_S = 1.0
+"""A firing this near to a mark is its own, and an earlier one that it was paired with was a mere jolt."""
 _REACTION_S = 1.5
 """A hold may end this long before its mark, since a firing that is not recognised breaks it too. Nobody
 aims at another place so quickly."""
@@ -42,18 +45,26 @@ def is_full(grade: Grade) -> bool:
     return grade.spectrum is not None or grade.strip is not None
 
 
+class Moment(NamedTuple):
+    at_s: float
+    time: float | None
+    """On the scanner's clock."""
+
+
 @dataclass(frozen=True, eq=False)
 class Firing:
     """When a core was taken."""
 
-    at_s: float
-    """No window that ends later stands for the core."""
-    time: float | None
-    """The same moment on the scanner's clock."""
-    seen_s: float | None
-    """When the RF showed the needle, if it had by the time of the mark."""
-    unseen_for_s: float
+    marked: Moment
+    seen: Moment | None
+    """When the RF showed the needle, if it has."""
+    frozen_for_s: float
     """How long frames had stopped before a mark that gave no time of its own."""
+
+    @property
+    def at_s(self) -> float:
+        """No window that ends later stands for the core. The frame that shows the needle is too late."""
+        return min(self.marked.at_s, self.seen.at_s - 2 * _ROUNDING_S) if self.seen else self.marked.at_s
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,18 +103,16 @@ class HoldLog:
         self._now_s = self._frame_arrival = 0.0
         self._moved_s = -math.inf
         self._firing_time: float | None = None
-        self._firings: deque[tuple[float, float]] = deque(maxlen=64)
-        """Each one's start, on our clock and on the scanner's."""
+        self._firings: deque[Moment] = deque(maxlen=64)
         self._recent: dict[int, deque[_Reading]] = {}
         self._older: dict[int, deque[_Reading]] = {}
 
-    def add(self, grade: Grade, target: PlacedTarget, arrival: float) -> None:
+    def add(self, grade: Grade, target: PlacedTarget, arrival: float) -> bool:
+        """Returns whether the grade told of a new firing."""
         if grade.time is None:
-            return
+            return False
         if not self._stretches or grade.time != self._stretches[-1].last:
             self._advance(grade.time, arrival)
-        if grade.firing_time is not None and grade.firing_time != self._firing_time:
-            self._note_firing(grade.firing_time)
         if grade.status == "moving":
             self._moved_s = self._now_s
         if target.id not in self._recent:
@@ -116,6 +125,7 @@ class HoldLog:
                 older.append(old)
         while older and self._now_s - older[0].at_s > _REACH_S + _FROZEN_S:
             older.popleft()
+        return self._note_firing(grade.firing_time)
 
     def keep_only(self, ids: Iterable[int]) -> None:
         for gone in self._recent.keys() - set(ids):
@@ -124,21 +134,23 @@ class HoldLog:
     def firing_of(self, mark: Mark, others: Iterable[Firing]) -> Firing:
         """Pair a mark with the nearest firing that belongs to none of the other cores."""
         given_s = self._on_our_clock(mark.time) if mark.time else None
-        marked_s = self._now_s if given_s is None else given_s
-        newest = self._stretches[-1].last if self._stretches else None
-        time = newest if given_s is None and newest is not None else mark.time
-        taken = list(others)
-        free = [
-            (at_s, scanner_time)
-            for at_s, scanner_time in self._firings
-            if self._may_pair(at_s, marked_s) and not any(_is_own(at_s, other) for other in taken)
-        ]
-        if not free:
-            return Firing(marked_s, time, None, mark.arrival - self._frame_arrival if given_s is None else 0)
-        seen_s, seen_time = min(free, key=lambda firing: abs(firing[0] - marked_s))
-        if seen_s > marked_s:
-            return Firing(marked_s, time, seen_s, 0)
-        return Firing(seen_s - 2 * _ROUNDING_S, seen_time, seen_s, 0)
+        if given_s is not None:
+            marked, frozen_for_s = Moment(given_s, mark.time), 0.0
+        else:
+            marked = Moment(self._now_s, self._stretches[-1].last if self._stretches else mark.time)
+            frozen_for_s = mark.arrival - self._frame_arrival
+        taken = {other.seen for other in others}
+        free = (each for each in self._firings if each not in taken and self._may_pair(each, marked))
+        seen = min(free, key=lambda each: abs(each.at_s - marked.at_s), default=None)
+        return Firing(marked, seen, 0.0 if seen else frozen_for_s)
+
+    def paired_anew(self, firing: Firing) -> Firing | None:
+        """The newest firing may be that of a mark which came before the RF had shown it."""
+        newest = self._firings[-1]
+        within_s = _PROMPT_MARK_S if firing.seen else _ONE_FIRING_S
+        return (
+            Firing(firing.marked, newest, 0.0) if abs(newest.at_s - firing.marked.at_s) <= within_s else None
+        )
 
     def verdict(self, target: PlacedTarget, firing: Firing, others: Iterable[Firing]) -> Verdict:
         if self._now_s - firing.at_s > _REACH_S:
@@ -149,11 +161,11 @@ class HoldLog:
             return Verdict(target, "no_signal", _NO_FRAMES)
         shown = newest_first[0]
         hold = _unbroken_hold(newest_first)
-        if hold is None or firing.at_s + firing.unseen_for_s - hold.at_s > _FROZEN_S:
+        if hold is None or firing.at_s + firing.frozen_for_s - hold.at_s > _FROZEN_S:
             if is_full(shown.grade):
                 return Verdict(shown.target, "no_signal", _NO_FRAMES)
             return Verdict(shown.target, shown.grade.status, shown.grade.reason)
-        earlier_s = (max(each.at_s, each.seen_s or each.at_s) for each in others if each.at_s <= firing.at_s)
+        earlier_s = ((each.seen or each.marked).at_s for each in others if each.at_s <= firing.at_s)
         if hold.at_s - self._window_s < max(earlier_s, default=-math.inf) - _ROUNDING_S:
             return Verdict(shown.target, "filling", _SHARED)
         reason = None if hold.grade.status == "ok" else hold.grade.reason
@@ -169,11 +181,15 @@ class HoldLog:
         self._stretches[-1].last = time
         self._now_s = time + self._stretches[-1].offset_s
 
-    def _note_firing(self, time: float) -> None:
+    def _note_firing(self, time: float | None) -> bool:
+        if time is None or time == self._firing_time:
+            return False
         self._firing_time = time
         at_s = self._on_our_clock(time)
-        if at_s is not None and not (self._firings and at_s - self._firings[-1][0] < _ONE_FIRING_S):
-            self._firings.append((at_s, time))
+        if at_s is None or (self._firings and at_s - self._firings[-1].at_s < _ONE_FIRING_S):
+            return False
+        self._firings.append(Moment(at_s, time))
+        return True
 
     def _on_our_clock(self, time: float) -> float | None:
         """None for a time that is far from every frame's, and so comes from another clock."""
@@ -183,14 +199,9 @@ class HoldLog:
                     return time + stretch.offset_s
         return None
 
-    def _may_pair(self, firing_s: float, marked_s: float) -> bool:
-        still = self._moved_s < firing_s + _ONE_FIRING_S
-        return -_ONE_FIRING_S <= marked_s - firing_s <= (_LATE_MARK_IF_STILL_S if still else _LATE_MARK_S)
-
-
-def _is_own(firing_s: float, core: Firing) -> bool:
-    """A core that was marked ahead of its firing owns the one that followed."""
-    return firing_s == core.seen_s if core.seen_s is not None else 0 <= firing_s - core.at_s <= _ONE_FIRING_S
+    def _may_pair(self, firing: Moment, mark: Moment) -> bool:
+        still = self._moved_s < firing.at_s + _ONE_FIRING_S
+        return -_ONE_FIRING_S <= mark.at_s - firing.at_s <= (_LATE_MARK_IF_STILL_S if still else _LATE_MARK_S)
 
 
 def _unbroken_hold(newest_first: list[_Reading]) -> _Reading | None:

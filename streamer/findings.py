@@ -1,8 +1,8 @@
 """The record of a case's findings: its cores, the hold and the bolus of each, and each target's readings.
 
 The console, the viewers' labels, the report, the tables, the sheet and training all read this one record.
-`core_holds.py` has the rule for a core's hold. What was decided at a mark is not decided again: later events
-change only a core's number, flags, MRI level and contrast reading.
+`core_holds.py` has the rule for a core's hold. It is applied at the mark, and once more if the RF shows the
+firing only just after it. Later events change only a core's number, flags, MRI level and contrast reading.
 """
 
 import math
@@ -114,7 +114,8 @@ class FindingsRecord:
                 combined_grade=_combined(grade, target),
                 strip=None if grade.model else strip,
             )
-        self._log.add(kept, target, arrival)
+        if self._log.add(kept, target, arrival):
+            self._pair_newest_firing()
         worth, best = _worth(kept), _worth(place.grade)
         if worth >= best:
             self._urgent |= worth[:3] > best[:3]
@@ -158,22 +159,13 @@ class FindingsRecord:
         target = self._named(mark.target)
         if len(self._marked) >= MAX_CORES:
             raise RefusedError(f"the case already has {MAX_CORES} cores, which is the limit")
-        others = [marked.firing for marked in self._marked if marked.firing]
-        firing = self._log.firing_of(mark, others)
+        firing = self._log.firing_of(mark, [each.firing for each in self._marked if each.firing])
         self.last_core_id += 1
         core = Core(
-            id=self.last_core_id,
-            number=0,
-            target=target,
-            target_core=0,
-            label=mark.label,
-            time=firing.time,
-            firing_seen=firing.seen_s is not None,
-            status="no_signal",
+            id=self.last_core_id, number=0, target=target, target_core=0, label=mark.label, status="no_signal"
         )
-        verdicts = {each.id: self._log.verdict(each, firing, others) for each in self.targets}
-        self._marked.append(_MarkedCore(core, firing, verdicts, self.boluses))
-        self._assign(self._marked[-1], target)
+        self._marked.append(_MarkedCore(core, boluses=self.boluses))
+        self._decide(self._marked[-1], firing)
 
     def edit(self, edit: CoreEdit) -> None:
         """Raises RefusedError."""
@@ -229,6 +221,21 @@ class FindingsRecord:
             if target.name == name:
                 return target
         raise RefusedError(f"no target is named {name!r}" if name else "it names no target")
+
+    def _pair_newest_firing(self) -> None:
+        marked = self._marked[-1] if self._marked else None
+        if not (marked and marked.firing and marked.core.target.id in self._places):
+            return
+        if firing := self._log.paired_anew(marked.firing):
+            self._decide(marked, firing)
+
+    def _decide(self, marked: _MarkedCore, firing: Firing) -> None:
+        others = [each.firing for each in self._marked if each.firing and each is not marked]
+        marked.firing = firing
+        marked.verdicts = {each.id: self._log.verdict(each, firing, others) for each in self.targets}
+        time = (firing.seen or firing.marked).time
+        marked.core = replace(marked.core, time=time, firing_seen=firing.seen is not None)
+        self._assign(marked, self._places[marked.core.target.id].target)
 
     def _assign(self, marked: _MarkedCore, target: PlacedTarget) -> None:
         verdict = marked.verdicts.get(target.id)

@@ -133,11 +133,6 @@ class TargetBook:
             states[edit.name] = replace(states[edit.name], mri=edit.mri, mri_arrival=edit.arrival)
         self._change(list(states.values()))
 
-    def count_core(self, name: str | None) -> None:
-        """Refuses a core's mark that names no known target."""
-        if not any(state.given.name == name for state in self._states):
-            raise RefusedError(f"no target is named {name!r}" if name else "it names no target")
-
     def register(self, pose: Pose) -> None:
         before = self._registration
         follows = before is not None and pose.time != 0 and pose.arrival - before.arrival < _STREAM_GAP_S

@@ -140,6 +140,19 @@ def test_a_core_gets_no_grade_from_a_hold_that_did_not_last_until_it(biopsy, sta
     assert (core.status, core.hold and core.hold.grade, biopsy.shown["B"].pre_core) == (status, None, None)
 
 
+@pytest.mark.parametrize("shown_after_s", [0, 0.4])
+def test_a_jolt_while_aiming_is_not_taken_for_the_firing_of_a_prompt_mark(biopsy, shown_after_s):
+    biopsy.move()
+    biopsy.fire()
+    biopsy.hold(6)
+    biopsy.move(shown_after_s)
+    biopsy.mark()
+    biopsy.firing_time = 12.6
+    biopsy.move(0.05)
+    (core,) = biopsy.cores
+    assert (core.hold.time, core.time) == (12.55, 12.6)
+
+
 def test_a_firing_that_was_not_recognised_costs_a_prompt_mark_nothing(biopsy):
     biopsy.move(0.3)
     biopsy.hold(0.7)
