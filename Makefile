@@ -2,13 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := models streamer adapters tools
 
-.PHONY: demo test lint types
+.PHONY: demo test test-bounds lint types
 
 demo: .venv/.run
 	$(BIN)/sonograde demo $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# numba does not tell checked kernels from unchecked ones in its cache, so these have a cache of their own.
+test-bounds: .venv/.dev
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/bounds-cache \
+		$(BIN)/pytest -n 2 --dist loadfile tests/models tests/streamer $(ARGS)
 
 lint: types
 	$(BIN)/ruff check .

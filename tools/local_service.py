@@ -45,6 +45,7 @@ class LocalService:
             site += f'\n[console]\nlisten = "127.0.0.1:{self.console_port}"\n'
         self.site_file = folder / "site.toml"
         self.site_file.write_text(site, encoding="utf-8")
+        self.program: tuple[str, ...] = SONOGRADE
         self.log: deque[str] = deque(maxlen=1000)
 
     @property
@@ -64,8 +65,12 @@ class LocalService:
         return next((child for child in started.children() if child.name() == started.name()), started)
 
     def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def start(self) -> None:
         # Windows has no SIGTERM, so closing its input stops it. That also happens if this process is killed.
-        command = [*SONOGRADE, "serve", "--site", str(self.site_file), "--until-eof"]
+        command = [*self.program, "serve", "--site", str(self.site_file), "--until-eof"]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8", errors="replace"
         )
@@ -79,7 +84,6 @@ class LocalService:
             raise InputError("The service did not start. " + "\n".join(self.log).removeprefix("Error: "))
         self._reader = threading.Thread(target=self._read_log, daemon=True)
         self._reader.start()
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
@@ -94,6 +98,11 @@ class LocalService:
         except subprocess.TimeoutExpired:
             self.process.kill()
             return self.process.wait()
+
+    def kill(self) -> None:
+        """End it with no chance to close anything, as a crash would."""
+        self.usage().kill()
+        self.__exit__()
 
     def _read_log(self, until: str | None = None) -> bool:
         assert self.process.stderr

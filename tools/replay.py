@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from sonograde.streamer.events import Command, Event, Frame, Mark, Pose
+from sonograde.streamer.events import Command, Event, Frame, Mark, Pose, Resume
 from sonograde.streamer.tracking import shares_clock
 
 
@@ -15,6 +15,8 @@ def paced(events: Iterable[Event], speed: float) -> Iterator[Event]:
     """
     start_s: float | None = None
     for event in events:
+        if isinstance(event, Resume) and start_s is not None:  # the clock may have started again
+            start_s += (event.last_arrival - event.arrival) / speed
         if not isinstance(event, Frame | Pose | Command):
             continue
         if start_s is not None:

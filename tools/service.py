@@ -49,11 +49,13 @@ class Service:
         self._tidied, self._tidy_at = 0, math.inf
         self._identities = {kind: folder.identity for kind, folder in models.items()}
         self._reloading = threading.Lock()
-        self._recorder = Recorder(site, models) if site.recordings else None
+        self._recorder = Recorder(site, models, engine) if site.recordings else None
         self._scheduler = Scheduler(engine, self._recorder)
         self.console_url: str | None = None
 
     def start(self) -> None:
+        for event in self._recorder.resuming() if self._recorder else ():
+            self._scheduler.submit(event)
         try:
             self._open_ports()
         except BaseException:

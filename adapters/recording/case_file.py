@@ -20,16 +20,21 @@ from sonograde.adapters.recording.entries import (
     Opening,
     is_vital,
 )
-from sonograde.adapters.recording.mcap_file import McapFile
+from sonograde.adapters.recording.mcap_file import McapFile, create
 from sonograde.adapters.recording.parcels import Parcel, has_pixels
+from sonograde.adapters.recording.unclosed import Unclosed
 
 
 class CaseFile:
-    def __init__(self, folder: Path, opening: Opening) -> None:
+    def __init__(self, folder: Path, opening: Opening, unclosed: Unclosed | None = None) -> None:
+        """Begins a new file, unless it is given one to go on with."""
         self._opening = opening
-        self._file = McapFile(folder, f"{opening.started:%Y-%m-%d_%H%M%S}_case-{opening.case:03}")
-        self._sequence = 0
-        self._time_ns = 0
+        if unclosed:
+            self._file = McapFile(unclosed.path, unclosed.file, unclosed.size)
+            self._sequence, self._time_ns = unclosed.sequence, unclosed.time_ns
+        else:
+            self._file = create(folder, f"{opening.started:%Y-%m-%d_%H%M%S}_case-{opening.case:03}")
+            self._sequence = self._time_ns = 0
         self._spares: list[Message] = []
         self.path = self._file.path
 
@@ -69,5 +74,8 @@ class CaseFile:
         try:
             self.write([*last, Parcel(self._opening, self._time_ns or last[0].time_ns, (Closing(),))])
             self.write([])
+        except OSError:
+            self._file.mark_ended()
+            raise
         finally:
             self._file.close()

@@ -4,6 +4,7 @@ The mcap package's writer copies a message four times under the GIL, and its rea
 damaged chunk. So chunks are handled here, and its record classes write all the rest of the file.
 """
 
+import os
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -97,9 +98,21 @@ def _messages(data: memoryview) -> Iterator[Message]:
         at = end
 
 
-def find(file: BinaryIO) -> Iterator[Place]:
-    """Every whole chunk in the file. Each is found by its own header, so damage cannot hide the next."""
-    at = doubted_until = 0
+def after_indexes(file: BinaryIO, at: int) -> int:
+    """Where the whole message indexes end that follow the chunk which ends at `at`."""
+    length = file.seek(0, os.SEEK_END)
+    while True:
+        file.seek(at)
+        head = file.read(_MESSAGE.size)
+        end = at + _RECORD_HEAD + int.from_bytes(head[1:_RECORD_HEAD], "little")
+        if not _LIKE_AN_INDEX.match(head) or end > length:
+            return at
+        at = end
+
+
+def find(file: BinaryIO, at: int = 0) -> Iterator[Place]:
+    """Every whole chunk from `at` on. Each is found by its own header, so damage cannot hide the next."""
+    doubted_until = 0
     reach = _CHUNK.size + _MESSAGE.size
     while True:
         file.seek(at)

@@ -25,7 +25,7 @@ from sonograde.streamer.settings import Settings
 _NAMES = {kind: topic.rpartition("/")[2] for kind, (_, topic) in CHANNELS.items()}
 _KINDS = {name: kind for kind, name in _NAMES.items()}
 _MAX_AXES = 8  # the engine refuses a frame that is no picture, and must do so again on replay
-_LONG_ENTRIES = re.compile(rb'{"type":"(opening|model_change|snapshot|resume|findings)"')
+_LONG_ENTRIES = re.compile(rb'{"type":"(opening|model_change|checkpoint|resume|findings)"')
 """These hold models or all the findings of a case, and may be as long as a model's file."""
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from sonograde.models.folder import Kind, ModelFolder
 from sonograde.streamer import events, results
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +17,8 @@ class Opening:
 
     format_version: int = FORMAT_VERSION
     software: str
+    machine: str | None = None
+    """A checksum of its name."""
     started: datetime
     arrival: float
     """What the events' clock read at `started`."""
@@ -44,7 +46,16 @@ class MapsMade:
     refresh: int
 
 
-Cause = Literal["slow_disk", "full_disk", "disk_error", "unwritable", "damaged", "cut"]
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Checkpoint:
+    """What a service needs to go on from here, if this one is killed. It follows its event's results."""
+
+    snapshot: events.CaseSnapshot
+    models: Mapping[Kind, str]
+    """The identities of those in use."""
+
+
+Cause = Literal["slow_disk", "full_disk", "disk_error", "unwritable", "damaged", "cut", "no_tissue"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +80,7 @@ class Closing:
     """Comes last, unless the service was killed."""
 
 
-Entry = events.Event | results.Result | Opening | MapsTaken | MapsMade | Gap | NextCase | Closing
+Entry = events.Event | results.Result | Opening | MapsTaken | MapsMade | Checkpoint | Gap | NextCase | Closing
 
 # A channel's number is part of the format, so that no chunk needs another to be understood.
 CHANNELS: dict[type, tuple[int, str]] = {
@@ -79,6 +90,7 @@ CHANNELS: dict[type, tuple[int, str]] = {
     Gap: (4, "/recording/gap"),
     NextCase: (5, "/recording/next_case"),
     Closing: (6, "/recording/closing"),
+    Checkpoint: (8, "/recording/checkpoint"),
     events.Frame: (20, "/events/frame"),
     events.Pose: (21, "/events/pose"),
     events.Targets: (22, "/events/targets"),

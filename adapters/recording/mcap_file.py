@@ -1,8 +1,11 @@
 """An MCAP file that grows by whole chunks, straight to the operating system."""
 
 import os
+import stat
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
@@ -16,12 +19,18 @@ from sonograde.adapters.recording.chunks import MAGIC, Message, pack
 from sonograde.adapters.recording.entries import CHANNELS, FORMAT_VERSION, PIXEL_CHANNELS, SPARE_CHANNEL
 
 LIBRARY = f"sonograde recording {FORMAT_VERSION}"
+_LOCKED_BYTE = 1 << 43
+"""Windows keeps readers from a locked range, so it lies beyond the end of any recording."""
 
 
 class McapFile:
-    def __init__(self, folder: Path, stem: str) -> None:
-        self.path, self._file = _create(folder, stem)
-        self.size = 0
+    def __init__(self, path: Path, file: BinaryIO, size: int = 0) -> None:
+        """With a `size`, it goes on from there in a file that a killed service had begun."""
+        self.path, self._file, self.size = path, file, size
+        self._indexed = not size
+        """Indexing the chunks of an earlier run would mean seeking through gigabytes, so that has none."""
+        if size:
+            file.truncate(size)
         self._index = bytearray()
         self._counts: Counter[int] = Counter()
         self._chunks = self._first_ns = self._last_ns = 0
@@ -72,6 +81,11 @@ class McapFile:
         if not self.size:
             self.path.unlink()
 
+    def mark_ended(self) -> None:
+        """For a disk that has no room to say so in the file. The case must not be resumed."""
+        with suppress(OSError):
+            self.path.chmod(stat.S_IRUSR)
+
     def _summary(self) -> bytes:
         channels = _channels()
         statistics = records.Statistics(
@@ -85,11 +99,9 @@ class McapFile:
             metadata_count=0,
             schema_count=0,
         )
-        groups = {
-            Opcode.CHANNEL: _serialise(channels),
-            Opcode.STATISTICS: _serialise([statistics]),
-            Opcode.CHUNK_INDEX: bytes(self._index),
-        }
+        groups = {Opcode.CHANNEL: _serialise(channels)}
+        if self._indexed:
+            groups |= {Opcode.STATISTICS: _serialise([statistics]), Opcode.CHUNK_INDEX: bytes(self._index)}
         data_end = _serialise([records.DataEnd(data_section_crc=0)])  # 0 is "none": each chunk has its own
         start = at = self.size + len(data_end)
         tail: list[records.McapRecord] = []
@@ -113,14 +125,43 @@ class McapFile:
         self.size += sum(map(len, parts))
 
 
-def _create(folder: Path, stem: str) -> tuple[Path, BinaryIO]:
-    """A new file that only its owner can read."""
+def create(folder: Path, stem: str) -> McapFile:
+    """A new file that only its owner can read. It is locked for as long as it is open."""
     path, copies = folder / f"{stem}.mcap", count(2)
     while True:
         try:
-            return path, open(path, "xb", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))
+            file = open(path, "xb", buffering=0, opener=_owner_only)  # noqa: SIM115
         except FileExistsError:
             path = folder / f"{stem}_{next(copies)}.mcap"
+        else:
+            lock(file)  # where the file system has no locks, no service can resume it either
+            return McapFile(path, file)
+
+
+def lock(file: BinaryIO) -> bool:
+    """False if another has it. The system lets go when the file is closed, or its process ends in any way."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            file.seek(_LOCKED_BYTE)
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
+
+
+def has_ended(path: Path) -> bool:
+    """See `McapFile.mark_ended`."""
+    return not path.stat().st_mode & stat.S_IWUSR
+
+
+def _owner_only(name: str, flags: int) -> int:
+    return os.open(name, flags, 0o600)
 
 
 def _channels() -> list[records.McapRecord]:

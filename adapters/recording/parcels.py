@@ -23,8 +23,7 @@ class Parcel:
 
     @property
     def size(self) -> int:
-        pixels = sum(entry.pixels.nbytes for entry in self.entries if has_pixels(entry))
-        return pixels + _ENTRY_BYTES * len(self.entries)
+        return size_of(self.entries)
 
     @property
     def vital(self) -> bool:
@@ -44,6 +43,10 @@ class Parcel:
         return replace(self, entries=tuple(entries))
 
 
+def size_of(entries: tuple[Entry, ...]) -> int:
+    return sum(entry.pixels.nbytes for entry in entries if has_pixels(entry)) + _ENTRY_BYTES * len(entries)
+
+
 def has_pixels(entry: Entry) -> TypeGuard[Frame | Map]:
     return isinstance(entry, Frame) or (isinstance(entry, Map) and not entry.blank)
 
@@ -58,8 +61,10 @@ def keep_vital(kept: list[Parcel], parcels: Iterable[Parcel], cause: Cause) -> i
                 kept.append(parcel.without_pixels(cause))
                 lost += parcel.events - kept[-1].events
                 continue
-            if len(kept[place].entries) > len(parcel.entries) == 1:  # no new results, so the old ones stand
-                parcel = replace(parcel, entries=(*parcel.entries, *kept[place].entries[1:]))
+            # What the earlier one led to still stands, but for the kinds of entry that have come again.
+            again = set(map(type, parcel.entries))
+            standing = (entry for entry in kept[place].entries if type(entry) not in again)
+            parcel = replace(parcel, entries=(parcel.entries[0], *standing, *parcel.entries[1:]))
             kept[place] = replace(parcel, time_ns=kept[place].time_ns)
         lost += parcel.events
         _widen_gap(kept, parcel, cause)

@@ -156,5 +156,6 @@ class _Pass:
         return self._pixels.get(channel, {}).get(message.sequence)
 
     def _lose(self, gap: Gap) -> Gap:
-        add_loss(self._losses, Loss(gap.cause, self._now_s, self._now_s + gap.seconds, gap.count))
+        if gap.cause != "no_tissue":  # nothing of the patient is missing there
+            add_loss(self._losses, Loss(gap.cause, self._now_s, self._now_s + gap.seconds, gap.count))
         return gap

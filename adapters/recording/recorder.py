@@ -1,23 +1,48 @@
 """Decides what is recorded, and in which case's file. It runs on the engine's thread, and only hands over."""
 
+import hashlib
 import logging
 import math
+import socket
 import time
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import datetime
 from importlib.metadata import version
 from itertools import dropwhile
+from pathlib import Path
 
 from sonograde.adapters.recording.codec import without_paths
-from sonograde.adapters.recording.entries import Entry, MapsMade, MapsTaken, NextCase, Opening
-from sonograde.adapters.recording.mcap_file import McapFile
+from sonograde.adapters.recording.entries import (
+    FORMAT_VERSION,
+    Checkpoint,
+    Entry,
+    MapsMade,
+    MapsTaken,
+    NextCase,
+    Opening,
+)
+from sonograde.adapters.recording.mcap_file import create
+from sonograde.adapters.recording.no_tissue import NoTissuePause
 from sonograde.adapters.recording.parcels import Parcel
+from sonograde.adapters.recording.unclosed import Unclosed, find_unclosed
 from sonograde.adapters.recording.writer import DISK_FULL, Writer, free_bytes
 from sonograde.adapters.site import Site
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind, ModelFolder
-from sonograde.streamer.events import End, Event, Frame, LinkChange, Mark, ModelChange, Tick
+from sonograde.streamer.engine import Engine
+from sonograde.streamer.events import (
+    CaseSnapshot,
+    End,
+    Event,
+    Frame,
+    LinkChange,
+    Mark,
+    ModelChange,
+    Pose,
+    Resume,
+    Tick,
+)
 from sonograde.streamer.maps import Refresh
 from sonograde.streamer.results import Grade, Health, Map, RecordingHealth, Result, Scene
 
@@ -26,16 +51,19 @@ log = logging.getLogger(__name__)
 MAP_INTERVAL_S: dict[Kind, float] = {"rf": 0.5, "dce": 2.0}
 _IDLE_S = 5.0
 """After this long without input, only the latest of the ticks that change nothing is kept."""
+_LEAST_CHECKPOINT_S, _CHECKPOINT_S = 0.2, 5.0
+"""The least and the most time between checkpoints while frames flow."""
 _PROCEDURE_S = 20 * 60
 
 
 class Recorder:
-    def __init__(self, site: Site, models: Mapping[Kind, ModelFolder]) -> None:
+    def __init__(self, site: Site, models: Mapping[Kind, ModelFolder], engine: Engine | None = None) -> None:
+        """Without the engine, every frame is recorded and no case can be resumed."""
         assert site.recordings is not False
         reserve_bytes = round(site.reserve_gb * 1e9)
         try:
             _warn_if_short(site, free_bytes(site.recordings) - reserve_bytes)
-            McapFile(site.recordings, "trial").close()  # which removes it, being empty
+            create(site.recordings, "trial").close()  # which removes it, being empty
         except OSError as error:
             if error.errno not in DISK_FULL:  # that only stops the recording, until there is room
                 raise InputError(
@@ -51,8 +79,34 @@ class Recorder:
         }
         self._models = dict(models)
         self._refreshes = 0
+        self._opening: Opening | None = None
         self._begin_case(1, None, [], [])
-        self._writer = Writer(site.recordings, reserve_bytes)
+        self._engine = engine
+        self._pause = NoTissuePause(self._streams, site.registration)
+        self._unclosed = self._find_case_to_resume(site.recordings) if engine else None
+        self._writer = Writer(site.recordings, reserve_bytes, self._unclosed)
+
+    def resuming(self) -> list[Event]:
+        """What the engine must be given first, so as to go on with the case of a service that was killed."""
+        if self._unclosed is None:
+            return []
+        old, arrival = self._unclosed, time.perf_counter()
+        down_s = max(time.time() - old.time_ns / 1e9, 0.0)
+        log.warning(
+            "Resuming case %d from %s, which broke off %.0f s ago. For another patient, mark a new case.",
+            old.opening.case,
+            old.path.name,
+            down_s,
+        )
+        snapshot = old.checkpoint.snapshot
+        return [
+            Resume(arrival=arrival, snapshot=snapshot, last_arrival=old.last_arrival, down_s=down_s),
+            *(
+                ModelChange(arrival=arrival, stream=stream, folder=folder)
+                for stream, folder in self._models.items()
+                if folder.identity != old.checkpoint.models.get(stream)
+            ),
+        ]
 
     def took(
         self, event: Event, results: Sequence[Result], carry_over: Sequence[Event] | None = None
@@ -60,18 +114,32 @@ class Recorder:
         """`carry_over` is given when this event began a new case."""
         if isinstance(event, ModelChange):
             self._models[event.stream] = event.folder
+        urgent = self._pause.must_record(event, results, self._shows_no_tissue(event))
+        if isinstance(event, Resume) and self._unclosed:
+            self._begin_case(self._unclosed.opening.case, None, [], [])
+            self._opening, carry_over = self._unclosed.opening, None
         if carry_over is not None:
+            self._pause.clear()
             if self._opening:
                 self._put(event.arrival, NextCase())
             case = next((result.case for result in reversed(results) if isinstance(result, Scene)), 0)
             label = event.label if isinstance(event, Mark) else None
             self._begin_case(case or self._case + 1, label, carry_over, results)
-        elif key := self._reason_to_wait(event, results):
+            return
+        if not urgent:
+            self._pause.hold_back((event, *results))
+            return
+        if isinstance(event, End | ModelChange):
+            self._pause.forget()
+        self._waiting |= {object(): entries for entries in self._pause.release()}
+        key = self._reason_to_wait(event, results)
+        checkpoint = self._checkpoint(event) if self._opening or not key else ()
+        if key and not checkpoint:
             self._waiting.pop(key, None)
             self._waiting[key] = (event, *results)
         else:
             self._note(event, results)
-            self._put(event.arrival, event, *results)
+            self._put(event.arrival, event, *results, *checkpoint)
 
     def mapping(self, refresh: Refresh) -> None:
         """Mark where a refresh was taken, if its maps may be recorded.
@@ -84,7 +152,7 @@ class Recorder:
         due = last is None or max(now[0] - last[0], abs(now[1] - last[1])) >= MAP_INTERVAL_S[stream]
         if due:
             self._mapped_at[stream], self._owed[stream] = now, set(refresh.showing)
-        if self._opening and (self._owed[stream] or refresh.final):
+        if self._opening and not self._pause.paused and (self._owed[stream] or refresh.final):
             self._refreshes += 1
             self._making.append((refresh, self._refreshes))
             self._put(now[0], MapsTaken(refresh=self._refreshes, stream=stream))
@@ -112,7 +180,7 @@ class Recorder:
     ) -> None:
         self._case, self._label, self._carried = case, label, len(carried)
         self._first_models = dict(self._models)
-        self._opening: Opening | None = None
+        self._opening = None
         own = dropwhile(lambda result: not isinstance(result, Scene), results)  # the rest clear the last case
         start = (*carried, *(result for result in own if not isinstance(result, Map)))
         self._waiting: dict[Hashable, tuple[Entry, ...]] = {"start": start} if start else {}
@@ -122,6 +190,45 @@ class Recorder:
         self._owed: dict[Kind, set[str]] = {}
         self._making: deque[tuple[Refresh, int]] = deque(maxlen=8)
         self._graded: set[str] = set()
+        self._saved: CaseSnapshot | None = None
+        self._saved_at = -math.inf
+
+    def _find_case_to_resume(self, folder: Path) -> Unclosed | None:
+        room = _machine(), self._site.get("scanner")
+        old = find_unclosed(folder, lambda opening: (opening.machine, opening.site.get("scanner")) == room)
+        if old is None:
+            return None
+        snapshot = old.checkpoint.snapshot
+        if snapshot.targets or snapshot.registration or snapshot.findings.cores or snapshot.last_contrast:
+            same_site = old.opening.site == self._site and old.checkpoint.models.keys() <= self._models.keys()
+            if same_site and old.opening.format_version == FORMAT_VERSION:
+                return old
+            log.warning(
+                "The case in %s is not resumed, since the site's settings have changed.", old.path.name
+            )
+        old.file.close()
+        return None
+
+    def _shows_no_tissue(self, event: Event) -> bool:
+        stream = self._streams.get(event.device) if isinstance(event, Frame) else None
+        return bool(stream and self._engine and self._engine.shows_no_tissue(stream))
+
+    def _checkpoint(self, event: Event) -> tuple[Checkpoint, ...]:
+        """One, if the case has changed or if so much has been written since the last that it is far back."""
+        if self._engine is None:
+            return ()
+        snapshot, age_s = self._engine.snapshot(), event.arrival - self._saved_at
+        if snapshot is self._saved:
+            due = isinstance(event, ModelChange) or (
+                age_s > _CHECKPOINT_S and isinstance(event, Frame | Pose)
+            )
+        else:
+            due = age_s > _LEAST_CHECKPOINT_S or not isinstance(event, Frame | Pose | Tick)
+        if not due:
+            return ()
+        self._saved, self._saved_at = snapshot, event.arrival
+        identities = {stream: folder.identity for stream, folder in self._models.items()}
+        return (Checkpoint(snapshot=snapshot, models=identities),)
 
     def _reason_to_wait(self, event: Event, results: Sequence[Result]) -> Hashable:
         """Some events are worth writing only if more follows. Of those with one key, the last will do."""
@@ -152,6 +259,7 @@ class Recorder:
         if self._opening is None:
             self._opening = Opening(
                 software=self._software,
+                machine=_machine(),
                 started=datetime.now().astimezone(),
                 arrival=arrival,
                 case=self._case,
@@ -161,10 +269,17 @@ class Recorder:
                 models=self._first_models,
             )
         time_ns = time.time_ns()
-        for waited in self._waiting.values():
-            self._writer.put(Parcel(self._opening, time_ns, waited))
-        self._waiting.clear()
+        if self._waiting:
+            self._writer.put_backlog(
+                [Parcel(self._opening, time_ns, each) for each in self._waiting.values()]
+            )
+            self._waiting.clear()
         self._writer.put(Parcel(self._opening, time_ns, entries))
+
+
+def _machine() -> str:
+    """Tells apart the rooms that record to one folder, without giving away a name."""
+    return hashlib.sha256(socket.gethostname().encode()).hexdigest()[:12]
 
 
 def _warn_if_short(site: Site, room_bytes: int) -> None:

@@ -42,7 +42,7 @@ class Syncer:
 
 
 def _sync(path: Path) -> None:
-    with suppress(FileNotFoundError), path.open("r+b", buffering=0) as file:
+    with suppress(FileNotFoundError, PermissionError), path.open("r+b", buffering=0) as file:
         os.fsync(file)
         if sys.platform == "linux":  # or hours of frames would push all else out of the cache
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

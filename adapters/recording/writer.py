@@ -13,7 +13,8 @@ from sonograde.adapters.recording.case_file import CaseFile
 from sonograde.adapters.recording.entries import Cause, NextCase, Opening
 from sonograde.adapters.recording.parcels import Parcel, keep_vital
 from sonograde.adapters.recording.syncer import Syncer
-from sonograde.streamer.events import Frame
+from sonograde.adapters.recording.unclosed import Unclosed
+from sonograde.streamer.events import Frame, Mark
 from sonograde.streamer.results import RecordingHealth
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,8 @@ BATCH_BYTES = 8 << 20
 _LULL_BYTES = 3 << 19
 QUEUE_BYTES = 192 << 20
 """Past this, pixels are shed. A quarter further, so is everything that is not vital."""
+_AT_ONCE = (Mark, NextCase)
+"""Written without waiting for a batch, since after a kill they decide what is resumed."""
 _LATE_S = 2.0
 _TOO_SLOW = "The disk is too slow, so frames are not being recorded. Record to a faster local disk."
 _RESUME_BYTES = 64 << 20
@@ -38,13 +41,14 @@ def free_bytes(folder: Path) -> int:
 class Writer:
     """Its public methods belong to one thread. No field is written by both, so nothing locks."""
 
-    def __init__(self, folder: Path, reserve_bytes: int) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, reserve_bytes: int, unclosed: Unclosed | None = None) -> None:
+        """Parcels with the opening of `unclosed` are added to that file, which is left alone until then."""
+        self._folder, self._unclosed = folder, unclosed
         self._reserve_bytes = reserve_bytes
         self._queue: deque[tuple[Parcel, int]] = deque()
         self._wake = threading.Event()
         # The caller's.
-        self._put_bytes = 0
+        self._put_bytes = self._backlog_end = 0
         self._shedding = False
         self._overflow: list[Parcel] = []
         self._shed = 0
@@ -67,7 +71,7 @@ class Writer:
         self._thread.start()
 
     def put(self, parcel: Parcel) -> None:
-        waiting = self._put_bytes - self._done_bytes
+        waiting = self._waiting_bytes
         # Shedding goes on until the queue is nearly empty: one long gap leaves more whole windows than many.
         self._shedding = waiting > (QUEUE_BYTES // 4 if self._shedding else QUEUE_BYTES)
         if waiting > QUEUE_BYTES * 1.25:
@@ -78,8 +82,18 @@ class Writer:
             whole, parcel = parcel, parcel.without_pixels("slow_disk")
             self._shed += whole.events - parcel.events
         self._enqueue(parcel)
-        if waiting > BATCH_BYTES:
+        if waiting > BATCH_BYTES or isinstance(parcel.entries[0], _AT_ONCE):
             self._wake.set()
+
+    def put_backlog(self, parcels: list[Parcel]) -> None:
+        """These have waited in memory by design, so their size says nothing about the disk's speed."""
+        if self._overflow or self._shedding or self._put_bytes - self._done_bytes > QUEUE_BYTES:
+            for parcel in parcels:
+                self.put(parcel)
+            return
+        for parcel in parcels:
+            self._enqueue(parcel)
+        self._backlog_end = self._put_bytes
 
     def use_lull(self) -> None:
         """The cores are free for a moment, so frames that are written now delay no result."""
@@ -89,7 +103,7 @@ class Writer:
     def health(self) -> RecordingHealth:
         file, since = self._file, self._busy_since
         stopped = self._error or self._no_room
-        shedding = self._shedding and self._put_bytes - self._done_bytes > QUEUE_BYTES // 4
+        shedding = self._shedding and self._waiting_bytes > QUEUE_BYTES // 4
         reason = stopped
         if shedding and not stopped:
             reason = _TOO_SLOW
@@ -111,6 +125,10 @@ class Writer:
         self._thread.join(0.95 * timeout_s)
         if self._thread.is_alive():
             log.warning("The disk did not take the end of the recording in time. What it took can be opened.")
+
+    @property
+    def _waiting_bytes(self) -> int:
+        return self._put_bytes - max(self._done_bytes, self._backlog_end)
 
     def _enqueue(self, parcel: Parcel) -> None:
         size = parcel.size
@@ -142,6 +160,8 @@ class Writer:
             self._busy_since = None
         self._finish()
         self._syncer.close()
+        if self._unclosed:
+            self._unclosed.file.close()
 
     def _next_batch(self) -> tuple[list[Parcel], int]:
         batch: list[Parcel] = []
@@ -160,7 +180,7 @@ class Writer:
             return
         self._no_room = (
             f"Recording has stopped: the disk is down to its reserve of {self._reserve_bytes / 1e9:g} GB. "
-            "Free some space, and it resumes."
+            "Only targets and marks are kept. Free some space, and it resumes."
             if free < self._reserve_bytes + (_RESUME_BYTES if self._no_room else 0)
             else None
         )
@@ -168,13 +188,14 @@ class Writer:
     def _store(self, batch: list[Parcel]) -> None:
         if self._no_room or time.monotonic() > self._hurry_at:
             self._refused += keep_vital(self._held, batch, "full_disk" if self._no_room else "slow_disk")
-            # Targets and marks are small enough to go into the reserve, but no new file is begun there.
-            if (self._no_room and not self._file) or not any(parcel.vital for parcel in self._held):
+            # Targets, marks and their findings are small enough to go into the reserve.
+            if not any(parcel.vital for parcel in self._held):
                 return
             batch = []
         try:
             if self._case and not self._file and (batch or self._held):
-                self._file = CaseFile(self._folder, self._case)
+                resumed = self._unclosed and self._unclosed.opening is self._case
+                self._file = CaseFile(self._folder, self._case, self._unclosed if resumed else None)
                 log.info("Recording to %s", self._file.path)
             if self._file:
                 size = self._file.size

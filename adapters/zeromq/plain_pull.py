@@ -165,7 +165,7 @@ class _Sender:
 
     def _answer(self, command: memoryview) -> None:
         """A sender with heartbeats hangs up unless its PING, less two bytes of time-out, comes back."""
-        if command[:5] == b"\4PING":
+        if bytes(command[:5]) == b"\4PING":
             with suppress(OSError):  # it has left, and what it sent before can still be read
                 self._send_command(b"\4PONG" + command[7:23])
 

@@ -19,7 +19,7 @@ from support.service import wait_for
 def record(folder, site, models, events, map_every=1):
     """Run the events as the scheduler would, mapping after every so many. Returns the files, in order."""
     engine = Engine(site, models)
-    recorder = Recorder(site.model_copy(update={"recordings": folder, "reserve_gb": 0}), models)
+    recorder = Recorder(site.model_copy(update={"recordings": folder, "reserve_gb": 0}), models, engine)
     case, arrival = 1, 0.0
 
     def push(event, maps):

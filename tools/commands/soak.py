@@ -9,19 +9,24 @@ from pathlib import Path
 import click
 
 from sonograde.adapters.site import site_text
-from sonograde.tools.local_service import LocalService
 from sonograde.tools.number import Number
 from sonograde.tools.soak.day import CASE_S, PROCEDURE, CaseReport, Day, Tally
+from sonograde.tools.soak.night import NIGHT_S
+from sonograde.tools.soak.skipping import SkippingService
 from sonograde.tools.viewer import Viewer
 
 _COLUMNS = "case  frames  grades  median ms  p99 ms  busy MB  after MB  threads  handles  recording"
 _OUR_FAULTS = {"late", "overload", "internal_error"}
+_KILLS = 3
+_MOST_NOISE_S = 60
 _LEAST_RIGHT = 0.8
 """The built-in model itself misgrades some simulated patients."""
 
 
 @click.command()
-@click.option("--minutes", type=Number(0), default=30, show_default=True, help="Begin no case after this.")
+@click.option(
+    "--minutes", type=Number(0), default=9, show_default=True, help="Then come the night and a last case."
+)
 @click.option("--speed", type=Number(1, 100), default=8, show_default=True, help="Times real time.")
 @click.option(
     "--hold",
@@ -34,24 +39,33 @@ _LEAST_RIGHT = 0.8
 def command(minutes: float, speed: float, hold: float, seed: int) -> None:
     """Play simulated cases with random faults to the real service, on loopback, and watch it for decay.
 
-    Each case's recording is checked and then deleted. Exits with 1 if any verdict fails.
+    The service is killed during the first case, and left running all night before the last. Each case's
+    recording is checked and then deleted. Exits with 1 if any verdict fails.
     """
     with tempfile.TemporaryDirectory(prefix="sonograde-soak-") as folder:
         recordings, tally = Path(folder) / "recordings", Tally()
         with (
-            LocalService(Path(folder), site_text(PROCEDURE.site(recordings)), console_port=0) as service,
+            SkippingService(Path(folder), site_text(PROCEDURE.site(recordings)), console_port=0) as service,
             Viewer(service.results_url("zmq"), tally) as viewer,
         ):
             day, began = Day(service, viewer, tally, recordings, seed, hold), time.monotonic()
             click.echo(_COLUMNS)
-            while not day.cases or time.monotonic() - began < 60 * minutes:
-                case = day.play_case(speed)
+            while not day.night:
+                late = time.monotonic() - began >= 60 * minutes
+                case = day.play_case(speed, kills=0 if day.cases else _KILLS, then_night=late)
                 click.echo(_row(len(day.cases), case))
+            case = day.play_case(speed)
+            click.echo(_row(len(day.cases), case))
             crashed = [line for line in service.log if "Traceback" in line]
     hours, taken = len(day.cases) * CASE_S / 3600, (time.monotonic() - began) / 60
     click.echo(f"\n{len(day.cases)} cases, which fill {hours:g} hours of clinic, in {taken:.1f} minutes.")
     click.echo(f"Faults: {_listed(day.faults)}.")
-    verdicts = [*_accounts(viewer), *_decay(day.cases), ("No exception was logged", not crashed)]
+    verdicts = [
+        *_accounts(viewer),
+        *_continuity(day),
+        *_decay(day.cases[1:]),  # the process that ended the first case had not seen all of it
+        ("No exception was logged", not crashed),
+    ]
     for words, good in verdicts:
         click.echo(f"{'ok  ' if good else 'FAIL'} {words}.")
     if not all(good for _, good in verdicts):
@@ -79,16 +93,34 @@ def _accounts(viewer: Viewer) -> Iterator[tuple[str, bool]]:
         yield words, sent == account["received"] and not account["dropped"].keys() & _OUR_FAULTS
 
 
-def _decay(cases: list[CaseReport]) -> Iterator[tuple[str, bool]]:
-    first, last, third = cases[0], cases[-1], max(len(cases) // 3, 1)
+def _continuity(day: Day) -> Iterator[tuple[str, bool]]:
+    cases, night, cores = day.cases, day.night, len(PROCEDURE.spots) * PROCEDURE.cores_a_target
+    assert night
     yield (
         "Every case was graded, and its recording checks",
         all(c.grades and c.recording_checks for c in cases),
     )
+    yield (
+        f"Every case kept its {cores} cores and one recording, through kills and clock steps",
+        all((c.cores, c.recordings) == (cores, 1) for c in cases),
+    )
+    yield f"The case went on after {sum(day.resumed)} of {len(day.resumed)} kills", all(day.resumed)
+    yield (
+        f"After {NIGHT_S / 3600:g} hours of noise, nothing of the last patient was shown",
+        night.forgot_patient,
+    )
+    yield (
+        f"Of {night.sent_s:.0f} s of noise and air, {night.recorded_s:.0f} s were recorded",
+        night.recorded_s <= _MOST_NOISE_S,
+    )
     right = sum(case.right_grades for case in cases) / max(sum(case.grades for case in cases), 1)
     yield f"{right:.1%} of the grades agree with the simulated truth", right >= _LEAST_RIGHT
+
+
+def _decay(cases: list[CaseReport]) -> Iterator[tuple[str, bool]]:
+    first, last, third = cases[0], cases[-1], max(len(cases) // 3, 1)
     change = max(case.after_mb for case in cases) / first.after_mb - 1
-    yield f"Memory after a case was at most {change:.1%} over its level after the first", change <= 0.05
+    yield f"Memory after a case was at most {change:.1%} over its level after the second", change <= 0.05
     early, late = (
         statistics.median(c.grade_median_ms for c in part) for part in (cases[:third], cases[-third:])
     )

@@ -1,6 +1,7 @@
 """Plays one case after another, with random faults, and takes the service's measure after each."""
 
 import logging
+import math
 import random
 import subprocess
 from collections import Counter
@@ -15,13 +16,15 @@ from sonograde.adapters.client import open_sender
 from sonograde.adapters.wire import Received
 from sonograde.models.pathology import parse_pathology
 from sonograde.streamer.events import Event, Frame, Mark
-from sonograde.tools.local_service import SONOGRADE, LocalService
+from sonograde.tools.local_service import SONOGRADE
 from sonograde.tools.replay import paced
 from sonograde.tools.simulator.dce import DceFaults
 from sonograde.tools.simulator.dce_scanner import DceScanner
 from sonograde.tools.simulator.procedure import Procedure, Spot
 from sonograde.tools.simulator.rf import Faults, RfScanner
+from sonograde.tools.soak.night import NightReport, play_night
 from sonograde.tools.soak.rogues import FAULTS, Rogues
+from sonograde.tools.soak.skipping import SkippingService
 from sonograde.tools.viewer import Viewer, median_and_p99
 
 CASE_S = 30 * 60
@@ -33,6 +36,9 @@ PROCEDURE = Procedure(
     cores_a_target=4,
     hold_s=40,
 )
+_CLOCK_STEPS_S = {"clock step back": -3.0037, "clock step forward": 3600.0037}
+_RECORDED_S = 0.5
+"""By then all that the service has said is in its file."""
 _ROGUE_ODDS, _SPOILT_ODDS = 1 / 500, 1 / 1500
 _MOST_ROGUES = 24  # under the limit on clients, which would turn our own sender away
 
@@ -43,6 +49,9 @@ class CaseReport:
     grades: int
     """Those that were `ok`."""
     right_grades: int
+    cores: int
+    """In the service's record when the last frame had been sent."""
+    recordings: int
     grade_median_ms: float
     grade_p99_ms: float
     busy_mb: float
@@ -68,49 +77,94 @@ class Tally:
 
 class Day:
     def __init__(
-        self, service: LocalService, viewer: Viewer, tally: Tally, recordings: Path, seed: int, hold_s: float
+        self,
+        service: SkippingService,
+        viewer: Viewer,
+        tally: Tally,
+        recordings: Path,
+        seed: int,
+        hold_s: float,
     ) -> None:
         self._service, self._viewer, self._recordings = service, viewer, recordings
-        self._tally, self._process = tally, service.usage()
+        self._tally = tally
         self._random, self._hold_s = random.Random(seed), hold_s
         self.faults: Counter[str] = Counter()
         self.cases: list[CaseReport] = []
+        self.resumed: list[bool] = []
+        """For each kill, whether the case went on with its cores."""
+        self.night: NightReport | None = None
 
-    def play_case(self, speed: float) -> CaseReport:
+    def play_case(self, speed: float, kills: int = 0, then_night: bool = False) -> CaseReport:
+        """It ends with a `case` mark or, unmarked, with the scanner left running for the night."""
         number, viewer = len(self.cases) + 1, self._viewer
-        sent_before, ok_before, right_before = viewer.sent.total(), self._tally.ok, self._tally.right
-        with open_sender(self._service.frames_url(("zmq", "igtl")[number % 2])) as sender:
-            with Rogues(self._service) as rogues:
-                misdeeds = 0
-                for event in paced(self._events(number), speed):
-                    viewer.send(sender, event)
-                    if misdeeds < _MOST_ROGUES and self._random.random() < _ROGUE_ODDS:
-                        misdeeds += 1
-                        rogues.misbehave(self._choose(FAULTS), die=self._random.random() < 0.5)
-                viewer.wait_for_accounts()
-            busy_mb = _own_bytes(self._process) / 1e6
-            recorded = list(self._recordings.glob("*.mcap"))
-            sender.send(Mark(arrival=0, what="case"))
-        viewer.wait(
-            lambda: False, 3
-        )  # for the recording to be closed and synced, and the peers' threads to end
+        ok_before, right_before = self._tally.ok, self._tally.right
+        url, events = self._service.frames_url(("zmq", "igtl")[number % 2]), self._events(number)
+        seconds = replace(PROCEDURE, hold_s=self._hold_s).holds_end_s
+        frames = 0
+        for kill_s in sorted(self._random.uniform(0, seconds + PROCEDURE.bolus_s) for _ in range(kills)):
+            frames += self._play(url, _until(events, number * CASE_S + kill_s), speed)
+            self._kill()
+        frames += self._play(url, events, speed)
+        busy_mb, cores = _own_bytes(self._service.usage()) / 1e6, self._cores()
         latencies = viewer.latencies_ms("grade", "RF")
+        grades, right_grades = self._tally.ok - ok_before, self._tally.right - right_before
+        recorded = list(self._recordings.glob("*.mcap"))
+        if then_night:
+            self.night = play_night(self._service, viewer, PROCEDURE, self._recordings, speed)
+        with open_sender(url) as sender:
+            sender.send(Mark(arrival=0, what="case"))
+        viewer.wait(lambda: False, 3)  # for the recording to be closed and synced, and peers' threads to end
         viewer.forget_times()
         median_ms, p99_ms = median_and_p99(latencies)
+        process = self._service.usage()
         report = CaseReport(
-            frames=viewer.sent.total() - sent_before,
-            grades=self._tally.ok - ok_before,
-            right_grades=self._tally.right - right_before,
+            frames=frames,
+            grades=grades,
+            right_grades=right_grades,
+            cores=len(cores),
+            recordings=len(recorded),
             grade_median_ms=median_ms,
             grade_p99_ms=p99_ms,
             busy_mb=busy_mb,
-            after_mb=_own_bytes(self._process) / 1e6,
-            threads=self._process.num_threads(),
-            handles=self._process.num_handles() if psutil.WINDOWS else self._process.num_fds(),
-            recording_checks=bool(recorded) and all([*map(_check_and_delete, recorded)]),
+            after_mb=_own_bytes(process) / 1e6,
+            threads=process.num_threads(),
+            handles=process.num_handles() if psutil.WINDOWS else process.num_fds(),
+            recording_checks=all([*map(_check_and_delete, list(self._recordings.glob("*.mcap")))]),
         )
         self.cases.append(report)
         return report
+
+    def _play(self, url: str, events: Iterator[Event], speed: float) -> int:
+        """Returns the number of frames, once the service has counted them."""
+        viewer, misdeeds = self._viewer, 0
+        sent_before = viewer.sent.total()
+        with open_sender(url) as sender, Rogues(self._service) as rogues:
+            for event in paced(events, speed):
+                viewer.send(sender, event)
+                if misdeeds < _MOST_ROGUES and self._random.random() < _ROGUE_ODDS:
+                    misdeeds += 1
+                    rogues.misbehave(self._choose(FAULTS), die=self._random.random() < 0.5)
+            viewer.wait_for_accounts()
+        return viewer.sent.total() - sent_before
+
+    def _kill(self) -> None:
+        viewer = self._viewer
+        viewer.wait(lambda: False, _RECORDED_S)
+        case, cores = viewer.latest["scene", ""]["case"], self._cores()
+        self.faults["kill"] += 1
+        self._service.kill()
+        viewer.wait(lambda: False, 0.5)  # for its last results
+        viewer.latest.clear()
+        viewer.sent.clear()  # the new process counts from nothing
+        self._service.start()
+        viewer.wait(lambda: ("health", "") in viewer.latest, 10)
+        scene = viewer.latest.get(("scene", ""), {})
+        self.resumed.append((scene.get("resumed"), scene.get("case"), self._cores()) == (True, case, cores))
+
+    def _cores(self) -> list[tuple[str, str | None]]:
+        """Each core's target and grade."""
+        cores = self._viewer.latest.get(("findings", ""), {}).get("cores", [])
+        return [(core["target"]["name"], core.get("hold", {}).get("grade")) for core in cores]
 
     def _events(self, number: int) -> Iterator[Event]:
         at_s = self._random.uniform(10, 100)
@@ -127,14 +181,19 @@ class Day:
             hold_faults=lambda hold: self._hold_faults(),
             bolus_faults=bolus_faults[self._choose(tuple(bolus_faults))],
         )
+        start = number * CASE_S
+        forward_at = start + self._random.uniform(0, procedure.holds_end_s)
         stepped_s = 0.0
-        for event in procedure.events(start=number * CASE_S):
-            if isinstance(event, Frame):
-                if self._random.random() < _SPOILT_ODDS:
-                    fault = self._choose(("NaN frame", "zoom", "clock step"))
-                    stepped_s += 3.0037 * (fault == "clock step")
-                    event = _spoilt(event, fault)
-                event = replace(event, time=event.time - stepped_s)
+        for event in procedure.events(start):
+            if event.arrival > forward_at:
+                forward_at = math.inf
+                stepped_s += _CLOCK_STEPS_S[self._choose(("clock step forward",))]
+            if isinstance(event, Frame) and self._random.random() < _SPOILT_ODDS:
+                fault = self._choose(("NaN frame", "zoom", "wild timestamp", *_CLOCK_STEPS_S))
+                stepped_s += _CLOCK_STEPS_S.get(fault, 0)
+                event = _spoilt(event, fault)
+            if isinstance(event, Frame | Mark) and event.time is not None:
+                event = replace(event, time=event.time + stepped_s)
             yield event
 
     def _hold_faults(self) -> Faults:
@@ -156,6 +215,14 @@ class Day:
         return fault
 
 
+def _until(events: Iterator[Event], arrival: float) -> Iterator[Event]:
+    """Up to and with the first that is due then. The rest stay in the iterator."""
+    for event in events:
+        yield event
+        if event.arrival >= arrival:
+            return
+
+
 def _own_bytes(process: psutil.Process) -> int:
     """Resident memory less the libraries' pages, which the system drops and rereads as it likes."""
     memory = process.memory_info()
@@ -163,6 +230,8 @@ def _own_bytes(process: psutil.Process) -> int:
 
 
 def _spoilt(frame: Frame, fault: str) -> Frame:
+    if fault == "wild timestamp":
+        return replace(frame, time=frame.time + 10_000)
     if fault == "NaN frame":
         return replace(frame, pixels=np.full(frame.pixels.shape, np.nan, np.float32))
     return replace(frame, pixels=frame.pixels[:, ::2].copy()) if fault == "zoom" else frame

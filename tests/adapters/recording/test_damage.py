@@ -13,7 +13,7 @@ from sonograde.adapters.recording.case_file import CaseFile
 from sonograde.adapters.recording.chunks import Message
 from sonograde.adapters.recording.codec import encode
 from sonograde.adapters.recording.entries import CHANNELS, Opening
-from sonograde.adapters.recording.mcap_file import McapFile
+from sonograde.adapters.recording.mcap_file import create
 from sonograde.adapters.recording.parcels import Parcel
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.errors import InputError
@@ -108,7 +108,7 @@ def forge(folder, *messages, **opening):
     """A well-formed file that holds whatever it is given, and then a tick."""
     first = json.loads(encode(OPENING)) | opening
     entries = [(Opening, first), *messages, (Tick, {"type": "tick", "arrival": 1})]
-    file = McapFile(folder, "forged")
+    file = create(folder, "forged")
     chunk = [
         Message(CHANNELS[kind][0], number, 1, json.dumps(fields).encode())
         for number, (kind, fields) in enumerate(entries, 1)
@@ -163,8 +163,8 @@ def test_a_recording_cannot_name_a_file_to_be_read_or_a_link_to_be_opened(tmp_pa
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
-        Recording(forge(tmp_path, format_version=2, site=None))
+    with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
+        Recording(forge(tmp_path, format_version=99, site=None))
 
 
 def test_files_of_other_programs_are_refused_with_the_cause(tmp_path):

@@ -124,20 +124,23 @@ def test_recording_stops_at_the_reserve_and_resumes_in_the_same_file(start, fold
     assert sum(loss.count for loss in recording.losses) == 39
 
 
-def test_a_case_that_begins_on_a_full_disk_gets_its_targets_when_there_is_room(start, folder, disk, caplog):
+def test_a_case_that_begins_below_the_reserve_gets_a_file_for_its_targets_and_marks(
+    start, folder, disk, caplog
+):
     disk.free = 1e9
     recorder = start(reserve_gb=2)
     assert "will not hold a procedure" in caplog.text
     assert recorder.health().state == "stopped"
     recorder.took(TARGETS, [])
     give(recorder, range(5))
-    wait_for(lambda: recorder.health().shed == 5)
-    assert list(folder.iterdir()) == []
+    recorder.took(CORE, [])
+    wait_for(lambda: recorder.health().shed == 5 and recorder.health().written_bytes)
+    wait_for(lambda: opened(folder)[1:] == ([], [TARGETS, CORE]))
     disk.free = 3e9
     wait_for(lambda: recorder.health().state == "recording")
     give(recorder, [5])
     recorder.close(30)
-    assert opened(folder)[1:] == ([5], [TARGETS])
+    assert opened(folder)[1:] == ([5], [TARGETS, CORE])
 
 
 def no_space(*_):
@@ -146,7 +149,7 @@ def no_space(*_):
 
 def test_a_disk_too_full_for_even_an_empty_file_does_not_stop_start_up(start, folder, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(mcap_file, "_create", no_space)
+        patch.setattr(mcap_file, "_owner_only", no_space)
         recorder = start()
         recorder.took(TARGETS, [])
         wait_for(lambda: recorder.health().state == "stopped")
