@@ -45,15 +45,15 @@ def _as_json(result: Result, pull: Pull) -> str:
     if isinstance(result, Grade):
         return _grade_json(result, result.target == pull.spectrum)
     if isinstance(result, Findings):
-        return _findings_json(result.case, result.cores)
+        return _findings_json(result.case, result.cores, tuple(each.target.name for each in result.targets))
     return json.dumps(as_fields(replace(result, curve=None) if isinstance(result, Perfusion) else result))
 
 
 @lru_cache(1)
-def _findings_json(case: int, cores: tuple[Core, ...]) -> str:
-    """The page shows the cores alone, and they change far less often than the targets' findings."""
+def _findings_json(case: int, cores: tuple[Core, ...], names: tuple[str, ...]) -> str:
+    """The page shows the cores alone. Of the targets' findings it needs only which names have been used."""
     brief = tuple(replace(core, hold=core.hold and replace(core.hold, spectrum=None)) for core in cores)
-    return json.dumps(as_fields(Findings(case=case, cores=brief)))
+    return json.dumps(as_fields(Findings(case=case, cores=brief)) | {"names": names})
 
 
 @lru_cache(2 * MAX_TARGETS)

@@ -123,7 +123,7 @@ def _as_bytes(pixels: Array) -> Array:
 
 
 def _status(health: Health, version: int) -> bytes:
-    notes = list(health.problems) or ["The service is well."]
+    notes = [*(health.problems or ["The service is well."]), *(health.notices or ())]
     if any(stream.simulated for stream in health.streams.values()):
         notes.append("The model is simulated: its grades and maps say nothing about a patient.")
     code, name = (STATUS_NOT_READY, "NOT_READY") if health.problems else (STATUS_OK, "OK")

@@ -26,7 +26,9 @@ export const drawHealth = () => draw(store.health);
 const draw = whenChanged((health) => {
   const { problems = [], streams = {}, devices = {}, links = {}, latency = {}, recording } = health ?? {};
   const lines = problems.length || !health ? problems.map(warning) : ["✓ All well"];
-  byId("problems").replaceChildren(...lines.map((line) => element("li", {}, line)));
+  byId("problems").replaceChildren(
+    ...[...lines, ...(health?.notices ?? [])].map((line) => element("li", {}, line)),
+  );
 
   fillTable(
     byId("streams"),

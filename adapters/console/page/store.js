@@ -3,7 +3,7 @@
 export const store = {
   live: false,
   scene: { targets: [] },
-  /** Every name that a target has had in this case, as far as this page has seen. */
+  /** Every name that a target has had in this case. */
   namesUsed: new Set(),
   /** The record of the case's cores, in the order that they were taken. */
   cores: [],
@@ -82,10 +82,10 @@ function takeScene(scene) {
   store.scene = scene;
 }
 
-function takeFindings({ case: number, cores }) {
+function takeFindings({ case: number, cores, names }) {
   if (number !== store.scene.case) return;
   store.cores = cores;
-  for (const core of cores) store.namesUsed.add(core.target.name);
+  for (const name of [...names, ...cores.map((core) => core.target.name)]) store.namesUsed.add(name);
 }
 
 function forgetCase() {

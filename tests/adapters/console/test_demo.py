@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from sonograde.tools.local_service import SONOGRADE
-from support.browser import card, malignant, picture_of
+from support.browser import card, malignant, on_screen, picture_of
 from support.service import wait_for
 
 # The demo does not wait for us, so the page notes what each card shows as it goes by.
@@ -61,8 +61,7 @@ def test_a_procedure_from_the_first_hold_to_the_stopped_service(tab, demo):
 
     tab.keyboard.press("2")
     expect(tab.locator("#map-state")).to_have_text("Provisional", timeout=1000 * PATIENCE_S)
-    picture_size = wait_for(lambda: picture_of(tab).any() and picture_of(tab).shape)
-    tab.click("#picture", position={"x": 0.5 * picture_size[1], "y": 0.5 * picture_size[0]})
+    tab.mouse.click(**on_screen(tab, (-8, 26, 0)))
     expect(tab.locator("#curve-title")).to_have_text("Curve at the cross")
     expect(tab.locator("#curve")).to_contain_text("Fit ends at", timeout=1000 * PATIENCE_S)
     wait_for(lambda: malignant(picture_of(tab)).any())

@@ -159,8 +159,10 @@ def test_a_core_shows_what_the_record_holds_and_no_other_grade(page, fed):
 
 def test_a_resumed_case_says_so(page, fed):
     expect(page.locator("#resumed")).to_be_hidden()
-    fed.publish(replace(scene(), resumed=True))
+    fed.publish(replace(scene(), resumed=True), health(notices=("It had 2 cores.",)))
     expect(page.locator("#resumed")).to_be_visible()
+    page.keyboard.press("3")
+    expect(page.locator("#problems li")).to_have_text(["✓ All well", "It had 2 cores."])
 
 
 def test_the_bolus_is_told_as_it_is_and_an_earlier_ones_findings_are_named(page, fed):

@@ -12,6 +12,7 @@ from sonograde.adapters.console.controls import TRANSIT_S
 from sonograde.streamer.events import Frame, Mark, Target, Targets
 from sonograde.tools.local_service import LocalService
 from support.browser import Hardware, card, on_screen, press
+from support.igtl import Peer, string
 from support.links import streaming
 
 SITE = """
@@ -74,6 +75,20 @@ def test_a_clicked_target_and_its_core_outlive_the_list_sent_again(page, navigat
     assert page.inner_text("#core-label") == "Core at T1"
 
 
+def test_a_cored_targets_name_is_not_given_again_even_by_a_reloaded_page(page):
+    Hardware(page).click(on_screen(page, (0, 30, 0)))
+    expect(page.locator("#core-label")).to_have_text("Core at T1")
+    press(page, "c")
+    expect(card(page, "T1").locator(".cores")).to_have_text("1 core taken")
+    page.click("#remove")
+    press(page, "y")
+    expect(page.locator(".name")).to_have_text(["Left", "Right"])
+    page.reload()
+    Hardware(page).click(on_screen(page, (0, 10, 0)))
+    expect(page.locator(".name")).to_have_text(["Left", "Right", "T2"])
+    assert page.locator(".cores").all_text_contents() == ["", "", ""]
+
+
 def test_a_core_is_moved_to_another_target_and_then_undone(page):
     press(page, "c", "4")
     expect(cored_targets(page)).to_contain_text(["Left"])
@@ -84,6 +99,14 @@ def test_a_core_is_moved_to_another_target_and_then_undone(page):
     expect(page.locator("#core-table")).to_have_text("None")
     press(page, "1")
     expect(page.locator(".cores")).to_have_text(["", ""])
+
+
+def test_the_page_shows_the_cores_that_slicer_marks_moves_and_undoes(page, service):
+    with Peer.connect(service.igtl_port) as slicer:
+        press(page, "4")
+        for command, targets in [("core Left", ["Left"]), ("move Right", ["Right"]), ("undo", [])]:
+            slicer.send(string("SonogradeCommand", command))
+            expect(cored_targets(page)).to_have_text([f"{name}Its core 1" for name in targets])
 
 
 def test_nothing_begun_in_one_case_reaches_the_next_that_another_tab_has_started(page, service):

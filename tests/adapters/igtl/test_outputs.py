@@ -153,3 +153,5 @@ def test_the_status_says_whether_all_is_well_and_that_a_model_is_simulated():
         assert status.code == 1 and "simulated" in status.text
         rig.publish(health("The disk is full."))
         assert viewer.until("SonogradeStatus", lambda status: status.code != 1).text == "The disk is full."
+        rig.publish(health(notices=("Case 3 was resumed.",)))
+        assert viewer.until("SonogradeStatus", lambda status: status.code == 1).text.endswith("resumed.")
