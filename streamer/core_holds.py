@@ -113,7 +113,7 @@ class HoldLog:
             return False
         if not self._stretches or grade.time != self._stretches[-1].last:
             self._advance(grade.time, arrival)
-        if grade.status == "moving":
+        if grade.status == "moving" and not is_full(grade):
             self._moved_s = self._now_s
         if target.id not in self._recent:
             self._recent[target.id], self._older[target.id] = deque(), deque()

@@ -88,10 +88,11 @@ class FindingsRecord:
         before, self._places, self._placed = self._places, {}, placed
         for target in placed:
             place = before.pop(target.id, None)
-            if place and place.target.serial != target.serial:
-                self._retire(place, moved=True)
-            if place is None or place.target.serial != target.serial:
+            if place is None:
                 place, self._urgent = _Place(target), True
+            elif place.target.serial != target.serial:
+                self._retire(place, moved=True)
+                place = _Place(target)
             elif (place.target.name, place.target.mri) != (target.name, target.mri):
                 self._correct(place, target)
             place.target = target if target.position_mm or not place.target.position_mm else place.target
@@ -132,7 +133,7 @@ class FindingsRecord:
         """Returns the reading to show, which is one from before a restart until there is a new bolus."""
         place = self._places[target.id]
         number = _bolus_number(reading)
-        if place.restored:
+        if place.restored and target.position_mm:
             newer = reading.bolus and reading.bolus.number > _bolus_number(place.restored)
             if not (number or (newer and reading.status == "filling")):
                 return place.restored
@@ -142,7 +143,7 @@ class FindingsRecord:
         kept = place.perfusions[number] = replace(reading, curve=None)
         self._changed |= bool(number) or old is None or old.reason != reading.reason
         if number:
-            self._urgent |= old is None or reading.final
+            self._urgent |= old is None or (reading.final and (old.final, old.time) != (True, reading.time))
             self.boluses = max(self.boluses, number)
             place.restored = None
             if len(place.perfusions) > MAX_BOLUSES:
@@ -308,7 +309,7 @@ class FindingsRecord:
         if place.is_measured:
             finding = replace(place.finding(), fate="moved" if moved else "removed")
             self._past = [*self._past, finding][-_MOST_PAST_PLACES:]
-        self._urgent = True
+        self._urgent |= place.is_measured or not moved
 
 
 def uncored(findings: Findings) -> list[TargetFinding]:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from sonograde.streamer.events import Mark, Target, TargetEdit, Targets
-from support.room import LESION, Room, settings
+from sonograde.streamer.results import Findings, Scene
+from support.room import LESION, Room, rigid, settings
 
 
 @pytest.fixture
@@ -75,6 +76,14 @@ def test_a_core_keeps_its_place_and_its_target_through_changes_of_the_registrati
     room.pose(shifted, "MR")
     assert (targets(room)["T"].position_mm, targets(room)["T"].cores) == ((0, 29, 0), 1)
     assert room.state.get("findings").cores[0].target.position_mm == LESION
+
+
+def test_a_registration_that_wanders_does_not_publish_the_record_with_every_pose():
+    room = Room(settings(registration="MR"))
+    room.target()
+    room.scan(200, before=lambda: room.pose(rigid((0, 0, 0), (0, 0.1 * (room.sent % 2), 0)), "MR"))
+    assert sum(isinstance(each, Scene) for each in room.results) > 190
+    assert sum(isinstance(each, Findings) for each in room.results) < 10
 
 
 @pytest.mark.parametrize(

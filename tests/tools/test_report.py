@@ -5,6 +5,7 @@ import pytest
 from sonograde.adapters.recording.reader import Recording
 from sonograde.streamer.events import Mark, Target, Targets, Tick
 from sonograde.streamer.results import Grade
+from sonograde.tools.reports.page import css_string
 from sonograde.tools.reports.procedure import write_report
 from sonograde.tools.reports.review import Review
 from sonograde.tools.simulator.procedure import Spot
@@ -16,6 +17,7 @@ from support.commands import run
 from support.models import telling
 from support.recordings import SMALL, record
 
+A4_TEXT_PX = 680
 HOSTILE = "<img src=x onerror=alert(1)>"
 RF_SITE = SMALL.site(None).model_copy(update={"dce": None})
 TARGETS = Targets(arrival=0, targets=(Target("A", (0, 20, 0)),))
@@ -37,7 +39,7 @@ def recorded(folder, events, models=None):
 
 
 def test_the_page_shows_each_core_and_bolus_with_users_text_as_text_and_fetches_nothing(tmp_path):
-    procedure = replace(SMALL, spots=(Spot(HOSTILE, 0, 12, "benign"), SMALL.spots[1]))
+    procedure = replace(SMALL, spots=(Spot(HOSTILE, 0, 12, "benign"), Spot("W" * 100, 0, 27, "4+4")))
     site = procedure.site(None)
     events = [Mark(arrival=0, what="case", label=f"case {HOSTILE}"), *procedure.events(0)]
     (path,) = record(tmp_path, site, read_models(site), events, map_every=10)
@@ -61,6 +63,10 @@ def test_the_page_shows_each_core_and_bolus_with_users_text_as_text_and_fetches_
         assert [url for url in fetched if not url.startswith("data:")] == [page.url]
         page.set_viewport_size({"width": 768, "height": 1024})
         assert page.evaluate("document.documentElement.scrollWidth") <= 768
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": A4_TEXT_PX, "height": 1024})
+        assert page.evaluate("document.documentElement.scrollWidth") <= A4_TEXT_PX
+        assert "@bottom-left { content: " + css_string("Case 2")[:-1] in page.content()
 
 
 def test_each_core_gets_its_own_hold_or_none(tmp_path):
