@@ -1,6 +1,6 @@
 """A recording's record of findings.
 
-The first release published none. Its recordings hold the readings and the marks, and those are given to the
+A recording of format version 1 has none. It holds the readings and the marks, and those are given to the
 same record that the engine keeps, so that one rule serves old and new alike.
 """
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import takewhile
 
-from sonograde.adapters.recording.entries import Entry, NextCase, Opening
+from sonograde.adapters.recording.entries import Checkpoint, Entry, NextCase, Opening
 from sonograde.adapters.recording.reader import Recording
 from sonograde.streamer.events import Event, Frame, Mark, Point, Resume, Target, TargetEdit
 from sonograde.streamer.findings import FindingsRecord
@@ -47,26 +47,22 @@ class CaseRecord:
 def read_record(recording: Recording, with_holds: bool = True) -> CaseRecord:
     """The record as it last stood. Without `with_holds`, an old recording's frames are not read, which is
     far quicker, and its cores' holds must not be used."""
-    return (
-        _last_record(recording, _within_case(recording, Mark, Resume, Findings))
-        or _last_record(recording, _derived(recording, with_holds))
-        or CaseRecord(Findings(case=recording.opening.case), {})
-    )
+    if recording.opening.format_version == 1:
+        entries = _derived(recording, with_holds)
+    else:  # a checkpoint repeats the record, and outlives damage and a full disk
+        entries = _within_case(recording, Mark, Resume, Findings, Checkpoint)
+    clock, findings = WallClock(recording.opening), Findings(case=recording.opening.case)
+    marked_at: dict[int, datetime] = {}
+    for entry in entries:
+        clock.follow(entry)
+        if isinstance(entry, Findings | Checkpoint):
+            findings = entry if isinstance(entry, Findings) else entry.snapshot.findings
+            marked_at = {core.id: clock.now for core in findings.cores} | marked_at
+    return CaseRecord(findings, marked_at)
 
 
 def _within_case(recording: Recording, *kinds: type) -> Iterator[Entry]:
     return takewhile(lambda entry: not isinstance(entry, NextCase), recording.entries(NextCase, *kinds))
-
-
-def _last_record(recording: Recording, entries: Iterator[Entry]) -> CaseRecord | None:
-    clock, findings = WallClock(recording.opening), None
-    marked_at: dict[int, datetime] = {}
-    for entry in entries:
-        clock.follow(entry)
-        if isinstance(entry, Findings):
-            findings = entry
-            marked_at = {core.id: clock.now for core in findings.cores} | marked_at
-    return CaseRecord(findings, marked_at) if findings else None
 
 
 def _derived(recording: Recording, with_holds: bool) -> Iterator[Entry]:
