@@ -60,7 +60,7 @@ def test_a_procedure_from_the_first_hold_to_the_stopped_service(tab, demo):
     assert len([shown for shown in shown_by(tab, "T3") if shown.startswith("Hold still")]) > 1
 
     tab.keyboard.press("2")
-    expect(tab.locator("#map-state")).to_have_text("Provisional", timeout=1000 * PATIENCE_S)
+    expect(tab.locator("#map-state:visible")).to_have_text("Provisional", timeout=1000 * PATIENCE_S)
     tab.mouse.click(**on_screen(tab, (-8, 26, 0)))
     expect(tab.locator("#curve-title")).to_have_text("Curve at the cross")
     expect(tab.locator("#curve")).to_contain_text("Fit ends at", timeout=1000 * PATIENCE_S)
