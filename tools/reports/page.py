@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import re
 from datetime import date
 from functools import cache
 from importlib.metadata import version
@@ -84,7 +85,8 @@ def mean_sd(shares: Spread) -> str:
 
 def css_string(text: str) -> Markup:
     """A block's text as a quoted CSS string. Every character is escaped, so none can end the string."""
-    plain = Markup(text).striptags()
+    # A page's margin breaks no word by itself, so long ones get zero-width spaces.
+    plain = re.sub(r"\S{20}(?=\S{10})", "\\g<0>\u200b", Markup(text).striptags())
     return Markup('"' + "".join(f"\\{ord(letter):x}" for letter in plain) + '"')
 
 
