@@ -77,6 +77,9 @@ class Recorder:
         self._streams: dict[str, Kind] = {
             settings.device: stream for stream in MAP_INTERVAL_S if (settings := getattr(site, stream))
         }
+        self._streams |= {
+            short: self._streams[name] for short, name in site.long_names.items() if name in self._streams
+        }
         self._models = dict(models)
         self._refreshes = 0
         self._opening: Opening | None = None
