@@ -4,17 +4,13 @@ import { conditionOf } from "./store.js";
 import { BOLUS_STATES, clock, statusWords } from "./words.js";
 
 /** { state, number, elapsed_s, marked, ended }, or nothing before the service has said. */
-export function newestBolus() {
-  const { bolus, progress } = conditionOf("dce") ?? {};
-  if (bolus || !progress) return bolus;
-  return { state: progress < 1 ? "running" : "complete", number: 1, elapsed_s: 120 * progress };
-}
+export const newestBolus = () => conditionOf("dce")?.bolus;
 
 /** The bolus that another injection's mark would end, if there is one. */
 export function bolusUnderWay() {
   const bolus = newestBolus();
   const isOpen = ["waiting", "running", "interrupted"].includes(bolus?.state) && !bolus.ended;
-  return isOpen && bolus.number ? bolus : undefined;
+  return isOpen && bolus.elapsed_s !== undefined ? bolus : undefined;
 }
 
 export const bolusClock = (bolus) => (bolus?.elapsed_s === undefined ? "" : clock(bolus.elapsed_s));
@@ -23,9 +19,9 @@ export const bolusClock = (bolus) => (bolus?.elapsed_s === undefined ? "" : cloc
 export function bolusWords() {
   const condition = conditionOf("dce");
   if (!condition) return { headline: "", reason: "" };
-  const [bolus, { status }] = [newestBolus(), condition];
+  const { bolus, status } = condition;
   const words = statusWords(condition, "dce");
-  if (!bolus?.number) return words;
+  if (bolus?.elapsed_s === undefined) return words;
   const when = bolus.state === "interrupted" ? ` at ${bolusClock(bolus)}` : "";
   const headline = BOLUS_STATES[bolus.state] + when;
   return { headline, reason: ["ok", "no_model"].includes(status) ? (condition.reason ?? "") : words.reason };
