@@ -1,7 +1,7 @@
 """The once-a-second account of how the service is doing.
 
 No problem means that frames are coming, that each stream which gets them can use them, and that nothing has
-just been dropped or refused. A problem's words do not change while it lasts, so that it is logged once.
+just been dropped or refused.
 """
 
 from collections import Counter
@@ -108,18 +108,17 @@ class HealthKeeper:
         self._dropped_at = {key: at for key, at in self._dropped_at.items() if arrival - at < _DROP_SHOWN_S}
         self._strangers = {name: at for name, at in self._strangers.items() if arrival - at < _FAULT_SHOWN_S}
 
-    def _is_flowing(self, lane: Lane) -> bool:
-        device = self._devices.get(lane.settings.device)
-        return device is not None and device.rate_hz > 0
+    def _is_flowing(self, device: str) -> bool:
+        return device in self._devices and self._devices[device].rate_hz > 0
 
     def _silence(self, lane: Lane) -> str:
         device = lane.settings.device
         if device in self._devices:
-            return "Frames have stopped. Unfreeze the scanner, or check the link."
-        words = f"No frames are coming from {device!r}."
-        if self._strangers:
-            words += f" These names did arrive: {', '.join(map(repr, self._strangers))}."
-        return words
+            words = "Frames have stopped. Unfreeze the scanner, or check the link."
+            others = [name for name in self._strangers if self._is_flowing(name)]
+        else:
+            words, others = f"No frames are coming from {device!r}.", list(self._strangers)
+        return f"{words} These names did arrive: {', '.join(map(repr, others))}." if others else words
 
     def _silences(self, case: Case) -> Iterator[str]:
         """A scanner sends one stream at a time, and an operator freezes it at will."""
@@ -127,14 +126,17 @@ class HealthKeeper:
         unheard = [lane for lane in lanes if lane.settings.device not in self._devices]
         frozen = any(link.state == "frozen" for link in self._links.values())
         if not frozen and all(lane.stream.condition.status == "no_signal" for lane in lanes):
-            flowing = [lane for lane in lanes if self._is_flowing(lane)]
+            flowing = [lane for lane in lanes if self._is_flowing(lane.settings.device)]
             for lane in flowing or [lane for lane in lanes if lane not in unheard] or unheard:
                 yield (flowing and lane.stream.condition.reason) or self._silence(lane)
         if self._strangers:
             yield from map(self._silence, unheard)
 
     def _is_blind(self, lane: Lane) -> bool:
-        return self._is_flowing(lane) and lane.stream.condition.status in ("bad_signal", "tracking_lost")
+        return self._is_flowing(lane.settings.device) and lane.stream.condition.status in (
+            "bad_signal",
+            "tracking_lost",
+        )
 
     def _unusable(self, case: Case) -> Iterator[str]:
         for kind, lane in case.lanes.items():
@@ -152,7 +154,7 @@ class HealthKeeper:
 
     def _stream(self, lane: Lane, model: ModelFolder | None) -> StreamHealth:
         condition, board = lane.stream.condition, self._boards[lane.kind]
-        silent = condition.status == "no_signal" and not self._is_flowing(lane)
+        silent = condition.status == "no_signal" and not self._is_flowing(lane.settings.device)
         return StreamHealth(
             device=lane.settings.device,
             status=condition.status,

@@ -5,6 +5,7 @@ the newest frame, so that under load maps come less often and never later.
 """
 
 import logging
+import re
 import statistics
 import threading
 import time
@@ -246,7 +247,9 @@ class Scheduler:
             detail = f": {event.detail}" if event.detail else ""
             log.info("Link %s is %s, with %d peers%s", event.link, event.state, event.peers, detail)
         if health:
-            for problem in health.problems:
-                if problem not in self._problems:
+            # A problem is the same one while only a measured number in it changes.
+            problems = {re.sub(r"\d+\.\d+", "", problem): problem for problem in health.problems}
+            for key, problem in problems.items():
+                if key not in self._problems:
                     log.warning("%s", problem)
-            self._problems = health.problems
+            self._problems = tuple(problems)

@@ -57,6 +57,11 @@ def test_streams_that_stop_are_not_told_of_each_others_names(room):
     assert {stream.reason for stream in health.streams.values()} == {problem}
 
 
+def test_a_stream_that_goes_on_under_another_name_is_told_so(room):
+    problem = problems_while_scanning(room, device="RF_2")[0]
+    assert problem.startswith("Frames have stopped") and "'RF_2'" in problem
+
+
 def test_a_drop_is_a_problem_for_a_few_seconds(room):
     room.send(Drop, device="RF", reason="bad_crc")
     assert problems_while_scanning(room) == ("Messages from 'RF' are being dropped as bad crc.",)
