@@ -33,7 +33,7 @@ _NEAR_MISSES = {"gleason": r"needle_?angle", "mask": r"(pixel_)?spacing|dynamic_
 """By the sheet's label column. Were such a column skipped, the site's value would silently stand in."""
 _COLUMNS = {
     "patient", "file", "gleason", "split", "site", "target", "core", "x_mm", "y_mm", "mri", "size_mm", "zone",
-    "needle_angle_deg", "mask", "dynamic_range_db", "spacing_mm", "bolus",
+    "needle_angle_deg", "mask", "dynamic_range_db", "spacing_mm", "bolus", "involvement", "cancer_mm",
 }  # fmt: skip
 _SPLITS: dict[str, Split] = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _MRI_LEVELS: dict[str, Mri] = {
@@ -82,6 +82,9 @@ class Core(Row):
     """Which of the target's cores, from 1."""
     mri: Mri | None = None
     size_mm: float | None = None
+    involvement: float | None = None
+    """The share of the core that is cancer, in per cent."""
+    cancer_mm: float | None = None
     zone: str | None = None
     needle_angle_deg: float | None = None
 
@@ -129,13 +132,24 @@ def _core_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
         position = tuple(cells.required(axis, number(-500, 500, "mm")) for axis in ("x_mm", "y_mm"))
     elif not cells.text("target"):
         cells.problems.append("needs either a `target` in a recording, or `x_mm` and `y_mm`")
+    pathology = cells.required("gleason", parse_pathology)
+    amounts = {
+        "involvement": cells.optional("involvement", _per_cent),
+        "cancer_mm": cells.optional("cancer_mm", lambda text: number(0, 50, "mm")(text.lstrip("<≤ "))),
+    }
+    for column, amount in amounts.items():
+        if pathology and amount is not None and (amount > 0) != (pathology.isup > 0):
+            cells.problems.append(
+                f"has `{column}` {amount:g}, which contradicts its pathology, {pathology.label}"
+            )
     return {
-        "pathology": cells.required("gleason", parse_pathology),
+        "pathology": pathology,
         "target": cells.text("target") or None,
         "position_mm": position,
         "core": cells.optional("core", ordinal),
         "mri": cells.optional("mri", choice(_MRI_LEVELS)),
         "size_mm": cells.optional("size_mm", number(0, 500, "mm")),
+        **amounts,
         "zone": cells.optional("zone", _zone),
         "needle_angle_deg": cells.optional("needle_angle_deg", number(-180, 180, "deg", "°")),
     }
@@ -149,6 +163,17 @@ def _plane_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
         "spacing_mm": cells.optional("spacing_mm", number(0.005, 2, "mm")),
         "bolus": cells.optional("bolus", ordinal),
     }
+
+
+def _per_cent(text: str) -> float:
+    """Pathologists write the least amounts as “<5%”."""
+    share = number(0, 100, "%")(text.lstrip("<≤ "))
+    if 0 < share < 1 and "%" not in text:
+        raise InputError(
+            f"“{text}” could be a fraction, as a spreadsheet stores a cell in the percentage format. "
+            f"Write {100 * share:g} in a plain cell, or {share:g}% if that is meant"
+        )
+    return share
 
 
 def _plain(text: str) -> str:

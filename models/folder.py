@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, Validation
 from sonograde.models.arrays import Array
 from sonograde.models.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 MAX_FILES, MAX_FILE_BYTES = 16, 16 << 20
 PHANTOM_MODELS = Path(__file__).parent / "phantom"
@@ -95,9 +95,11 @@ def read_folder(path: Path, kind: Kind | None = None) -> ModelFolder:
         raise InputError(f"{path} is not a model folder: it has no {MANIFEST}. `sonograde train` writes one.")
     text = _read(path, MANIFEST)
     try:
-        if (version := _Versioned.model_validate_json(text).format_version) != FORMAT_VERSION:
+        if (version := _Versioned.model_validate_json(text).format_version) not in range(
+            1, FORMAT_VERSION + 1
+        ):
             raise InputError(
-                f"{path} has format version {version}, and this Sonograde reads {FORMAT_VERSION}. "
+                f"{path} has format version {version}, and this Sonograde reads up to {FORMAT_VERSION}. "
                 "Upgrade Sonograde."
             )
         manifest = Manifest.model_validate_json(text)

@@ -14,7 +14,8 @@ from sonograde.models.arrays import Bools, Floats, Ints
 
 RATES = ("accuracy", "sensitivity", "specificity", "ppv", "npv")
 _DRAWS = 1000
-_CHANCE, _LEAST_RIGHT = 0.05, 0.6
+CHANCE, LEAST_RIGHT = 0.05, 0.6
+"""A distinction is shown if luck would give it this seldom, and this share of the calls is right."""
 
 
 @dataclass(frozen=True)
@@ -156,5 +157,5 @@ def beats_chance(truth: Bools, scores: Floats, called: Bools, patients: ArrayLik
     cases, case = np.unique(2 * patient + truth, return_inverse=True)
     score, share = (np.bincount(case, each) / np.bincount(case) for each in (scores, called))
     positive = cases % 2 == 1
-    ranks = mannwhitneyu(score[positive], score[~positive], alternative="greater").pvalue <= _CHANCE
-    return bool(ranks and (share[positive].mean() + 1 - share[~positive].mean()) / 2 >= _LEAST_RIGHT)
+    ranks = mannwhitneyu(score[positive], score[~positive], alternative="greater").pvalue <= CHANCE
+    return bool(ranks and (share[positive].mean() + 1 - share[~positive].mean()) / 2 >= LEAST_RIGHT)

@@ -45,13 +45,13 @@ class Engine:
         settings: Settings,
         models: Mapping[Kind, ModelFolder],
         *,
-        remove_drift: bool = False,
+        training: bool = False,
         contain_faults: bool = False,
     ) -> None:
-        """`remove_drift` is for training: a model states its own. With `contain_faults`, an exception
+        """For `training`, strips have the spectra of every recipe. With `contain_faults`, an exception
         in a pipeline becomes its status and is not raised."""
         self._settings, self._contain_faults = settings, contain_faults
-        self._pipelines = Pipelines(settings, models, remove_drift)
+        self._pipelines = Pipelines(settings, models, training)
         self.streams = tuple(self._pipelines.settings)
         self._ledger = Ledger(settings.devices)
         self._long_names = settings.long_names

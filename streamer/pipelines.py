@@ -15,14 +15,14 @@ from sonograde.streamer.stream import Stream
 class Pipelines:
     """Raises InputError for a model that does not suit the site, and then changes nothing."""
 
-    def __init__(self, settings: Settings, models: Mapping[Kind, ModelFolder], remove_drift: bool) -> None:
+    def __init__(self, settings: Settings, models: Mapping[Kind, ModelFolder], training: bool) -> None:
         self.settings: dict[Kind, RfSettings | DceSettings] = {}
         if settings.rf:
             self.settings["rf"] = settings.rf
         if settings.dce:
             self.settings["dce"] = settings.dce
         self.folders: dict[Kind, ModelFolder] = {}
-        self._scanner, self._remove_drift = settings.scanner, remove_drift
+        self._scanner, self._training = settings.scanner, training
         self._rf: RfModel | None = None
         self._dce: DceModel | None = None
         for kind in self.settings.keys() & models.keys():
@@ -45,7 +45,7 @@ class Pipelines:
     def new_stream(self, kind: Kind) -> Stream:
         settings = self.settings[kind]
         if isinstance(settings, RfSettings):
-            return rf.RfStream(settings, self._rf, remove_drift=self._remove_drift)
+            return rf.RfStream(settings, self._rf, training=self._training)
         return dce.DceStream(settings, self._dce)
 
     def hand_over(self, stream: Stream) -> bool:
@@ -55,7 +55,7 @@ class Pipelines:
             return True
         if isinstance(stream, rf.RfStream) and stream.model and self._rf:
             old, new = stream.model.features, self._rf.features
-            if (old.remove_drift, old.iq) == (new.remove_drift, new.iq):
+            if old == new:
                 stream.model = self._rf
                 return True
         return False

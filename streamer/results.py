@@ -35,12 +35,12 @@ _PLAIN = frozenset({type(None), bool, int, str})
 class Strip:
     """What a full steady window measured along a target's needle: the model's input, and training's."""
 
-    spectra: Floats
-    """(20, 50) float32; a row is NaN where the ROI is empty, shadowed or saturated."""
-    raw: Floats | None = None
-    """The same with the drift left in. Only in training, for the paper's recipe."""
+    spectra: Mapping[str, Floats]
+    """By recipe. Each is (20, 50) float32, with a NaN row where the ROI has no echo to grade. The
+    `aligned` ones are pooled over the hold. The others are there only if they are needed."""
+    conditions: Mapping[str, float]
+    """What the window was taken under, such as `motion_mm`."""
     start_time: float
-    drift_mm: float
     bridged: int
     """Lost frames that were interpolated."""
     flags: tuple[str, ...] = ()

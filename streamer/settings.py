@@ -1,5 +1,6 @@
 """The part of a site's settings that decides results."""
 
+from abc import abstractmethod
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -7,6 +8,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from sonograde.models.arrays import Floats
+from sonograde.models.rf.geometry import Outline, Rectangle, Sector
 from sonograde.streamer.events import Layout, Orientation
 from sonograde.streamer.limits import MAX_FRAME_RATE_HZ, MAX_FRAME_SIDE, MAX_NAME_CHARS
 from sonograde.streamer.transforms import is_rigid
@@ -27,6 +29,8 @@ def _rigid(numbers: tuple[float, ...]) -> tuple[float, ...]:
     return numbers
 
 
+Samples = Literal[Layout, "bmode"]
+"""What a frame of the RF stream holds."""
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS)]
 Side = Annotated[int, Field(ge=2, le=MAX_FRAME_SIDE)]
 Millimetres = Annotated[float, Field(ge=0, le=500)]
@@ -38,30 +42,36 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Linear(Section):
+class _Probe(Section):
+    @property
+    @abstractmethod
+    def outline(self) -> Outline: ...
+
+    def positions(self, lines: int, samples: int) -> tuple[Floats, Floats]:
+        """x and y in mm of every sample, each (lines, samples)."""
+        return self.outline.place(np.linspace(0, 1, lines)[:, None], np.linspace(0, 1, samples))
+
+
+class Linear(_Probe):
     kind: Literal["linear"] = "linear"
     width_mm: Annotated[Millimetres, Field(gt=0)]
     depth_mm: Depths
     shape: tuple[Side, Side] | None = None
 
-    def positions(self, lines: int, samples: int) -> tuple[Floats, Floats]:
-        """x and y in mm of every sample, each (lines, samples)."""
-        across = np.linspace(-self.width_mm / 2, self.width_mm / 2, lines)
-        x, y = np.meshgrid(across, np.linspace(*self.depth_mm, samples), indexing="ij")
-        return x, y
+    @property
+    def outline(self) -> Rectangle:
+        return Rectangle((-self.width_mm / 2, self.width_mm / 2), self.depth_mm)
 
 
-class Convex(Section):
+class Convex(_Probe):
     kind: Literal["convex"] = "convex"
     radius_mm: Depths
     angle_deg: Annotated[tuple[Degrees, Degrees], AfterValidator(_growing)]
     shape: tuple[Side, Side] | None = None
 
-    def positions(self, lines: int, samples: int) -> tuple[Floats, Floats]:
-        """x and y in mm of every sample, each (lines, samples)."""
-        angle = np.radians(np.linspace(*self.angle_deg, lines))[:, None]
-        radius = np.linspace(*self.radius_mm, samples)
-        return radius * np.sin(angle), radius * np.cos(angle) - self.radius_mm[0]
+    @property
+    def outline(self) -> Sector:
+        return Sector(self.radius_mm, self.angle_deg)
 
 
 Geometry = Annotated[Linear | Convex, Field(discriminator="kind")]
@@ -83,9 +93,28 @@ class StreamSettings(Section):
         return self
 
 
-class RfSettings(StreamSettings):
+Spacing = Annotated[float, Field(ge=0.005, le=2)]
+Pixel = Annotated[int, Field(ge=0, le=MAX_FRAME_SIDE)]
+Box = tuple[Pixel, Pixel, Pixel, Pixel]
+"""Left, top, right and bottom, in pixels of the whole frame."""
+
+
+class PictureSettings(Section):
+    """Where the pixels of a scanner's picture lie, and what their grey levels mean."""
+
+    spacing_mm: Spacing | tuple[Spacing, Spacing] | None = None
+    """One number, or (across, down)."""
+    dynamic_range_db: Annotated[float, Field(ge=5, le=150)] | None = None
+    crop: Box | None = None
+    origin_px: tuple[float, float] | None = None
+    flip: Literal["x", "y", "xy"] | None = None
+    shape: tuple[Side, Side] | None = None
+    """(rows, columns) for which the spacing holds; otherwise the first size seen."""
+
+
+class RfSettings(PictureSettings, StreamSettings):
     device: Name = "RF"
-    samples: Layout | None = None
+    samples: Samples | None = None
     frame_rate_hz: Annotated[float, Field(ge=1, le=MAX_FRAME_RATE_HZ)] = 20
     geometry: Annotated[
         tuple[Geometry, ...],
@@ -94,25 +123,24 @@ class RfSettings(StreamSettings):
     orientation: Orientation | None = None
     needle_angle_deg: Degrees = 0
 
+    @model_validator(mode="after")
+    def _settings_suit_the_samples(self) -> Self:
+        if self.samples == "bmode" and (self.geometry or self.orientation):
+            raise ValueError(
+                'with `samples = "bmode"`, `spacing_mm` and `flip` replace `geometry` and `orientation`'
+            )
+        for name in PictureSettings.model_fields:
+            if self.samples != "bmode" and getattr(self, name) is not None:
+                raise ValueError(
+                    f'`{name}` is for pictures: add `samples = "bmode"`, or describe RF frames in `geometry`'
+                )
+        return self
 
-Spacing = Annotated[float, Field(ge=0.005, le=2)]
-Pixel = Annotated[int, Field(ge=0, le=MAX_FRAME_SIDE)]
-Box = tuple[Pixel, Pixel, Pixel, Pixel]
-"""Left, top, right and bottom, in pixels of the whole frame."""
 
-
-class DceSettings(StreamSettings):
+class DceSettings(PictureSettings, StreamSettings):
     device: Name = "Contrast"
-    spacing_mm: Spacing | tuple[Spacing, Spacing] | None = None
-    """One number, or (across, down)."""
-    dynamic_range_db: Annotated[float, Field(ge=5, le=150)] | None = None
-    crop: Box | None = None
     bmode_crop: Box | None = None
     """The B-mode panel of a dual-panel frame. It has the size of `crop`."""
-    origin_px: tuple[float, float] | None = None
-    flip: Literal["x", "y", "xy"] | None = None
-    shape: tuple[Side, Side] | None = None
-    """(rows, columns) for which the spacing holds; otherwise the first size seen."""
     frame_rate_hz: Annotated[float, Field(gt=0, le=MAX_FRAME_RATE_HZ)] | None = None
     """Only for files that hold no frame times."""
 
@@ -144,6 +172,11 @@ class Settings(Section):
             raise ValueError(
                 "[dce] needs `origin_px = [column, row]`, where the probe's axis meets its face, "
                 "when there is an [rf] section or a `pose`"
+            )
+        if rf and rf.samples == "bmode" and rf.origin_px is None and (dce or rf.pose):
+            raise ValueError(
+                "[rf] needs `origin_px = [column, row]`, where the probe's axis meets its face, "
+                "when there is a [dce] section or a `pose`"
             )
         if rf and dce and rf.device == dce.device:
             raise ValueError("[rf] and [dce] name the same `device`; give each its own")

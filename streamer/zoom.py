@@ -15,7 +15,7 @@ class ZoomGuard:
         self._unsized: list[Geometry | None] = []
         self._geometries: dict[Shape, Geometry | None] = {}
         self._scanner_settings: dict[Shape, str] = {}
-        if isinstance(settings, RfSettings):
+        if isinstance(settings, RfSettings) and settings.geometry:
             self._unsized = [each for each in settings.geometry if each.shape is None]
             self._geometries = {each.shape: each for each in settings.geometry if each.shape}
         elif settings.shape:

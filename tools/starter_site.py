@@ -53,7 +53,7 @@ def _rf(device: Device) -> str:
 
 def _contrast(device: Device) -> str:
     lines = [
-        "[dce]  # remove this section if the picture is only B-mode",
+        '[dce]  # if the picture is only B-mode, remove this section, or make it [rf] with samples = "bmode"',
         f"device = {quoted(device.name)}",
         f"shape = {list(device.shape or ())[:2]}",
         "# spacing_mm = ?  # FILL IN: the size of a pixel",

@@ -57,7 +57,7 @@ def _timing(clip: Clip) -> dict[str, float]:
 def _problems(path: Path, clip: Clip, first: Array, stream: Kind) -> list[str]:
     """What `analyze` would say without a site file."""
     checks = (
-        lambda: rf_facts(path, clip, first, {}) if stream == "rf" else picture_facts(path, clip, {}),
+        lambda: rf_facts(path, clip, first, {}) if stream == "rf" else picture_facts(path, clip, {}, stream),
         lambda: frame_times(path, clip, stream, None),
     )
     problems = []

@@ -13,12 +13,14 @@ from sonograde.adapters.site import Site, parse_site
 from sonograde.models.arrays import Array
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
+from sonograde.models.rf.echo import is_picture
 from sonograde.streamer.events import Layout, Orientation
 from sonograde.streamer.settings import Section
 
 log = logging.getLogger(__name__)
 
 _WORDS = {"rf": "RF", "dce": "pictures"}
+_IF_BMODE = ' To grade B-mode pictures, put `samples = "bmode"` in [rf].'
 _RUN = 32
 _FLIPS = {"UF": "x", "MN": "y", "UN": "xy"}
 
@@ -48,17 +50,27 @@ def _swings_about_mid_scale(frame: Array) -> bool:
 def choose_stream(path: Path, clip: Clip, first: Array, site: Site | None, asked: Kind | None) -> Kind:
     evident = evident_stream(clip, first)
     certain = clip.stream is not None or first.ndim == 3 or clip.dtype.kind == "c"
+    sections: list[Kind] = [kind for kind in get_args(Kind) if site and getattr(site, kind)]
+    if site and site.rf and site.rf.samples == "bmode":
+        if evident == "rf" and certain:
+            raise InputError(f'{path} holds RF, and the site file says `samples = "bmode"` in [rf].')
+        if asked or len(sections) == 1:
+            return asked or sections[0]
+        raise InputError(
+            f"{path} could hold B-mode or contrast pictures. Say which, with `--as rf` or `--as dce`."
+        )
+    advice = _IF_BMODE if evident == "dce" else ""
     if asked and evident and certain and asked != evident:
         raise InputError(
-            f"{path} holds {_WORDS[evident]}, so it can be read only as {evident}, not as {asked}."
+            f"{path} holds {_WORDS[evident]}, so it can be read only as {evident}, not as {asked}.{advice}"
         )
     if asked:
         return asked
-    sections: list[Kind] = [kind for kind in get_args(Kind) if site and getattr(site, kind)]
     if evident and sections and evident not in sections:
         other = "" if certain else f", or give `--as {sections[0]}` if that is what it holds"
         raise InputError(
-            f"{path} holds {_WORDS[evident]}, but the site file has no [{evident}] section. Add one{other}."
+            f"{path} holds {_WORDS[evident]}, but the site file has no [{evident}] section. "
+            f"Add one{other}.{advice}"
         )
     if evident or len(sections) == 1:
         return evident or sections[0]
@@ -86,14 +98,16 @@ def site_for(path: Path, clip: Clip, first: Array, site: Site | None, stream: Ki
     if (pose := section.get("pose")) and not any(find_transform(pose, held) for held in clip.transforms):
         log.warning("%s holds no %s, so its results are placed in the image plane.", path, pose)
         del section["pose"], section["calibration"]
-    if calibrated and stream == "rf":
+    if calibrated and stream == "rf" and section.get("samples") != "bmode":
         section |= rf_facts(path, clip, first, section)
     elif calibrated:
-        section |= picture_facts(path, clip, section)
+        section |= picture_facts(path, clip, section, stream)
     return parse_site(given | {stream: section}, str(path))
 
 
 def rf_facts(path: Path, clip: Clip, first: Array, section: dict[str, Any]) -> dict[str, Any]:
+    if first.ndim == 2 and first.min() >= 0 and is_picture(first):
+        raise InputError(f"{path} holds pictures, and not RF.{_IF_BMODE}")
     samples = stated_samples(clip) if clip.samples or clip.dtype.kind == "c" else section.get("samples")
     if section.get("samples") not in (None, samples):
         log.warning('%s holds samples = "%s", whatever the site file says.', path, samples)
@@ -141,7 +155,7 @@ def _is_band_pass(frame: Array, label: Layout) -> bool:
     return bool(low.size > 4 and low.mean() < 0.15 * power.mean() and below / 30 < above < below * 30)
 
 
-def picture_facts(path: Path, clip: Clip, section: dict[str, Any]) -> dict[str, Any]:
+def picture_facts(path: Path, clip: Clip, section: dict[str, Any], stream: Kind) -> dict[str, Any]:
     facts: dict[str, Any] = {"flip": section.get("flip") or _FLIPS.get(clip.orientation or "")}
     rows, columns = clip.shape[:2]
     crop, spacing = section.get("crop"), section.get("spacing_mm")
@@ -154,19 +168,19 @@ def picture_facts(path: Path, clip: Clip, section: dict[str, Any]) -> dict[str, 
             raise InputError(
                 f"{path} contradicts itself: its calibrated region {list(outside[0].box)} exceeds its "
                 f"{columns} × {rows} picture, which has probably been resized. "
-                "Add the true `spacing_mm` to [dce] in the site file."
+                f"Add the true `spacing_mm` to [{stream}] in the site file."
             )
         return facts
-    panel = _choose_panel(path, clip.panels, crop)
+    panel = _choose_panel(path, clip.panels, crop, stream)
     if panel is None:
         if spacing is None and clip.panels:
             raise InputError(
                 f"{path} is calibrated only in {_boxes(clip.panels)}, and `crop` lies elsewhere. "
-                "Mend `crop`, or add `spacing_mm`, in [dce] in the site file."
+                f"Mend `crop`, or add `spacing_mm`, in [{stream}] in the site file."
             )
         if spacing is None:
             raise InputError(
-                f"{path} does not state its pixel spacing. Add `spacing_mm` to [dce] in the site file."
+                f"{path} does not state its pixel spacing. Add `spacing_mm` to [{stream}] in the site file."
             )
         return facts
     if spacing is not None and not np.allclose(spacing, panel.spacing_mm, rtol=0.01):
@@ -176,7 +190,13 @@ def picture_facts(path: Path, clip: Clip, section: dict[str, Any]) -> dict[str, 
     return facts if crop or panel.box == (0, 0, columns, rows) else facts | {"crop": panel.box}
 
 
-def _choose_panel(path: Path, panels: tuple[Panel, ...], crop: tuple[int, ...] | None) -> Panel | None:
+def _choose_panel(
+    path: Path, panels: tuple[Panel, ...], crop: tuple[int, ...] | None, stream: Kind
+) -> Panel | None:
+    if crop is None and len(panels) > 1 and stream == "rf":
+        raise InputError(
+            f"{path} shows {len(panels)} panels, {_boxes(panels)}. Add the B-mode's as `crop` to [rf]."
+        )
     if crop is None and len(panels) > 1:
         raise InputError(
             f"{path} shows {len(panels)} panels, {_boxes(panels)}, and nothing marks the one with contrast. "
@@ -184,7 +204,9 @@ def _choose_panel(path: Path, panels: tuple[Panel, ...], crop: tuple[int, ...] |
         )
     under = [panel for panel in panels if crop is None or _share(crop, panel.box) > 0.05]
     if len({panel.spacing_mm for panel in under}) > 1:
-        raise InputError(f"{path} has different scales in {_boxes(under)}. `crop` in [dce] must lie on one.")
+        raise InputError(
+            f"{path} has different scales in {_boxes(under)}. `crop` in [{stream}] must lie on one."
+        )
     return under[0] if under else None
 
 

@@ -20,7 +20,7 @@ from sonograde.models.arrays import Array, Floats
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind, ModelFolder
 from sonograde.streamer.events import Drop, Event, Frame, Pose
-from sonograde.streamer.settings import StreamSettings
+from sonograde.streamer.settings import RfSettings, StreamSettings
 
 LINK = "file"
 _AHEAD_BYTES = 2 << 20
@@ -55,9 +55,7 @@ def open_source(
     # [rf] has a default rate, but a default says nothing about this file.
     rate_hz = section.frame_rate_hz if "frame_rate_hz" in section.model_fields_set else None
     times = frame_times(path, clip, kind, rate_hz)
-    return Source(
-        site=fitted, events=lambda: _events(clip, kind, section, times), frame_count=clip.frame_count
-    )
+    return Source(site=fitted, events=lambda: _events(clip, section, times), frame_count=clip.frame_count)
 
 
 def _open_recording(path: Path, site: Site | None, stream: Kind | None) -> Source:
@@ -86,9 +84,10 @@ def first_frame(path: Path, clip: Clip) -> Array:
     raise InputError(f"{path} has no usable frame: {problem}.")
 
 
-def _events(clip: Clip, kind: Kind, section: StreamSettings, times: Floats) -> Iterator[Event]:
-    samples, orientation = (stated_samples(clip), stated_orientation(clip)) if kind == "rf" else (None, None)
-    turned = kind == "rf" and clip.lines_may_be_columns and clip.shape[0] > clip.shape[1]
+def _events(clip: Clip, section: StreamSettings, times: Floats) -> Iterator[Event]:
+    is_rf = isinstance(section, RfSettings) and section.samples != "bmode"
+    samples, orientation = (stated_samples(clip), stated_orientation(clip)) if is_rf else (None, None)
+    turned = is_rf and clip.lines_may_be_columns and clip.shape[0] > clip.shape[1]
     timed = zip(_read_ahead(clip), times.tolist(), arrivals(times).tolist(), strict=True)
     for number, (frame, time, arrival) in enumerate(timed):
         if not math.isfinite(time):

@@ -15,12 +15,12 @@ class Cohort:
 
     spectra: Floats
     """(cores, 20, 50) float32, with NaN rows for unknown ROIs."""
-    bridged: Floats
-    """The same windows with lost frames interpolated, or NaN."""
     isup: Ints
     """The grade group, 1 to 5, or 0 for no cancer."""
     normal: Bools
     """Pathology found plain benign tissue, and not such as atrophy or inflammation."""
+    cancer_mm: Floats
+    """The length of cancer in the core, or NaN where the sheet does not give it."""
     patients: Array
 
     def __len__(self) -> int:
@@ -40,13 +40,5 @@ class Cohort:
 
     def known_rois(self) -> tuple[Floats, Ints]:
         """The spectra (N, 50) of the known ROIs, and the core of each."""
-        known = _known(self.spectra)
+        known = np.isfinite(self.spectra).all(axis=2) & (self.spectra > 0).any(axis=2)
         return self.spectra[known], np.nonzero(known)[0]
-
-    def bridged_rois(self) -> Floats:
-        """The same ROIs with frames bridged or, where that is unknown, as they are."""
-        return np.where(_known(self.bridged)[..., None], self.bridged, self.spectra)[_known(self.spectra)]
-
-
-def _known(spectra: Floats) -> Bools:
-    return np.asarray(np.isfinite(spectra).all(axis=2) & (spectra > 0).any(axis=2))

@@ -1,9 +1,12 @@
 """From the posteriors of a core's ROIs to its grade (Azizi et al. 2016, section 2.3)."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
 
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.kernel import kernel
@@ -11,8 +14,31 @@ from sonograde.models.kernel import kernel
 CLASSES = ("benign", "other", "G3", "G4")
 """The columns of every array of posteriors. `other` is other non-cancerous tissue."""
 BENIGN, LOW_GRADE, HIGH_GRADE = GRADES = ("benign", "GS<=3+4", "GS>=4+3")
+CANCER = "cancer"
+"""The grade of a cancer whose Gleason grade the model, or this hold, cannot tell."""
 CORE_ROIS = 20
 LEAST_KNOWN = 16
+
+
+class Thresholds(BaseModel):
+    """A model's own, chosen on held-out patients."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    max_distance: Annotated[float, Field(gt=0)]
+    """An ROI whose spectrum is this far from every prototype is unfamiliar."""
+    least_count: Annotated[int, Field(ge=1, le=CORE_ROIS)]
+    """The fewest cancerous ROIs that make a core cancerous."""
+    high_grade_share: Annotated[float, Field(gt=0, lt=1)]
+    """The share of G4 among the cancerous ROIs that parts the two Gleason grades."""
+    grade_margin: Annotated[float, Field(ge=0)]
+    """How far `grade_evidence` must be from 0 for either Gleason grade to be given."""
+    tells: Literal["grades", "cancer", "nothing"]
+    """What the model told apart better than chance."""
+
+
+PAPER_RULE = Thresholds(max_distance=1e9, least_count=1, high_grade_share=0.5, grade_margin=0, tells="grades")
+"""One cancerous ROI makes a cancerous core, and the commoner pattern gives its grade."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +64,12 @@ def malignancy(posteriors: Floats) -> Floats:
     return probability
 
 
-def grade_core(posteriors: Floats, least_count: int) -> CoreGrade:
-    """Grade (20, 4) posteriors. A core is cancerous from `least_count` cancerous ROIs."""
+def grade_core(posteriors: Floats, thresholds: Thresholds) -> CoreGrade:
+    """Grade (20, 4) posteriors, whose rows are NaN for unknown ROIs."""
     codes, g3, g4 = _tally(posteriors)
     rois = tuple(codes.tolist())
     counts = {name: rois.count(code) for code, name in enumerate(CLASSES, 1)} | {"unknown": rois.count(0)}
-    return CoreGrade(grade_counts(counts, least_count), min(g3 + g4, 1.0), g4, counts, rois)
+    return CoreGrade(grade_counts(counts, thresholds), min(g3 + g4, 1.0), g4, counts, rois)
 
 
 @kernel
@@ -60,14 +86,23 @@ def _tally(posteriors: Floats) -> tuple[Array, float, float]:
     return codes, g3 / known, g4 / known
 
 
-def grade_counts(counts: Mapping[str, int], least_count: int) -> str | None:
-    """The paper's rule, except that unknown ROIs are never taken for benign."""
+def grade_counts(counts: Mapping[str, int], thresholds: Thresholds) -> str | None:
+    """The paper's rule at a model's thresholds. Unknown ROIs are never taken for benign."""
     cancerous = counts["G3"] + counts["G4"]
     if cancerous + counts["benign"] + counts["other"] < LEAST_KNOWN:
         return None
-    if cancerous >= least_count:
-        return HIGH_GRADE if counts["G4"] >= counts["G3"] else LOW_GRADE
-    return BENIGN if cancerous + counts["unknown"] < least_count else None
+    if cancerous < thresholds.least_count:
+        return BENIGN if cancerous + counts["unknown"] < thresholds.least_count else None
+    evidence = grade_evidence(counts, thresholds.high_grade_share)
+    if thresholds.tells != "grades" or -thresholds.grade_margin <= evidence < thresholds.grade_margin:
+        return CANCER
+    return HIGH_GRADE if evidence >= 0 else LOW_GRADE
+
+
+def grade_evidence(counts: Mapping[str, int], high_grade_share: float) -> float:
+    """How far G4's share of the cancerous ROIs lies above the line, in proportion to its standard error."""
+    cancerous = counts["G3"] + counts["G4"]
+    return (counts["G4"] - high_grade_share * cancerous) / math.sqrt(max(cancerous, 1))
 
 
 def combine_with_mri(grade: str, mri: str) -> str:

@@ -15,16 +15,18 @@ _EIGENVALUE_FLOOR = 1e-4
 _MAX_ITERATIONS, _TOLERANCE = 100, 1e-3
 
 
-def eigen_space(latent: Floats) -> tuple[Floats, Floats]:
-    """The centre (6,) and axes (6, 2) of `Mixture`.
+def eigen_space(latent: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
+    """The centre (6,) and axes (6, 2) of `Mixture`, from (N, 6) features and the weight of each.
 
     The eigenvectors are taken before whitening: after it all eigenvalues are 1, and any plane would do.
     """
-    values, vectors = np.linalg.eigh(np.cov(latent, rowvar=False))
+    values, vectors = np.linalg.eigh(np.cov(latent, rowvar=False, aweights=weights))
     values, vectors = values[:-3:-1], vectors[:, :-3:-1]
     signs = np.sign(vectors[abs(vectors).argmax(axis=0), [0, 1]])
     scales = np.sqrt(np.maximum(values, max(_EIGENVALUE_FLOOR * values[0], 1e-12)))
-    return latent.mean(axis=0, dtype=np.float64), np.ascontiguousarray(vectors * signs / scales)
+    return np.average(latent.astype(float), axis=0, weights=weights), np.ascontiguousarray(
+        vectors * signs / scales
+    )
 
 
 def k_means(points: Floats, count: int, random: np.random.Generator) -> tuple[Floats, Ints]:

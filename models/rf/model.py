@@ -1,6 +1,7 @@
 """A trained RF model, as the service uses it and as its folder holds it."""
 
-from dataclasses import asdict, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -9,17 +10,22 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder, pack_arrays
+from sonograde.models.rf.baseband import Signal
 from sonograde.models.rf.classifier import Classifier
-from sonograde.models.rf.grading import CORE_ROIS, CoreGrade, grade_core
+from sonograde.models.rf.format_1 import migrate_settings
+from sonograde.models.rf.grading import CORE_ROIS, LEAST_KNOWN, CoreGrade, Thresholds, grade_core
+from sonograde.models.rf.limits import Limits, Refusal, refusal
 from sonograde.models.rf.mixture import Mixture
 from sonograde.models.rf.network import Network
 from sonograde.models.rf.scaling import Scaling
 from sonograde.models.rf.spectra_kernel import BINS
+from sonograde.models.rf.window import Measure, Recipe
 
 _NETWORK, _SCALING, _MIXTURE, _EXAMPLES = "network.onnx", "scaling.npz", "mixture.npz", "examples.npz"
 _EXAMPLE_TOLERANCE = 2e-3
 _SHAPES = {  # None stands for any size
     "blur": (BINS, BINS),
+    "floor": (1,),
     "mean": (BINS,),
     "spread": (BINS,),
     "prototypes": (None, BINS),
@@ -41,27 +47,27 @@ class RfFeatures(_Settings):
     """How the training spectra were made, and so how the live ones must be."""
 
     frame_rate_hz: Annotated[float, Field(gt=0)]
-    iq: bool
-    remove_drift: bool
-    max_drift_mm: Annotated[float, Field(gt=0)]
+    signal: Signal
+    recipe: Recipe
     window_frames: Literal[100] = 100
     roi_mm: Literal[1] = 1
-
-
-class Thresholds(_Settings):
-    max_distance: Annotated[float, Field(gt=0)]
-    """An ROI whose shape is this far from every prototype is unfamiliar."""
-    least_count: Annotated[int, Field(ge=1, le=CORE_ROIS)]
-    """The fewest cancerous ROIs that make a core cancerous."""
-    tells: Literal["grades", "cancer", "nothing"] = "grades"
-    """What it told apart better than chance in held-out patients."""
 
 
 class RfModelSettings(_Settings):
     """A manifest's `settings`."""
 
     features: RfFeatures
+    limits: Limits
     thresholds: Thresholds
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What a model makes of one strip. It has a grade, or else a refusal."""
+
+    core: CoreGrade | None
+    """Absent if the window lay outside the model's limits."""
+    refusal: Refusal | None
 
 
 class RfModel:
@@ -70,24 +76,52 @@ class RfModel:
         self.identity = folder.identity
         self.simulated = folder.manifest.simulated
         self.scanner = folder.manifest.scanner
+        first_format = folder.manifest.format_version == 1
         try:
-            settings = RfModelSettings.model_validate(folder.manifest.settings)
-            self.classifier = _read_classifier(folder)
+            given = migrate_settings(folder.manifest) if first_format else folder.manifest.settings
+            settings = RfModelSettings.model_validate(given)
+            self.classifier = _read_classifier(
+                folder, {"floor": np.zeros(1, np.float32)} if first_format else {}
+            )
             examples = _arrays(folder, _EXAMPLES, ["spectra", "posteriors"], np.float32)
             _check_examples(self.classifier, examples)
-        except ValueError as error:
+        except (ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{folder.path} is not a usable RF model: {_cause(error)}. Train the model again."
             ) from error
-        self.features, self.thresholds = settings.features, settings.thresholds
+        self.features, self.limits, self.thresholds = settings.features, settings.limits, settings.thresholds
         self.examples = examples["spectra"]
 
     def posteriors(self, spectra: Floats) -> Floats:
         """(N, 50) to (N, 4) float32, with NaN rows where an ROI is unknown or unfamiliar. Thread-safe."""
         return self.classifier.posteriors(spectra, self.thresholds.max_distance)
 
-    def grade(self, posteriors: Floats) -> CoreGrade:
-        return grade_core(posteriors, self.thresholds.least_count)
+    def assess(self, spectra: Floats, conditions: Sequence[Mapping[Measure, float]]) -> list[Assessment]:
+        """Grade (strips, 20, 50) spectra of this model's recipe, each seen under its own conditions."""
+        posteriors = self.posteriors(spectra.reshape(-1, BINS)).reshape(len(spectra), CORE_ROIS, -1)
+        assessments = []
+        for own_spectra, own_posteriors, own_conditions in zip(spectra, posteriors, conditions, strict=True):
+            unseen = int(np.isnan(own_spectra[:, 0]).sum())
+            # A shadow is named as such, although it breaks the limit on noise too.
+            if unseen <= CORE_ROIS - LEAST_KNOWN and (beyond := refusal(self.limits, own_conditions)):
+                assessments.append(Assessment(None, beyond))
+            else:
+                core = grade_core(own_posteriors, self.thresholds)
+                assessments.append(
+                    Assessment(
+                        core, None if core.grade else _too_many_unknown(core.counts["unknown"], unseen)
+                    )
+                )
+        return assessments
+
+
+def _too_many_unknown(unknown: int, unseen: int) -> Refusal:
+    """`unseen` of the `unknown` ROIs have no echo, and the others are unfamiliar."""
+    squares = f"of the {CORE_ROIS} squares on the needle's path are"
+    if 2 * unseen > unknown:
+        advice = "Try another angle, or check the gain."
+        return Refusal("bad_signal", f"{unseen} {squares} shadowed, clipped or between lines. {advice}")
+    return Refusal("unfamiliar", f"{unknown - unseen} {squares} unlike any that the model was trained on.")
 
 
 def model_files(classifier: Classifier, examples: Floats) -> dict[str, bytes]:
@@ -100,8 +134,10 @@ def model_files(classifier: Classifier, examples: Floats) -> dict[str, bytes]:
     }
 
 
-def _read_classifier(folder: ModelFolder) -> Classifier:
-    scaling = _arrays(folder, _SCALING, [each.name for each in fields(Scaling)], np.float32)
+def _read_classifier(folder: ModelFolder, implied: Mapping[str, Array]) -> Classifier:
+    """`implied` holds the scaling's arrays that the folder's format does not store."""
+    stored = [each.name for each in fields(Scaling) if each.name not in implied]
+    scaling = {**_arrays(folder, _SCALING, stored, np.float32), **implied}
     mixture = _arrays(folder, _MIXTURE, [each.name for each in fields(Mixture)], np.float64)
     positive = (scaling["spread"], mixture["weights"], np.linalg.eigvalsh(mixture["covariances"]))
     if any((values <= 0).any() for values in positive):
@@ -129,7 +165,9 @@ def _check_examples(classifier: Classifier, examples: dict[str, Array]) -> None:
         raise ValueError("it does not reproduce its stored example outputs")
 
 
-def _cause(error: ValueError) -> str:
+def _cause(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"its manifest's `settings` lack {error}"
     if not isinstance(error, ValidationError):
         return str(error)
     first = error.errors()[0]

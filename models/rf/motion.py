@@ -1,275 +1,212 @@
-"""How two RF frames differ: axial displacement, decorrelation and gain.
+"""What the tissue did between two frames, in cells of half a millimetre.
 
-A frame is (lines, numbers), with I/Q interleaved. Evenly spread lines are cut into blocks of a few
-millimetres, and each block is correlated with its twin at lags of -1, 0 and 1 sample. Both outer lags use
-the same pairs of samples, so equal frames give a displacement of exactly 0 and nothing false accumulates.
-
-Real RF with a carrier of ω radians a sample, displaced by d, correlates as ρ cos ω(lag - d). I/Q
-correlates as ρ exp(iφ) r^((lag - d)²), which gives d without knowing the scanner's frequency.
+Registration undoes the probe's motion. The phase of the correlation that is left then gives each cell's own
+displacement along the beam to a fraction of a micrometre, as in tissue Doppler (Loupas et al., 1995).
 """
 
-import cmath
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from sonograde.models.arrays import Array, Floats, Ints
+from sonograde.models.arrays import Array, Floats
 from sonograde.models.kernel import kernel
-from sonograde.models.rf.lanes import LANES, SIGNS, load, partners, spread, total
+from sonograde.models.rf.baseband import Demodulator, Echo
+from sonograde.models.rf.registration import Match, Registration, motion_terms
 
-_MOST_LINES, _MOST_DEPTHS, _MOST_SECTORS, _MOST_BANDS = 128, 16, 8, 4
-_LEAST_BLOCK = 96
-"""In samples."""
-_LEAST_GROUP = 48
-"""Blocks in a sector or a band. With fewer, noise would pass for motion."""
-_ECHO_COHERENCE = 0.5
-_TINY = 1e-300
+f32 = np.float32
 
+DISPLACEMENT, BRIGHTENING, INCOHERENCE = PLANES = range(3)
+"""The planes of `Step.cells`."""
 
-class Blocks(NamedTuple):
-    """Which parts of a frame are compared."""
-
-    parts: int
-    first_line: int
-    line_step: int
-    lines: int
-    depths: int
-    length: int
-    """Numbers in a block."""
-    sectors: int
-    """Groups of lines, each with its own displacement."""
-    bands: int
-    """Groups of depths, each with its own gain."""
+_CELL_MM = 0.5
+_SMOOTHING_MM = {"real": 0.25, "iq": 0.25, "bmode": 0.5}
+"""The standard deviation of the Gaussian over which a cell is measured. A picture holds less to go by."""
+_BLOCK_MM = (0.75, 2.0)
+"""Across and along the lines: narrow enough for a needle to fill it."""
+_LATTICE_MM, _MOST_LATTICE_CELLS = 1.3, 256
+_IQ_RADIANS_PER_MM = np.linspace(-160, 160, 41, dtype=np.float32)
+"""The phase of I/Q may turn either way, at any carrier up to 20 MHz."""
+_MOST_BLANK = 0.1
 
 
-class Change(NamedTuple):
-    """From one frame to the next."""
-
-    shift: Floats
-    """(sectors,) samples away from the probe."""
-    turn: Floats
-    """(sectors,) radians of I/Q phase; 0 for real RF."""
-    gain_db: Floats
-    """(bands,)"""
-    likeness: Array
-    """(2 × blocks,) uint8, 255 at best: how each block followed its sector, then kept its brightness."""
-    power: Floats
-    """(lines, depths) of the newer frame, for each number."""
-    carrier: float
-    """The echoes' centre frequency, in radians a sample."""
-    difference: float
-    """The root of the summed squared difference."""
-    coherence: float
-    """The blocks' mean correlation, displacement aside."""
-    bright_coherence: float
-    """The same, weighted by power."""
-    echo_share: float
-    """Of the blocks beyond the near field, those that correlate at all."""
+@dataclass(frozen=True, eq=False)
+class Step:
+    cells: Floats
+    """(3, lines, depths) float32. `DISPLACEMENT` is in mm away from the probe, and includes the probe's own
+    motion. `BRIGHTENING` is the change in log amplitude, scaled as if it were phase, and so also in mm.
+    `INCOHERENCE` is 1 less the magnitude of the correlation."""
+    unexplained: Floats
+    """For each block of cells, the energy of the change that neither motion nor gain explains, over the
+    block's earlier energy."""
 
 
-def plan_blocks(lines: int, width: int, parts: int) -> Blocks:
-    step = -(-lines // _MOST_LINES)
-    count = lines // step
-    depths = min(max(width // parts // _LEAST_BLOCK, 1), _MOST_DEPTHS)
-    length = (width - 2) // depths // LANES * LANES
-    groups = max(count * depths // _LEAST_GROUP, 1)
-    first = (lines - 1 - (count - 1) * step) // 2
-    return Blocks(
-        parts,
-        first,
-        step,
-        count,
-        depths,
-        length,
-        min(groups, _MOST_SECTORS),
-        min(groups, depths, _MOST_BANDS),
-    )
+class CellGrid:
+    """Where the cells of one demodulator lie."""
+
+    def __init__(self, demodulator: Demodulator) -> None:
+        self.demodulator, self.image = demodulator, demodulator.grid
+        self.cell_samples = min(max(round(_CELL_MM / demodulator.sample_mm), 2), demodulator.shape[1] // 2)
+        self.shape = lines, depths = demodulator.shape[0], demodulator.shape[1] // self.cell_samples
+        self.step_mm = (
+            float(self.image.line_mm(0.5)) * demodulator.line_step,
+            self.cell_samples * demodulator.sample_mm,
+        )
+        """Between neighbouring cells, across the lines at middle depth and along them."""
+        down = demodulator.down((np.arange(depths) + 0.5) * self.cell_samples - 0.5)
+        self.terms = motion_terms(
+            self.image, demodulator.across(np.arange(lines, dtype=float))[:, None], down
+        )
+        """(lines, depths, 7): the terms of the probe's motion at each cell."""
+
+        spacing_mm = max(
+            _LATTICE_MM, math.sqrt(math.prod((*self.shape, *self.step_mm)) / _MOST_LATTICE_CELLS)
+        )
+        rows, columns = (
+            ((np.arange(count) + 0.5) * size / count).astype(int)
+            for size, step_mm in zip(self.shape, self.step_mm, strict=True)
+            for count in [min(math.ceil(size * step_mm / spacing_mm), size)]
+        )
+        self.lattice = (rows[:, None] * depths + columns).ravel()
+        """The flat indices of a few hundred cells that stand for the whole image."""
+        self.lattice_terms = self.terms.reshape(lines * depths, -1)[self.lattice]
+        self.lattice_areas = self.image.line_mm(down[self.lattice % depths]).clip(1e-3)
+        """In proportion to the tissue that each stands for."""
+
+    def index_of(self, across: Floats, down: Floats) -> tuple[Floats, Floats]:
+        """The fractional line and depth among the cells of some places in the image."""
+        demodulator = self.demodulator
+        samples = down * (self.image.samples - 1) / demodulator.sample_step
+        return across * (self.image.lines - 1) / demodulator.line_step, (
+            samples + 0.5
+        ) / self.cell_samples - 0.5
+
+
+class StepEstimator:
+    def __init__(self, grid: CellGrid, registration: Registration) -> None:
+        self._grid, self._registration = grid, registration
+        sigma_mm = _SMOOTHING_MM[grid.demodulator.signal]
+        self._taps = tuple(_gaussian(sigma_mm / step_mm) for step_mm in grid.step_mm)
+        lines, depths = (
+            min(max(round(block_mm / step_mm), 1), size)
+            for block_mm, step_mm, size in zip(_BLOCK_MM, grid.step_mm, grid.shape, strict=True)
+        )
+        self._block = lines, depths
+        self.block_mm2 = math.prod((*self._block, *grid.step_mm))
+
+    def measure(self, before: Echo, after: Echo, match: Match) -> Step:
+        grid, moved = self._grid, self._registration.move(before, match.motion_mm)
+        if after.baseband.shape != moved.shape:
+            raise ValueError(f"frames of {moved.shape} and {after.baseband.shape} cannot be compared")
+        sums = _cell_sums(moved.view(f32), after.baseband.view(f32), grid.cell_samples)
+        real, imaginary, old, new = _smooth(sums, *self._taps)
+        radians_per_mm = grid.demodulator.radians_per_mm(after.carrier)
+
+        # Phase is known only up to whole turns. The registration says which turn it is in.
+        lag = np.arctan2(-imaginary, real)
+        shift_mm = grid.terms @ match.motion_mm[0].astype(f32)
+        is_iq = grid.demodulator.signal == "iq"
+        expected = self._iq_lag(lag, shift_mm) if is_iq else shift_mm * f32(radians_per_mm)
+        lag += f32(2 * np.pi) * np.rint((expected - lag) / f32(2 * np.pi))
+
+        cells = np.empty((len(PLANES), *grid.shape), f32)
+        cells[DISPLACEMENT] = lag / f32(radians_per_mm)
+        old, new = np.sqrt(old) + f32(1e-18), np.sqrt(new) + f32(1e-18)
+        cells[BRIGHTENING] = np.log(new / old).clip(-np.pi, np.pi) / f32(radians_per_mm)
+        cells[INCOHERENCE] = 1 - np.sqrt(np.square(real / old / new) + np.square(imaginary / old / new))
+        if after.blank is not None:  # the edge of a picture's fan stands still, whatever the tissue does
+            blank = after.blank[:, : grid.shape[1] * grid.cell_samples].reshape(1, *grid.shape, -1)
+            cells[INCOHERENCE][_smooth(blank.mean(axis=3, dtype=f32), *self._taps)[0] > _MOST_BLANK] = 1
+        return Step(cells, _unexplained(_block_sums(sums, *self._block)))
+
+    def _iq_lag(self, lag: Floats, shift_mm: Floats) -> Floats:
+        """The lag that fits `lag` best, among those that grow in proportion to the shift.
+
+        I/Q does not state its carrier, so the factor is searched for. The mean is only found up to whole
+        turns, which does no harm: what the whole image shares is taken out later.
+        """
+        lattice = self._grid.lattice
+        shift_mm = shift_mm - shift_mm.ravel()[lattice].mean()
+        errors = lag.ravel()[lattice] - _IQ_RADIANS_PER_MM[:, None] * shift_mm.ravel()[lattice]
+        cos, sin = np.cos(errors).sum(axis=1), np.sin(errors).sum(axis=1)
+        best = np.hypot(cos, sin).argmax()
+        expected: Floats = _IQ_RADIANS_PER_MM[best] * shift_mm + np.arctan2(sin[best], cos[best])
+        return expected
+
+
+def _gaussian(sigma: float) -> Floats:
+    reach = min(math.ceil(2 * sigma), 16)
+    taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
+    weights: Floats = (taps / taps.sum()).astype(f32)
+    return weights
+
+
+def _unexplained(blocks: Floats) -> Floats:
+    """`Step.unexplained`, from the blocks' sums."""
+    real, imaginary, old, new = blocks
+    tiny = 1e-6 * (old.mean() + new.mean()) + 1e-30
+    # The scanner's gain may differ by depth, but not from line to line.
+    gains = np.sort((new + tiny) / (old + tiny), axis=0)[(len(old) - 1) // 2]
+    remainder = old + new / gains - 2 * np.hypot(real, imaginary) / np.sqrt(gains)
+    share: Floats = remainder / (old + tiny)
+    return share
 
 
 @kernel
-def _correlate(
-    old: Array, new: Array, at_old: int, at_new: int, blocks: Blocks, offset: float
-) -> tuple[float, float, complex, complex, complex]:
-    """One block's two energies, and its correlations at lags 0, 1 and -1."""
-    parts, zero = blocks.parts, spread(offset)
-    old_old = new_new = level = ahead = behind = level_im = ahead_im = behind_im = spread(0)
-    for at in range(0, blocks.length, LANES):
-        a, next_a = load(old, at_old + at) - zero, load(old, at_old + at + parts) - zero
-        b, next_b = load(new, at_new + at) - zero, load(new, at_new + at + parts) - zero
-        old_old, new_new = old_old + a * a, new_new + b * b
-        level, ahead, behind = level + a * b, ahead + a * next_b, behind + next_a * b
-        if parts == 2:
-            level_im, behind_im = level_im + a * partners(b), behind_im + next_a * partners(b)
-            ahead_im = ahead_im + a * partners(next_b)
-    signs = load(SIGNS, 0)
-    return (
-        np.float64(total(old_old)),
-        np.float64(total(new_new)),
-        np.complex128(complex(total(level), total(level_im * signs))),
-        np.complex128(complex(total(ahead), total(ahead_im * signs))),
-        np.complex128(complex(total(behind), total(behind_im * signs))),
-    )
+def _cell_sums(before: Array, after: Array, cell_samples: int) -> Floats:
+    """(4, lines, depths): the real and imaginary parts of `conj(before) * after`, and each frame's energy.
 
-
-@kernel
-def _offset(frame: Array, blocks: Blocks) -> float:
-    """What an ADC adds to every sample of real RF. It is no echo."""
-    summed, step, length = 0.0, max(blocks.lines // 16, 1), blocks.depths * blocks.length
-    for line in range(0, blocks.lines, step):
-        start, sums = (blocks.first_line + line * blocks.line_step) * frame.shape[1], spread(0)
-        for at in range(start, start + length, LANES):
-            sums = sums + load(frame, at)
-        summed += total(sums)
-    return summed / (length * -(-blocks.lines // step)) if blocks.parts == 1 else 0.0
-
-
-@kernel
-def _band(old: Array, new: Array, blocks: Blocks, offset: float) -> tuple[float, float]:
-    """Real RF's carrier ω, and the factor that stands for sin ω in a band of its width.
-
-    A Gaussian band correlates as g^(lag²) cos(ω lag), so lags 1 and 2 give both g and ω. Leaving g out
-    would understate every displacement by up to a tenth.
+    Both frames hold real and imaginary parts in turn.
     """
-    first, second, weights, zero = 0.0, 0.0, _TINY, spread(offset)
-    for line in range(0, blocks.lines, max(blocks.lines // 32, 1)):
-        for depth in range(blocks.depths):
-            start = (blocks.first_line + line * blocks.line_step) * old.shape[1] + depth * blocks.length
-            energy = level = one = two = own_one = own_two = spread(0)
-            for at in range(start, start + blocks.length, LANES):
-                a0, a1, a2 = load(old, at) - zero, load(old, at + 1) - zero, load(old, at + 2) - zero
-                b0, b1, b2 = load(new, at) - zero, load(new, at + 1) - zero, load(new, at + 2) - zero
-                energy, level = energy + a1 * a1 + b1 * b1, level + a1 * b1
-                one, two = one + a0 * b1 + a1 * b0, two + a0 * b2 + a2 * b0
-                own_one, own_two = own_one + a0 * a1 + b0 * b1, own_two + a0 * a2 + b0 * b2
-            # Across frames noise drops out. Their own correlations help when they are in quadrature.
-            power = total(energy) + _TINY
-            alike = 2 * total(level) / power
-            first += (alike * total(one) + 0.01 * total(own_one)) / power
-            second += (alike * total(two) + 0.01 * total(own_two)) / power
-            weights += alike**2 + 0.01
-    first, second = first / weights, second / weights
-    g = math.sqrt(min(max(first**2 + math.sqrt(max(first**4 - second, 0.0)), 0.5), 1.0))
-    carrier = math.acos(min(max(first / g, -0.97), 0.99))
-    return carrier, max(g * (math.sin(carrier) - 2 * math.log(g) * math.cos(carrier) / carrier), 0.1)
-
-
-@kernel
-def _phasor(level: complex, ahead: complex, behind: complex, parts: int, sine: float) -> complex:
-    """The correlation as amplitude and phase."""
-    return level if parts == 2 else complex(level.real, (ahead.real - behind.real) / (2 * sine))
-
-
-@kernel
-def _size(value: complex) -> float:
-    return math.sqrt(value.real**2 + value.imag**2)
-
-
-@kernel
-def _iq_shift(level: complex, ahead: complex, behind: complex) -> float:
-    middle, after, before = _size(level) + _TINY, _size(ahead), _size(behind)
-    neighbours = min(max((after + before) / (2 * middle), 0.3), 0.995)
-    return (after - before) / (-4 * middle * neighbours * math.log(neighbours))
-
-
-@kernel
-def compare(old: Array, new: Array, blocks: Blocks) -> Change:
-    lines, depths, parts, sectors = blocks.lines, blocks.depths, blocks.parts, blocks.sectors
-    width, count, offset = old.shape[1], lines * depths, _offset(new, blocks)
-    energies, lags = np.empty((count, 2)), np.empty((count, 3), np.complex128)
-    turning, energy, squared = 0j, _TINY, 0.0
+    lines, samples = before.shape[0], before.shape[1] // 2
+    sums, products = np.zeros((4, lines, samples // cell_samples), f32), np.empty((4, samples), f32)
     for line in range(lines):
-        for depth in range(depths):
-            start = (blocks.first_line + line * blocks.line_step) * width + depth * blocks.length
-            before, after, level, ahead, behind = _correlate(old, new, start, start, blocks, offset)
-            block, scale = line * depths + depth, 1 / math.sqrt(before * after + _TINY)
-            energy += after
-            squared += before + after - 2 * level.real
-            level, ahead, behind = level * scale, ahead * scale, behind * scale
-            energies[block, 0], energies[block, 1] = before, after
-            lags[block, 0], lags[block, 1], lags[block, 2] = level, ahead, behind
-            turning += ahead * behind.conjugate()
-    carrier, sine = _band(old, new, blocks, offset) if parts == 1 else (cmath.phase(turning) / 2, 1.0)
-
-    pooled, gains = np.zeros((sectors + 1, 3), np.complex128), np.zeros((blocks.bands, 2))
-    coherence, bright, echoes = 0.0, 0.0, 0
-    for line in range(lines):
-        sector = line * sectors // lines
-        for depth in range(depths):
-            block, band = line * depths + depth, depth * blocks.bands // depths
-            before, after = energies[block, 0], energies[block, 1]
-            alike = min(_size(_phasor(lags[block, 0], lags[block, 1], lags[block, 2], parts, sine)), 1.0)
-            weight = alike**4
-            for lag in range(3):
-                pooled[sector, lag] += weight * lags[block, lag]
-            gains[band, 0] += before
-            gains[band, 1] += after
-            coherence += alike / count
-            bright += alike * after / energy
-            echoes += alike > _ECHO_COHERENCE and depth >= depths // 4
-
-    shift, turn, heading = np.zeros(sectors), np.zeros(sectors), np.empty(sectors, np.complex128)
-    for sector in range(sectors):
-        for lag in range(3):
-            pooled[sectors, lag] += 0.005 * pooled[sector, lag]  # a sector without echo follows the rest
-    for sector in range(sectors):
-        level, ahead = pooled[sector, 0] + pooled[sectors, 0], pooled[sector, 1] + pooled[sectors, 1]
-        behind = pooled[sector, 2] + pooled[sectors, 2]
-        phasor = _phasor(level, ahead, behind, parts, sine)
-        heading[sector] = phasor.conjugate() * (1 / (_size(phasor) + _TINY))
-        if parts == 1:
-            shift[sector] = cmath.phase(phasor) / carrier
-        else:
-            shift[sector], turn[sector] = _iq_shift(level, ahead, behind), cmath.phase(phasor)
-
-    gain_db, ratios = np.empty(blocks.bands), np.empty(blocks.bands)
-    for band in range(blocks.bands):
-        ratios[band] = (gains[band, 1] + 1e-4 * energy) / (gains[band, 0] + 1e-4 * energy)  # even if empty
-        gain_db[band] = 10 * math.log10(ratios[band])
-
-    likeness, power = np.empty(2 * count, np.uint8), np.empty((lines, depths))
-    for line in range(lines):
-        sector = line * sectors // lines
-        for depth in range(depths):
-            block = line * depths + depth
-            phasor = _phasor(lags[block, 0], lags[block, 1], lags[block, 2], parts, sine)
-            likeness[block] = int(255 * min(max((phasor * heading[sector]).real, 0.0), 1.0))
-            power[line, depth] = energies[block, 1] / blocks.length
-            before, after = energies[block, 0] * ratios[depth * blocks.bands // depths], energies[block, 1]
-            dim = 0.02 * energy / count  # changes far under the mean do not count
-            likeness[count + block] = int(
-                255 * math.sqrt((min(before, after) + dim) / (max(before, after) + dim))
-            )
-    echo_share = echoes / (lines * (depths - depths // 4))
-    difference = math.sqrt(max(squared, 0.0))
-    return Change(shift, turn, gain_db, likeness, power, carrier, difference, coherence, bright, echo_share)
+        old, new = before[line], after[line]
+        real, imaginary, old_energy, new_energy = products[0], products[1], products[2], products[3]
+        for at in range(samples):
+            a, b, c, d = old[2 * at], old[2 * at + 1], new[2 * at], new[2 * at + 1]
+            real[at], imaginary[at] = a * c + b * d, a * d - b * c
+            old_energy[at], new_energy[at] = a * a + b * b, c * c + d * d
+        for plane in range(4):
+            out = sums[plane, line]
+            for offset in range(cell_samples):
+                source = products[plane, offset:]
+                for cell in range(len(out)):
+                    out[cell] += source[np.uint64(cell * cell_samples)]
+    return sums
 
 
 @kernel
-def resemblance(
-    old: Array, new: Array, blocks: Blocks, shift: Floats, carrier: float, likeness: Ints
-) -> float:
-    """The correlation of frames that lie seconds and `shift` (sectors,) samples apart.
+def _smooth(cells: Floats, across: Floats, along: Floats) -> Floats:
+    """Filter each plane of (planes, lines, depths) with these taps. The edges repeat."""
+    planes, lines, depths = cells.shape
+    reach = len(along) // 2
+    smooth, row = np.zeros((planes, lines, depths), f32), np.empty(depths + 2 * reach, f32)
+    for plane in range(planes):
+        for line in range(lines):
+            middle, out = row[reach : reach + depths], smooth[plane, line]
+            middle[:] = 0
+            for tap in range(len(across)):
+                source = cells[plane, min(max(line + tap - len(across) // 2, 0), lines - 1)]
+                for at in range(depths):
+                    middle[at] += across[tap] * source[at]
+            for at in range(reach):
+                row[at], row[reach + depths + at] = middle[0], middle[depths - 1]
+            for tap in range(len(along)):
+                source = row[tap:]
+                for at in range(depths):
+                    out[at] += along[tap] * source[at]
+    return smooth
 
-    It is relative to `likeness`, that of neighbouring frames, so noise alone leaves it near 1.
-    """
-    width, sine, offset = old.shape[1], math.sin(abs(carrier)), _offset(new, blocks)
-    found, expected = _TINY, _TINY
-    step = max(blocks.lines // 16, 1)
-    for line in range(step // 2, blocks.lines, step):
-        moved = round(shift[line * blocks.sectors // blocks.lines]) * blocks.parts
-        room = width - blocks.length - blocks.parts
-        for depth in range(blocks.depths):
-            usual = likeness[line * blocks.depths + depth] / 255
-            start = min(max(depth * blocks.length, -moved), room - moved, room)
-            if usual > _ECHO_COHERENCE and start >= max(-moved, 0):
-                start += (blocks.first_line + line * blocks.line_step) * width
-                before, after, level, ahead, behind = _correlate(
-                    old, new, start, start + moved, blocks, offset
-                )
-                best = max(
-                    _size(_phasor(level, ahead, behind, blocks.parts, sine)), _size(ahead), _size(behind)
-                )
-                found += min(best / math.sqrt(before * after + _TINY), 1.0)
-                expected += usual
-    return found / expected
+
+@kernel
+def _block_sums(cells: Floats, lines: int, depths: int) -> Floats:
+    """float64 sums over whole blocks of so many cells."""
+    blocks = np.zeros((cells.shape[0], cells.shape[1] // lines, cells.shape[2] // depths))
+    for plane in range(blocks.shape[0]):
+        for line in range(blocks.shape[1] * lines):
+            source, out = cells[plane, line], blocks[plane, line // lines]
+            for offset in range(depths):
+                for block in range(len(out)):
+                    out[block] += source[np.uint64(block * depths + offset)]
+    return blocks

@@ -1,7 +1,7 @@
 """From an ROI's spectrum to the network's input, and how far that lies from anything seen in training.
 
-The log less its own mean is the spectrum's shape, which neither gain nor depth changes. Familiarity is
-judged on the shape, since the network saturates and would map a far outlier into an ordinary class.
+The input is a logarithm of the spectrum, its shape. Familiarity is judged on the shape, since the network
+saturates and would map a far outlier into an ordinary class.
 """
 
 from dataclasses import dataclass
@@ -16,13 +16,17 @@ _RANGE = np.float32(np.log(1e10))
 """Bins more than 100 dB under an ROI's peak hold only rounding error, and are raised to that level."""
 
 
-def spectral_shapes(spectra: Floats, blur: Floats) -> Floats:
-    """(N, 50) magnitudes to (N, 50) float32. A row is NaN where the spectrum is not finite, or all zero.
+def spectral_shapes(spectra: Floats, blur: Floats, floor: float) -> Floats:
+    """(N, 50) magnitudes to (N, 50) float32. A row is NaN where the spectrum is not finite.
 
-    `blur`, (50, 50) float32, first shares each bin's power (a row) among the bins.
+    `blur`, (50, 50) float32, first shares each bin's power (a row) among the bins. A spectrum in µm has a
+    `floor` of power, under which noise hardly shows. One in the scanner's units has a `floor` of 0, and its
+    own mean is taken from its logarithm, so that neither gain nor depth changes it.
     """
     with np.errstate(all="ignore"):
         shapes: Floats = np.square(spectra, dtype=np.float32) @ blur
+        if floor:
+            return np.asarray(np.log1p(shapes / np.float32(floor)) / np.float32(2))
         np.log(shapes, out=shapes)
     _centre(shapes)
     return shapes
@@ -33,6 +37,8 @@ class Scaling:
     """All float32."""
 
     blur: Floats
+    floor: Floats
+    """(1,). These two are as in `spectral_shapes`."""
     mean: Floats
     spread: Floats
     """(50,) each, over the training shapes."""
@@ -44,7 +50,10 @@ class Scaling:
 
         An unknown spectrum has an infinite distance.
         """
-        shapes, distances = spectral_shapes(spectra, self.blur), np.empty(len(spectra), np.float32)
+        shapes, distances = (
+            spectral_shapes(spectra, self.blur, self.floor[0]),
+            np.empty(len(spectra), np.float32),
+        )
         _standardise(shapes, self.mean, self.spread, self.prototypes, shapes @ self.prototypes.T, distances)
         return shapes, distances
 
@@ -75,7 +84,7 @@ def _standardise(
         for index in range(BINS):
             norms[which] += prototypes[which, index] ** 2
     for roi in range(len(shapes)):
-        known, least, own = not np.isnan(shapes[roi, 0]), np.float32(np.inf), np.float32(0)
+        known, least, own = np.isfinite(shapes[roi, 0]), np.float32(np.inf), np.float32(0)
         for which in range(len(norms)):
             least = min(least, norms[which] - np.float32(2) * products[roi, which])
         for index in range(BINS):

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sonograde.models.arrays import Array, Floats, Ints, read_only
 from sonograde.models.rf.lanes import TAPS
-from sonograde.models.rf.rois import Rois
+from sonograde.models.rf.runs import SampleRuns
 from sonograde.models.rf.spectra_kernel import BINS, MIN_WIDTH, TAP_ONE, WINDOW, mean_magnitudes
 
 _SHIFT_STEPS = 1024
@@ -62,10 +62,10 @@ def roi_spectra(frames: ArrayLike, rois: ArrayLike) -> Floats:
         numbers = np.pad(numbers, ((0, 0), (0, MIN_WIDTH)))
     width = numbers.shape[1]
     window = Window(numbers.ravel(), np.arange(WINDOW) * width, width, parts)
-    return Rois.labelled(rois, parts).on_all_cores(partial(window_spectra, window))
+    return SampleRuns.labelled(rois, parts).on_all_cores(partial(window_spectra, window))
 
 
-def window_spectra(window: Window, rois: Rois, drift: Drift = NO_DRIFT) -> Floats:
+def window_spectra(window: Window, rois: SampleRuns, drift: Drift = NO_DRIFT) -> Floats:
     """(rois.count, 50) float32.
 
     Undoing drift leaves out the few samples at each end of a line that it would carry past the end.

@@ -9,8 +9,17 @@ from sonograde.models.arrays import Array, Bools, Floats, Ints
 from sonograde.models.metrics import beats_chance
 from sonograde.models.rf.classifier import Classifier
 from sonograde.models.rf.cohort import Cohort
-from sonograde.models.rf.grading import BENIGN, CORE_ROIS, HIGH_GRADE, CoreGrade, grade_core
-from sonograde.models.rf.model import Thresholds
+from sonograde.models.rf.grading import (
+    BENIGN,
+    CLASSES,
+    CORE_ROIS,
+    PAPER_RULE,
+    CoreGrade,
+    Thresholds,
+    class_codes,
+    grade_core,
+    grade_evidence,
+)
 from sonograde.models.rf.spectra_kernel import BINS
 
 _FAMILIAR_SHARE, _MARGIN = 0.99, 1.5
@@ -18,6 +27,14 @@ _FAMILIAR_SHARE, _MARGIN = 0.99, 1.5
 _LEAST_DISTANCE = 0.5
 _MOST_COUNT = CORE_ROIS // 2
 """A core of which half looks cancerous is never called benign, whatever a few held-out cores suggest."""
+_LEAST_SPECIFICITY = 0.95
+"""The count is the most sensitive that keeps this, since most cores are benign."""
+_LINES = np.arange(0.1, 0.95, 0.05).round(2)
+"""The shares of G4 that may part the Gleason grades. By their definition it is a half."""
+_MARGINS = np.arange(0.15, 1.55, 0.05).round(2)
+"""The least makes a tie too close to call."""
+_MOST_CROSSED = 0.15
+"""The margin is the least at which no more than this share of either Gleason grade gets the other."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,43 +45,72 @@ class HeldOut:
     posteriors: Floats
     """(cores, 20, 4), however unfamiliar."""
     distances: Floats
-    bridged_distances: Floats
-    """(cores, 20) each, and infinite where unknown."""
+    """(cores, 20), and infinite where unknown."""
 
     def graded(self, thresholds: Thresholds) -> list[CoreGrade]:
         familiar = np.where(self.distances[..., None] < thresholds.max_distance, self.posteriors, np.nan)
-        return [grade_core(core, thresholds.least_count) for core in familiar]
+        return [grade_core(core, thresholds) for core in familiar]
 
 
 def hold_out(classifier: Classifier, cores: Cohort) -> HeldOut:
-    own, bridged = cores.spectra.reshape(-1, BINS), cores.bridged.reshape(-1, BINS)
+    spectra = cores.spectra.reshape(-1, BINS)
     return HeldOut(
         cores,
-        classifier.posteriors(own, np.inf).reshape(len(cores), CORE_ROIS, -1),
-        *(classifier.distances(spectra).reshape(-1, CORE_ROIS) for spectra in (own, bridged)),
+        classifier.posteriors(spectra, np.inf).reshape(len(cores), CORE_ROIS, -1),
+        classifier.distances(spectra).reshape(-1, CORE_ROIS),
     )
 
 
 def choose_thresholds(folds: Sequence[HeldOut], *, paper: bool) -> Thresholds:
-    """The paper has no familiarity test, and needs one live. But it takes one ROI, and always grades."""
-    distances = np.concatenate(
-        [each.ravel() for fold in folds for each in (fold.distances, fold.bridged_distances)]
-    )
-    usual = float(np.quantile(distances[np.isfinite(distances)], _FAMILIAR_SHARE))
-    max_distance = round(max(_MARGIN * usual, _LEAST_DISTANCE), 3)
-    choices = [
-        Thresholds(max_distance=max_distance, least_count=count) for count in range(1, _MOST_COUNT + 1)
-    ]
-    if paper:
-        return choices[0]
+    """The paper keeps its own rule, but gets the tests of familiarity and against chance that it lacks."""
+    distances = np.concatenate([fold.distances.ravel() for fold in folds])
+    classes = np.concatenate([class_codes(fold.posteriors.reshape(-1, len(CLASSES))) for fold in folds])
+    # By class, since cancer is so rare that all of it could lie in the furthest few per cent.
+    usual = max(float(np.quantile(distances[classes == code], _FAMILIAR_SHARE)) for code in {*classes} - {0})
+    rule = PAPER_RULE.model_copy(update={"max_distance": round(max(_MARGIN * usual, _LEAST_DISTANCE), 3)})
     grades = np.concatenate([fold.cores.grades for fold in folds])
-    graded = [[core for fold in folds for core in fold.graded(each)] for each in choices]
-    merits = np.array([sum(right_shares(each, grades > 0)) for each in graded])
-    # Of the counts that do equally well, the middle one is furthest from both errors.
-    best = np.flatnonzero(merits >= merits.max() - 1e-9)
-    chosen = int(best[(len(best) - 1) // 2])
+
+    def graded(**changes: float) -> list[CoreGrade]:
+        return [core for fold in folds for core in fold.graded(rule.model_copy(update=changes))]
+
+    if not paper:
+        by_count = [graded(least_count=count) for count in range(1, _MOST_COUNT + 1)]
+        least_count = 1 + _best_count(np.array([right_shares(each, grades > 0) for each in by_count]))
+        line, margin = _gleason_line(by_count[least_count - 1], grades)
+        rule = rule.model_copy(
+            update={"least_count": least_count, "high_grade_share": line, "grade_margin": margin}
+        )
     patients = np.concatenate([fold.cores.patients for fold in folds])
-    return choices[chosen].model_copy(update={"tells": _tells(graded[chosen], grades, patients)})
+    return rule.model_copy(
+        update={"tells": shown_distinction(graded(), grades, patients, rule.high_grade_share)}
+    )
+
+
+def _best_count(shares: Floats) -> int:
+    """The row of (counts, 2) sensitivities and specificities that does best, among the specific enough."""
+    specific = shares[:, 1] >= min(_LEAST_SPECIFICITY, shares[:, 1].max())
+    return _middle_best(np.where(specific, shares.sum(axis=1), 0))
+
+
+def _gleason_line(graded: Sequence[CoreGrade], grades: Ints) -> tuple[float, float]:
+    """`high_grade_share` and `grade_margin`, from the cancerous cores that were called cancer."""
+    found = np.array([core.grade not in (None, BENIGN) for core in graded]) & (grades > 0)
+    high = grades[found] == 2
+    if high.all() or not high.any():
+        return 0.5, float(_MARGINS[-1])
+    evidence = np.array([[grade_evidence(core.counts, line) for core in graded] for line in _LINES])[:, found]
+    # A core counts for less the nearer it lies to a line, so that the line goes to the middle of a gap.
+    agreement = np.tanh(2 * evidence)
+    chosen = _middle_best(agreement[:, high].mean(axis=1) - agreement[:, ~high].mean(axis=1))
+    called_low, called_high = (sign * evidence[chosen] >= _MARGINS[:, None] for sign in (-1, 1))
+    crossed = np.maximum(called_low[:, high].mean(axis=1), called_high[:, ~high].mean(axis=1))
+    return float(_LINES[chosen]), float(_MARGINS[np.argmax(crossed <= max(_MOST_CROSSED, crossed[-1]))])
+
+
+def _middle_best(merits: Floats) -> int:
+    """Of the choices that do equally well, the middle one is furthest from both errors."""
+    best = np.flatnonzero(merits >= merits.max() - 1e-9)
+    return int(best[(len(best) - 1) // 2])
 
 
 def right_shares(graded: Sequence[CoreGrade], cancer: Bools) -> tuple[float, float]:
@@ -74,9 +120,13 @@ def right_shares(graded: Sequence[CoreGrade], cancer: Bools) -> tuple[float, flo
     return float(called_cancer[cancer].mean()), float(called_benign[~cancer].mean())
 
 
-def _tells(graded: Sequence[CoreGrade], grades: Ints, patients: Array) -> str:
+def shown_distinction(
+    graded: Sequence[CoreGrade], grades: Ints, patients: Array, high_grade_share: float
+) -> str:
+    """The value of `Thresholds.tells` that these results on new patients bear out."""
     called = np.array([core.grade or "" for core in graded])
-    scores, aggressive = np.array([(core.score, core.aggressive_score) for core in graded]).T
+    scores = np.array([core.score for core in graded])
+    evidence = np.array([grade_evidence(core.counts, high_grade_share) for core in graded])
 
     def shown(among: Bools, truth: Bools, ranks: Floats, calls: Bools) -> bool:
         return beats_chance(truth[among], ranks[among], calls[among], patients[among])
@@ -85,4 +135,4 @@ def _tells(graded: Sequence[CoreGrade], grades: Ints, patients: Array) -> str:
     if not shown(given, grades > 0, scores, called != BENIGN):
         return "nothing"
     found = given & (called != BENIGN) & (grades > 0)
-    return "grades" if shown(found, grades == 2, aggressive, called == HIGH_GRADE) else "cancer"
+    return "grades" if shown(found, grades == 2, evidence, evidence >= 0) else "cancer"

@@ -1,56 +1,98 @@
-"""The hold: the frames since the last disturbance, for one frame layout and geometry.
+"""The hold: the frames since the last interruption, for one frame layout.
 
-Two things keep a window from being graded. An event, such as a jump or a gap, cuts the hold there, and the
-frames after it count towards the next window. Slow motion has no such moment: it withholds the window for as
-long as the window holds too much of it.
+| State | Left for `filling` or `moving` when | Left for `ok` when |
+|---|---|---|
+| `bad_signal`, `no_signal` | A usable frame comes | |
+| `moving` | It has been shown for a moment, and nothing else has happened | |
+| `filling` | | The ring holds 100 frames |
+| `ok` | The hold restarts, for one of the causes below | |
+
+Motion alone never restarts a hold: it is undone, and a model refuses what it was not trained on.
 """
 
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats
-from sonograde.models.rf.echo import Echo
-from sonograde.models.rf.motion import plan_blocks
-from sonograde.models.rf.spectra import NO_DRIFT
+from sonograde.models.rf.baseband import Demodulator
+from sonograde.models.rf.displacement import DisplacementWindow
+from sonograde.models.rf.echo import EchoLevels
+from sonograde.models.rf.spectra import Window
 from sonograde.models.rf.spectra_kernel import WINDOW
+from sonograde.models.rf.tracking import Interruption, SpeckleTracker, record_size
+from sonograde.models.rf.window import HoldWindow
 from sonograde.streamer.rf.cadence import Stamp
-from sonograde.streamer.rf.evidence import Evidence
-from sonograde.streamer.rf.geometry import Fan
+from sonograde.streamer.rf.layout import FrameLayout
 from sonograde.streamer.rf.pacer import Pacer, Scan
-from sonograde.streamer.rf.quality import FROZEN, SignalCheck
+from sonograde.streamer.rf.quality import FROZEN, UNCOUPLED, SignalCheck
 from sonograde.streamer.rf.ring import Ring
-from sonograde.streamer.rf.track import BEAT_S, MOVED, Track
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM, Condition, Shot
 
-_LEAST_RESEMBLANCE = 0.7
 _LONGEST_GAP_S = 5.0
 """A longer one, among a hold's first frames, would pass for a very slow scanner."""
 _LINGER_S = 0.25
 """`moving` stays this long, so that it can be read."""
+_CALM_S = 0.4
+"""A firing has this long without a restart before it. So has a mere jolt after it, or it began a move."""
 
 _FILLING = Condition("filling", "Hold the probe still.")
-_SLIDING = Condition("moving", "The probe is sliding or tilting. Hold it still.")
+_CLOCK_STEPPED = Condition("filling", "The scanner's clock stepped back. Hold still.")
+_FRAMES_LOST = Condition("filling", "Frames were lost. Hold still.")
+_POSE_MOVED = Condition("moving", "The tracker says that the probe moved. Hold it still.")
+_INTERRUPTED: Mapping[Interruption, Condition] = {
+    "speckle_lost": Condition("moving", "The probe moved to other tissue. Hold it still."),
+    "plane_left": Condition("moving", "The probe is sliding or tilting away from its plane. Hold it still."),
+    "jolt": Condition("moving", "The tissue jumped, as when the probe slips or a needle fires. Hold still."),
+    "needle": Condition("moving", "Something moved in the image, such as the needle. Hold still."),
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FullWindow:
+    """The hold at one moment, once it has 100 frames."""
+
+    measure: Callable[[], HoldWindow]
+    written: int
+    """The ring's count at that moment."""
+    restarts: int
+    """Windows with the same count show the same tissue, and may be pooled."""
+    start_time: float
+    bridged: int
+    """Lost frames that were interpolated."""
+
+    @cached_property
+    def window(self) -> HoldWindow:
+        """Made when a grade or a map first needs it."""
+        return self.measure()
 
 
 class Hold:
-    def __init__(self, fan: Fan, ring: Ring, rate_hz: float, remove_drift: bool) -> None:
-        self.fan, self.ring, self._rate_hz, self._remove_drift = fan, ring, rate_hz, remove_drift
-        blocks = plan_blocks(fan.lines, fan.samples * fan.parts, fan.parts)
-        self._signal, self._pacer = SignalCheck(blocks), Pacer(ring, rate_hz)
-        self._track = Track(blocks, fan.lines, fan.sample_mm)
-        x, y = fan.geometry.positions(3, 2)
+    def __init__(self, layout: FrameLayout, rate_hz: float, slots: int, keep_frames: bool) -> None:
+        """The ring has `slots`. It keeps the frames as they came, beside their records, if `keep_frames`."""
+        self.grid, self._rate_hz, self._keep_frames = layout.grid, rate_hz, keep_frames
+        self._demodulator = Demodulator(layout.grid, layout.signal)
+        self._tracker = SpeckleTracker(self._demodulator)
+        self._signal = SignalCheck(layout.signal, layout.dtype.kind != "f")
+        forms = [(record_size(self._tracker.grid), np.dtype(np.float32))]
+        forms += [(self.grid.lines * self.grid.samples * self.grid.parts, layout.stored)] * keep_frames
+        self.ring = Ring(forms, slots)
+        self._pacer = Pacer(self.ring, rate_hz)
+        x, y = self.grid.outline.place(np.array([[0], [0.5], [1]]), np.array([0.0, 1.0]))
         self._landmarks = np.array([x.ravel(), y.ravel(), np.zeros(6), np.ones(6)])
         self._place: Floats | None = None
         """Where the tracker has put the landmarks lately."""
-        self._poses = 0
-        self._serial, self._clock_s = 0, np.inf
+        self._poses = self._serial = self._restarts = 0
+        self._clock_s = np.inf
         self._cause, self._cause_s = _FILLING, -np.inf
+        self._jolt_time: float | None = None
         self.condition = _FILLING
-        """`ok` when there is evidence."""
-        self.evidence: Evidence | None = None
-        self.drift_mm = 0.0
-        """So far. How much is too much depends on the model."""
+        """`ok` when there is a full window."""
+        self.full: FullWindow | None = None
+        self.firing_time: float | None = None
+        """The scanner's time of the latest frame that showed a needle firing."""
 
     def interrupt(self, condition: Condition) -> None:
         self._signal.forget()
@@ -62,88 +104,105 @@ class Hold:
             self._stop(FROZEN)
         return repeat
 
-    def take(self, shot: Shot, frame: Array, rails: tuple[float, float]) -> None:
+    def take(self, shot: Shot, frame: Array) -> None:
         self._serial += 1
-        serial, pacer = self._serial, self._pacer
-        change, problem = self._signal.judge(frame, rails)
-        if problem and problem.status != "moving":
-            self._stop(problem)
+        levels = self._signal.judge(frame)
+        if isinstance(levels, Condition):
+            self._stop(levels)
             return
-        if shot.stepped:
-            pacer.start_over(serial)
-            self._blame(shot, Condition("filling", "The scanner's clock stepped back. Hold still."))
-        elif shot.clock_s - self._clock_s > _LONGEST_GAP_S:
-            pacer.start_over(serial)
-            self._blame(shot, Condition("filling", "Frames were lost. Hold still."))
+        starting = self._clock_s == np.inf
+        followed = self._tracker.follow(frame, shot.clock_s)
+        if followed.interruption == "speckle_lost" and self._signal.is_noise(frame, shot.clock_s):
+            self._stop(UNCOUPLED, follow_on=True)
+            return
+        if followed.interruption != "speckle_lost" and not starting:
+            self._signal.followed(shot.clock_s)
+
+        self._watch_for_firing(shot, followed.interruption)
+        if shot.stepped or shot.clock_s - self._clock_s > _LONGEST_GAP_S:
+            self._pacer.start_over(self._serial)
+            self._record_restart(shot, _CLOCK_STEPPED if shot.stepped else _FRAMES_LOST)
+        if followed.interruption:
+            self._pacer.cut(self._serial - followed.frames_kept)
+            self._record_restart(shot, _INTERRUPTED[followed.interruption])
+        if self._pose_has_moved(shot.plane_to_world):
+            self._pacer.cut(self._serial)
+            self._record_restart(shot, _POSE_MOVED)
         self._clock_s = shot.clock_s
-        if self._pose_has_moved(shot.plane_to_world) or problem:
-            pacer.cut(serial)
-            self._blame(shot, MOVED)
+        forms = (followed.record, frame) if self._keep_frames else (followed.record,)
         stamp = Stamp(shot.clock_s, shot.stamped, shot.frame.index)
-        if (reason := pacer.add(Scan(serial, frame, shot.time, stamp))) and not problem:
-            self._blame(shot, Condition("filling", f"{reason} Hold still; if this goes on, check the link."))
+        if (
+            reason := self._pacer.add(Scan(self._serial, forms, shot.time, stamp))
+        ) and not followed.interruption:
+            self._record_restart(
+                shot, Condition("filling", f"{reason} Hold still; if this goes on, check the link.")
+            )
+        self._settle(shot, levels)
 
-        self.evidence, self.drift_mm = None, 0.0
-        if change:
-            self._track.add(serial, change, pacer.first_serial, pacer.gaps())
-        if pacer.pace == "refused":
+    def _settle(self, shot: Shot, levels: EchoLevels) -> None:
+        """Set the state that this frame leaves the hold in."""
+        self.full = None
+        if self._pacer.pace == "refused":
             self.condition = Condition("bad_signal", self._refusal(shot))
-        elif change and not self._cut_at_event(shot) and len(self._track) >= self._beat and self.ring.entries:
-            self._weigh(shot, Echo(frame, self.fan.parts, rails, change.power))
+        elif len(self.ring.entries) == WINDOW:
+            self._cause, self.condition, self.full = (
+                _FILLING,
+                Condition("ok", progress=1.0),
+                self._full_window(levels),
+            )
         else:
-            self._fill(shot)
+            if self._cause.status == "moving" and shot.clock_s - self._cause_s > _LINGER_S:
+                self._cause = _FILLING
+            self.condition = replace(self._cause, progress=self._pacer.progress)
 
-    @property
-    def _beat(self) -> int:
-        """Scanner frames in a heartbeat, up to half a window. Out of reach until the rate is known."""
-        rate_hz = self._pacer.cadence.rate_hz
-        return round(rate_hz * min(BEAT_S, WINDOW / 2 / self._rate_hz)) if rate_hz else WINDOW
+    def _full_window(self, levels: EchoLevels) -> FullWindow:
+        slots, (records, *samples) = self.ring.window_slots(), self.ring.buffers
+        grid, cells = self.grid, self._tracker.grid
+        carrier, decorrelation = self._tracker.carrier, self._tracker.decorrelation
 
-    def _cut_at_event(self, shot: Shot) -> bool:
-        found = self._track.disturbance(self._beat, 1 / (self._pacer.cadence.rate_hz or self._rate_hz))
-        if found:
-            self._pacer.cut(found.serial)
-            self._blame(shot, found.condition)
-        return found is not None
-
-    def _weigh(self, shot: Shot, echo: Echo) -> None:
-        """Judge the slow motion of a hold that has had no event."""
-        ring, pacer = self.ring, self._pacer
-        # Over a beat or two, the pulse itself tilts a fitted line. So the line waits for a full window.
-        self.drift_mm = self._track.excursion_mm(self._beat)
-        older = ring.entries[0], ring.entries[len(ring.entries) // 2]
-        if any(
-            self._track.resemblance(ring.frame(entry), entry.serial, echo.frame) < _LEAST_RESEMBLANCE
-            for entry in older
-        ):
-            self.condition = _SLIDING
-        elif len(ring.entries) < WINDOW:
-            self._fill(shot)
-        else:
-            drift, self.drift_mm = self._track.drift(self._beat, pacer.step)
-            self._cause, self.condition = _FILLING, Condition("ok", progress=1.0)
-            self.evidence = Evidence(
-                window=ring.window(),
-                written=ring.written,
-                drift=drift if self._remove_drift else NO_DRIFT,
-                echo=echo,
-                start_time=ring.entries[0].time,
-                drift_mm=self.drift_mm,
-                bridged=pacer.bridged,
+        def measure() -> HoldWindow:
+            frames = [
+                Window(each.reshape(-1), slots * each.shape[1], grid.samples * grid.parts, grid.parts)
+                for each in samples
+            ]
+            return HoldWindow(
+                demodulator=self._demodulator,
+                carrier=carrier,
+                displacement=DisplacementWindow(cells, records, slots, self._rate_hz),
+                decorrelation=decorrelation,
+                levels=levels,
+                frames=frames[0] if frames else None,
             )
 
-    def _fill(self, shot: Shot) -> None:
-        if self._cause.status == "moving" and shot.clock_s - self._cause_s > _LINGER_S:
-            self._cause = _FILLING
-        self.condition = replace(self._cause, progress=self._pacer.progress)
+        return FullWindow(
+            measure=measure,
+            written=self.ring.written,
+            restarts=self._restarts,
+            start_time=self.ring.entries[0].time,
+            bridged=self._pacer.bridged,
+        )
 
-    def _blame(self, shot: Shot, cause: Condition) -> None:
+    def _watch_for_firing(self, shot: Shot, interruption: Interruption | None) -> None:
+        calm = shot.clock_s - self._cause_s >= _CALM_S
+        if interruption == "needle" and (calm or self._jolt_time is not None):
+            self.firing_time, self._jolt_time = self._jolt_time or shot.time, None
+        elif interruption:
+            self._jolt_time = shot.time if interruption == "jolt" and calm else None
+        elif calm and self._jolt_time is not None:
+            self.firing_time, self._jolt_time = self._jolt_time, None
+
+    def _record_restart(self, shot: Shot, cause: Condition) -> None:
         self._cause, self._cause_s = cause, shot.clock_s
+        self._restarts += 1
 
-    def _stop(self, condition: Condition) -> None:
+    def _stop(self, condition: Condition, follow_on: bool = False) -> None:
+        """End the hold. With `follow_on`, the next frame is still compared with this one."""
+        if not follow_on:
+            self._tracker.forget()
         self._pacer.start_over(self._serial + 1)
-        self._cause, self._place, self._clock_s = _FILLING, None, np.inf
-        self.condition, self.evidence, self.drift_mm = condition, None, 0.0
+        self._cause, self._place, self._clock_s, self._jolt_time = _FILLING, None, np.inf, None
+        self._restarts += 1
+        self.condition, self.full = condition, None
 
     def _pose_has_moved(self, plane_to_world: Floats | None) -> bool:
         """Trackers are too coarse to show steadiness, but one that says the probe has gone is believed."""

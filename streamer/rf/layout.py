@@ -1,72 +1,156 @@
-"""Brings a scanner's frame to one form: (lines, numbers), x and depth growing, I/Q interleaved."""
+"""Brings a scanner's frame to one form: (lines, numbers), with x and depth growing and I/Q interleaved."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from PIL import Image
 
 from sonograde.models.arrays import Array, read_only
+from sonograde.models.rf.baseband import Signal
+from sonograde.models.rf.geometry import Rectangle, SampleGrid
 from sonograde.models.rf.spectra_kernel import MIN_WIDTH
 from sonograde.streamer.events import Frame, Layout, Orientation
-from sonograde.streamer.settings import RfSettings
+from sonograde.streamer.settings import Geometry, RfSettings, Samples
+
+ADD_BMODE = 'If the scanner sends B-mode, add `samples = "bmode"` to [rf]; otherwise check [rf] `device`.'
+_LEAST_PICTURE_MM = 5
 
 
 @dataclass(frozen=True)
-class FrameLayout:
+class RfLayout:
     shape: tuple[int, ...]
     dtype: np.dtype
     """These two are as the scanner sends them."""
     samples: Layout
     orientation: Orientation
-
-    @classmethod
-    def of(cls, frame: Frame, settings: RfSettings) -> "FrameLayout":
-        return cls(
-            frame.pixels.shape,
-            frame.pixels.dtype,
-            settings.samples or frame.samples or "real",
-            settings.orientation or frame.orientation or "FM",
-        )
+    geometry: Geometry
 
     @property
-    def parts(self) -> int:
-        return 1 if self.samples == "real" else 2
-
-    @property
-    def lines(self) -> int:
-        return self.shape[0] // 2 if self.samples == "iq_rows" else self.shape[0]
-
-    @property
-    def width(self) -> int:
-        """Numbers in a line."""
-        return self.shape[1] * 2 if self.samples == "iq_rows" else self.shape[1]
+    def signal(self) -> Signal:
+        return signal_of(self.samples)
 
     @property
     def stored(self) -> np.dtype:
         """Two types serve all, since each costs a compilation of every kernel."""
         return np.dtype(np.int16 if np.can_cast(self.dtype, np.int16) else np.float32)
 
+    @cached_property
+    def grid(self) -> SampleGrid:
+        (rows, columns), outline = self.shape, self.geometry.outline
+        if self.samples == "real":
+            return SampleGrid(outline, rows, columns)
+        return SampleGrid(
+            outline, *((rows // 2, columns) if self.samples == "iq_rows" else (rows, columns // 2)), 2
+        )
+
     def problem(self) -> str | None:
         size = " × ".join(map(str, self.shape))
         if len(self.shape) != 2 or self.dtype.kind not in "iuf":
-            return f"Frames of {size} {self.dtype} are not RF. Check [rf] `device`."
-        paired = self.shape[0 if self.samples == "iq_rows" else 1]
-        if paired % self.parts:
+            return f"Frames of {size} {self.dtype} are not RF. {ADD_BMODE}"
+        if self.shape[0 if self.samples == "iq_rows" else 1] % self.grid.parts:
             return f"Frames of {size} cannot hold I and Q as {self.samples}. Check [rf] `samples`."
-        if self.lines < 2 or self.width < MIN_WIDTH:
+        if self.grid.lines < 2 or self.grid.samples < MIN_WIDTH:
             return f"Frames of {size} are too small to be RF, which is (lines, samples)."
         return None
 
     def arrange(self, pixels: Array) -> Array:
         """Read-only, and no copy if the frame is already in that form."""
+        lines, parts = self.grid.lines, self.grid.parts
         if self.samples == "iq_rows":
-            samples = pixels.reshape(self.lines, 2, -1).transpose(0, 2, 1)
+            samples = pixels.reshape(lines, 2, -1).transpose(0, 2, 1)
         else:
-            samples = pixels.reshape(self.lines, -1, self.parts)
+            samples = pixels.reshape(lines, -1, parts)
         depth, side = self.orientation
         samples = samples[:: -1 if side == "U" else 1, :: -1 if depth == "N" else 1]
         if samples.dtype != self.stored or not samples.flags.c_contiguous:
             arranged = np.empty(samples.shape, self.stored)
-            for part in range(self.parts):  # numpy is slow on an innermost axis of two
+            for part in range(parts):  # numpy is slow on an innermost axis of two
                 arranged[..., part] = samples[..., part]
             samples = arranged
-        return read_only(samples.reshape(self.lines, self.width))
+        return read_only(samples.reshape(lines, -1))
+
+
+@dataclass(frozen=True)
+class PictureLayout:
+    """A B-mode picture, whose columns are taken as lines and whose grey levels as echo amplitudes."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    settings: RfSettings
+
+    signal: Signal = "bmode"
+    stored = np.dtype(np.float32)
+
+    @cached_property
+    def grid(self) -> SampleGrid:
+        left, top, right, bottom = self._box
+        ends_px = np.array([[left, top], [right - 1, bottom - 1]]) - np.array(
+            self.settings.origin_px or (0, 0)
+        )
+        x_mm, depth_mm = np.sort(
+            ends_px * self._directions * np.array(self.settings.spacing_mm), axis=0
+        ).T.tolist()
+        return SampleGrid(Rectangle(tuple(x_mm), tuple(depth_mm)), right - left, bottom - top)
+
+    def problem(self) -> str | None:
+        (rows, columns), (left, top, right, bottom) = self.shape[:2], self._box
+        if self.dtype.kind not in "iuf" or self.shape[2:] not in ((), (1,), (3,), (4,)):
+            return f"Frames of {self.shape} {self.dtype} are not pictures. Check [rf] `device`."
+        if right > columns or bottom > rows:
+            return f"[rf] `crop` reaches outside the frame, which is {columns} wide and {rows} high."
+        sizes_px = np.array([right - left, bottom - top])
+        if (
+            sizes_px.min() < MIN_WIDTH
+            or (sizes_px * np.array(self.settings.spacing_mm)).min() < _LEAST_PICTURE_MM
+        ):
+            return "The picture is too small to follow its speckle. Check `spacing_mm` and `crop` in [rf]."
+        return None
+
+    def grey(self, pixels: Array) -> Array:
+        """(rows, columns) uint8 of the crop, with x and depth growing."""
+        left, top, right, bottom = self._box
+        across, down = self._directions
+        picture = pixels[top:bottom, left:right][::down, ::across]
+        if picture.dtype != np.uint8:
+            picture = np.rint(picture.clip(0, 255)).astype(np.uint8)
+        if picture.ndim == 2 or picture.shape[2] == 1:
+            return picture.reshape(picture.shape[:2])
+        return np.asarray(Image.fromarray(picture).convert("L"))
+
+    def arrange(self, pixels: Array) -> Array:
+        """Read-only amplitudes, of which black is 0."""
+        return read_only(self._amplitudes.take(np.ascontiguousarray(self.grey(pixels).T)))
+
+    @cached_property
+    def _amplitudes(self) -> Array:
+        assert self.settings.dynamic_range_db
+        return (10 ** (np.linspace(0, self.settings.dynamic_range_db, 256) / 20) - 1).astype(np.float32)
+
+    @property
+    def _box(self) -> tuple[int, int, int, int]:
+        return self.settings.crop or (0, 0, self.shape[1], self.shape[0])
+
+    @property
+    def _directions(self) -> tuple[int, int]:
+        flip = self.settings.flip or ""
+        return -1 if "x" in flip else 1, -1 if "y" in flip else 1
+
+
+FrameLayout = RfLayout | PictureLayout
+
+
+def signal_of(samples: Samples) -> Signal:
+    return samples if samples == "real" or samples == "bmode" else "iq"
+
+
+def layout_of(frame: Frame, settings: RfSettings, geometry: Geometry | None) -> FrameLayout:
+    """`geometry` is the site's for this frame's size, if it has several."""
+    shape, dtype = frame.pixels.shape, frame.pixels.dtype
+    if settings.samples == "bmode":
+        return PictureLayout(shape, dtype, settings)
+    samples, orientation = (
+        settings.samples or frame.samples or "real",
+        settings.orientation or frame.orientation,
+    )
+    return RfLayout(shape, dtype, samples, orientation or "FM", geometry or settings.geometry[0])

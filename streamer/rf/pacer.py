@@ -25,7 +25,8 @@ class Scan(NamedTuple):
     """One of the scanner's frames."""
 
     serial: int
-    frame: Array
+    forms: tuple[Array, ...]
+    """What the ring keeps of it."""
     time: float
     stamp: Stamp
 
@@ -61,7 +62,7 @@ class Pacer:
     def bridged(self) -> int:
         return sum(self._lost.values())
 
-    def gaps(self) -> dict[int, int]:
+    def _gaps(self) -> dict[int, int]:
         """How many frames were lost, or seem to have been, just before each serial."""
         suspected = self.cadence.suspected_loss([scan.stamp for scan in self._waiting])
         return self._lost | {self._waiting[0].serial: suspected} if suspected else self._lost
@@ -80,7 +81,7 @@ class Pacer:
                     self.start_over(self._waiting[0].serial)
                     reason = "Frames were lost."
                     break
-        if scan.stamp.stamped and sum(self.gaps().values()) > MOST_BRIDGED:
+        if scan.stamp.stamped and sum(self._gaps().values()) > MOST_BRIDGED:
             self.start_over(scan.serial)
             return "Frames were lost."
         return reason
@@ -144,7 +145,7 @@ class Pacer:
     def _write(self, due: float) -> bool:
         for tick, scan in self._recent:
             if abs(tick - due) < 1e-6:
-                self._ring.add(scan.frame, scan.serial, scan.time)
+                self._ring.add(scan.forms, scan.serial, scan.time)
                 return True
         if len(self._recent) < 4:
             return False
@@ -157,7 +158,7 @@ class Pacer:
         time = _dot(weights, [scan.time for scan in scans])
         if self.pace == "resampled":
             weights = _keeping_noise(weights, ticks)
-        self._ring.add_blend([scan.frame for scan in scans], weights, scans[0].serial, time)
+        self._ring.add_blend([scan.forms for scan in scans], weights, scans[0].serial, time)
         return True
 
 

@@ -1,8 +1,9 @@
-"""A tiny made-up hold that takes the stream through every kernel, so that no real frame waits for one."""
+"""A tiny made-up hold, which takes the stream through all its kernels before a real frame comes."""
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from sonograde.models.rf.baseband import Signal
 from sonograde.streamer.events import Frame
 from sonograde.streamer.results import PlacedTarget
 from sonograde.streamer.settings import Linear, RfSettings
@@ -12,23 +13,27 @@ _LOST = 50
 
 
 def rehearse(
-    settings: RfSettings, dtype: DTypeLike, iq: bool
+    rate_hz: float, signal: Signal, dtype: DTypeLike
 ) -> tuple[RfSettings, list[Shot], list[PlacedTarget]]:
     """Settings at the site's rate, a window of shots with one lost, and a target."""
     random = np.random.default_rng(0)
-    still = random.normal(0, 1000, (4, 512))
+    if signal == "bmode":
+        still = random.uniform(20, 200, (60, 32))
+        tiny = RfSettings(
+            samples="bmode", frame_rate_hz=rate_hz, spacing_mm=0.2, origin_px=(16, 0), dynamic_range_db=50
+        )
+    else:
+        still, geometry = random.normal(0, 1000, (4, 512)), (Linear(width_mm=3, depth_mm=(0, 12)),)
+        tiny = RfSettings(
+            samples="iq_interleaved" if signal == "iq" else "real", frame_rate_hz=rate_hz, geometry=geometry
+        )
     shots = []
     for number in range(100):
-        time = number / settings.frame_rate_hz
+        time = number / rate_hz
         pixels = (still + random.normal(0, 1, still.shape)).astype(dtype)
-        frame = Frame(arrival=time, device=settings.device, time=time, pixels=pixels)
+        frame = Frame(arrival=time, device=tiny.device, time=time, pixels=pixels)
         shots.append(
             Shot(frame=frame, time=time, clock_s=time, stamped=True, stepped=False, plane_to_world=np.eye(4))
         )
     del shots[_LOST]
-    tiny = RfSettings(
-        samples="iq_interleaved" if iq else "real",
-        frame_rate_hz=settings.frame_rate_hz,
-        geometry=(Linear(width_mm=3, depth_mm=(0, 12)),),
-    )
     return tiny, shots, [PlacedTarget(name="rehearsal", position_mm=(0, 6, 0))]

@@ -40,7 +40,7 @@ def test_the_identity_follows_what_decides_results(folder):
         (lambda folder: (folder / "a.npz").unlink(), "missing"),
         (lambda folder: (folder / "manifest.json").unlink(), "not a model folder"),
         (lambda folder: (folder / "manifest.json").write_text("{"), "damaged"),
-        (lambda folder: edit(folder, format_version=2, scanner=None), "Upgrade"),
+        (lambda folder: edit(folder, format_version=3, scanner=None), "Upgrade"),
         (lambda folder: edit(folder, kind="dce"), r"not for \[rf\]"),
         (lambda folder: edit(folder, checksums={"../outside": "0"}), "damaged"),
         (lambda folder: edit(folder, checksums=dict.fromkeys(map(str, range(17)), "0")), "at most 16"),

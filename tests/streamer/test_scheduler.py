@@ -9,7 +9,7 @@ from sonograde.streamer import inbox, scheduler
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Drop, Frame, Mark, Target, Targets, Tick
 from sonograde.streamer.results import Grade, Map
-from sonograde.streamer.rf.maps import Painter
+from sonograde.streamer.rf.maps import MapMaker
 from support.room import LESION, hold_pixels, models, settings
 from support.service import wait_for
 
@@ -44,8 +44,8 @@ def send(live, numbers, waited_s=0.0):
 
 
 def test_a_stuck_map_delays_no_grade_and_the_next_is_of_the_newest_frame(live, monkeypatch):
-    free, picture = threading.Event(), Painter.picture
-    monkeypatch.setattr(Painter, "picture", lambda *arguments: free.wait() and picture(*arguments))
+    free, picture = threading.Event(), MapMaker.picture
+    monkeypatch.setattr(MapMaker, "picture", lambda *arguments: free.wait() and picture(*arguments))
     monkeypatch.setattr("sonograde.streamer.lane.SILENCE_S", 600)
     send(live, range(150))
     wait_for(lambda: len(live.outputs[0].grades()) == 51)
@@ -55,7 +55,7 @@ def test_a_stuck_map_delays_no_grade_and_the_next_is_of_the_newest_frame(live, m
 
 
 def test_a_map_that_fails_shows_in_health_and_grades_go_on(live, monkeypatch):
-    monkeypatch.setattr(Painter, "picture", lambda *_: 1 / 0)
+    monkeypatch.setattr(MapMaker, "picture", lambda *_: 1 / 0)
     send(live, range(100))
     wait_for(lambda: "maps failed" in "".join(getattr(live.state.get("health"), "problems", ())))
     assert live.outputs[0].grades()

@@ -1,6 +1,9 @@
 """Model folders with a changed manifest."""
 
 from dataclasses import replace
+from pathlib import Path
+
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
 def telling(model, tells):

@@ -72,12 +72,10 @@ def as_events(frames, rate_hz=20, lost=(), times=None, **fields):
     ]
 
 
-def start(rf, at=((0, 7),), model=None, remove_drift=False):
+def start(rf, at=((0, 7),), model=None, training=False):
     """An engine with targets named 0, 1 and so on."""
     scanner = model.manifest.scanner if model else None
-    engine = Engine(
-        Settings(rf=rf, scanner=scanner), {"rf": model} if model else {}, remove_drift=remove_drift
-    )
+    engine = Engine(Settings(rf=rf, scanner=scanner), {"rf": model} if model else {}, training=training)
     targets = tuple(Target(str(number), (*place, 0)[:3]) for number, place in enumerate(at))
     engine.push(Targets(arrival=0, targets=targets))
     return engine

@@ -107,11 +107,11 @@ def test_a_wrong_file_is_refused_and_left_alone(tmp_path, case):
     assert out.read_bytes() == before
 
 
-def test_a_grade_that_the_model_has_not_proven_says_so(tmp_path):
+def test_a_grade_that_the_model_has_not_proven_is_only_cancer(tmp_path):
     models = {"rf": telling(read_models(RF_SITE)["rf"], "cancer")}
     frames = Hold(RfPatient(3, (Lesion(0, 20, "4+4", 7),)), SMALL.rf, drift_mm=0.02).events(5.2)
     path = recorded(tmp_path, [TARGETS, *frames, core(6)], models).path
     run("report", path, "--out", tmp_path / "report.html")
     html = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert html.count("grade unproven") == 2 and "only as cancer" in html
-    assert "only as cancer" in run("analyze", path).stdout
+    assert ">Cancer" in html and "GS" not in html.split("<main")[-1].split("</table>")[0]
+    assert "cancer, score" in run("analyze", path).stdout

@@ -94,7 +94,7 @@ def _by_scipy(frames: Array, sums: list[scipy.sparse.csr_array]) -> Floats:
 
 
 def _stream(lines: int, samples: int, target_count: int, timed_frames: int) -> Iterator[Figure]:
-    """A drifting hold under the built-in model, with a map after every frame, as when serving."""
+    """A hand-held hold under the built-in model, with a map after every frame, as when serving."""
     scanner = RfScanner(_FAN, lines, samples)
     stream = RfStream(scanner.settings(), RfModel(read_folder(PHANTOM_MODELS / "rf")))
     targets = [
@@ -102,7 +102,7 @@ def _stream(lines: int, samples: int, target_count: int, timed_frames: int) -> I
         for number, x_mm in enumerate(np.linspace(-15, 15, target_count).tolist())
     ]
     timings = []
-    for frame in Hold(RfPatient(0), scanner, drift_mm=0.08).events((WINDOW + timed_frames) / scanner.rate_hz):
+    for frame in Hold(RfPatient(0), scanner).events((WINDOW + timed_frames) / scanner.rate_hz):
         now = frame.time
         shot = Shot(frame=frame, time=now, clock_s=now, stamped=True, stepped=False, plane_to_world=np.eye(4))
         start = time.process_time()
@@ -122,5 +122,5 @@ def _stream(lines: int, samples: int, target_count: int, timed_frames: int) -> I
         f"RF frame to grades, {size}, {target_count} targets", take_ms + read_ms, "ms of CPU", detail=detail
     )
     if target_count <= 5:
-        detail = f"{wall_ms:.1f} ms by the clock, with drift removal, the model and the B-mode"
+        detail = f"{wall_ms:.1f} ms by the clock, with the model and the B-mode"
         yield Figure(f"RF maps, {size}", map_ms, "ms of CPU", detail=detail)

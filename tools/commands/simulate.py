@@ -8,8 +8,8 @@ import click
 from sonograde.adapters.sheet import read_cores
 from sonograde.adapters.site import load_site
 from sonograde.models.errors import InputError
-from sonograde.streamer.events import Layout
 from sonograde.streamer.limits import MAX_FRAME_RATE_HZ
+from sonograde.streamer.settings import Samples
 from sonograde.tools.number import Number
 from sonograde.tools.simulator import dce_cohort, rf_cohort
 from sonograde.tools.simulator.dce_scanner import DceScanner
@@ -34,7 +34,14 @@ def command() -> None:
     "--lines", type=click.IntRange(2, 1024), default=rf_cohort.DEFAULT_LINES, help="96 fill the fan."
 )
 @click.option("--samples", type=click.IntRange(64, 8192), default=rf_cohort.DEFAULT_SAMPLES, help="A line.")
-@click.option("--layout", type=click.Choice(get_args(Layout)), default="real")
+@click.option("--layout", type=click.Choice(get_args(Samples)), default="real")
+@click.option("--clamped", is_flag=True, help="Keep the probe still, where a hand would hold it.")
+@click.option(
+    "--least-cancer-mm",
+    type=Number(0.5, 19),
+    default=rf_cohort.LEAST_CANCER_MM,
+    help="Smaller cancers are made this long.",
+)
 @click.option("--difficulty", type=Number(0, 4), default=1, help="How far the classes overlap.")
 @jobs_option
 def rf(
@@ -44,7 +51,9 @@ def rf(
     frame_rate: float,
     lines: int,
     samples: int,
-    layout: Layout,
+    layout: Samples,
+    clamped: bool,
+    least_cancer_mm: float,
     difficulty: float,
     jobs: int | None,
 ) -> None:
@@ -60,6 +69,8 @@ def rf(
             samples=samples,
             layout=layout,
             difficulty=difficulty,
+            clamped=clamped,
+            least_cancer_mm=least_cancer_mm,
         )
     _say_done(out, patients)
 

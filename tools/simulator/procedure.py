@@ -27,6 +27,7 @@ class Spot:
     x_mm: float
     y_mm: float
     gleason: str
+    radius_mm: float = 5.0
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ class Procedure:
         return len(self.spots) * self.cores_a_target * (_AIMING_S + self.hold_s + _CORE_S)
 
     def events(self, start: float) -> Iterator[Event]:
-        lesions = tuple(Lesion(s.x_mm, s.y_mm, s.gleason) for s in self.spots if s.gleason != BENIGN)
+        lesions = tuple(
+            Lesion(s.x_mm, s.y_mm, s.gleason, s.radius_mm) for s in self.spots if s.gleason != BENIGN
+        )
         patient, spots = RfPatient(self.seed, lesions), self.spots * self.cores_a_target
         yield Targets(arrival=start, targets=tuple(Target(s.name, (s.x_mm, s.y_mm, 0)) for s in self.spots))
         for number, spot in enumerate(spots):

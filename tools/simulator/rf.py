@@ -6,32 +6,37 @@ The scene is a function of continuous time, so one patient and seed give one sce
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from sonograde.models.arrays import Array, Floats
-from sonograde.streamer.events import Frame, Layout
-from sonograde.streamer.settings import Convex, Linear, RfSettings
-from sonograde.tools.simulator.rf_echo import draw_echo
+from sonograde.streamer.events import Frame
+from sonograde.streamer.settings import Convex, Linear, RfSettings, Samples
+from sonograde.tools.simulator.rf_echo import draw_echo, slice_speckle
+from sonograde.tools.simulator.rf_motion import HAND_MOTION_MM, Heartbeat, ProbeMotion
 from sonograde.tools.simulator.rf_patient import RfPatient
+from sonograde.tools.simulator.rf_picture import Screen
 
 FAN = Convex(radius_mm=(10, 50), angle_deg=(-45, 45))
 FAN_LINES = 96
 CARRIER_PERIOD_MM = 1.54 / (2 * 6.5)
 """The depth that one cycle of a 6.5 MHz echo spans."""
-MAX_DRIFT_MM = 0.1
-"""In five seconds."""
 
-_PULSE_SIGMA_MM, _BEAM_SIGMA_MM = 0.08, 0.25
+_PULSE_SIGMA_MM, _BEAM_SIGMA_MM, _SLICE_SIGMA_MM = 0.08, 0.25, 0.5
+"""The point spread function: along the beam, sideways at middle depth, and across the plane."""
+_MARGIN_MM = 2.0
+"""Tissue is drawn this far beyond the image, so that it can move into view."""
+_COMPRESSION_DEPTH_MM = 20.0
+_SWEEP_MM_S = 12.0
 _TISSUE_STEP_MM = 0.15
 _ECHO_LEVEL = 2000
 _NOISE_AT_FACE = 0.025
 _NOISE_DB_PER_MM = 0.15
 """Attenuation, as it shows once the scanner's depth gain has levelled the echo."""
-_NOISE_TABLE = 1 << 18
 _JOLT_MM, _JOLT_S, _NEEDLE_STAY_S = 0.3, 0.08, 1.0
 """A firing pushes the tissue away, and it springs halfway back."""
 
@@ -45,9 +50,9 @@ class RfScanner:
     samples: int = 1024
     """For I/Q these count complex samples, so a frame has twice the columns or twice the rows."""
     rate_hz: float = 20
-    layout: Layout = "real"
+    layout: Samples = "real"
     noise: float = 1.0
-    """Relative to the usual level, which is 32 dB under the echo at the face and 26 dB at 40 mm."""
+    """Relative to the usual level: 20 to 32 dB under the echo at the face, and 14 to 26 dB at 40 mm."""
 
     @classmethod
     def sector(cls, lines: int, **others: Any) -> Self:
@@ -57,8 +62,14 @@ class RfScanner:
 
     def settings(self, **others: Any) -> RfSettings:
         """A site's [rf] section for this scanner."""
-        own = {"samples": self.layout, "frame_rate_hz": self.rate_hz, "geometry": (self.geometry,)}
-        return RfSettings.model_validate(own | others)
+        scale = self.screen.settings if self.layout == "bmode" else {"geometry": (self.geometry,)}
+        return RfSettings.model_validate(
+            {"samples": self.layout, "frame_rate_hz": self.rate_hz} | scale | others
+        )
+
+    @cached_property
+    def screen(self) -> Screen:
+        return Screen(self.geometry, self.lines, self.samples)
 
     @property
     def depths_mm(self) -> Floats:
@@ -91,7 +102,7 @@ class Faults:
 
 
 class Hold:
-    """One placement of the probe, with its own speckle, breathing and drift."""
+    """One placement of the probe, with its own speckle and motion."""
 
     def __init__(
         self,
@@ -100,24 +111,36 @@ class Hold:
         seed: int = 0,
         drift_mm: float | None = None,
         faults: Faults | None = None,
+        motion_mm: float | None = None,
     ) -> None:
-        """`drift_mm` is the axial drift in five seconds. It is drawn up to 0.1 either way if not given."""
+        """The probe is hand-held, and ranges axially by `motion_mm` in a typical five seconds. That is drawn
+        from 0.3 to 1 if not given. With `drift_mm` it is clamped instead, and drifts so far in that time."""
         self.patient, self.scanner, self.faults = patient, scanner or RfScanner(), faults or Faults()
         self._seed = (patient.seed, 100, seed)
         random = np.random.default_rng(self._seed)
-        drawn_mm = random.uniform(-MAX_DRIFT_MM, MAX_DRIFT_MM)
-        self.drift_mm = drawn_mm if drift_mm is None else drift_mm
-        self._pulse_hz, self._gain = patient.pulse_hz, patient.gain
-        self._beat_phase, self._breath_phase = random.uniform(0, 2 * np.pi, 2)
-        self._breath_hz, self._breath_mm = random.uniform(0.2, 0.33), random.uniform(0.001, 0.004)
+        self._heartbeat, drawn_mm = Heartbeat(patient.pulse_hz, random), random.uniform(*HAND_MOTION_MM)
+        self.motion = (
+            ProbeMotion.hand_held(drawn_mm if motion_mm is None else motion_mm, random)
+            if drift_mm is None
+            else ProbeMotion.clamped(drift_mm, random)
+        )
+        self._grid = grid = _speckle_grid(self.scanner.geometry, self.scanner.lines, self.scanner.samples)
         depths_mm = self.scanner.depths_mm
-        self._step_mm = depths_mm[1] - depths_mm[0]
-        self._carrier = (depths_mm / CARRIER_PERIOD_MM % 1).astype(np.float32)
-        noise = _NOISE_AT_FACE * self.scanner.noise * 10 ** (_NOISE_DB_PER_MM * depths_mm / 20)
-        self._noise_levels = (_ECHO_LEVEL * noise).astype(np.float32)
-        self._tissue = self._sample_tissue()
-        self._first_speckle = self._speckle = self._scatter(random)
-        self._turned = 0.0
+        self._carrier = np.exp(2j * np.pi * depths_mm / CARRIER_PERIOD_MM).astype(np.complex64)
+        noise = (
+            _NOISE_AT_FACE * self.scanner.noise * patient.noise * 10 ** (_NOISE_DB_PER_MM * depths_mm / 20)
+        )
+        self._noise_levels, self._gain = (_ECHO_LEVEL * noise).astype(np.float32), patient.gain
+
+        tissue = patient.tissue(grid.x_mm, grid.y_mm)
+        pulses_mm = np.stack([tissue.pulse_mm, tissue.harmonics_mm], axis=-1)
+        self._pulses = (pulses_mm / grid.sample_mm).astype(np.float32).take(grid.nearest, axis=1)
+        self._amplitude = tissue.echo.astype(np.float32).take(grid.nearest, axis=1).repeat(2)
+        # Tissue at the face is pushed along by the probe, and softer tissue gives way more.
+        softness = patient.softness(*self.scanner.geometry.positions(self.scanner.lines, 16))
+        softness = ndimage.zoom(softness, (1, self.scanner.samples / 16), order=1)
+        lag = self.motion.compression * np.exp(-depths_mm / _COMPRESSION_DEPTH_MM) * softness
+        self._axial_share = (1 - lag).astype(np.float32)
 
     def frames(self, seconds: float) -> Iterator[tuple[float, Array]]:
         """Each frame's timestamp, from 0, and its pixels."""
@@ -130,39 +153,26 @@ class Hold:
             yield Frame(arrival=arrival, device=device, time=start + time, pixels=pixels)
 
     def frame(self, time: float) -> Array:
-        """A new int16 frame in the scanner's layout."""
+        """A new frame in the scanner's layout: int16, or a uint8 picture."""
         faults, scanner = self.faults, self.scanner
         time = next((start for start, end in faults.freezes if start <= time < end), time)
-        random = np.random.default_rng([*self._seed, round(time * 1e6)])
-        beat = 2 * np.pi * self._pulse_hz * time + self._beat_phase
-        gain = self._gain * 10 ** (sum(step for at, step in faults.gain_steps if at <= time) / 20)
         coupled = not any(start <= time < end for start, end in faults.lifts)
-        speckle, tissue = self._speckle_at(time), self._tissue_at(time)
-
-        def draw(carrier: Floats) -> Array:
-            out = np.empty((scanner.lines, scanner.samples), np.int16)
-            draw_echo(
-                speckle,
-                tissue,
-                math.sin(beat),
-                math.sin(2 * beat + 1) + 0.5 * math.sin(3 * beat + 2),
-                self._bulk_mm(time) / self._step_mm,
-                self._step_mm / CARRIER_PERIOD_MM,
-                carrier,
-                _ECHO_LEVEL * gain * coupled,
-                _noise_table(),
-                random.integers(_NOISE_TABLE - scanner.samples, size=scanner.lines),
-                self._noise_levels * np.float32(gain),
-                out,
-            )
-            return out
-
+        echo = self._echo(time) * np.float32(_ECHO_LEVEL * coupled)
+        starts = np.random.default_rng([*self._seed, round(time * 1e6)]).integers(1 << 17, size=scanner.lines)
+        echo += sliding_window_view(_noise_table(), scanner.samples)[starts] * self._noise_levels
+        echo *= np.float32(
+            self._gain * 10 ** (sum(step for at, step in faults.gain_steps if at <= time) / 20)
+        )
+        if scanner.layout == "bmode":
+            return scanner.screen.show(echo)
         if scanner.layout == "real":
-            return draw(self._carrier)
-        parts = [draw(np.full_like(self._carrier, turns)) for turns in (0, -0.25)]
-        if scanner.layout == "iq_rows":
-            return np.stack(parts, axis=1).reshape(-1, scanner.samples)
-        return np.stack(parts, axis=2).reshape(scanner.lines, -1)
+            numbers = (echo * self._carrier).real
+        elif scanner.layout == "iq_rows":
+            numbers = np.stack([echo.real, echo.imag], axis=1).reshape(-1, scanner.samples)
+        else:
+            numbers = echo.view(np.float32)
+        frame: Array = np.rint(numbers).clip(-32768, 32767).astype(np.int16)
+        return frame
 
     def _numbered(self, seconds: float) -> Iterator[tuple[int, float, Array]]:
         random, period = np.random.default_rng([*self._seed, 1, 1]), 1 / self.scanner.rate_hz
@@ -171,57 +181,104 @@ class Hold:
             if number not in self.faults.lost:
                 yield number, abs(number * period + error), self.frame(number * period)
 
-    def _sample_tissue(self) -> Floats:
-        """(3, lines, samples) for `draw_echo`."""
-        lines, samples = self.scanner.lines, self.scanner.samples
-        coarse = min(samples, math.ceil(samples * self._step_mm / _TISSUE_STEP_MM) + 1)
-        tissue = self.patient.tissue(*self.scanner.geometry.positions(lines, coarse))
-        traits = [tissue.pulse_mm / self._step_mm, tissue.harmonics_mm / self._step_mm, tissue.echo]
-        nearest = np.linspace(0, coarse - 1, samples).round().astype(int)
-        return np.array(traits, np.float32).take(nearest, axis=2)
+    def _echo(self, time: float) -> Array:
+        """(lines, samples) complex64, without carrier or noise."""
+        grid, faults = self._grid, self.faults
+        axial_mm, sideways_mm, across_mm = self.motion.at(time).tolist()
+        swept_s = sum(min(max(time - start, 0), end - start) for start, end in faults.moves)
+        jumps_mm = sum(step for at, step in faults.jumps if at <= time)
+        fired_s = [time - at for at, _ in faults.needles if at <= time]
+        jolts_mm = sum(_JOLT_MM * (1 + math.exp(-since / _JOLT_S)) / 2 for since in fired_s)
+        down_mm = axial_mm * self._axial_share + (jumps_mm + jolts_mm + 0.4 * math.sin(4 * swept_s))
+        moved = (down_mm * grid.cos + sideways_mm * grid.sin) / np.float32(grid.sample_mm)
+        moved_lines = (sideways_mm * grid.cos - down_mm * grid.sin) / grid.line_mm
+        probe = np.stack([grid.lines - moved_lines, grid.samples - moved, moved])
 
-    def _scatter(self, random: np.random.Generator) -> Floats:
-        """Random scatterers under the pulse and the beam, as `draw_echo`'s periodic speckle."""
-        lines, samples = self.scanner.lines, self.scanner.samples
-        x_mm, _ = self.scanner.geometry.positions(lines, 3)
-        pitch_mm = abs(x_mm[lines // 2, 1] - x_mm[lines // 2 - 1, 1])
-        # A scanner that samples coarsely narrows its band to match.
-        sigmas = (0, _BEAM_SIGMA_MM / pitch_mm, max(_PULSE_SIGMA_MM / self._step_mm, 1.2))
-        scatterers = random.standard_normal((2, lines, samples), np.float32)
-        speckle = ndimage.gaussian_filter(scatterers, sigmas, mode="wrap")
-        return np.pad(speckle / speckle.std(), ((0, 0), (0, 0), (0, samples + 4)), mode="wrap")
+        beat = self._heartbeat.phase(time)
+        waveforms = np.array(
+            [math.sin(beat), math.sin(2 * beat + 1) + 0.5 * math.sin(3 * beat + 2)], np.float32
+        )
+        speckle = self._speckle(time, across_mm + _SWEEP_MM_S * swept_s)
+        echo = np.empty(moved.shape, np.complex64)
+        draw_echo(speckle, self._pulses, probe, waveforms, grid.sample_mm / CARRIER_PERIOD_MM, echo)
+        return echo
 
-    def _moved_s(self, time: float) -> float:
-        """How long the probe has been in motion so far."""
-        return sum(min(max(time - start, 0), end - start) for start, end in self.faults.moves)
-
-    def _bulk_mm(self, time: float) -> float:
-        breath = self._breath_mm * math.sin(2 * np.pi * self._breath_hz * time + self._breath_phase)
-        jumps = sum(step for at, step in self.faults.jumps if at <= time)
-        fired_s = [time - at for at, _ in self.faults.needles if at <= time]
-        jolts = sum(_JOLT_MM * (1 + math.exp(-since / _JOLT_S)) / 2 for since in fired_s)
-        return self.drift_mm * time / 5 + breath + jumps + jolts + 0.4 * math.sin(4 * self._moved_s(time))
-
-    def _speckle_at(self, time: float) -> Floats:
-        """Motion out of the plane brings other scatterers into the beam."""
-        turned = 11 * self._moved_s(time)
-        if turned != self._turned:
-            first = self._first_speckle
-            self._turned = turned
-            self._speckle = math.cos(turned) * first + math.sin(turned) * first[::-1, ::-1, ::-1]
-        return self._speckle
-
-    def _tissue_at(self, time: float) -> Floats:
-        tissue = self._tissue
+    def _speckle(self, time: float, across_mm: float) -> Floats:
+        """(fine lines, fine samples, 2): the sheets of scatterers that lie in the beam, and any needle."""
+        grid, amplitude = self._grid, self._amplitude
         for at, needle_x_mm in self.faults.needles:
             if at <= time < at + _NEEDLE_STAY_S:
-                x_mm, _ = self.scanner.geometry.positions(self.scanner.lines, self.scanner.samples)
-                tissue = tissue.copy()
-                tissue[2, abs(x_mm - needle_x_mm) < 0.6] = 3
-        return tissue
+                near = (abs(grid.x_mm - needle_x_mm) < 0.6).take(grid.nearest, axis=1).repeat(2)
+                amplitude = np.where(near, np.float32(3), amplitude)
+        place = across_mm / (1.5 * _SLICE_SIGMA_MM)
+        sheets = round(place) + np.arange(-2, 3)
+        # The weights reach 0 where a sheet leaves the five, so that none appears with a step.
+        weights = np.exp(-0.5 * (1.5 * (sheets - place)) ** 2) - math.exp(-0.5 * (1.5 * 2.5) ** 2)
+        starts = np.array([_sheet_start(self._seed, sheet, len(amplitude)) for sheet in sheets.tolist()])
+        speckle = np.empty(self._pulses.shape, np.float32)
+        weights = (weights / np.linalg.norm(weights)).astype(np.float32)
+        slice_speckle(grid.scatterers, starts, weights, amplitude, speckle.reshape(-1))
+        return speckle
+
+
+@dataclass(frozen=True, eq=False)
+class _SpeckleGrid:
+    """Finer lines than the scanner's, which reach beyond the image on every side."""
+
+    x_mm: Floats
+    y_mm: Floats
+    """(fine lines, coarse samples): where the tissue's traits are looked up."""
+    nearest: Array
+    """(fine samples,): the coarse sample of each."""
+    lines: Floats
+    samples: Floats
+    """(lines, 1) and (samples,): where the scanner's own lie in this grid."""
+    cos: Floats
+    sin: Floats
+    """(lines, 1): of each line's angle from the depth axis."""
+    line_mm: Floats
+    """(samples,): the distance between fine lines at each depth."""
+    sample_mm: float
+    scatterers: Floats
+    """Flat speckle of four times the grid's size, in which each sheet starts somewhere."""
+
+
+@lru_cache(maxsize=4)
+def _speckle_grid(geometry: Convex | Linear, lines: int, samples: int) -> _SpeckleGrid:
+    x_mm, y_mm = geometry.positions(lines, samples)
+    places = x_mm + 1j * y_mm
+    pitch_mm, sample_mm = abs(places[1] - places[0]), float(abs(places[0, 1] - places[0, 0]))
+    finer = math.ceil(1.5 * pitch_mm[samples // 2] / _BEAM_SIGMA_MM)
+    side, end = math.ceil(_MARGIN_MM / pitch_mm[samples // 2] * finer), math.ceil(_MARGIN_MM / sample_mm)
+    shape = ((lines - 1) * finer + 1 + 2 * side, samples + 2 * end)
+    coarse = min(shape[1], math.ceil(shape[1] * sample_mm / _TISSUE_STEP_MM) + 1)
+    across = (np.arange(shape[0])[:, None] - side) / ((lines - 1) * finer)
+    down = (np.linspace(0, shape[1] - 1, coarse) - end) / (samples - 1)
+    directions = ((places[:, 1] - places[:, 0]) / sample_mm).astype(np.complex64)[:, None]
+    # A scanner that samples coarsely narrows its band to match.
+    sigmas = (_BEAM_SIGMA_MM / pitch_mm[samples // 2] * finer, max(_PULSE_SIGMA_MM / sample_mm, 1.2), 0)
+    white = np.random.default_rng(0).standard_normal((4 * shape[0], shape[1], 2), np.float32)
+    scatterers = ndimage.gaussian_filter(white, sigmas, mode="wrap")
+    return _SpeckleGrid(
+        *geometry.outline.place(across, down),
+        nearest=np.linspace(0, coarse - 1, shape[1]).round().astype(int),
+        lines=(side + finer * np.arange(lines, dtype=np.float32))[:, None],
+        samples=end + np.arange(samples, dtype=np.float32),
+        cos=directions.imag,
+        sin=directions.real,
+        line_mm=(pitch_mm / finer).astype(np.float32),
+        sample_mm=sample_mm,
+        scatterers=(scatterers / scatterers.std()).ravel(),
+    )
+
+
+@lru_cache(maxsize=64)
+def _sheet_start(seed: tuple[int, ...], sheet: int, size: int) -> int:
+    """Where a sheet of scatterers starts in `_SpeckleGrid.scatterers`. It is even, like every real part."""
+    return 2 * int(np.random.default_rng([*seed, 2, sheet % (1 << 32)]).integers(3 * size // 2))
 
 
 @cache
-def _noise_table() -> Floats:
-    """Each line of each frame reads its noise from a random place in here."""
-    return np.random.default_rng(0).standard_normal(_NOISE_TABLE, np.float32)
+def _noise_table() -> Array:
+    """Each line of each frame reads its complex noise from a random place in here."""
+    return np.random.default_rng(0).standard_normal(1 << 19, np.float32).view(np.complex64)

@@ -1,72 +1,73 @@
-"""The kernel that draws one RF frame.
+"""The kernels that draw one RF frame.
 
 A line's echo is `b(r) exp(ikr)`: complex speckle on a carrier. Tissue displaced by u echoes
-`b(r - u) exp(ik(r - u))`. The whole samples of the bulk displacement are an offset into `b`, the rest is a
-five-point Lagrange interpolation, and the sine is a polynomial, so the loop over samples vectorises.
+`b(r - u) exp(ik(r - u))`. The speckle is kept on finer lines than the scanner's, so that a sideways move
+shows what lay between them, and it is read there by cubic interpolation.
 """
+
+import math
 
 import numpy as np
 
-from sonograde.models.arrays import Floats, Ints
+from sonograde.models.arrays import Array, Floats, Ints
 from sonograde.models.kernel import inline, kernel
 
 f32 = np.float32
 
 
 @inline
-def _sine(turns: np.float32) -> np.float32:
-    """sin(2π turns), to 4e-6."""
-    x = turns - np.floor(turns + f32(0.5))
-    x = max(min(x, f32(0.5) - x), f32(-0.5) - x) * f32(2 * np.pi)
-    x2 = x * x
-    series = f32(1 / 120) + x2 * (f32(-1 / 5040) + x2 * f32(1 / 362880))
-    return f32(x + x * x2 * (f32(-1 / 6) + x2 * series))
+def _cubic_weights(f: np.float32) -> tuple[np.float32, ...]:
+    """Lagrange's weights of four samples, for the point that lies `f` beyond the second."""
+    before, after, beyond = f + f32(1), f32(1) - f, f32(2) - f
+    return (
+        -f * after * beyond * f32(1 / 6),
+        before * after * beyond * f32(0.5),
+        before * f * beyond * f32(0.5),
+        -before * f * after * f32(1 / 6),
+    )
 
 
-@inline
-def _between(values: Floats, at: int, f: np.float32) -> np.float32:
-    """The value `f` samples beyond `values[at + 2]`."""
-    a, b, c, d, e = values[at], values[at + 1], values[at + 2], values[at + 3], values[at + 4]
-    first = (d - b) * f32(2 / 3) - (e - a) * f32(1 / 12)
-    second = (d + b) * f32(2 / 3) - (e + a) * f32(1 / 24) - c * f32(5 / 4)
-    third = (e - a) * f32(1 / 12) - (d - b) * f32(1 / 6)
-    fourth = (e + a) * f32(1 / 24) - (d + b) * f32(1 / 6) + c * f32(1 / 4)
-    return f32(c + f * (first + f * (second + f * (third + f * fourth))))
+@kernel
+def slice_speckle(source: Floats, starts: Ints, weights: Floats, amplitude: Floats, speckle: Floats) -> None:
+    """Fill `speckle`, flat float32, with `amplitude` times a weighted sum of stretches of `source`.
+
+    Each stretch stands for one sheet of scatterers, parallel to the image plane.
+    """
+    speckle[:] = 0
+    for sheet in range(len(starts)):
+        stretch, weight = source[starts[sheet] :], weights[sheet]
+        for at in range(len(speckle)):
+            speckle[at] += weight * stretch[at] * amplitude[at]
 
 
 @kernel
 def draw_echo(
-    speckle: Floats,
-    tissue: Floats,
-    beat: float,
-    harmonics: float,
-    bulk: float,
-    turns_per_sample: float,
-    carrier: Floats,
-    gain: float,
-    noise: Floats,
-    noise_starts: Ints,
-    noise_levels: Floats,
-    out: Ints,
+    speckle: Floats, tissue: Floats, probe: Floats, beat: Floats, turns_per_sample: float, echo: Array
 ) -> None:
-    """Fill `out`, (lines, samples) int16, with the real part of the echo. Displacements are in samples.
+    """Fill `echo`, (lines, samples) complex64, with the echo less its carrier.
 
-    `speckle` is (2, lines, 2 * period + 4), periodic in depth with a period of at least `samples`.
-    `tissue` is (3, lines, samples): the displacement by the beat and by its harmonics, and the amplitude.
-    `carrier` is each sample's phase in turns.
+    `speckle` is (fine lines, fine samples, 2): its real and imaginary parts. `tissue` is (fine lines, fine
+    samples, 2): how many samples the two waveforms in `beat` move each place. `probe` is (3, lines,
+    samples): the fine line and sample that each sample would show without the pulse, and how many samples
+    that place has moved.
     """
-    lines, samples = out.shape
-    whole = round(bulk)
-    start = (-whole - 2) % ((speckle.shape[2] - 4) // 2)
-    rest, bulk_turns = f32(bulk - whole), f32(whole * turns_per_sample % 1)
-    for line in range(lines):
-        real, imaginary = speckle[0, line, start:], speckle[1, line, start:]
-        by_beat, by_harmonics, amplitude = tissue[0, line], tissue[1, line], tissue[2, line]
-        hiss, row = noise[noise_starts[line] :], out[line]
-        for at in range(samples):
-            shift = rest + by_beat[at] * f32(beat) + by_harmonics[at] * f32(harmonics)
-            turns = carrier[at] - bulk_turns - shift * f32(turns_per_sample)
-            echo = _between(real, at, -shift) * _sine(turns + f32(0.25))
-            echo -= _between(imaginary, at, -shift) * _sine(turns)
-            value = f32(gain) * amplitude[at] * echo + noise_levels[at] * hiss[at]
-            row[at] = np.int32(np.floor(max(min(value, f32(32767)), f32(-32768)) + f32(0.5)))
+    fine_lines, fine_samples, _ = speckle.shape
+    flat, radians = speckle.reshape(-1), f32(2 * math.pi * turns_per_sample)
+    for line in range(echo.shape[0]):
+        for sample in range(echo.shape[1]):
+            across = min(max(probe[0, line, sample], f32(1)), f32(fine_lines - 3))
+            along = min(max(probe[1, line, sample], f32(3)), f32(fine_samples - 5))
+            row, column = np.uint32(across + f32(0.5)), np.uint32(along + f32(0.5))
+            pulse = tissue[row, column, 0] * beat[0] + tissue[row, column, 1] * beat[1]
+            along = min(max(along - pulse, f32(1)), f32(fine_samples - 3))
+            row, column = np.uint32(across), np.uint32(along)
+            sideways, downwards = _cubic_weights(across - f32(row)), _cubic_weights(along - f32(column))
+            real = imaginary = f32(0)
+            for i in range(4):
+                first = ((row + i - 1) * fine_samples + column - 1) * 2
+                for j in range(4):
+                    real += sideways[i] * downwards[j] * flat[np.uint64(first + 2 * j)]
+                    imaginary += sideways[i] * downwards[j] * flat[np.uint64(first + 2 * j + 1)]
+            angle = -radians * (probe[2, line, sample] + pulse)
+            cos, sin = math.cos(angle), math.sin(angle)
+            echo[line, sample] = complex(real * cos - imaginary * sin, real * sin + imaginary * cos)

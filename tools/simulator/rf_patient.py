@@ -67,6 +67,15 @@ class RfPatient:
         """Coupling and the operator's settings, within 4 dB either way."""
         return float(10 ** (self._random(1).uniform(-4, 4) / 20))
 
+    @property
+    def noise(self) -> float:
+        """The noise's amplitude beside the echo, which varies by 12 dB between patients."""
+        return float(10 ** (self._random(7).uniform(0, 12) / 20))
+
+    def softness(self, x_mm: Floats, y_mm: Floats) -> Floats:
+        """How far each position gives way to the probe's pressure. The mean is 1."""
+        return 1 + 0.15 * self._field(8, 6.0, x_mm, y_mm)
+
     def classes(self, x_mm: Floats, y_mm: Floats) -> Ints:
         """The truth at each position, as an index into `grading.CLASSES`."""
         classes = (self._field(2, 6.0, x_mm, y_mm) > 0.7).astype(np.intp)

@@ -25,7 +25,7 @@ def check_destination(out: Path, kind: Kind) -> None:
             raise InputError(f"{out} holds files, and is not a model folder. Name a new --out.") from error
         if earlier.kind != kind:
             raise InputError(f"{out} holds a model for [{earlier.kind}]. Name a new --out.")
-        if earlier.format_version != FORMAT_VERSION:
+        if earlier.format_version > FORMAT_VERSION:
             raise InputError(f"{out} holds another version of Sonograde's model. Name a new --out.")
     out.parent.mkdir(parents=True, exist_ok=True)
 

@@ -9,8 +9,6 @@ from sonograde.tools.training.rf_cores import measure, read_rows, require_enough
 from sonograde.tools.training.rf_fitting import UNPROVEN, Fitted, Order, fit_models
 from sonograde.tools.training.study import Study
 
-_DOUBTFUL_AUC = 0.7
-
 
 def train(study: Study, *, paper: bool = False, include_flagged: bool = False) -> Trained:
     """Rows whose `split` is `test` are not even read."""
@@ -45,14 +43,13 @@ def _verdict(fitted: Fitted) -> list[str]:
         f"{number(figures['auc_high_against_low'])} for high against low grade.",
         f"{least_count} of 20 ROIs make a core cancerous: sensitivity {percent(figures['sensitivity'])}, "
         f"specificity {percent(figures['specificity'])}. `sonograde evaluate` gives unbiased figures.",
+        f"It grades holds with up to {fitted.settings.limits['motion_mm'][1]:.2f} mm of motion, and an "
+        f"echo at least {fitted.settings.limits['snr_db'][0]:.0f} dB over the noise.",
     ]
     if not fitted.meaningful:
         lines.append(
             "EM lost the meaning of the mixture's components, so the model keeps their starting values."
         )
     if unproven := UNPROVEN.get(fitted.settings.thresholds.tells):
-        return [*lines, f"WARNING: {unproven}"]
-    for name, what in (("cancer", "cancer from benign"), ("high_against_low", "high from low grade")):
-        if not figures[f"auc_{name}"] >= _DOUBTFUL_AUC:
-            lines.append(f"WARNING: this model hardly tells {what}. Add patients, and check the sheet.")
+        lines.append(f"WARNING: {unproven}")
     return lines

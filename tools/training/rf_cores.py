@@ -2,9 +2,10 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
@@ -12,9 +13,12 @@ from sonograde.adapters.sheet import Core, read_cores
 from sonograde.adapters.site import Site
 from sonograde.models.arrays import Floats
 from sonograde.models.errors import InputError
+from sonograde.models.rf.baseband import SIGNAL_NAMES, Signal
 from sonograde.models.rf.cohort import Cohort
 from sonograde.models.rf.grading import CORE_ROIS, GRADES, LEAST_KNOWN
+from sonograde.models.rf.labels import CORE_LENGTH_MM
 from sonograde.models.rf.spectra_kernel import BINS
+from sonograde.models.rf.window import Measure, Recipe
 from sonograde.streamer.limits import MAX_TARGETS
 from sonograde.tools.training.extraction import Failure, Features, Job, extract
 from sonograde.tools.training.rf_windows import Place, Unusable, read_windows
@@ -27,26 +31,25 @@ LEAST_PATIENTS, LEAST_PATIENTS_A_GRADE = 6, 2
 
 @dataclass(frozen=True, eq=False)
 class Measured:
-    """A core that has a window. The spectra are those of its strips, each (20, 50)."""
+    """A core that has a window."""
 
     row: Core
     job: Job
     """Reads its file for this core alone."""
     name: str
     time: float
-    drift_mm: float
     flags: str
     assumed_size: str
     """Of its frames, unless a geometry names that size."""
-    spectra: Floats
-    raw: Floats
-    bridged: Floats
+    spectra: Mapping[Recipe, Floats]
+    """Of its strip, each (20, 50)."""
+    conditions: Mapping[Measure, float]
     frame_rate_hz: float
-    iq: bool
+    signal: Signal
 
     @property
     def form(self) -> str:
-        return describe_form(self.frame_rate_hz, self.iq)
+        return describe_form(self.frame_rate_hz, self.signal)
 
 
 @dataclass(frozen=True)
@@ -56,15 +59,15 @@ class Archive:
     unusable: dict[Core, Unusable]
 
 
-def describe_form(frame_rate_hz: float, iq: bool) -> str:
+def describe_form(frame_rate_hz: float, signal: Signal) -> str:
     """What all the cores of one model must share."""
-    return f"{'I/Q' if iq else 'real RF'} at {frame_rate_hz:.4g} frames a second"
+    return f"{SIGNAL_NAMES[signal]} at {frame_rate_hz:.4g} frames a second"
 
 
 def read_rows(study: Study) -> list[Core]:
     if study.site.rf is None:
         raise InputError("The site file has no [rf] section. Add one, with the probe's `geometry`.")
-    return read_cores(study.sheet)
+    return read_cores(study.sheet, study.roots)
 
 
 def require_enough(rows: Iterable[Core], which: str) -> None:
@@ -128,15 +131,19 @@ def measure(study: Study, rows: Sequence[Core]) -> Archive:
     return Archive(rows, measured, unusable)
 
 
-def as_cohort(cores: Sequence[Measured], *, remove_drift: bool) -> Cohort:
-    def stacked(spectra: list[Floats]) -> Floats:
-        return np.array(spectra, np.float32).reshape(-1, CORE_ROIS, BINS)
+def cancer_length_mm(row: Core) -> float:
+    """By the sheet's `cancer_mm`, or else its `involvement` in a core of the usual length, or else NaN."""
+    if row.cancer_mm is not None:
+        return row.cancer_mm
+    return np.nan if row.involvement is None else row.involvement / 100 * CORE_LENGTH_MM
 
+
+def as_cohort(cores: Sequence[Measured], recipe: Recipe) -> Cohort:
     return Cohort(
-        spectra=stacked([core.spectra if remove_drift else core.raw for core in cores]),
-        bridged=stacked([core.bridged if remove_drift else core.raw * np.nan for core in cores]),
+        spectra=np.array([core.spectra[recipe] for core in cores], np.float32).reshape(-1, CORE_ROIS, BINS),
         isup=np.array([core.row.pathology.isup for core in cores], int),
         normal=np.array([core.row.pathology.finding == "benign" for core in cores], bool),
+        cancer_mm=np.array([cancer_length_mm(core.row) for core in cores]),
         patients=np.array([core.row.patient for core in cores]),
     )
 
@@ -186,6 +193,7 @@ def _outcome(row: Core, job: Job, features: Features | Failure, at: int) -> Meas
     status, reason = own.pop("status"), own.pop("reason")
     if status:
         return Unusable(status, reason)
-    if (unknown := int(np.isnan(own["spectra"][:, 0]).sum())) > CORE_ROIS - LEAST_KNOWN:
+    if (unknown := int(np.isnan(own["aligned"][:, 0]).sum())) > CORE_ROIS - LEAST_KNOWN:
         return Unusable("bad_signal", f"{unknown} of its {CORE_ROIS} ROIs are shadowed, clipped or empty.")
-    return Measured(row, replace(job, request=(_place(row),)), **own)
+    spectra, conditions = ({name: own.pop(name) for name in get_args(names)} for names in (Recipe, Measure))
+    return Measured(row, replace(job, request=(_place(row),)), spectra=spectra, conditions=conditions, **own)

@@ -12,6 +12,7 @@ from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder
 from sonograde.models.rf.grading import combine_with_mri
 from sonograde.models.rf.model import RfModel
+from sonograde.models.rf.thresholds import shown_distinction
 from sonograde.tools.reports.page import interval, png_uri, render_page
 from sonograde.tools.training.outcome import Evaluation
 from sonograde.tools.training.rf_cores import (
@@ -28,6 +29,7 @@ from sonograde.tools.training.rf_fitting import UNPROVEN, Order, fit_models
 from sonograde.tools.training.rf_metrics import Figures
 from sonograde.tools.training.rf_report import METHOD_NAMES, eigen_picture, roc_picture
 from sonograde.tools.training.rf_scoring import (
+    BASELINES,
     Fold,
     Scored,
     make_folds,
@@ -42,6 +44,12 @@ SCORE_COLUMNS = (
     "patient", "file", "target", "core", "score", "aggressive_score", "grade", "status", "reason", "gleason",
     "combined_grade", "flags", "fold", "time",
 )  # fmt: skip
+_NOT_BORNE_OUT = {
+    "nothing": "These cores do not show that the model finds cancer better than chance. Either it "
+    "fails on them, or they are too few to tell.",
+    "cancer": "These cores do not show that the model tells high from low grade better than chance, though "
+    "it gives both grades. Either it fails on them, or they are too few to tell.",
+}
 _TRAINING = Unusable("training", "The sheet's `split` keeps it for training.")
 
 
@@ -63,16 +71,19 @@ def evaluate(
         raise InputError(
             f"{study.sheet} has no usable core whose `split` is test. Keep some patients for testing."
         )
-    comparable = all(as_cohort(fold.training, remove_drift=True).has_every_grade for fold in folds)
+    comparable = all(as_cohort(fold.training, "aligned").has_every_grade for fold in folds)
     if model and given:
         _require_same_form(given, archive.measured[0])
-        folders, models = [model] * len(folds), [given] * len(folds)
+        folders, models, whole = [model] * len(folds), [given] * len(folds), given
     else:
         require_enough((core.row for core in usable), "usable cores")
-        folders = _fit_folds(study, folds, paper)
+        # The last is the model that `train` would write. With the sheet's own split, that is the only one.
+        trainings = [fold.training for fold in folds] + [usable] * (len(folds) > 1)
+        fitted = _fit(study, trainings, paper)
+        folders, whole = fitted[: len(folds)], RfModel(fitted[-1])
         models = [RfModel(folder) for folder in folders]
 
-    names = ["logistic"] if paper else ["paper", "logistic"]
+    names = ["logistic"] if paper else list(BASELINES)
     baselines = score_baselines(folds, names if comparable else [], study.seed)
     outcomes: dict[Core, Scored | Unusable] = dict.fromkeys(rows, _TRAINING)
     outcomes |= archive.unusable
@@ -88,7 +99,9 @@ def evaluate(
         row: each for row, each in outcomes.items() if isinstance(each, Unusable) and each != _TRAINING
     }
 
-    figures = Figures(scored, study.seed) if scored else None
+    refused = [core for core in archive.measured if core.row in left_out]
+    figures = Figures(scored, refused, study.seed) if scored else None
+    tried = len(scored) + len(left_out)
     simulated = study.simulated or bool(given and given.simulated)
     metrics: dict[str, Any] = {
         "method": _method(given, folds),
@@ -98,6 +111,10 @@ def evaluate(
         "cores": len(scored),
         "patients": len({each.core.row.patient for each in scored}),
         "left_out": Counter(each.status for each in left_out.values()),
+        "graded_share": len(scored) / tried,
+        "verdict": whole.thresholds.tells,
+        "borne_out": _borne_out(scored, whole) if given else None,
+        "limits": whole.limits,
         "seen_in_training": bool(given and _was_trained_on(given, scored)),
         "least_counts": [each.thresholds.least_count for each in ([given] if given else models)],
         "tells": [each.thresholds.tells for each in ([given] if given else models)],
@@ -107,6 +124,7 @@ def evaluate(
     shown = [each.core for each in scored if given or each.fold == scored[0].fold]
     report = render_page(
         "rf_evaluation.html",
+        study=study,
         simulated=simulated,
         metrics=metrics,
         names=METHOD_NAMES,
@@ -120,8 +138,8 @@ def evaluate(
     return Evaluation(scores, metrics, report, _summary(metrics))
 
 
-def _fit_folds(study: Study, folds: Sequence[Fold], paper: bool) -> list[ModelFolder]:
-    fitted = fit_models([Order(fold.training, paper) for fold in folds], study.seed)
+def _fit(study: Study, trainings: Sequence[Sequence[Measured]], paper: bool) -> list[ModelFolder]:
+    fitted = fit_models([Order(cores, paper) for cores in trainings], study.seed)
     return [
         ModelFolder(
             Path(f"fold {number}"), study.manifest("rf", each.settings.model_dump(), {}, {}), each.files
@@ -131,7 +149,7 @@ def _fit_folds(study: Study, folds: Sequence[Fold], paper: bool) -> list[ModelFo
 
 
 def _require_same_form(model: RfModel, core: Measured) -> None:
-    if (trained := describe_form(model.features.frame_rate_hz, model.features.iq)) != core.form:
+    if (trained := describe_form(model.features.frame_rate_hz, model.features.signal)) != core.form:
         raise InputError(
             f"The model was trained on {trained}, and the sheet's cores are {core.form}. "
             "Check `samples` and `frame_rate_hz` in the site file, or train another model."
@@ -140,11 +158,19 @@ def _require_same_form(model: RfModel, core: Measured) -> None:
 
 def _was_trained_on(model: RfModel, scored: Sequence[Scored]) -> bool:
     """A model names no patient, but its stored examples are ROIs of its training cores."""
-    cohort = as_cohort([each.core for each in scored], remove_drift=model.features.remove_drift)
+    cohort = as_cohort([each.core for each in scored], model.features.recipe)
     spectra, _ = cohort.known_rois()
     return any(
         np.isclose(spectra, example, rtol=1e-3, atol=0).all(axis=1).any() for example in model.examples
     )
+
+
+def _borne_out(scored: Sequence[Scored], model: RfModel) -> str:
+    """What these cores show that the model tells apart, by the test that `train` puts it to."""
+    if not scored:
+        return "nothing"
+    cohort, results = as_cohort([each.core for each in scored], "aligned"), [each.result for each in scored]
+    return shown_distinction(results, cohort.grades, cohort.patients, model.thresholds.high_grade_share)
 
 
 def _method(given: RfModel | None, folds: Sequence[Fold]) -> str:
@@ -173,18 +199,18 @@ def _score_row(row: Core, outcome: Scored | Unusable, folded: bool) -> dict[str,
 
 
 def _unproven(metrics: dict[str, Any]) -> list[str]:
-    tells = metrics["tells"]
-    return [
-        (f"In {tells.count(name)} of {len(tells)} folds: " if len(tells) > 1 else "") + words
-        for name, words in UNPROVEN.items()
-        if name in tells
-    ]
+    """The verdict is that on the model which is, or would be, served: the one that `train` gives too."""
+    verdict, borne_out = metrics["verdict"], metrics["borne_out"]
+    warnings = [UNPROVEN[verdict]] if verdict in UNPROVEN else []
+    if verdict != "nothing" and borne_out in _NOT_BORNE_OUT and borne_out != verdict:
+        warnings.append(_NOT_BORNE_OUT[borne_out])
+    return warnings
 
 
 def _summary(metrics: dict[str, Any]) -> list[str]:
     lines = [
         f"Scored {metrics['cores']} cores of {metrics['patients']} patients by {metrics['method']}; "
-        f"{sum(metrics['left_out'].values())} left out."
+        f"{sum(metrics['left_out'].values())} left out, so {metrics['graded_share']:.0%} were graded."
     ]
     if metrics["cores"]:
         for method, own in ({"model": metrics} | metrics["baselines"]).items():
@@ -192,7 +218,7 @@ def _summary(metrics: dict[str, Any]) -> list[str]:
             lines.append(
                 f"{METHOD_NAMES[method]}: AUC {cancer} for cancer, {high} for high against low grade."
             )
-    lines += _unproven(metrics)
+    lines += [f"WARNING: {words}" for words in _unproven(metrics)]
     if metrics["seen_in_training"]:
         lines.append("The model was trained on some of these cores, so these figures flatter it.")
     if metrics["simulated"]:

@@ -10,10 +10,10 @@ import numpy as np
 
 from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder
-from sonograde.models.rf.grading import GRADES
+from sonograde.models.rf.grading import BENIGN, CANCER, GRADES
 from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.engine import Engine
-from sonograde.streamer.events import Frame, Point
+from sonograde.streamer.events import Frame, Mark, Point
 from sonograde.streamer.results import Grade, Scene
 from sonograde.tools.export_picture import overlay_png
 from sonograde.tools.training.extraction import Failure, Features, Job, extract
@@ -54,12 +54,14 @@ def _choose(scored: Sequence[Scored]) -> Iterator[Scored]:
     for grade in GRADES:
         if own := [each for each in ranked if each.core.row.pathology.grade == grade]:
             yield own[len(own) // 2]
-    errors = {
-        each: abs(GRADES.index(str(each.result.grade)) - GRADES.index(each.core.row.pathology.grade))
-        for each in ranked
-    }
+    errors = {each: _error(str(each.result.grade), each.core.row.pathology.grade) for each in ranked}
     if any(errors.values()):
         yield max(errors, key=errors.__getitem__)
+
+
+def _error(called: str, truth: str) -> int:
+    """In steps between the grades. `cancer` is right for either Gleason grade."""
+    return int(truth == BENIGN) if called == CANCER else abs(GRADES.index(called) - GRADES.index(truth))
 
 
 def _draw(job: Job) -> Features:
@@ -72,6 +74,8 @@ def _draw(job: Job) -> Features:
     for event in events_for(source, moment.places):
         if isinstance(event, Frame) and event.time and not start <= event.time <= moment.time:
             continue  # most of a procedure has no bearing on this window
+        if isinstance(event, Mark) and event.what != "case":
+            continue  # the pause after one would end the case
         for result in engine.push(event):
             if isinstance(result, Scene):
                 own = [target for target in result.targets if target.name == moment.target]

@@ -12,21 +12,22 @@ from sonograde.models.metrics import auc, patient_folds
 from sonograde.models.rf.classifier import Classifier
 from sonograde.models.rf.cohort import Cohort
 from sonograde.models.rf.grading import GRADES
+from sonograde.models.rf.limits import fit_limits
 from sonograde.models.rf.model import RfFeatures, RfModelSettings, model_files
 from sonograde.models.rf.recipes import Fit, fit_classifier
 from sonograde.models.rf.thresholds import HeldOut, choose_thresholds, hold_out, right_shares
+from sonograde.models.rf.window import Recipe
 from sonograde.tools.training.rf_cores import Measured, as_cohort
 from sonograde.tools.training.workers import run_all
 
 INNER_FOLDS = 4
 UNPROVEN = {
-    "cancer": "The model did not tell high from low grade better than chance in held-out patients. Read "
-    "either only as cancer, and add patients.",
+    "cancer": "The model did not tell high from low grade better than chance in held-out patients. It calls "
+    "either only `cancer`. Add patients.",
     "nothing": "The model did not find cancer better than chance in held-out patients. It can be evaluated, "
     "but not served. Check the sheet, and add patients.",
 }
 """By `Thresholds.tells`."""
-_DRIFT_MARGIN, _DRIFT_SLACK_MM = 1.2, 0.005
 _EXAMPLES = 32
 
 
@@ -51,9 +52,13 @@ class Fitted:
         return model_files(self.classifier, self.examples)
 
 
+def recipe_of(paper: bool) -> Recipe:
+    return "plain" if paper else "aligned"
+
+
 def fit_models(orders: Sequence[Order], seed: int) -> list[Fitted]:
     """Each model is fitted to all its cores, and takes its thresholds from a cross-validation among them."""
-    cohorts = [as_cohort(order.cores, remove_drift=not order.paper) for order in orders]
+    cohorts = [as_cohort(order.cores, recipe_of(order.paper)) for order in orders]
     splits = [_inner_splits(cohort, seed) for cohort in cohorts]
     tasks = [
         (part, order.paper, seed)
@@ -69,7 +74,7 @@ def fit_models(orders: Sequence[Order], seed: int) -> list[Fitted]:
 
 def fit_task(task: tuple[Cohort, bool, int]) -> Fit:
     cohort, paper, seed = task
-    return fit_classifier(cohort, paper=paper, seed=seed)
+    return fit_classifier(cohort, recipe_of(paper), paper=paper, seed=seed)
 
 
 def _inner_splits(cohort: Cohort, seed: int) -> list[tuple[Cohort, Cohort]]:
@@ -87,12 +92,9 @@ def _inner_splits(cohort: Cohort, seed: int) -> list[tuple[Cohort, Cohort]]:
 
 def _finish(order: Order, cohort: Cohort, fit: Fit, folds: Sequence[HeldOut]) -> Fitted:
     thresholds = choose_thresholds(folds, paper=order.paper)
-    features = RfFeatures(
-        frame_rate_hz=order.cores[0].frame_rate_hz,
-        iq=order.cores[0].iq,
-        remove_drift=not order.paper,
-        max_drift_mm=round(_DRIFT_MARGIN * max(core.drift_mm for core in order.cores) + _DRIFT_SLACK_MM, 4),
-    )
+    first, recipe = order.cores[0], recipe_of(order.paper)
+    features = RfFeatures(frame_rate_hz=first.frame_rate_hz, signal=first.signal, recipe=recipe)
+    limits = fit_limits([core.conditions for core in order.cores], recipe)
     graded = [core for fold in folds for core in fold.graded(thresholds)]
     grades = np.concatenate([fold.cores.grades for fold in folds])
     scores = np.array([(core.score, core.aggressive_score) for core in graded])
@@ -109,5 +111,5 @@ def _finish(order: Order, cohort: Cohort, fit: Fit, folds: Sequence[HeldOut]) ->
     }
     spectra, _ = cohort.known_rois()
     examples = spectra[np.linspace(0, len(spectra) - 1, _EXAMPLES).astype(int)]
-    settings = RfModelSettings(features=features, thresholds=thresholds)
+    settings = RfModelSettings(features=features, limits=limits, thresholds=thresholds)
     return Fitted(fit.classifier, fit.meaningful, settings, held_out, examples)

@@ -33,8 +33,6 @@ class Window:
     end_s: float
     """By the log's clock."""
     strip: Strip
-    bridged: Strip | None
-    """The same hold, had it lost frames."""
     shape: tuple[int, ...]
     """Of its frames."""
 

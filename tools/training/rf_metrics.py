@@ -2,13 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from sonograde.models.arrays import Array, Bools, Floats
 from sonograde.models.metrics import RATES, Estimate, auc_estimate, confusion, rate_estimate
-from sonograde.models.rf.grading import BENIGN, GRADES, HIGH_GRADE, LOW_GRADE, CoreGrade, combine_with_mri
+from sonograde.models.rf.grading import (
+    BENIGN,
+    CANCER,
+    GRADES,
+    HIGH_GRADE,
+    LOW_GRADE,
+    CoreGrade,
+    combine_with_mri,
+)
+from sonograde.models.rf.window import Measure
+from sonograde.tools.training.rf_cores import Measured, cancer_length_mm
 from sonograde.tools.training.rf_scoring import Scored
 
 CONTRASTS = {  # the positive grades, the negative ones, and the score that ranks them
@@ -19,11 +30,14 @@ CONTRASTS = {  # the positive grades, the negative ones, and the score that rank
     "high_against_rest": ((HIGH_GRADE,), (BENIGN, LOW_GRADE), "aggressive_score"),
 }
 _SIZES_MM = {"under 10 mm": (0, 10), "10 to 20 mm": (10, 20), "20 mm or more": (20, math.inf)}
+_CANCER_MM = {"under 2 mm": (0, 2), "2 to 4 mm": (2, 4), "4 mm or more": (4, math.inf)}
 _MRI_RANK = {"low": -1.0, "intermediate": 0.0, "high": 2.0}
 
 
 class Figures:
-    def __init__(self, scored: Sequence[Scored], seed: int) -> None:
+    def __init__(self, scored: Sequence[Scored], refused: Sequence[Measured], seed: int) -> None:
+        """`refused` are the cores that had a window, and got no grade from the model."""
+        self._cores, self._refused = [each.core for each in scored], refused
         self._rows, self._seed = [each.core.row for each in scored], seed
         self.truth = np.array([row.pathology.grade for row in self._rows])
         self._patients = np.array([row.patient for row in self._rows])
@@ -42,6 +56,9 @@ class Figures:
             "baselines": baselines,
             "mri": self._with_mri(own),
             "by_size": self._subgroups(own, self._size_groups()),
+            "by_cancer_mm": self._subgroups(own, self._cancer_groups()),
+            "by_motion_mm": self._by_condition(own, "motion_mm", "{:.2f} to {:.2f} mm"),
+            "by_snr_db": self._by_condition(own, "snr_db", "{:.1f} to {:.1f} dB"),
             "by_zone": self._subgroups(own, self._zone_groups()),
         }
 
@@ -59,10 +76,11 @@ class Figures:
 
     def _calls(self, results: Sequence[CoreGrade]) -> dict[str, Any]:
         called = np.array([str(result.grade) for result in results])
-        counts = confusion(self.truth, called, GRADES).tolist()
+        table = confusion(self.truth, called, (*GRADES, CANCER))[: len(GRADES)]
+        counts = {"counts": table[:, :-1].tolist(), "called_cancer": table[:, -1].tolist()}
         return {
             "cancer_calls": self._rates(called, called != "None", RATES),
-            "confusion": {"labels": GRADES, "rows": "pathology", "columns": "called", "counts": counts},
+            "confusion": {"labels": GRADES, "rows": "pathology", "columns": "called", **counts},
         }
 
     def _rates(self, called: Array, among: Bools, names: Sequence[str]) -> dict[str, Estimate]:
@@ -102,6 +120,28 @@ class Figures:
         }
         return {name: among | sizeless for name, among in groups.items() if among.any()}
 
+    def _cancer_groups(self) -> dict[str, Bools]:
+        """By the length of cancer in the core. The benign cores are the negatives of every group."""
+        lengths, benign = np.array([cancer_length_mm(row) for row in self._rows]), self.truth == BENIGN
+        groups = {
+            name: (low <= lengths) & (lengths < high) & ~benign for name, (low, high) in _CANCER_MM.items()
+        }
+        return {name: among | benign for name, among in groups.items() if among.any()}
+
+    def _by_condition(self, results: Sequence[CoreGrade], measure: Measure, name: str) -> dict[str, Any]:
+        """In thirds of all the cores that had a window, each with how many of its cores were refused."""
+        scored, refused = (
+            np.array([core.conditions[measure] for core in cores]) for cores in (self._cores, self._refused)
+        )
+        edges = np.quantile(np.append(scored, refused), np.linspace(0, 1, 4))
+        found = {}
+        for third, ends in enumerate(pairwise(edges)):
+            among, others = (np.digitize(values, edges[1:-1]) == third for values in (scored, refused))
+            if among.any() or others.any():
+                [figures] = self._subgroups(results, {name: among}).values()
+                found[name.format(*ends)] = figures | {"refused": int(others.sum())}
+        return found
+
     def _zone_groups(self) -> dict[str, Bools]:
         zones = np.array([row.zone or "" for row in self._rows])
         return {zone: zones == zone for zone in sorted(set(zones.tolist()) - {""})}
@@ -114,5 +154,6 @@ class Figures:
             for name in ("cancer", "high_against_low"):
                 included, positive, scores = self.contrast(name, results)
                 aucs[f"auc_{name}"] = self._auc(included & among, positive, scores)
-            found[group] = {**counts, **aucs}
+            called = np.array([str(result.grade) for result in results])
+            found[group] = {**counts, **aucs, **self._rates(called, among, ("sensitivity", "specificity"))}
         return found

@@ -11,7 +11,12 @@ from sonograde.tools.reports.page import COLOURS, figure_uri, new_figure, number
 from sonograde.tools.training.rf_cores import Measured, as_cohort
 from sonograde.tools.training.rf_metrics import Figures
 
-METHOD_NAMES = {"model": "This model", "logistic": "Logistic regression", "paper": "The paper's recipe"}
+METHOD_NAMES = {
+    "model": "This model",
+    "unaligned": "Without alignment",
+    "logistic": "Logistic regression",
+    "paper": "The paper's recipe",
+}
 _MOST_POINTS = 3000
 
 
@@ -20,7 +25,7 @@ def roc_picture(figures: Figures) -> str:
     titles = {"cancer": "Cancer against benign", "high_against_low": "GS ≥ 4+3 against GS ≤ 3+4"}
     for axes, (name, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         axes.plot([0, 1], [0, 1], color="0.8", linewidth=1)
-        for (method, results), style in zip(figures.methods.items(), ("-", "--", ":"), strict=False):
+        for (method, results), style in zip(figures.methods.items(), ("-", "-.", "--", ":"), strict=False):
             among, positive, scores = figures.contrast(name, results)
             false, true, _ = roc_curve(positive[among], scores[among])
             area = number(auc(positive[among], scores[among]))
@@ -32,7 +37,7 @@ def roc_picture(figures: Figures) -> str:
 
 def eigen_picture(model: RfModel, cores: Sequence[Measured]) -> str:
     """The cores' ROIs by pathology, under each component's contour at two standard deviations."""
-    cohort = as_cohort(cores, remove_drift=model.features.remove_drift)
+    cohort = as_cohort(cores, model.features.recipe)
     spectra, owners = cohort.known_rois()
     shown = np.random.default_rng(0).permutation(len(spectra))[:_MOST_POINTS]
     points, grades = model.classifier.eigen_points(spectra[shown]), cohort.grades[owners[shown]]

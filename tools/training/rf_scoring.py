@@ -1,7 +1,7 @@
-"""Scoring cores with models that never saw their patients: ours, and the two baselines."""
+"""Scoring cores with models that never saw their patients: ours, and the baselines."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,15 +12,19 @@ from sonograde.models.arrays import Floats
 from sonograde.models.metrics import Spread, auc, patient_folds, spread
 from sonograde.models.rf.classifier import Classifier
 from sonograde.models.rf.cohort import Cohort
-from sonograde.models.rf.grading import CORE_ROIS, CoreGrade, grade_core
+from sonograde.models.rf.grading import CORE_ROIS, PAPER_RULE, CoreGrade, grade_core
 from sonograde.models.rf.model import RfModel
-from sonograde.models.rf.recipes import OWN_BLUR, fit_classifier, fit_scaling
+from sonograde.models.rf.recipes import fit_classifier, own_scaling
 from sonograde.models.rf.spectra_kernel import BINS
+from sonograde.models.rf.window import Recipe
 from sonograde.tools.training.rf_cores import Measured, as_cohort
+from sonograde.tools.training.rf_fitting import fit_task, recipe_of
 from sonograde.tools.training.rf_windows import Unusable
 from sonograde.tools.training.workers import run_all
 
 FOLDS = 5
+BASELINES: Mapping[str, Recipe] = {"unaligned": "plain", "paper": "plain", "logistic": "aligned"}
+"""The spectra that each takes. `unaligned` is our own training, and shows what alignment is worth."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ def make_folds(cores: Sequence[Measured], trainable: Sequence[Measured], seed: i
     if any(core.row.split for core in cores):
         training = [core for core in trainable if core.row.split == "train"]
         return [Fold(training, [core for core in cores if core.row.split == "test"])]
-    cohort = as_cohort(cores, remove_drift=True)
+    cohort = as_cohort(cores, "aligned")
     fold_of = dict(
         zip(cohort.patients, patient_folds(cohort.patients, cohort.grades, FOLDS, seed), strict=True)
     )
@@ -69,26 +73,21 @@ def make_folds(cores: Sequence[Measured], trainable: Sequence[Measured], seed: i
 
 def score_core(model: RfModel, core: Measured) -> CoreGrade | Unusable:
     """As the live service would."""
-    if core.drift_mm > model.features.max_drift_mm:
-        limit_mm = model.features.max_drift_mm
-        return Unusable("moving", f"It drifted {core.drift_mm:.3f} mm, and the model allows {limit_mm:.3f}.")
-    result = model.grade(model.posteriors(core.spectra if model.features.remove_drift else core.raw))
-    if result.grade is None:
-        unknown = result.counts["unknown"]
-        return Unusable("unfamiliar", f"{unknown} of its {CORE_ROIS} ROIs are unfamiliar or without an echo.")
-    return result
+    [assessment] = model.assess(core.spectra[model.features.recipe][None], [core.conditions])
+    if assessment.refusal:
+        return Unusable(assessment.refusal.status, assessment.refusal.reason)
+    assert assessment.core
+    return assessment.core
 
 
 def score_baselines(
     folds: Sequence[Fold], names: Sequence[str], seed: int
 ) -> dict[Measured, dict[str, CoreGrade]]:
-    """Each test core's result by `logistic` and `paper`. Neither has a familiarity test."""
+    """Each test core's result by some of `BASELINES`. None has limits or a familiarity test."""
     pairs = [(name, fold) for name in names for fold in folds]
     tasks = []
     for name, fold in pairs:
-        training, test = (
-            as_cohort(cores, remove_drift=name != "paper") for cores in (fold.training, fold.test)
-        )
+        training, test = (as_cohort(cores, BASELINES[name]) for cores in (fold.training, fold.test))
         tasks.append((name, training, test, seed))
     found: dict[Measured, dict[str, CoreGrade]] = {}
     for (name, fold), results in zip(pairs, run_all(_baseline, tasks, "Training the baselines"), strict=True):
@@ -102,7 +101,7 @@ def swap_cores(fold: Fold, swaps: int, *, paper: bool, seed: int) -> Swaps:
 
     A training core makes way for a test core of its grade, whose patient is then no longer scored.
     """
-    cohort = as_cohort([*fold.training, *fold.test], remove_drift=not paper)
+    cohort = as_cohort([*fold.training, *fold.test], recipe_of(paper))
     training, test = np.split(np.arange(len(cohort)), [len(fold.training)])
     random, tasks = np.random.default_rng(seed), [(cohort[training], cohort[test], paper, seed)]
     for leaving in random.permutation(training[np.isin(cohort.grades[training], cohort.grades[test])])[
@@ -123,7 +122,7 @@ def classify(classifier: Classifier, cores: Cohort) -> list[CoreGrade]:
 def logistic_regression(training: Cohort, test: Cohort) -> list[CoreGrade]:
     """On our network's own inputs, with each ROI given its core's grade."""
     spectra, cores = training.known_rois()
-    scaling, inputs = fit_scaling(spectra, OWN_BLUR, np.random.default_rng(0))
+    scaling, inputs = own_scaling(spectra, "aligned", np.random.default_rng(0))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         regression = LogisticRegression(max_iter=300).fit(inputs, training.grades[cores])
     inputs, distances = scaling.apply(test.spectra.reshape(-1, BINS))
@@ -139,16 +138,18 @@ def two_aucs(cores: Cohort, results: Sequence[CoreGrade]) -> tuple[float, float]
 
 
 def _graded(posteriors: Floats) -> list[CoreGrade]:
-    return [grade_core(core, 1) for core in posteriors.reshape(-1, CORE_ROIS, 4)]
+    return [grade_core(core, PAPER_RULE) for core in posteriors.reshape(-1, CORE_ROIS, 4)]
 
 
 def _baseline(task: tuple[str, Cohort, Cohort, int]) -> list[CoreGrade]:
     name, training, test, seed = task
     if name == "logistic":
         return logistic_regression(training, test)
-    return classify(fit_classifier(training, paper=True, seed=seed).classifier, test)
+    return classify(
+        fit_classifier(training, BASELINES[name], paper=name == "paper", seed=seed).classifier, test
+    )
 
 
 def _fit_and_rate(task: tuple[Cohort, Cohort, bool, int]) -> tuple[float, float]:
     training, test, paper, seed = task
-    return two_aucs(test, classify(fit_classifier(training, paper=paper, seed=seed).classifier, test))
+    return two_aucs(test, classify(fit_task((training, paper, seed)).classifier, test))

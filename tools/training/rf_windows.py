@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
-from typing import cast
+from typing import cast, get_args
 
 import numpy as np
 
@@ -12,16 +11,15 @@ from sonograde.adapters.files.targets import with_targets
 from sonograde.models.errors import InputError
 from sonograde.models.rf.grading import CORE_ROIS
 from sonograde.models.rf.spectra_kernel import BINS
+from sonograde.models.rf.window import Measure, Recipe
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Event, Frame, Mark, ModelChange
-from sonograde.streamer.results import Grade, Result, Scene, Strip
-from sonograde.streamer.rf.layout import FrameLayout
+from sonograde.streamer.results import Grade, Result, Scene
+from sonograde.streamer.rf.layout import layout_of
 from sonograde.streamer.settings import RfSettings
 from sonograde.tools.training.extraction import Features, Job
 from sonograde.tools.training.rf_marks import CoreLog, Window
 
-_LOSE_EVERY = 60
-"""For the bridged windows: each then lacks one frame or two."""
 _UNKNOWN = np.full((CORE_ROIS, BINS), np.nan, np.float32)
 
 
@@ -57,7 +55,7 @@ def read_windows(job: Job) -> Features:
         reading.push(event)
     assert source.site.rf
     rows = [_row(reading.window_of(place), source.site.rf) for place in places]
-    stream = {"iq": reading.iq, "frame_rate_hz": source.site.rf.frame_rate_hz}
+    stream = {"signal": reading.signal, "frame_rate_hz": source.site.rf.frame_rate_hz}
     return {name: np.array([(row | stream)[name] for row in rows]) for name in rows[0] | stream}
 
 
@@ -79,33 +77,26 @@ def events_for(source: Source, places: Sequence[Place]) -> Iterator[Event]:
 
 
 class _Reading:
-    """Two engines take the file in one pass. The second is kept from some frames, for the bridged windows."""
+    """An engine with no model, and what it has said of the file so far."""
 
     def __init__(self, source: Source, places: Sequence[Place]) -> None:
         assert source.site.rf
         self._source, self._settings = source, source.site.rf
-        # Only the first needs the contrast stream, for its `after_contrast` flag.
-        rf_only = source.site.model_copy(update={"dce": None})
-        self._engine = Engine(source.site, {}, remove_drift=True)
-        self._bridging = Engine(rf_only, {}, remove_drift=True)
+        self._engine = Engine(source.site, {}, training=True)
         self._wanted = {self._name(place).casefold() for place in places}
-        self._log, self._numbers = CoreLog(), count(_LOSE_EVERY // 2)
+        self._log = CoreLog()
         self._frame: Frame | None = None
         self._serials: dict[str, int] = {}
-        self._bridged: dict[str, Strip | None] = {}
         self._nearest: dict[str, Grade] = {}
         """Each target's grade that came nearest to a window, which says why it got no further."""
 
     @property
-    def iq(self) -> bool:
-        return self._frame is not None and FrameLayout.of(self._frame, self._settings).parts == 2
+    def signal(self) -> str:
+        return layout_of(self._frame, self._settings, None).signal if self._frame else ""
 
     def push(self, event: Event) -> None:
-        lost = False
         if isinstance(event, Frame) and event.device == self._settings.device:
-            self._frame, lost = event, next(self._numbers) % _LOSE_EVERY == 0
-        if not lost:
-            self._bridged |= {grade.target: grade.strip for grade in _grades(self._bridging.push(event))}
+            self._frame = event
         results = self._engine.push(event)
         for scene in results:
             if isinstance(scene, Scene):
@@ -119,10 +110,8 @@ class _Reading:
             if name not in self._nearest or _nearness(grade) >= _nearness(self._nearest[name]):
                 self._nearest[name] = grade
             if grade.strip and grade.time is not None and self._frame and name.casefold() in self._wanted:
-                bridged, shape = self._bridged.get(name), self._frame.pixels.shape
-                window = Window(
-                    self._serials[name], grade.time, self._log.clock_s, grade.strip, bridged, shape
-                )
+                shape = self._frame.pixels.shape
+                window = Window(self._serials[name], grade.time, self._log.clock_s, grade.strip, shape)
                 self._log.add(name, window)
         if isinstance(event, Mark) and event.what == "core" and event.target in self._serials:
             self._log.mark(event.target, self._serials[event.target], event.time)
@@ -176,19 +165,22 @@ def _nearness(grade: Grade) -> tuple[bool, bool, float]:
 
 def _row(found: tuple[str, Window] | Unusable, settings: RfSettings) -> dict[str, object]:
     if isinstance(found, Unusable):
-        empty = {"name": "", "time": np.nan, "drift_mm": np.nan, "flags": "", "assumed_size": ""}
-        return empty | dict.fromkeys(("spectra", "raw", "bridged"), _UNKNOWN) | vars(found)
+        empty = {"name": "", "time": np.nan, "flags": "", "assumed_size": ""}
+        return (
+            empty
+            | dict.fromkeys(get_args(Recipe), _UNKNOWN)
+            | dict.fromkeys(get_args(Measure), np.nan)
+            | vars(found)
+        )
     name, window = found
-    sized = any(geometry.shape == window.shape for geometry in settings.geometry)
+    sized = window.shape[:2] in (settings.shape, *(geometry.shape for geometry in settings.geometry))
     return {
         "name": name,
         "time": window.time,
-        "drift_mm": window.strip.drift_mm,
         "flags": " ".join(window.strip.flags),
         "assumed_size": "" if sized else " × ".join(map(str, window.shape)),
-        "spectra": window.strip.spectra,
-        "raw": window.strip.raw,
-        "bridged": window.bridged.spectra if window.bridged else _UNKNOWN,
+        **window.strip.spectra,
+        **window.strip.conditions,
         "status": "",
         "reason": "",
     }

@@ -9,6 +9,7 @@ from scipy.stats import multivariate_normal
 from sonograde.models.errors import InputError
 from sonograde.models.folder import PHANTOM_MODELS, pack_arrays, read_folder
 from sonograde.models.rf.model import RfModel
+from support.models import FORMAT_1
 
 
 @pytest.fixture(scope="module")
@@ -23,8 +24,7 @@ def model(folder):
 
 def test_posteriors_equal_obvious_numpy_through_a_50_100_50_6_network(folder, model):
     scaling, mixture = folder.arrays("scaling.npz"), folder.arrays("mixture.npz")
-    logs = np.log(np.sqrt(model.examples.astype(float) ** 2 @ scaling["blur"]))
-    shapes = logs - logs.mean(axis=1, keepdims=True)
+    shapes = np.log(np.sqrt(1 + model.examples.astype(float) ** 2 @ scaling["blur"] / scaling["floor"]))
     layer = (shapes - scaling["mean"]) / scaling["spread"]
     tensors = list(
         map(onnx.numpy_helper.to_array, onnx.load_from_string(folder.file("network.onnx")).graph.initializer)
@@ -41,7 +41,8 @@ def test_posteriors_equal_obvious_numpy_through_a_50_100_50_6_network(folder, mo
 
 
 @pytest.mark.parametrize("gain", [1e-6, 1e5])
-def test_gain_changes_nothing(model, gain):
+def test_gain_changes_nothing_in_spectra_of_samples(gain):
+    model = RfModel(read_folder(FORMAT_1 / "rf"))
     np.testing.assert_allclose(
         model.posteriors(model.examples * gain), model.posteriors(model.examples), atol=1e-3
     )
@@ -49,8 +50,8 @@ def test_gain_changes_nothing(model, gain):
 
 def test_empty_broken_and_unfamiliar_spectra_are_unknown_and_leave_their_neighbours_alone(model):
     spectra, bins = model.examples[:8].copy(), np.arange(50)
-    spectra[0], spectra[1], spectra[2, 7], spectra[3, 30] = np.nan, 0, np.inf, np.nan
-    spectra[4], spectra[5] = 1, 1 + 100 * (bins == 34)  # noise alone, and a 7 Hz vibration
+    spectra[0], spectra[1], spectra[2, 7], spectra[3, 30] = np.nan, -np.inf, np.inf, np.nan
+    spectra[4], spectra[5] = 2, 0.1 + 5 * (bins == 34)  # noise alone, and a 7 Hz vibration
     posteriors = model.posteriors(spectra)
     assert np.isnan(posteriors[:6]).all()
     np.testing.assert_allclose(posteriors[6:], model.posteriors(model.examples[6:8]), atol=1e-4)
@@ -74,7 +75,9 @@ def test_wrong_arrays_are_refused(folder, file, name, change, cause):
 
 
 def test_wrong_settings_are_named(folder):
-    settings = folder.manifest.settings | {"thresholds": {"max_distance": 1, "least_count": 0}}
+    settings = folder.manifest.settings | {
+        "thresholds": folder.manifest.settings["thresholds"] | {"least_count": 0}
+    }
     with pytest.raises(InputError, match="least_count"):
         RfModel(replace(folder, manifest=folder.manifest.model_copy(update={"settings": settings})))
 

@@ -11,7 +11,7 @@ from sklearn.mixture import GaussianMixture
 from sonograde.models.metrics import auc
 from sonograde.models.rf.belief import BeliefNetwork
 from sonograde.models.rf.cohort import Cohort
-from sonograde.models.rf.labels import PATTERNS_OF_ISUP, relabel
+from sonograde.models.rf.labels import at_other_heart_rates, relabel, with_more_noise
 from sonograde.models.rf.mixture import Mixture
 from sonograde.models.rf.mixture_fit import eigen_space, keeps_its_meaning, run_em
 from sonograde.models.rf.model import model_files
@@ -35,7 +35,7 @@ def make_cohort(patients, seed):
         series = np.cos(phases) + random.normal(0, 0.03, phases.shape)
         spectra.append(abs(np.fft.rfft(series))[..., 1:].mean(axis=1))
     spectra = np.array(spectra, np.float32)
-    return Cohort(spectra, spectra * np.nan, isup, isup == 0, np.arange(patients).repeat(2))
+    return Cohort(spectra, isup, isup == 0, isup * np.nan, np.arange(patients).repeat(2))
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,9 @@ def cohorts():
 
 
 def aucs(training, test, paper=False):
-    scores = hold_out(fit_classifier(training, paper=paper, seed=0).classifier, test).posteriors.mean(axis=1)
+    scores = hold_out(
+        fit_classifier(training, "plain", paper=paper, seed=0).classifier, test
+    ).posteriors.mean(axis=1)
     cancer = test.isup > 0
     return auc(cancer, scores[:, 2:].sum(axis=1)), auc(test.grades[cancer] == 2, scores[cancer, 3])
 
@@ -66,14 +68,14 @@ def test_a_seed_gives_the_same_files_and_unknown_rois_are_skipped(cohorts):
     cohort = cohorts[0][np.arange(10)]
     cohort.spectra[:, :2] = np.nan
     files = [
-        model_files(fit_classifier(cohort, paper=False, seed=seed).classifier, cohort.spectra[0, 2:])
+        model_files(fit_classifier(cohort, "plain", paper=False, seed=seed).classifier, cohort.spectra[0, 2:])
         for seed in (1, 1, 2)
     ]
     assert files[0] == files[1] != files[2]
 
 
 def test_the_papers_recipe_labels_by_the_nearest_centre(cohorts):
-    classifier = fit_classifier(cohorts[0][np.arange(8)], paper=True, seed=0).classifier
+    classifier = fit_classifier(cohorts[0][np.arange(8)], "plain", paper=True, seed=0).classifier
     spectra, _ = cohorts[1].known_rois()
     nearest = np.linalg.norm(
         classifier.eigen_points(spectra)[:, None] - classifier.mixture.means, axis=2
@@ -117,19 +119,38 @@ def test_a_small_step_lowers_the_loss_by_what_the_gradient_promises():
 
 
 def test_relabelling_stays_within_the_pathology_and_keeps_some_cancer():
-    isup, grades, cores = (np.repeat(each, 20) for each in ([0, 1, 4], [0, 1, 2], [0, 1, 2]))
     probabilities = np.repeat([[0.1, 0.2, 0.7], [0.1, 0.2, 0.7], [0.3, 0.6, 0.1]], 20, axis=0)
-    probabilities[55:, 2] = 0.11
-    labels = relabel(probabilities, PATTERNS_OF_ISUP[isup], cores, grades)
-    assert labels.tolist() == [0] * 20 + [1] * 20 + [0] * 15 + [2] * 5
+    probabilities[57:, 2] = 0.11
+    labels = relabel(probabilities, np.arange(3).repeat(20), np.array([0, 1, 4]), np.full(3, np.nan))
+    assert labels.tolist() == [0] * 20 + [1] * 20 + [0] * 17 + [2] * 3
 
 
-def test_relabelling_gives_near_ties_to_the_middle_class():
-    probabilities = np.repeat(
-        [[0.1, 0.1, 0.8], [0.45, 0.4, 0.15], [0.15, 0.4, 0.45], [0.1, 0.3, 0.6]], 5, axis=0
-    )
-    labels = relabel(probabilities, PATTERNS_OF_ISUP[[3] * 20], np.zeros(20, int), np.full(20, 2))
-    assert labels.tolist() == [2] * 5 + [1] * 10 + [2] * 5
+@pytest.mark.parametrize(("cancer_mm", "likely", "labelled"), [(1, 20, 4), (1, 0, 1), (4, 7, 7), (15, 3, 16)])
+def test_the_length_of_cancer_bounds_how_many_rois_are_labelled_as_it(cancer_mm, likely, labelled):
+    cancer = np.where(np.arange(20) < likely, 0.9, 0.3) - np.arange(20) / 100
+    probabilities = np.c_[1 - cancer, 0.2 * cancer, 0.8 * cancer]
+    labels = relabel(probabilities, np.zeros(20, int), np.array([2]), np.array([cancer_mm], float))
+    assert (labels > 0).tolist() == [True] * labelled + [False] * (20 - labelled)
+    assert (labels == 1).sum() == (labelled + 1) // 2, "half of a 3+4 keeps pattern 3"
+
+
+def test_another_heart_rate_moves_a_peak_and_keeps_its_power_and_more_noise_raises_the_floor():
+    spectra, random = np.full((200, 50), 0.01, np.float32), np.random.default_rng(0)
+    spectra[:, 7] = 3
+    stretched, noisy = at_other_heart_rates(spectra, random), with_more_noise(spectra, random)
+    assert {*stretched.argmax(axis=1)} == {5, 6, 7, 8, 9}
+    np.testing.assert_allclose(np.square(stretched).sum(axis=1), 9, rtol=0.01)
+    np.testing.assert_allclose(noisy[:, 7], 3, rtol=0.05)
+    floors = np.sqrt(np.square(noisy[:, 10:]).mean(axis=1)) / 0.01
+    assert np.percentile(floors, [2, 98]) == pytest.approx([1, 4], rel=0.15)
+
+
+def test_the_line_between_the_gleason_grades_is_where_held_out_cores_part():
+    """The network sees G4 in most of a 3+4, and in all of a 4+4."""
+    held = held_out(12, lambda grade: np.eye(4)[[0, 3, 3][grade]])
+    held.posteriors[1::3, 11:] = np.eye(4)[2]
+    thresholds = choose_thresholds([held], paper=False)
+    assert [core.grade for core in held.graded(thresholds)[:3]] == ["benign", "GS<=3+4", "GS>=4+3"]
 
 
 @pytest.fixture
@@ -163,13 +184,13 @@ def test_em_agrees_with_scikit_learn_and_swapped_components_lose_their_meaning(c
         assert not keeps_its_meaning(replace(mixture, means=mixture.means[order]), latent, grades)
 
 
-def test_thresholds_part_the_held_out_cores_and_admit_bridged_windows_but_no_outlier(cohorts):
+def test_thresholds_part_the_held_out_cores_and_admit_what_is_usual_for_cancer_but_no_outlier(cohorts):
     cores = cohorts[0]
     cancerous = np.where(cores.isup > 0, 7, 2)
     posteriors = np.eye(4)[2 * (np.arange(20) < cancerous[:, None])]
-    distances, bridged = np.ones((len(cores), 20)), np.full((len(cores), 20), 2.0)
+    distances = 1 + posteriors[..., 2] * (cores.isup == 4)[:, None]
     distances[1, -1] = 50
-    held = HeldOut(cores, posteriors, distances, bridged)
+    held = HeldOut(cores, posteriors, distances)
     thresholds = choose_thresholds([held], paper=False)
     assert thresholds.least_count == 5
     assert 2 < thresholds.max_distance < 5
@@ -181,8 +202,8 @@ def held_out(patients, shown):
     """Each patient has a benign, a 3+3 and a 4+4 core. `shown` gives a core's posteriors from its grade."""
     isup, distances = np.tile([0, 1, 4], patients), np.ones((3 * patients, 20))
     posteriors = np.array([shown(grade) for grade in (0, 1, 2) * patients])[:, None].repeat(20, axis=1)
-    cores = Cohort(distances, distances, isup, isup == 0, np.arange(patients).repeat(3))
-    return HeldOut(cores, posteriors, distances, distances)
+    cores = Cohort(distances, isup, isup == 0, isup * np.nan, np.arange(patients).repeat(3))
+    return HeldOut(cores, posteriors, distances)
 
 
 def test_a_model_may_say_only_what_it_told_apart_in_held_out_patients():
@@ -195,6 +216,7 @@ def test_a_model_may_say_only_what_it_told_apart_in_held_out_patients():
         return classes[random.integers(1, 3) if grade else 0]
 
     assert tells(4, lambda grade: classes[grade]) == "grades"
+    assert choose_thresholds([held_out(12, lambda _: classes[1])], paper=True).tells == "nothing"
     assert tells(2, lambda grade: classes[grade]) == "nothing", "two against two can be luck"
     assert [tells(12, guessed) for _ in range(20)].count("cancer") >= 18
     ranked_but_all_low = [classes[0], classes[1], [0, 0, 0.7, 0.3]]
@@ -211,9 +233,7 @@ def test_many_cores_of_a_few_patients_are_no_proof():
     claims = []
     for high in combinations(range(8), 4):
         isup = np.where(np.isin(patients, high), 4, 1) * cancer
-        held = HeldOut(
-            Cohort(distances, distances, isup, ~cancer, patients), posteriors, distances, distances
-        )
+        held = HeldOut(Cohort(distances, isup, ~cancer, isup * np.nan, patients), posteriors, distances)
         claims.append(choose_thresholds([held], paper=False).tells == "grades")
     assert 0 < np.mean(claims) <= 0.05
 

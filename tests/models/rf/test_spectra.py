@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sonograde.models.rf import roi_spectra
-from sonograde.models.rf.rois import Rois
+from sonograde.models.rf.runs import SampleRuns
 from sonograde.models.rf.spectra import Drift, Window, window_spectra
 from support.rf_live import WAVENUMBER, Phantom, pulse
 
@@ -69,8 +69,8 @@ def test_input_of_the_wrong_form_is_refused(frames, rois):
 
 def test_more_threads_give_the_same_spectra(monkeypatch):
     frames, rois = noise((8, 500), "i2"), np.arange(4000).reshape(8, 500) // 41 % 13
-    monkeypatch.setattr("sonograde.models.rf.rois.CORES", 5)
-    monkeypatch.setattr("sonograde.models.rf.rois._NUMBERS_A_THREAD", 100)
+    monkeypatch.setattr("sonograde.models.rf.runs.CORES", 5)
+    monkeypatch.setattr("sonograde.models.rf.runs._NUMBERS_A_THREAD", 100)
     np.testing.assert_allclose(roi_spectra(frames, rois), obvious(frames, rois), rtol=1e-5)
 
 
@@ -85,7 +85,7 @@ def test_undoing_a_known_drift_gives_back_the_still_spectrum(layout, dtype, drif
     def measure(axial_mm, rates):
         frames = np.array(phantom.frames(100, axial_mm), dtype)
         window = Window(frames.ravel(), np.arange(100) * frames[0].size, width, parts)
-        rois = Rois(np.array([(line * width, (line + 1) * width, 0) for line in range(4)]), 1)
+        rois = SampleRuns(np.array([(line * width, (line + 1) * width, 0) for line in range(4)]), 1)
         return window_spectra(
             window, rois, Drift(np.tile(rates, (4, 1)), WAVENUMBER * sample_mm * (parts == 1))
         )[0]

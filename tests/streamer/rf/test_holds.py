@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from sonograde.streamer.events import Pose, Tick
+from support.hand import hand_path
 from support.rf_live import Phantom, as_events, follow, pulse, run, start, steady
 
 PHANTOM = Phantom()
@@ -13,9 +14,12 @@ ELSEWHERE = PHANTOM.elsewhere
 START, COUNT = 110, 235
 
 
-def lively(t):
-    """The largest pulse, with harmonics, on the largest drift."""
-    return pulse(t, 0.02, 1.5) + pulse(t + 0.1, 0.006, 3) + pulse(t + 0.3, 0.003, 4.5) + 0.02 * t
+PATCH = (np.arange(24) >= 14)[:, None]
+
+
+def pulse_um(grade):
+    """The amplitude at 1.2 Hz of the strip's own motion."""
+    return 2 * np.sqrt(np.square(grade.strip.spectra["aligned"][:, 4:7]).sum(axis=1)).mean()
 
 
 def needle(pixels):
@@ -33,104 +37,155 @@ def between(number, last):
 
 
 DEEP = np.arange(576) > 300
-# A frame from its number and its pulse; the last disturbed frame; the status to show.
+# A frame from its number and its pulse; the last disturbed frame; the status and the words to show.
 DISTURBANCES = {
-    "jump of 26 µm": (lambda n, d: PHANTOM.frame(d + 0.026 * (n >= START)), START - 1, "moving"),
-    "jump of one wavelength": (lambda n, d: PHANTOM.frame(d + 0.1185 * (n >= START)), START - 1, "moving"),
-    "jump there and back": (lambda n, d: PHANTOM.frame(d + 0.03 * (n == START)), START, "moving"),
-    "push of 0.4 mm": (lambda n, d: PHANTOM.frame(d + 0.02 * between(n, 129)), 128, "moving"),
-    "step sideways": (lambda n, d: PHANTOM.frame(d, 0.25 * (n >= START)), START - 1, "moving"),
-    "sweep": (lambda n, d: PHANTOM.frame(d, 0.2 * between(n, 124)), 123, "moving"),
-    "another plane": (lambda n, d: (ELSEWHERE if n >= START else PHANTOM).frame(d), START - 1, "moving"),
+    "jolt": (lambda n, d: PHANTOM.frame(d + 0.4 * (n >= START)), START - 1, "moving", "jumped"),
+    "leap sideways": (lambda n, d: PHANTOM.frame(d, 1.5 * (n >= START)), START - 1, "moving", "other tissue"),
+    "another plane": (
+        lambda n, d: (ELSEWHERE if n >= START else PHANTOM).frame(d),
+        START - 1,
+        "moving",
+        "other tissue",
+    ),
     "needle": (
         lambda n, d: needle(PHANTOM.frame(d)) if START <= n < 120 else PHANTOM.frame(d),
         119,
         "moving",
+        "needle",
     ),
-    "gain step of 1 dB": (
-        lambda n, d: PHANTOM.frame(d, gain=1.122 if n >= START else 1),
-        START - 1,
-        "filling",
+    "black frame": (lambda n, d: PHANTOM.frame(d) * (n != START), START, "bad_signal", "no echo"),
+    "probe in the air": (
+        lambda n, d: PHANTOM.frame(d, gain=not START <= n < 125),
+        124,
+        "bad_signal",
+        "no echo",
     ),
-    "gain up by 2 dB and back": (
-        lambda n, d: PHANTOM.frame(d, gain=1.26 if START <= n < START + 3 else 1),
-        START + 2,
-        "filling",
+    "ringing lens": (
+        lambda n, d: ringing() if START <= n < 125 else PHANTOM.frame(d),
+        124,
+        "bad_signal",
+        "no echo",
     ),
-    "depth gain": (lambda n, d: PHANTOM.frame(d, gain=1 + 0.2 * DEEP * (n >= START)), START - 1, "filling"),
-    "black frame": (lambda n, d: PHANTOM.frame(d) * (n != START), START, "bad_signal"),
-    "probe in the air": (lambda n, d: PHANTOM.frame(d, gain=not START <= n < 125), 124, "bad_signal"),
-    "ringing lens": (lambda n, d: ringing() if START <= n < 125 else PHANTOM.frame(d), 124, "bad_signal"),
-    "saturation": (lambda n, d: PHANTOM.frame(d, gain=30 if START <= n < 125 else 1), 124, "bad_signal"),
+    "saturation": (
+        lambda n, d: PHANTOM.frame(d, gain=30 if START <= n < 125 else 1),
+        124,
+        "bad_signal",
+        "clipped",
+    ),
 }
 
 
 @pytest.mark.parametrize("name", DISTURBANCES)
 def test_no_window_holds_a_disturbance_and_one_window_later_the_hold_is_back(name):
-    make, last, status = DISTURBANCES[name]
+    make, last, status, words = DISTURBANCES[name]
     grades = run(PHANTOM.settings(), as_events([make(n, pulse(n / 20)) for n in range(COUNT)]))
     (first, lost), (back, end) = steady(grades)
     assert (first, lost, end) == (99, START - 1, COUNT - 1)
     assert last + 100 <= back <= last + 101
     assert grades[START].status == status
-    assert grades[START].reason
+    assert words in grades[START].reason
+    assert (grades[-1].firing_time is not None) == (name in ("jolt", "needle"))
+    assert grades[START + 9].firing_time == (1 + START / 20 if name in ("jolt", "needle") else None)
 
 
-@pytest.mark.parametrize("layout", ["real", "iq_interleaved"])
-@pytest.mark.parametrize("at", [1, 12, 60, 99, 115])
-def test_a_26_micron_jump_shows_under_the_liveliest_pulse_wherever_it_falls(layout, at):
-    phantom = Phantom(layout=layout)
-    frames = phantom.frames(at + 101, lambda t: lively(t) + 0.026 * (round(t * 20) >= at))
-    assert steady(run(phantom.settings(), as_events(frames))) == [(99, at - 1)] * (at > 99) + [
-        (at + 99, at + 100)
-    ]
+FOLLOWED = {
+    "jump of 26 µm": lambda n, d: PHANTOM.frame(d + 0.026 * (n >= START)),
+    "jump of one wavelength": lambda n, d: PHANTOM.frame(d + 0.1185 * (n >= START)),
+    "jump there and back": lambda n, d: PHANTOM.frame(d + 0.03 * (n == START)),
+    "push of 0.4 mm": lambda n, d: PHANTOM.frame(d + 0.02 * between(n, 129)),
+    "step sideways": lambda n, d: PHANTOM.frame(d, 0.2 * (n >= START)),
+    "slide": lambda n, d: PHANTOM.frame(d, 0.005 * n),
+    "gain step of 6 dB": lambda n, d: PHANTOM.frame(d, gain=2 if n >= START else 1),
+    "depth gain": lambda n, d: PHANTOM.frame(d, gain=1 + 0.5 * DEEP * (n >= START)),
+}
+
+
+@pytest.mark.parametrize("name", FOLLOWED)
+def test_what_can_be_undone_keeps_the_hold_and_leaves_the_spectra_as_they_were(name):
+    def grades(make):
+        return run(
+            PHANTOM.settings(), as_events([make(n, pulse(n / 20) * PATCH) for n in range(160)]), at=[(1.5, 7)]
+        )
+
+    still, disturbed = grades(lambda n, d: PHANTOM.frame(d)), grades(FOLLOWED[name])
+    assert steady(disturbed) == [(99, 159)]
+    assert pulse_um(disturbed[-1]) == pytest.approx(pulse_um(still[-1]), rel=0.15)
 
 
 @pytest.mark.parametrize("layout", ["real", "iq_interleaved", "iq_rows"])
-@pytest.mark.parametrize("noise", [0, 20, 500])
-def test_a_hand_held_probe_is_steady_from_its_hundredth_frame(layout, noise):
-    phantom = Phantom(layout=layout, noise=noise)
-    grades = run(phantom.settings(), as_events(phantom.frames(130, lively)))
-    assert steady(grades) == [(99, 129)]
+@pytest.mark.parametrize(("noise", "snr_db"), [(0, None), (250, 22), (1000, 10)])
+def test_under_a_hand_there_is_a_window_from_the_hundredth_frame_with_the_tissues_own_pulse(
+    layout, noise, snr_db
+):
+    phantom, path = Phantom(layout=layout, noise=noise, lines=48, width_mm=12), hand_path(noise, 1.0)
+    path[:, 1] -= path[-1, 1]
+    # The pulsing lines stay on their tissue, which ends up between 1 and 4 mm.
+    x_mm = np.linspace(-6, 6, 48)[:, None]
+    frames = [
+        phantom.frame(axial + pulse(n / 20) * (abs(x_mm - sideways - 2.5) < 1.5), sideways)
+        for n, (axial, sideways, _) in enumerate(path)
+    ]
+    grades = run(phantom.settings(), as_events(frames), at=[(2.5, 7)])
+    assert steady(grades) == [(99, 99)]
     assert {grade.status for grade in grades[:99]} == {"filling"}
-    assert (np.diff([grade.progress for grade in grades[:100]]) >= 0).all()
+    assert (np.diff([grade.progress for grade in grades]) >= 0).all()
     assert [grades[number].progress for number in (49, 98, 99)] == [0.5, 0.99, 1]
-    assert grades[-1].strip.drift_mm == pytest.approx(0.1, abs=0.008)
+    assert pulse_um(grades[-1]) == pytest.approx(5, rel=0.15)
+    assert grades[-1].spectrum.argmax() == 5
+    assert grades[-1].motion_mm == pytest.approx(np.hypot(1, 2 / 3), rel=0.1)
+    if snr_db:  # the band-pass filter leaves out most of the white noise, and twice as much of real RF's
+        assert grades[-1].snr_db == pytest.approx(snr_db + 3 * (layout != "real"), abs=3)
+
+
+def test_a_strip_follows_its_tissue_back_through_the_window():
+    """A pulsing band, 2 mm wide, slides by 2 mm and ends on the target."""
+    phantom, x_mm = Phantom(lines=48, width_mm=12), np.linspace(-6, 6, 48)[:, None]
+    slides = np.linspace(-2, 0, 100)
+    frames = [
+        phantom.frame(pulse(n / 20) * (abs(x_mm - slide) < 1.2), slide) for n, slide in enumerate(slides)
+    ]
+    on_the_band, where_it_began = (
+        run(phantom.settings(), as_events(frames), at=[(x, 7)])[-1] for x in (0, -2.8)
+    )
+    assert pulse_um(on_the_band) == pytest.approx(5, rel=0.15)
+    assert pulse_um(where_it_began) < 0.7
 
 
 @pytest.mark.parametrize("layout", ["real", "iq_interleaved"])
 def test_removing_drift_restores_the_still_spectrum_and_leaves_the_pulse_alone(layout):
     phantom = Phantom(layout=layout)
 
-    def spectrum(drift_mm_s, remove_drift):
+    def spectra(drift_mm_s):
         frames = phantom.frames(100, lambda t: pulse(t, 0.01, 1.13) + drift_mm_s * (t - 2.475))
-        return run(phantom.settings(), as_events(frames), remove_drift=remove_drift)[-1].spectrum
+        strip = run(phantom.settings(), as_events(frames), training=True)[-1].strip
+        return [strip.spectra[recipe].mean(axis=0) for recipe in ("plain", "drift_removed")]
 
-    still = spectrum(0, False)
-    assert abs(spectrum(0.02, False) - still).max() > still.max()
-    assert abs(spectrum(0, True) - still).max() < 0.03 * still.max()
-    assert abs(spectrum(0.02, True) - still).max() < 0.05 * still.max()
-
-
-def test_drift_that_differs_across_the_image_is_removed_on_each_side():
-    phantom, side = Phantom(lines=96, width_mm=24), np.sign(np.arange(96) - 47.5)[:, None]
-    events = as_events(phantom.frames(100, lambda t: pulse(t) + 0.02 * t * side))
-    for x_mm in (-8, 8):
-        assert run(phantom.settings(), events, at=[(x_mm, 7)], remove_drift=True)[-1].spectrum.argmax() == 5
+    (still, still_removed), (drifting, removed) = spectra(0), spectra(0.02)
+    assert abs(drifting - still).max() > still.max()
+    assert abs(still_removed - still).max() < 0.03 * still.max()
+    assert abs(removed - still).max() < 0.05 * still.max()
 
 
 @pytest.mark.parametrize(
     "make",
     [
-        lambda t: PHANTOM.frame(pulse(t) + 0.05 * t),
-        lambda t: PHANTOM.frame(pulse(t) - 0.2 * t),
-        lambda t: PHANTOM.frame(pulse(t), lateral_mm=0.2 * t),
-        lambda t: PHANTOM.frame(pulse(t), gain=10 ** (t / 20)),
+        lambda t: PHANTOM.frame(pulse(t), lateral_mm=0.8 * t),
+        lambda t: (
+            np.cos(t / 2) * PHANTOM.frame(pulse(t)) + np.sin(t / 2) * ELSEWHERE.frame(pulse(t))
+        ).astype("i2"),
     ],
-    ids=["slow push", "fast pull", "slide", "gain ramp"],
+    ids=["in the plane", "out of the plane"],
 )
-def test_motion_too_slow_to_see_between_frames_never_fills_a_window(make):
-    assert steady(run(PHANTOM.settings(), as_events([make(number / 20) for number in range(160)]))) == []
+def test_a_slide_to_other_tissue_that_is_too_slow_to_see_between_frames_never_fills_a_window(make):
+    grades = run(PHANTOM.settings(), as_events([make(number / 20) for number in range(160)]))
+    assert steady(grades) == []
+    assert any("sliding" in grade.reason for grade in grades)
+
+
+def test_noise_in_the_band_of_an_echo_is_no_tissue_either():
+    frames = [Phantom(seed=number).frame() for number in range(70)]
+    grades = run(PHANTOM.settings(), as_events(frames))
+    assert (grades[10].status, grades[-1].status) == ("moving", "bad_signal")
 
 
 def test_a_frozen_scanner_gives_no_signal_and_keeps_its_picture():

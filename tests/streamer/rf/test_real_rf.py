@@ -4,18 +4,11 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from sonograde.adapters.files.source import open_source
-from sonograde.adapters.site import Site
-from sonograde.streamer.settings import Convex, Linear, RfSettings
-from support.rf_live import as_events, follow, pulse, run, start
+from sonograde.streamer.settings import Linear, RfSettings
+from support.hand import REAL_FRAMES, MovedFrame, frames_of
+from support.rf_live import as_events, follow, pulse, run, start, steady
 
-BK = RfSettings(samples="iq_interleaved", geometry=Convex(radius_mm=(10, 60), angle_deg=(-70, 70)))
-ULTRASONIX = RfSettings(samples="real", orientation="NM", geometry=Linear(width_mm=38, depth_mm=(0, 55)))
-
-
-def frames_of(path):
-    events = open_source(path, Site(rf=RfSettings(frame_rate_hz=20)), "rf", calibrated=False).events()
-    return [event.pixels for event in events if hasattr(event, "pixels")]
+BK, ULTRASONIX, MOUSE = (settings for _, settings in REAL_FRAMES.values())
 
 
 @pytest.mark.parametrize(
@@ -44,20 +37,40 @@ def test_the_bk_frame_with_a_known_pulse_peaks_in_bin_six(data, mm, noise):
         frames.append(
             (moved + noise * random.standard_normal(moved.shape)).round().clip(-32768, 32767).astype("i2")
         )
-    assert run(BK, as_events(frames), at=[(0, 22)], remove_drift=True)[-1].spectrum.argmax() == 5
+    assert run(BK, as_events(frames), at=[(0, 22)], training=True)[-1].spectrum.argmax() == 5
 
 
-@pytest.mark.parametrize("remove_drift", [False, True])
+@pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize(("x_mm", "peak"), [(2, 289), (-2, 23)])
-def test_the_vibrating_patch_gives_its_known_peaks(data, remove_drift, x_mm, peak):
+def test_the_vibrating_patch_gives_its_known_peaks(data, training, x_mm, peak):
     settings = RfSettings(geometry=Linear(width_mm=5.75, depth_mm=(9.5, 20.478)))
     events = as_events(np.load(data / "rf/vibrating_patch.npz")["frames"])
-    spectrum = run(settings, events, at=[(x_mm, 15)], remove_drift=remove_drift)[-1].spectrum
+    spectrum = run(settings, events, at=[(x_mm, 15)], training=training)[-1].spectrum
     assert spectrum[5] == pytest.approx(peak, rel=0.01)
     assert np.median(spectrum) == pytest.approx(2.7, rel=0.05)
 
 
-def test_real_frames_from_a_moving_probe_are_moving(data):
-    settings = RfSettings(geometry=Linear(width_mm=12, depth_mm=(0, 20)))
-    grades = run(settings, as_events(frames_of(data / "rf/MouseLiverRF.mha") * 5))
-    assert {grade.status for grade in grades[1:]} == {"moving"}
+@pytest.mark.parametrize(("name", "place"), [("bk", (5, 22)), ("ultrasonix", (3, 18)), ("mouse", (0, 13))])
+def test_real_frames_under_a_hand_give_a_window_at_once_that_shows_the_pulse(data, name, place):
+    file, settings = REAL_FRAMES[name]
+    frame = frames_of(data / file)[0][:: 1 if name == "mouse" else 2]
+    grades = run(settings, as_events(MovedFrame(frame, settings).hold(1, 1.0, place)), at=[place])
+    assert steady(grades) == [(99, 99)]
+    assert grades[-1].spectrum.argmax() == 5
+    assert 0.8 < grades[-1].motion_mm < 1.3
+
+
+def test_real_frames_of_another_plane_restart_the_hold(data):
+    frames = frames_of(data / REAL_FRAMES["mouse"][0])
+    random = np.random.default_rng(0)
+    noisy = [frames[3 * (n >= 105)] + random.integers(-20, 20, frames[0].shape, np.int32) for n in range(106)]
+    grades = run(MOUSE, as_events(noisy), at=[(0, 10)])
+    assert (steady(grades), grades[-1].status) == ([(99, 104)], "moving")
+
+
+def test_real_pictures_given_as_rf_are_refused_with_the_setting_to_add(data):
+    (picture,) = frames_of(data / "plus/BkCurvilinearScanConvertedData.igs.mha")
+    for pixels in (picture, picture.astype(np.float32), np.dstack([picture] * 3)):
+        (grade,) = run(MOUSE, as_events([pixels]))
+        assert grade.status == "bad_signal"
+        assert 'samples = "bmode"' in grade.reason

@@ -10,15 +10,15 @@ from sonograde.streamer.rf.ring import Ring, slots_for
 
 
 def flat(value, dtype=np.float32):
-    return read_only(np.full((2, 16), value, dtype))
+    return (read_only(np.full((2, 16), value, dtype)),)
 
 
 def new_ring(slots=110, dtype=np.float32):
-    return Ring(2, 16, 1, np.dtype(dtype), slots)
+    return Ring([(32, np.dtype(dtype))], slots)
 
 
-def values(window):
-    return window.samples[window.frames]
+def values(ring, slots):
+    return ring.buffers[0][slots, 0]
 
 
 @given(st.integers(104, 130), st.integers(100, 300), st.integers(0, 40))
@@ -26,10 +26,10 @@ def test_a_window_is_the_last_hundred_frames_for_exactly_as_long_as_the_ring_say
     ring = new_ring(slots)
     for number in range(before + after + 1):
         if number == before:
-            window, written = ring.window(), ring.written
+            window, written = ring.window_slots(), ring.written
         if number < before + after:
             ring.add(flat(number), number, 0.0)
-    assert ring.still_holds(written) == (values(window).tolist() == list(range(before - 100, before)))
+    assert ring.still_holds(written) == (values(ring, window).tolist() == list(range(before - 100, before)))
 
 
 @given(st.integers(1, MAX_FRAME_BYTES))
@@ -47,7 +47,7 @@ def test_a_blend_that_overshoots_int16_is_clipped_and_does_not_wrap():
     ring.add_blend(
         [flat(value, np.int16) for value in (0, 32767, 32767, 0)], (-0.0625, 0.5625, 0.5625, -0.0625), 0, 0
     )
-    assert (ring.frame(ring.entries[0]) == 32767).all()
+    assert (ring.buffers[0][0, :32] == 32767).all()
 
 
 @given(
@@ -68,7 +68,7 @@ def test_a_full_window_is_evenly_spaced_and_holds_nothing_from_before_a_cut(rate
             pacer.cut(serial)
             earliest = max(earliest, times[serial - 1])
         if len(ring.entries) == 100:
-            window = values(ring.window())
+            window = values(ring, ring.window_slots())
             assert np.allclose(np.diff(window), 0.05, atol=1e-4)
             assert window[0] > earliest - 1e-4
             assert sum(window[0] < missing / rate_hz < window[-1] for missing in lost) <= 2

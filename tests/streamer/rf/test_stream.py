@@ -1,7 +1,5 @@
 """Frames of every form in, grades and maps out."""
 
-import json
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +13,7 @@ from sonograde.streamer.results import Grade, Health, Map
 from sonograde.streamer.settings import Linear, RfSettings
 from sonograde.tools.simulator.rf import Faults, Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
+from support.models import FORMAT_1
 from support.rf_live import Phantom, as_events, follow, pulse, run, start, steady
 
 PHANTOM = Phantom()
@@ -51,7 +50,7 @@ def test_without_a_model_a_full_window_gives_its_roi_spectra(half_pulsing):
         half_pulsing, np.where(inside, np.floor(y - 2.1) * 2 + np.floor(x - 0.1), -1).astype(int)
     )
     assert (grade.status, grade.grade, grade.progress, grade.strip.start_time) == ("no_model", None, 1, 1)
-    np.testing.assert_allclose(grade.strip.spectra, expected, rtol=1e-5)
+    np.testing.assert_allclose(grade.strip.spectra["plain"], expected, rtol=1e-5)
     np.testing.assert_allclose(grade.spectrum, expected.mean(axis=0), rtol=1e-5)
 
 
@@ -81,11 +80,13 @@ def test_the_site_file_overrules_what_frames_state(half_pulsing):
     [("i4", 5000, 0), ("f4", 1e-7, 0), ("f8", 1, 0), ("u2", 1, 32768), ("i2", 1, 2048)],
 )
 def test_sample_type_scale_and_offset_do_not_matter(dtype, scale, offset):
-    frames = PHANTOM.frames(100, lambda t: pulse(t) + 0.02 * t)
-    usual = run(PHANTOM.settings(), as_events(frames), remove_drift=True)[-1]
+    frames = PHANTOM.frames(100, lambda t: pulse(t) * RIGHT_HALF + 0.02 * t)
+    usual = run(PHANTOM.settings(), as_events(frames), training=True)[-1]
     others = [(frame.astype(float) * scale + offset).astype(dtype) for frame in frames]
-    grade = run(PHANTOM.settings(), as_events(others), remove_drift=True)[-1]
-    np.testing.assert_allclose(grade.strip.spectra / scale, usual.strip.spectra, rtol=0.02, equal_nan=False)
+    grade = run(PHANTOM.settings(), as_events(others), training=True)[-1]
+    for recipe, unit in (("drift_removed", scale), ("aligned", 1)):
+        found, expected = grade.strip.spectra[recipe] / unit, usual.strip.spectra[recipe]
+        np.testing.assert_allclose(found, expected, rtol=0.02, atol=1e-3, equal_nan=False)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +138,7 @@ def test_a_target_off_the_plane_or_the_image_is_out_of_plane_and_disturbs_no_oth
 def test_the_strip_follows_the_needles_angle():
     phantom = Phantom(lines=48, width_mm=12)
     events = as_events(phantom.frames(100, lambda t: pulse(t) * (np.arange(48) >= 24)[:, None]))
-    peaks = run(phantom.settings(needle_angle_deg=40), events)[-1].strip.spectra[:, 5]
+    peaks = run(phantom.settings(needle_angle_deg=40), events)[-1].strip.spectra["plain"][:, 5]
     assert peaks[-6:].min() > 10 * peaks[:6].max()
 
 
@@ -146,13 +147,13 @@ def test_shadowed_and_clipped_rois_are_unknown(noise, gain):
     phantom, gains = Phantom(noise=noise), np.ones((24, 576))
     gains[12:16, 288:] = gain
     frames = [phantom.frame(pulse(number / 20), gain=gains) for number in range(100)]
-    unknown = np.isnan(run(phantom.settings(), as_events(frames))[-1].strip.spectra).any(axis=1)
+    unknown = np.isnan(run(phantom.settings(), as_events(frames))[-1].strip.spectra["aligned"]).any(axis=1)
     assert np.flatnonzero(unknown).tolist() == [11, 13, 15, 17, 19]
 
 
 def test_a_model_grades_each_target_and_maps_the_lesion_in_its_place(model):
     engine = start(SCANNER.settings(), at=[LESION, CLEAR], model=model)
-    *events, last = Hold(PATIENT, SCANNER, drift_mm=0.1).events(5)
+    *events, last = Hold(PATIENT, SCANNER).events(5)
     follow(engine, events)
     assert set(maps_of(engine)) == {"rf.bmode"}
     lesion, clear = (each for each in engine.push(last) if isinstance(each, Grade))
@@ -189,21 +190,84 @@ def test_a_shadowed_target_has_no_grade_and_the_shadow_no_class(model):
 
 
 def test_a_vibration_that_the_model_never_saw_is_unfamiliar(model):
-    frames = PHANTOM.frames(100, lambda t: pulse(t, 0.005, 7))
-    grade = run(PHANTOM.settings(), as_events(frames), model=model)[-1]
+    frames = PHANTOM.frames(
+        100, lambda t: pulse(t, 0.01) + pulse(t, 0.005, 7) * (np.arange(24) >= 15)[:, None]
+    )
+    grade = run(PHANTOM.settings(), as_events(frames), at=[(2, 7)], model=model)[-1]
     assert (grade.status, grade.grade, grade.spectrum.argmax()) == ("unfamiliar", None, 34)
 
 
-def test_there_is_no_grade_beyond_the_drift_that_the_model_has_seen(model):
-    drift_mm = model.manifest.settings["features"]["max_drift_mm"] + 0.02
-    engine = start(SCANNER.settings(), at=[CLEAR], model=model)
-    grades = follow(engine, Hold(PATIENT, SCANNER, drift_mm=drift_mm).events(6))
-    assert (steady(grades), grades[-1].status, set(maps_of(engine))) == ([], "moving", {"rf.bmode"})
+def limited(model, **limits):
+    settings = model.manifest.settings
+    manifest = model.manifest.model_copy(
+        update={"settings": settings | {"limits": settings["limits"] | limits}}
+    )
+    return replace(model, manifest=manifest)
+
+
+@pytest.mark.parametrize(
+    ("limits", "noise", "status", "words"),
+    [({"motion_mm": (None, 0.1)}, 1, "moving", "Rest your hand"), ({}, 8, "bad_signal", "over the noise")],
+)
+def test_there_is_no_grade_and_no_map_beyond_what_the_model_was_trained_on(
+    model, limits, noise, status, words
+):
+    engine = start(SCANNER.settings(), at=[CLEAR], model=limited(model, **limits))
+    grade = follow(engine, Hold(PATIENT, replace(SCANNER, noise=noise)).events(5))[-1]
+    assert (grade.status, grade.grade, grade.score) == (status, None, None)
+    assert words in grade.reason
+    assert grade.motion_mm > 0.1 and grade.snr_db > 0
+    assert np.isnan(value_at(maps_of(engine)["rf.malignancy"], *CLEAR))
+
+
+def test_a_cancer_that_fills_most_of_the_image_is_not_benign(model):
+    scanner, patient = RfScanner.sector(16), RfPatient(0, (Lesion(0, 27, "4+4", 14),))
+    grade = run(scanner.settings(), Hold(patient, scanner).events(5), at=[(0, 27)], model=model)[-1]
+    assert (grade.status, grade.grade) == ("unfamiliar", None)
+    assert "more of the gland" in grade.reason
+
+
+def test_a_frozen_picture_with_a_grabbers_noise_is_not_benign(model):
+    grade = run(PHANTOM.settings(), as_events(PHANTOM.frames(100, lambda t: 0)), model=model)[-1]
+    assert (grade.status, grade.grade) == ("unfamiliar", None)
+    assert "picture is live" in grade.reason
+
+
+@pytest.mark.parametrize(
+    ("motion", "grade"),
+    [
+        (lambda t: 0.02 * t, "benign"),
+        (lambda t: pulse(t, 0.02, 0.3), None),
+        (lambda t: 0.026 * (t > 4.7), None),
+        (lambda t: 0.05 * t, None),
+    ],
+    ids=["steady drift", "breathing", "jump", "fast drift"],
+)
+def test_a_model_of_format_1_grades_only_under_the_motion_that_it_was_trained_for(motion, grade):
+    def beat(t):
+        phase = 2 * np.pi * 1.13 * t
+        return 0.0125 * (np.sin(phase) + 0.22 * np.sin(2 * phase + 1) + 0.11 * np.sin(3 * phase + 2))
+
+    frames = Phantom(noise=70).frames(100, lambda t: beat(t) + motion(t))
+    found = run(PHANTOM.settings(), as_events(frames), model=read_folder(FORMAT_1 / "rf"))[-1]
+    assert (found.status, found.grade) == ("ok" if grade else "moving", grade)
+
+
+def test_a_grade_pools_its_hold_and_starts_afresh_after_it(model):
+    scanner = RfScanner.sector(24)
+    cancer, clear = (Hold(RfPatient(3, lesions), scanner) for lesions in ((Lesion(0, 20, "4+4", 4),), ()))
+    times = np.arange(240) / 20
+    frames = [(cancer if time < 7 else clear).frame(time) for time in times]
+    engine = start(scanner.settings(), at=[(0, 20)], model=model)
+    scores = [grade.score for grade in follow(engine, as_events(frames[:140]))[99:]]
+    assert abs(np.diff(scores[20:])).max() < 0.02
+    later = follow(engine, as_events([frames[140] * 0, *frames[140:]], times=8 + np.arange(101) / 20))
+    assert later[-1].grade == "benign"
 
 
 def test_motion_blanks_the_tissue_maps_and_voids_those_in_the_making(model):
     engine = start(SCANNER.settings(), model=model)
-    events = list(Hold(PATIENT, SCANNER, faults=Faults(jumps=((5.04, 0.05),))).events(5.1))
+    events = list(Hold(PATIENT, SCANNER, faults=Faults(jumps=((5.04, 0.5),))).events(5.1))
     follow(engine, events[:100])
     engine.drain()
     follow(engine, events[100:101])
@@ -228,24 +292,10 @@ def test_a_map_is_of_its_own_moment_or_is_discarded(model, meanwhile, kept):
     )
 
 
-def allowing_drift(model, drift_mm, tmp_path):
-    shutil.copytree(model.path, tmp_path / "strict")
-    manifest = json.loads((tmp_path / "strict/manifest.json").read_text())
-    manifest["settings"]["features"]["max_drift_mm"] = drift_mm
-    (tmp_path / "strict/manifest.json").write_text(json.dumps(manifest))
-    return read_folder(tmp_path / "strict")
-
-
-def test_a_pulse_is_not_taken_for_drift_early_in_a_hold(model, tmp_path):
-    events = as_events(PHANTOM.frames(99, lambda t: pulse(t, 0.02)))
-    grades = run(PHANTOM.settings(), events, model=allowing_drift(model, 0.005, tmp_path))
-    assert {grade.status for grade in grades} == {"filling"}
-
-
-def test_a_reloaded_model_takes_over_the_running_hold(model, tmp_path):
+def test_a_reloaded_model_takes_over_the_running_hold(model):
     engine = start(SCANNER.settings(), at=[CLEAR], model=model)
-    assert follow(engine, Hold(PATIENT, SCANNER, drift_mm=0.08).events(5))[-1].status == "ok"
-    for folder, status in ((allowing_drift(model, 0.02, tmp_path), "moving"), (model, "ok")):
+    assert follow(engine, Hold(PATIENT, SCANNER).events(5))[-1].status == "ok"
+    for folder, status in ((limited(model, motion_mm=(None, 0.02)), "moving"), (model, "ok")):
         assert follow(engine, [ModelChange(arrival=5, stream="rf", folder=folder)])[-1].status == status
 
 

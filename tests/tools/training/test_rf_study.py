@@ -34,7 +34,7 @@ ODD_NAME = "=<img src=x>"
 @pytest.fixture(scope="module")
 def cohort(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cohort")
-    write_cohort(folder, patients=11, seed=0)
+    write_cohort(folder, patients=11, seed=1, least_cancer_mm=6)
     return folder
 
 
@@ -68,9 +68,9 @@ def model(study, rows, tmp_path_factory):
 @pytest.fixture(scope="module")
 def evaluation(study, rows, cohort):
     (cohort / "junk.npz").write_bytes(b"junk")
-    for name, seconds, drift_mm in (("short", 3, 0), ("aside", 1, 0), ("drifting", 5.2, 0.17)):
+    for name, seconds, drift_mm in (("short", 3, 0), ("aside", 1, 0), ("drifting", 5.2, 2.3)):
         times, frames = zip(
-            *Hold(RfPatient(1), RfScanner.sector(16), drift_mm=drift_mm).frames(seconds), strict=True
+            *Hold(RfPatient(1), RfScanner.sector(32), drift_mm=drift_mm).frames(seconds), strict=True
         )
         np.savez(cohort / name, frames=frames, times=times)
     changes = [{"file": f"{name}.npz"} for name in ("junk", "short", "drifting")] + [
@@ -92,11 +92,15 @@ def test_grades_that_are_chance_say_so_live_and_in_the_report(study, rows, cohor
     def of(*findings):
         return [row | {"split": ""} for row in rows[:21] if row["gleason"] in findings]
 
-    trained = train(study(of("benign", "atrophy", "PIN") + of("3+3", "3+4")[:2] + of("4+3", "4+4")[:2]))
-    assert "only as cancer" in " ".join(trained.summary)
+    def of_two_patients(*findings):
+        return list({row["patient"]: row for row in of(*findings)}.values())[:2]
+
+    cancers = of_two_patients("3+3", "3+4") + of_two_patients("4+3", "4+4")
+    trained = train(study(of("benign", "atrophy", "PIN") + cancers))
+    assert "only `cancer`" in " ".join(trained.summary)
     model, row = ModelFolder(cohort, trained.manifest, trained.files), of("4+3", "4+4")[0]
     live, found = live_grade(cohort, row, model), evaluate(study([row]), model)
-    assert live.grade.startswith("GS") and "not shown" in live.reason
+    assert (live.grade, live.reason) == ("cancer", None)
     assert (found.scores[0]["grade"], found.scores[0]["score"]) == (live.grade, pytest.approx(live.score))
     assert "did not tell high from low grade" in found.report
 
@@ -113,14 +117,13 @@ def test_the_manifest_keeps_the_cohort_and_its_held_out_figures_and_names_no_pat
     assert (manifest.provenance["patients"], manifest.provenance["cores"]) == (7, 21)
     assert manifest.simulated
     assert manifest.held_out["auc_cancer"] > 0.8
-    assert 0.09 < manifest.settings["features"]["max_drift_mm"] < 0.16
+    assert 1 < manifest.settings["limits"]["motion_mm"][1] < 2.3
     assert "P00" not in manifest.model_dump_json()
 
 
 def test_a_score_in_the_table_is_the_live_score_of_the_model_that_train_makes(
     evaluation, rows, cohort, model
 ):
-    model = telling(model, "grades")
     for row, scored in list(zip(rows, evaluation.scores, strict=False))[21:27]:
         live = live_grade(cohort, row, model)
         assert scored.get("grade") == live.grade
@@ -139,10 +142,16 @@ def test_metrics_agree_with_scikit_learn(evaluation, tmp_path):
     assert metrics["auc"]["high_against_low"]["value"] == pytest.approx(high)
     counts = confusion_matrix(truth, [row["grade"] for row in scored], labels=GRADES)
     assert metrics["confusion"]["counts"] == counts.tolist()
+    assert sum(metrics["confusion"]["called_cancer"]) == len(scored) - counts.sum()
+    assert metrics["graded_share"] == len(scored) / (len(evaluation.scores) - 21)
+    for groups in (metrics["by_motion_mm"], metrics["by_snr_db"]):
+        assert sum(group["cores"] for group in groups.values()) == len(scored)
+        assert sum(group["refused"] for group in groups.values()) >= 1
+    assert metrics["by_cancer_mm"]["4 mm or more"]["cancerous"] == cancer.sum()
     combined = np.array([row["combined_grade"] for row in scored]) != "benign"
     assert metrics["mri"]["combined"]["sensitivity"]["value"] == pytest.approx(combined[cancer].mean())
     assert sum(group["cores"] for group in metrics["by_zone"].values()) == len(scored)
-    assert set(metrics["baselines"]) == {"paper", "logistic"}
+    assert set(metrics["baselines"]) == {"unaligned", "paper", "logistic"}
     assert metrics["swaps"]["swapped_cancer"]["count"] == 2
 
 
@@ -177,6 +186,7 @@ def test_folds_never_share_a_patient_and_read_no_frames_again(study, rows, evalu
 def test_scoring_a_model_on_its_own_training_cores_is_pointed_out(study, rows, model, first, seen):
     found = evaluate(study([row | {"split": ""} for row in rows[first : first + 3]]), model)
     assert found.metrics["seen_in_training"] == seen == ("flatter" in found.report)
+    assert "too few to tell" in found.report and "WARNING" in " ".join(found.summary)
 
 
 def test_a_model_for_another_frame_rate_is_refused(study, rows):
@@ -194,7 +204,7 @@ def test_frames_of_another_size_are_not_measured_with_the_usual_geometry(study, 
     clip = np.load(cohort / rows[0]["file"])
     np.savez(cohort / "shallow.npz", frames=clip["frames"][..., :900], times=clip["times"])
     (cohort / "shallow.toml").write_text((cohort / "site.toml").read_text().replace("50.0]", "45.2]"))
-    for site, left_out in (("", ["Its frames are 16 × 900"]), ("shallow.toml", [])):
+    for site, left_out in (("", ["Its frames are 32 × 900"]), ("shallow.toml", [])):
         own = study([rows[0] | {"file": "shallow.npz", "site": site}, *rows[1:3]])
         assert [each.reason[:23] for each in measure(own, read_rows(own)).unusable.values()] == left_out
 

@@ -55,9 +55,8 @@ def test_the_window_is_the_last_before_both_the_mark_and_the_firing(windows, mar
     found = windows(mark.arrival - START + 0.7, [mark], **faults)
     assert found["time"] == pytest.approx([end_s])
     assert found["flags"].tolist() == [""]
-    assert np.isfinite([found["spectra"], found["raw"], found["bridged"]]).all()
-    assert not np.allclose(found["spectra"], found["raw"])
-    assert not np.allclose(found["spectra"], found["bridged"])
+    assert np.isfinite([found["aligned"], found["plain"], found["drift_removed"]]).all()
+    assert not np.allclose(found["plain"], found["drift_removed"])
 
 
 def test_a_later_core_needs_its_own_hold_and_is_flagged_and_other_rows_get_their_reason(windows):

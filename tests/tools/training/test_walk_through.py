@@ -55,7 +55,7 @@ def test_from_a_simulated_clinic_to_a_served_model_whose_scores_are_those_of_the
             fields = received.fields if (received := viewer.receive(1)) else {}
             if "score" in fields and fields["target"] not in cored:
                 grades[fields["target"]] = fields
-            cored.update(target["name"] for target in fields.get("targets", ()) if target["cores"])
+            cored.update(target["name"] for target in fields.get("targets", ()) if target.get("cores"))
 
         def at_the_services_pace(events, speed):
             """Any fixed speed would lose frames on a loaded machine."""
@@ -73,14 +73,17 @@ def test_from_a_simulated_clinic_to_a_served_model_whose_scores_are_those_of_the
             do("simulate", "--to", service.frames_url("zmq"))
         return grades
 
-    do("simulate", "--patients", 8, "--jobs", 1)
+    do("simulate", "--patients", 9, "--jobs", 1)
     site = Path("phantom/site.toml").read_text()
     assert serve_and_play(site) == {}
     do("inspect")
     fill_in("cores.csv", "phantom/sheet.csv")
     do("train", "--jobs", 1)
     do("evaluate", "--jobs", 1)
-    assert [bool(row["score"]) for row in read_rows("evaluation/scores.csv")] == [False] * 18 + [True] * 6
+    statuses = [row["status"] or float(row["score"]) >= 0 for row in read_rows("evaluation/scores.csv")]
+    # One of the test cores has a cancer that fills much of the narrow image.
+    assert statuses[-6:] == [True] * 4 + ["unfamiliar", True]
+    assert True not in statuses[:-6]
     report = Path("evaluation/report.html").read_text(encoding="utf-8")
     assert "Simulated." in report and "Example maps" in report
     assert "patients" in do("inspect")

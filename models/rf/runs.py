@@ -16,16 +16,16 @@ _NUMBERS_A_THREAD = 1 << 13
 
 
 @dataclass(frozen=True, eq=False)
-class Rois:
+class SampleRuns:
     """Which numbers of a frame belong to which ROI. An I/Q sample is two numbers."""
 
     runs: Ints
     """(N, 3) int64: start, stop and ROI of each unbroken stretch of a line, as flat indices."""
     count: int
-    _insides: dict[int, "Rois"] = field(default_factory=dict, init=False, repr=False)
+    _insides: dict[int, "SampleRuns"] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def labelled(cls, labels: Ints, parts: int) -> "Rois":
+    def labelled(cls, labels: Ints, parts: int) -> "SampleRuns":
         """From each sample's ROI, or -1."""
         runs = np.empty((labels.size, 3), np.int64)
         runs = runs[: _find_runs(read_only(labels.astype(np.int64, copy=False).ravel()), parts, runs)]
@@ -36,25 +36,25 @@ class Rois:
         """(count,) how many numbers each ROI holds."""
         return _sizes(self.runs, self.count)
 
-    def on_all_cores(self, work: Callable[["Rois"], Floats]) -> Floats:
+    def on_all_cores(self, work: Callable[["SampleRuns"], Floats]) -> Floats:
         """`work` gives a row for each ROI of its share, and must spend its time outside the GIL."""
         shares, places = self._shares
         return np.concatenate(share_out(work, shares)).take(places, axis=0)
 
-    def inside(self, width: int, margin: int) -> "Rois":
+    def inside(self, width: int, margin: int) -> "SampleRuns":
         """Without the `margin` numbers at each end of a line."""
         if margin not in self._insides:
             runs = _clipped(self.runs, width, margin) if width - 2 * margin >= MIN_WIDTH else self.runs[:0]
-            self._insides[margin] = Rois(runs, self.count)
+            self._insides[margin] = SampleRuns(runs, self.count)
         return self._insides[margin]
 
     @cached_property
-    def _shares(self) -> tuple[list["Rois"], Ints]:
+    def _shares(self) -> tuple[list["SampleRuns"], Ints]:
         """Equal shares, cut between lines so that reads stay long, and each ROI's place among them."""
         count = max(min(CORES, int(self.sizes.sum()) // _NUMBERS_A_THREAD), 1)
         places, firsts = _deal(self.runs, self.sizes, count)
         shares = [
-            Rois(_runs_among(self.runs, places, first, stop), stop - first)
+            SampleRuns(_runs_among(self.runs, places, first, stop), stop - first)
             for first, stop in pairwise(firsts.tolist())
         ]
         return shares, places

@@ -3,15 +3,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sonograde.streamer.rf.geometry import Fan
-from sonograde.streamer.settings import Convex, Linear
+from sonograde.models.rf.geometry import Rectangle, SampleGrid, Sector
 
 depths = st.tuples(st.floats(0, 20), st.floats(1, 50)).map(lambda each: (each[0], sum(each)))
 angles = st.tuples(st.floats(-110, 20), st.floats(5, 150)).map(lambda each: (each[0], sum(each)))
-geometries = st.builds(Linear, width_mm=st.floats(0.5, 50), depth_mm=depths, shape=st.none()) | st.builds(
-    Convex, radius_mm=depths, angle_deg=angles, shape=st.none()
-)
-fans = st.builds(Fan, geometries, st.integers(2, 40), st.integers(16, 300), st.sampled_from([1, 2]))
+widths = st.tuples(st.floats(-30, 5), st.floats(0.5, 50)).map(lambda each: (each[0], sum(each)))
+outlines = st.builds(Rectangle, widths, depths) | st.builds(Sector, depths, angles)
+fans = st.builds(SampleGrid, outlines, st.integers(2, 40), st.integers(16, 300), st.sampled_from([1, 2]))
+
+
+def positions(fan):
+    across, down = np.linspace(0, 1, fan.lines)[:, None], np.linspace(0, 1, fan.samples)
+    return fan.outline.place(across, down)
 
 
 def painted(fan, runs):
@@ -32,8 +35,8 @@ def squares(across, along, columns, rows):
 
 @given(fans)
 def test_each_sample_belongs_to_the_square_that_it_lies_in_unless_that_is_a_sliver(fan):
-    (rois, numbers), grid = fan.tiles, fan.grid
-    x, y = fan.geometry.positions(fan.lines, fan.samples)
+    rois, numbers, grid = fan.tiles.runs, fan.tiles.chosen, fan.squares
+    x, y = positions(fan)
     expected, on_an_edge = squares(x - grid.corner_mm[0], y - grid.corner_mm[1], grid.columns, grid.rows)
     assert (expected[~on_an_edge] >= 0).all()
     centres = np.floor(x) + 0.5, np.floor(y) + 0.5
@@ -43,19 +46,17 @@ def test_each_sample_belongs_to_the_square_that_it_lies_in_unless_that_is_a_sliv
 
 @given(fans, st.floats(-20, 20), st.floats(0, 40), st.floats(-180, 180))
 def test_a_strip_is_two_by_ten_squares_along_the_needle(fan, x_mm, y_mm, angle_deg):
-    x, y = fan.geometry.positions(fan.lines, fan.samples)
+    x, y = positions(fan)
     cos, sin = np.cos(np.radians(angle_deg)), np.sin(np.radians(angle_deg))
     along, across = (x - x_mm) * sin + (y - y_mm) * cos, (x - x_mm) * cos - (y - y_mm) * sin
     expected, on_an_edge = squares(across + 1, along + 5, 2, 10)
     strip = fan.strips(np.array([[x_mm, y_mm]]), np.array([angle_deg]))
-    assert (painted(fan, strip.runs) == expected)[~on_an_edge].all()
+    assert (painted(fan, strip.runs.runs) == expected)[~on_an_edge].all()
 
 
 @given(fans)
 def test_locating_a_sample_gives_back_its_line_and_depth(fan):
-    across, down, inside = fan.locate(
-        *(each[:, 1:] for each in fan.geometry.positions(fan.lines, fan.samples))
-    )
+    across, down, inside = fan.locate(*(each[:, 1:] for each in positions(fan)))
     line, sample = np.indices((fan.lines, fan.samples))[:, :, 1:]
     assert inside.all()
     assert np.allclose(across * (fan.lines - 1), line, atol=1e-6)
@@ -74,5 +75,5 @@ def test_locating_a_sample_gives_back_its_line_and_depth(fan):
     ],
 )
 def test_a_strip_must_lie_in_the_image(x_mm, y_mm, angle_deg, fits):
-    fan = Fan(Convex(radius_mm=(10, 50), angle_deg=(-45, 45)), 96, 1024, 1)
-    assert fan.holds_strips(np.array([[x_mm, y_mm]]), np.array([angle_deg])).tolist() == [fits]
+    fan = SampleGrid(Sector((10, 50), (-45, 45)), 96, 1024)
+    assert fan.strips(np.array([[x_mm, y_mm]]), np.array([angle_deg])).places[2].all() == fits

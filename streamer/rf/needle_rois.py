@@ -1,4 +1,4 @@
-"""Where the targets lie in the image."""
+"""Where the needle's path through each target lies in the image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonograde.models.arrays import Floats
-from sonograde.models.rf.rois import Rois
+from sonograde.models.rf.geometry import Rois, SampleGrid
 from sonograde.streamer.results import PlacedTarget
-from sonograde.streamer.rf.geometry import Fan
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM, Condition
 from sonograde.streamer.transforms import to_plane
 
@@ -18,22 +17,29 @@ _OUTSIDE = Condition(
 
 
 @dataclass(frozen=True, eq=False)
-class Aim:
+class NeedleRois:
     problems: list[Condition | None]
     """For each target, why it has no strip."""
     rois: Rois
     """The other targets' strips, in order."""
+    places_mm: Floats
+    """(strips, 2): those targets in the image plane."""
 
 
-def take_aim(targets: Sequence[PlacedTarget], angles_deg: Sequence[float], fan: Fan, pose: Floats) -> Aim:
+def needle_rois(
+    targets: Sequence[PlacedTarget], angles_deg: Sequence[float], grid: SampleGrid, pose: Floats
+) -> NeedleRois:
     places = to_plane(pose, np.array([target.position_mm for target in targets]))
     angles = np.array(angles_deg, float)
-    fitting = fan.holds_strips(places[:, :2], angles).tolist()
+    every = grid.strips(places[:, :2], angles)
+    fitting = [bool(inside.all()) for inside in every.places[2].reshape(len(targets), -1)]
     problems = [
         _problem(abs(away_mm), fits) for away_mm, fits in zip(places[:, 2].tolist(), fitting, strict=True)
     ]
     seen = [problem is None for problem in problems]
-    return Aim(problems, fan.strips(places[seen, :2], angles[seen]))
+    return NeedleRois(
+        problems, every if all(seen) else grid.strips(places[seen, :2], angles[seen]), places[seen, :2]
+    )
 
 
 def _problem(away_mm: float, fits: bool) -> Condition | None:

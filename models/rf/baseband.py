@@ -1,0 +1,142 @@
+"""From a frame of real RF, I/Q or B-mode to one form: the complex echo on a coarse grid.
+
+RF holds many more numbers than its band needs. Each line is transformed, the band around the carrier is
+kept under a Hann window, and a shorter inverse transform gives the baseband. A picture has no carrier, but
+its speckle is a band of spatial frequencies too, whose phase moves with the tissue (Fleet and Jepson, 1990).
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+from scipy import fft
+
+from sonograde.models.arrays import Array, Bools, Floats
+from sonograde.models.kernel import kernel
+from sonograde.models.rf.geometry import SampleGrid
+
+Signal = Literal["real", "iq", "bmode"]
+SIGNAL_NAMES = {"real": "real RF", "iq": "I/Q", "bmode": "B-mode"}
+
+_SAMPLE_MM = 0.06
+"""The baseband's spacing along a line. It holds a band of 6 MHz twice over, which interpolation needs."""
+_LEAST_SAMPLES = 64
+_MOST_LINE_MM = 0.4
+"""Lines are left out until they are up to this far apart, which is about the width of a speckle."""
+_IQ_CYCLES_PER_MM = 2 * 6.5 / 1.54
+"""I/Q does not state its carrier, so its phase is read as that of a 6.5 MHz echo."""
+_PICTURE_CYCLES_PER_MM = 2.5
+"""The middle of the band in which a picture's speckle is read, if its pixels are fine enough."""
+_TEXTURE_SAMPLES = 4
+"""Speckle is the amplitude over its mean within this many samples on either side."""
+
+
+@dataclass(frozen=True, eq=False)
+class Echo:
+    """One frame on the baseband's grid. The arrays are (lines, samples)."""
+
+    baseband: Array
+    """complex64."""
+    speckle: Floats
+    """float32: the amplitude over its local mean, less 1. It holds neither gain nor anatomy."""
+    carrier: float
+    """The frequency that was removed, in cycles per mm of depth."""
+    blank: Bools | None = None
+    """Where a picture is black, as it is outside the fan."""
+
+
+class Demodulator:
+    """Works on frames of one size: (lines, samples), with I and Q interleaved, or a picture's amplitudes."""
+
+    def __init__(self, grid: SampleGrid, signal: Signal) -> None:
+        self.grid, self.signal = grid, signal
+        self.line_step = max(min(int(_MOST_LINE_MM / grid.line_mm(0.5)), grid.lines // 8), 1)
+        self._length = fft.next_fast_len(grid.samples, real=True)
+        needed = fft.next_fast_len(max(math.ceil(self._length * grid.sample_mm / _SAMPLE_MM), _LEAST_SAMPLES))
+        self._kept = self._length if signal == "bmode" else min(needed, self._length)
+        self.sample_step = self._length / self._kept
+        self.sample_mm = grid.sample_mm * self.sample_step
+        self.shape = (
+            len(range(0, grid.lines, self.line_step)),
+            int((grid.samples - 1) / self.sample_step) + 1,
+        )
+        self._bins_per_cycle = self._length * grid.sample_mm
+
+    def across(self, lines: Floats) -> Floats:
+        """The baseband's lines as shares of the way across the image."""
+        return np.asarray(lines * self.line_step / (self.grid.lines - 1))
+
+    def down(self, samples: Floats) -> Floats:
+        """The baseband's samples as shares of the way down a line."""
+        return np.asarray(samples * self.sample_step / (self.grid.samples - 1))
+
+    def radians_per_mm(self, carrier: float) -> float:
+        """How far the baseband's phase falls as the tissue moves away."""
+        return 2 * math.pi * (carrier + _IQ_CYCLES_PER_MM * (self.signal == "iq"))
+
+    def __call__(self, frame: Array, carrier: float | None = None) -> Echo:
+        """Frames that are to be compared must share their `carrier`. By default it is the frame's own."""
+        lines = frame[:: self.line_step].astype(np.float32)
+        if self.signal == "iq":
+            transform = fft.fft(lines.view(np.complex64), self._length)
+        else:
+            lines -= lines.mean(axis=1, keepdims=True)
+            transform = fft.rfft(lines, self._length)
+        carrier = self._find_carrier(transform) if carrier is None else carrier
+        bins, weights = _band(self.signal, self._length, self._kept, round(carrier * self._bins_per_cycle))
+        band = transform.take(bins, axis=1)
+        band *= weights
+        baseband = np.ascontiguousarray(fft.ifft(band, overwrite_x=True)[:, : self.shape[1]])
+        if self.signal != "bmode":
+            return Echo(baseband, _speckle(abs(baseband)), carrier)
+        amplitude = frame[:: self.line_step].astype(np.float32)
+        return Echo(baseband, _speckle(amplitude), carrier, amplitude == 0)
+
+    def _find_carrier(self, transform: Array) -> float:
+        """The centroid of the squared power spectrum, which white noise hardly moves, on a whole bin."""
+        if self.signal == "bmode":
+            centre = min(_PICTURE_CYCLES_PER_MM * self._bins_per_cycle, self._length / 4)
+        else:
+            power = np.square(abs(transform), dtype=float).mean(axis=0)
+            # The median of each few bins drops the narrow peaks of an offset or of interference.
+            groups = len(power) // 8
+            power = np.median(power[: 8 * groups].reshape(groups, 8), axis=1)
+            turns = np.exp(2j * np.pi * (8 * np.arange(groups) + 3.5) / self._length)
+            centre = (
+                float(np.angle(np.square(power / (power.max() or 1)) @ turns)) * self._length / (2 * np.pi)
+            )
+        return float((round(centre) if self.signal == "iq" else max(round(centre), 2)) / self._bins_per_cycle)
+
+
+@lru_cache(maxsize=16)
+def _band(signal: Signal, length: int, kept: int, centre: int) -> tuple[Array, Floats]:
+    """The bins that make up the baseband's transform, in its order, and their weights."""
+    offsets = fft.fftfreq(kept, 1 / kept).round().astype(int)
+    bins = centre + offsets
+    if signal == "iq":
+        return bins % length, (np.cos(np.pi * offsets / kept) ** 2).astype(np.float32)
+    # A real signal's band ends at 0 and at half its sampling rate.
+    below, above = min(kept / 2, centre), max(min(kept / 2, length / 2 - centre + 1), 1)
+    weights = np.cos(np.pi / 2 * np.clip(offsets / np.where(offsets < 0, below, above), -1, 1)) ** 2
+    return bins.clip(0, length // 2), weights.astype(np.float32)
+
+
+@kernel
+def _speckle(amplitude: Floats) -> Floats:
+    lines, samples = amplitude.shape
+    reach = _TEXTURE_SAMPLES
+    speckle, padded = np.empty((lines, samples), np.float32), np.empty(samples + 2 * reach, np.float32)
+    for line in range(lines):
+        row, out = amplitude[line], speckle[line]
+        for at in range(samples):
+            padded[at + reach] = row[at]
+        for at in range(reach):
+            padded[at], padded[samples + reach + at] = row[0], row[samples - 1]
+        for at in range(samples):
+            total = np.float32(0)
+            for step in range(2 * _TEXTURE_SAMPLES + 1):
+                total += padded[at + step]
+            out[at] = row[at] * np.float32(2 * reach + 1) / total - np.float32(1) if total > 0 else 0
+    return speckle

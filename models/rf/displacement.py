@@ -1,0 +1,269 @@
+"""From 100 frames' records to each ROI's own motion, its spectrum, and the conditions that it was seen under.
+
+A hand moves the tissue fifty times as far as the pulse does. Three steps take the hand out:
+
+1. A wall filter drops all that is slower than any heartbeat: breathing, and most of the drift.
+2. What the image shares is subtracted. It is a robust fit, so it follows the tissue that fills most of the
+   image, and an ROI is left with how differently it moves.
+3. A clutter filter takes out the rest. Speckle that changes, as under motion across the plane, disturbs
+   phase and brightness alike, while the pulse moves only the phase. So the covariance over time of the
+   brightness is that of the clutter, and a Wiener filter is built from it.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import fft, linalg
+
+from sonograde.models.arrays import Floats, Ints
+from sonograde.models.kernel import kernel
+from sonograde.models.rf.geometry import Rois
+from sonograde.models.rf.motion import BRIGHTENING, DISPLACEMENT, INCOHERENCE, CellGrid
+from sonograde.models.rf.registration import motion_terms
+from sonograde.models.rf.spectra_kernel import BINS, WINDOW
+from sonograde.models.rf.tracking import record_size, split_records
+
+f32 = np.float32
+
+STEPS = WINDOW - 1
+MOST_INCOHERENCE = 0.5
+"""Beyond this a cell holds more noise than echo. Noise alone gives about 0.6."""
+
+_WALL_HZ = 0.65
+"""Between the second harmonic of breathing and the slowest heart."""
+_PULSE_BAND_HZ = 4.0
+"""The fit of the shared motion weighs each place by how well it agrees up to this frequency."""
+_SHARED_TERMS = 6
+"""Of the terms of the probe's motion. The last, a bend in depth, could take the shape of a lesion."""
+_FIT_ROUNDS = ((math.inf, 0.5), (math.inf, 1), (0.2, 1), (0.2, 2), (0.2, 2))
+"""Each round's penalty on all but a plain shift, and the power of the error by which it then weighs a place.
+The fit starts stiff, so that a lesion at the image's edge loses its weight before it can tilt the fit."""
+_FINAL_PENALTY = 0.05
+_LIVELIEST_SHARE = 0.15
+_CLUTTER_UM2 = 10.0
+"""Clutter of this variance is halved. The pulse has about forty times as much."""
+
+
+@dataclass(frozen=True, eq=False)
+class RoiMotion:
+    """Each array has a row for each ROI."""
+
+    spectra_um: Floats
+    """(ROIs, 50) float32: `abs(rfft(displacement))[1:] / 100`, of the ROI's own displacement in µm."""
+    incoherence: Floats
+    """Between one frame and the next, in the window's quieter frames, so that it is mostly that of noise."""
+    motion_mm: Floats
+    """How far the tissue ranged in the image plane, pulse aside."""
+
+    @property
+    def snr_db(self) -> Floats:
+        incoherence = self.incoherence.clip(1e-6, 0.99)
+        ratio_db: Floats = 10 * np.log10((1 - incoherence) / incoherence)
+        return ratio_db
+
+
+class DisplacementWindow:
+    """Reads the records where they lie, for as long as it is used."""
+
+    def __init__(self, grid: CellGrid, records: Floats, rows: Ints, rate_hz: float) -> None:
+        """`records` is (slots, record_size or more) float32, and `rows` (100,) the window's, oldest first."""
+        if records.shape[1] < record_size(grid) or rows.shape != (WINDOW,) or rows.max() >= len(records):
+            raise ValueError("the records do not hold a window of this grid")
+        self._grid, self._records, self._rows = grid, records, rows
+        self._bands = bands = _bands(rate_hz)
+        _, position_mm, levels_db = split_records(records, grid)
+        self._position_mm = position_mm[rows] - position_mm[rows[-1]]
+        self._slow_position_mm = np.tensordot(bands.slow, self._position_mm, 1)
+        self.gain_change_db = float(np.ptp(bands.slow @ levels_db[rows], axis=0).max())
+        """The range of the echo's level, pulse aside, at the depth where that is widest."""
+        self.offset_mm = position_mm[rows[-1], ::-1, 0].copy()
+        """How far the middle of the image has gone in x and y since the first frame that was followed."""
+
+        lattice = _read_cells(records, rows, math.prod(grid.shape), grid.lattice)
+        with_echo = lattice[INCOHERENCE, 1:].mean(axis=0) < MOST_INCOHERENCE
+        with_echo |= not with_echo.any()
+        displacement_um, brightening_um = (
+            1000 * np.diff(lattice[plane][:, with_echo], axis=0) for plane in (DISPLACEMENT, BRIGHTENING)
+        )
+        terms, areas = grid.lattice_terms[with_echo, :_SHARED_TERMS], grid.lattice_areas[with_echo]
+        pulse_um = bands.pulse @ displacement_um
+        fit = _shared_fit(pulse_um, terms, areas)
+        self._shared_um = displacement_um @ fit.T
+        """(99, 6): the steps of the motion that the image shares, as coefficients."""
+        self.excess_pulse_um = _excess_pulse(pulse_um, pulse_um @ fit.T @ terms.T, areas, bands.above_hand)
+        """The root mean square by which the liveliest part of the image pulses more than the shared motion.
+        It is large when the tissue that fills most of the image is itself a lesion."""
+
+        clutter_um = bands.fast @ (brightening_um - brightening_um.mean(axis=1, keepdims=True))
+        covariance = clutter_um @ clutter_um.T / f32(clutter_um.shape[1] * _CLUTTER_UM2)
+        covariance.flat[:: len(covariance) + 1] += 1
+        self._transform = bands.fast.T @ linalg.solve(
+            covariance, bands.transform, assume_a="pos", check_finite=False
+        )
+        """(99, 100): from steps to the real and imaginary parts of the filtered displacement's transform."""
+
+    def measure(self, rois: Rois) -> RoiMotion:
+        """Each ROI is where it is given in the newest frame, and follows its tissue back through the rest."""
+        grid, (across, down, _) = self._grid, rois.places
+        terms = motion_terms(grid.image, across, down)
+        line_mm = (grid.image.line_mm(down) * grid.demodulator.line_step).clip(0.01)
+        line, depth = grid.index_of(across, down)
+        lines = (self._position_mm[1:, 1] @ (terms / line_mm[:, None]).T + line).astype(f32)
+        depths = (self._position_mm[1:, 0] @ terms.T / grid.step_mm[1] + depth).astype(f32)
+        steps_mm, incoherence = _follow(self._records, self._rows, *grid.shape, lines, depths)
+
+        own_um = 1000 * steps_mm.T - terms[:, :_SHARED_TERMS] @ self._shared_um.T
+        transform = own_um @ self._transform
+        ranges_mm = np.ptp(self._slow_position_mm[::3] @ terms.T, axis=0)
+        quiet = np.sort(incoherence[::4], axis=0)[len(incoherence) // 16]
+        return RoiMotion(
+            spectra_um=np.sqrt(np.square(transform[:, :BINS]) + np.square(transform[:, BINS:])),
+            incoherence=np.where(incoherence.mean(axis=0) < MOST_INCOHERENCE, quiet, f32(1)),
+            motion_mm=np.hypot(*ranges_mm),
+        )
+
+    @property
+    def pulse_um(self) -> float:
+        """The root mean square of the motion that the image shares, in the band of the heartbeat."""
+        steps_um = 1000 * np.diff(self._position_mm[:, 0, 0])
+        return float(np.linalg.norm(self._bands.pulse @ steps_um)) / math.sqrt(STEPS)
+
+    @property
+    def wobble_um(self) -> float:
+        """The root mean square of the slow axial motion that a steady drift does not explain."""
+        return float(np.linalg.norm(self._bands.wobble[:, 1:] @ self._shared_um[:, 0].cumsum()))
+
+    @property
+    def jump_um(self) -> float:
+        """The most by which an axial step departs from the mean of its two neighbours."""
+        steps_um = self._shared_um[:, 0]
+        return float(abs(np.diff(steps_um, 2, prepend=steps_um[1], append=steps_um[-2])).max()) / 2
+
+    def drift_mm(self, across: Floats) -> tuple[Floats, Floats]:
+        """The steady motion of some lines in one frame's time, as the speckle and as the phase show it.
+
+        It is the slope under a Hann window, which the pulse hardly tilts.
+        """
+        terms = motion_terms(self._grid.image, across, np.asarray(0.5))
+        by_phase_mm = np.cumsum(np.vstack([np.zeros(_SHARED_TERMS), self._shared_um]), axis=0) / 1000
+        slope = self._bands.slope
+        return terms @ (slope @ self._position_mm[:, 0]), terms[:, :_SHARED_TERMS] @ (slope @ by_phase_mm)
+
+
+@dataclass(frozen=True, eq=False)
+class _Bands:
+    """Linear maps of a window's 99 steps, or of its 100 positions. All are float32."""
+
+    fast: Floats
+    """(K, 99): the steps' cosine components above the wall."""
+    pulse: Floats
+    """(fewer, 99): those up to `_PULSE_BAND_HZ`, scaled from steps to displacement."""
+    above_hand: Floats
+    """The weight of each `pulse` component in a filter that is matched against the spectrum of a hand."""
+    transform: Floats
+    """(K, 100): from `fast` components to the displacement's transform."""
+    slow: Floats
+    """(100, 100): from positions to their part below the wall."""
+    wobble: Floats
+    """(M, 100): from positions to components whose norm is the size of their slow bends."""
+    slope: Floats
+    """(100,): from positions to their steady change a frame."""
+
+
+@lru_cache(maxsize=4)
+def _bands(rate_hz: float) -> _Bands:
+    cosines, order = fft.dct(np.eye(STEPS), axis=0, norm="ortho"), np.arange(STEPS)
+    frequencies_hz = order * rate_hz / (2 * STEPS)
+    wall = min(int(np.searchsorted(frequencies_hz, _WALL_HZ)), STEPS // 2)
+    band = slice(wall, max(int(np.searchsorted(frequencies_hz, _PULSE_BAND_HZ)), wall + 4))
+    differences, sums = np.diff(np.eye(WINDOW), axis=0), np.tri(WINDOW, STEPS, -1)
+    # The transform of steps, over that of a difference, is the displacement's with its ends joined.
+    bins = np.arange(1, BINS + 1)
+    transform = np.exp(-2j * np.pi * np.outer(order, bins) / WINDOW) / (
+        2 * np.sin(np.pi * bins / WINDOW) * WINDOW
+    )
+
+    hann, time = np.hanning(WINDOW + 2)[1:-1], np.linspace(-1, 1, WINDOW)
+    polynomials = np.linalg.qr(np.vander(time, max(wall - 2, 3), increasing=True) * np.sqrt(hann)[:, None])[0]
+    maps = (
+        cosines[wall:],
+        cosines[band] / (2 * np.sin(np.pi * order[band, None] / (2 * STEPS))),
+        (order[band] / wall) ** 3,
+        cosines[wall:] @ np.hstack([transform.real, transform.imag]),
+        sums @ cosines[:wall].T @ cosines[:wall] @ differences,
+        polynomials[:, 2:].T * np.sqrt(hann / hann.sum()),
+        hann * time / (hann @ time**2) * (time[1] - time[0]),
+    )
+    return _Bands(*(each.astype(f32) for each in maps))
+
+
+def _shared_fit(pulse_um: Floats, terms: Floats, areas: Floats) -> Floats:
+    """(6, places) float32: the weighted least-squares fit of `terms` (places, 6) to some places' motion.
+
+    The weights come from iteratively reweighted fits to `pulse_um`, (components, places).
+    """
+
+    def fit_with(weights: Floats, penalty: float) -> Floats:
+        weighted = terms.T * (weights / weights.sum())
+        penalties = np.diag([0, *[min(penalty, 1e6)] * (_SHARED_TERMS - 1)])
+        return np.asarray(np.linalg.inv(weighted @ terms + penalties) @ weighted, f32)
+
+    weights = areas
+    for penalty, power in _FIT_ROUNDS:
+        errors = np.square(pulse_um - pulse_um @ fit_with(weights, penalty).T @ terms.T).sum(
+            axis=0, dtype=float
+        )
+        typical = np.sort(errors)[len(errors) // 2] + 1e-6
+        weights = areas / (errors + typical) ** power
+    return fit_with(weights, _FINAL_PENALTY)
+
+
+def _excess_pulse(pulse_um: Floats, shared_um: Floats, areas: Floats, above_hand: Floats) -> float:
+    """The first two are (components, places): some places' motion, and the fit to it."""
+    own_um = pulse_um - shared_um
+    # The places differ mainly in the size of the pulse, so their first principal component is its waveform.
+    waveform = np.linalg.eigh((own_um * areas) @ own_um.T)[1][:, -1]
+    waveform *= np.copysign(1, (waveform * above_hand) @ pulse_um @ areas)
+    excess_um = waveform @ own_um / math.sqrt(STEPS)
+    return float(np.quantile(excess_um, 1 - _LIVELIEST_SHARE, weights=areas, method="inverted_cdf"))
+
+
+@kernel
+def _read_cells(records: Floats, rows: Ints, plane_size: int, cells: Ints) -> Floats:
+    """(3, 100, cells)."""
+    values = np.empty((3, len(rows), len(cells)), f32)
+    for frame in range(len(rows)):
+        for plane in range(3):
+            source, out = records[rows[frame], plane * plane_size :], values[plane, frame]
+            for index in range(len(cells)):
+                out[index] = source[np.uint64(cells[index])]
+    return values
+
+
+@kernel
+def _follow(
+    records: Floats, rows: Ints, line_count: int, depth_count: int, lines: Floats, depths: Floats
+) -> tuple[Floats, Floats]:
+    """The displacement in each step, and the nearest cell's incoherence, at (99, ROIs) fractional cells."""
+    steps, incoherence = np.empty(lines.shape, f32), np.empty(lines.shape, f32)
+    last_line, last_depth = f32(line_count - 1.001), f32(depth_count - 1.001)
+    for frame in range(len(lines)):
+        old, new = records[rows[frame]], records[rows[frame + 1]]
+        noise = new[INCOHERENCE * line_count * depth_count :]
+        for roi in range(lines.shape[1]):
+            line = min(max(lines[frame, roi], f32(0)), last_line)
+            depth = min(max(depths[frame, roi], f32(0)), last_depth)
+            row, column = np.uint64(line), np.uint64(depth)
+            line, depth = line - f32(row), depth - f32(column)
+            a = row * np.uint64(depth_count) + column
+            b, c = a + np.uint64(1), a + np.uint64(depth_count)
+            d = c + np.uint64(1)
+            left = (new[a] - old[a]) * (f32(1) - depth) + (new[b] - old[b]) * depth
+            right = (new[c] - old[c]) * (f32(1) - depth) + (new[d] - old[d]) * depth
+            steps[frame, roi] = left + line * (right - left)
+            incoherence[frame, roi] = noise[
+                (d if depth > 0.5 else c) if line > 0.5 else (b if depth > 0.5 else a)
+            ]
+    return steps, incoherence

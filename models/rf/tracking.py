@@ -1,0 +1,189 @@
+"""Follows the speckle from frame to frame, and says when it cannot.
+
+There is one test of a hold: how much of the echo is left unexplained once the probe's motion is undone. It
+is put to the frame before, which shows a needle or a sudden change of plane, and to a key frame from the
+hold's start, which shows a slow one.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import ndimage
+
+from sonograde.models.arrays import Array, Floats
+from sonograde.models.rf.baseband import Demodulator, Echo
+from sonograde.models.rf.motion import INCOHERENCE, PLANES, CellGrid, Step, StepEstimator
+from sonograde.models.rf.registration import TERMS, Match, Registration
+
+Interruption = Literal["speckle_lost", "jolt", "needle", "plane_left"]
+
+_LEAST_CORRELATION = 0.1
+"""Of two frames' speckle, over the whole image. Real tissue under a resting hand gives 0.25 or more."""
+_SUDDEN_SHARE = 0.5
+"""A frame that keeps less than this of the usual correlation with the one before shows other tissue."""
+_KEY_SHARE = 0.2
+"""The same for a key frame. A beam that is 1.2 mm thick falls to it about 1 mm out of the plane."""
+_TRUSTED_KEY_SHARE = 0.5
+"""A key frame that keeps this much corrects the sum of the steps, which falls short across coarse lines."""
+_FURTHEST_MM = 2.5
+"""In the plane, from a key frame. That is a move to other tissue, and no longer a hold."""
+_KEY_INTERVAL_S, _KEYS = 1.25, 12
+"""Key frames reach back 15 s, which is about as far as a grade pools its evidence."""
+_JOLT_MM, _HAND_SPEED_MM_S = 0.1, 1.5
+"""A step that is this much longer than the fastest resting hand could make is a jolt."""
+_NEEDLE_FACTOR, _NEEDLE_FLOOR, _NEEDLE_MM2 = 4.0, 0.02, 6.0
+"""A needle leaves a connected area unexplained by this factor more than is usual there. Noise and moving
+bright spots do so only in scattered blocks. The floor is the share of any block's energy that interpolation
+may leave."""
+_GAIN_BANDS = 4
+_USUAL_RATE = 0.1
+"""How fast the usual correlation, and the usual remainder of each block, follow the newest frame."""
+
+
+@dataclass(frozen=True, eq=False)
+class Followed:
+    record: Floats
+    """What a window keeps of the frame. `split_records` gives the parts."""
+    interruption: Interruption | None = None
+    frames_kept: int = 0
+    """After an interruption, how many frames before this one still show the same tissue."""
+
+
+@dataclass(frozen=True, eq=False)
+class _KeyFrame:
+    number: int
+    time_s: float
+    speckle: Floats
+    position_mm: Floats
+
+
+def record_size(grid: CellGrid) -> int:
+    return len(PLANES) * grid.shape[0] * grid.shape[1] + 2 * TERMS + _GAIN_BANDS
+
+
+def split_records(records: Floats, grid: CellGrid) -> tuple[Floats, Floats, Floats]:
+    """Views of (..., record_size): the cells (..., 3, cells), the position (..., 2, 7) in mm, and the
+    echo's level in dB in four bands of depth.
+
+    The position and the cells, but for their `INCOHERENCE`, are sums of the steps so far. Such sums are
+    smooth in time, so records can be interpolated, which frames under a moving probe cannot.
+    """
+    frames, cells = records.shape[:-1], record_size(grid) - 2 * TERMS - _GAIN_BANDS
+    return (
+        records[..., :cells].reshape(*frames, len(PLANES), -1),
+        records[..., cells : cells + 2 * TERMS].reshape(*frames, 2, TERMS),
+        records[..., cells + 2 * TERMS :][..., :_GAIN_BANDS],
+    )
+
+
+class SpeckleTracker:
+    """Takes the frames of one demodulator in order."""
+
+    def __init__(self, demodulator: Demodulator) -> None:
+        self.grid, self._demodulate = CellGrid(demodulator), demodulator
+        self._registration = Registration(demodulator)
+        self._steps = StepEstimator(self.grid, self._registration)
+        self._keys: deque[_KeyFrame] = deque(maxlen=_KEYS)
+        self._last: Echo | None = None
+        self._number, self._time_s = 0, 0.0
+        self._record = np.zeros(record_size(self.grid), np.float32)
+        self._position_mm = np.zeros((2, TERMS))
+        self._usual_correlation = 0.0
+        self._usual_unexplained: Floats | None = None
+        self.decorrelation = 0.0
+        """The share of the usual correlation that the newest frame has lost with the oldest key frame."""
+
+    @property
+    def carrier(self) -> float:
+        """Of the newest frame, in cycles per mm."""
+        return self._last.carrier if self._last else 0.0
+
+    def forget(self) -> None:
+        """The next frame starts a hold."""
+        self._last = None
+
+    def follow(self, frame: Array, time_s: float) -> Followed:
+        before, interval_s = self._last, time_s - self._time_s
+        self._number, self._time_s = self._number + 1, time_s
+        if before is None:
+            return self._start(frame, None)
+        self._last = echo = self._demodulate(frame, before.carrier)
+        match = self._registration.match(before.speckle, echo.speckle)
+        if match.correlation < max(_LEAST_CORRELATION, match.chance, _SUDDEN_SHARE * self._usual_correlation):
+            return self._start(frame, "speckle_lost")
+        step = self._steps.measure(before, echo, match)
+        if self._shows_needle(step):
+            return self._start(frame, "needle")
+        if abs(match.motion_mm[0, 0]) > _JOLT_MM + _HAND_SPEED_MM_S * interval_s:
+            return self._start(frame, "jolt")
+
+        self._learn_what_is_usual(match, step)
+        self._position_mm = self._position_mm + match.motion_mm
+        oldest = self._keys[0]
+        while self._keys and not self._resembles(self._keys[0], echo):
+            self._keys.popleft()
+        if not self._keys:
+            return self._start(frame, "plane_left")
+        self._renew_record(echo, step)
+        kept, key_lost = self._number - self._keys[0].number, self._keys[0] is not oldest
+        if time_s - self._keys[-1].time_s >= _KEY_INTERVAL_S:
+            self._keys.append(_KeyFrame(self._number, time_s, echo.speckle, self._position_mm))
+        return Followed(self._record, "plane_left" if key_lost else None, kept)
+
+    def _start(self, frame: Array, interruption: Interruption | None) -> Followed:
+        self._last = echo = self._demodulate(frame)
+        self._keys.clear()
+        self._keys.append(_KeyFrame(self._number, self._time_s, echo.speckle, self._position_mm))
+        self._usual_correlation, self._usual_unexplained, self.decorrelation = 0.0, None, 0.0
+        self._renew_record(echo, None)
+        return Followed(self._record, interruption)
+
+    def _shows_needle(self, step: Step) -> bool:
+        if self._usual_unexplained is None:
+            return False
+        usual = self._usual_unexplained + _NEEDLE_FLOOR
+        # A faster hand or a lost frame leaves more unexplained everywhere, and that is no needle.
+        everywhere = max(float(np.median(step.unexplained / usual)), 1)
+        # At the image's edges, tissue that was out of view comes in.
+        changed = (step.unexplained > _NEEDLE_FACTOR * everywhere * usual)[1:-1, 1:-1]
+        least_blocks = _NEEDLE_MM2 / self._steps.block_mm2
+        if np.count_nonzero(changed) < least_blocks:
+            return False
+        regions, _ = ndimage.label(changed, np.ones((3, 3)))
+        return bool(np.bincount(regions[changed]).max() >= least_blocks)
+
+    def _learn_what_is_usual(self, match: Match, step: Step) -> None:
+        if self._usual_unexplained is None:
+            self._usual_correlation, self._usual_unexplained = match.correlation, step.unexplained
+        rate = max(_USUAL_RATE, 1 / (self._number - self._keys[0].number))
+        self._usual_correlation += rate * (match.correlation - self._usual_correlation)
+        self._usual_unexplained = self._usual_unexplained + rate * (
+            step.unexplained - self._usual_unexplained
+        )
+
+    def _resembles(self, key: _KeyFrame, echo: Echo) -> bool:
+        match = self._registration.match(key.speckle, echo.speckle, self._position_mm - key.position_mm)
+        share = match.correlation / self._usual_correlation
+        if (
+            share < _KEY_SHARE
+            or match.correlation < match.chance
+            or np.hypot(*match.motion_mm[:, 0]) > _FURTHEST_MM
+        ):
+            return False
+        self.decorrelation = max(1 - share, 0)
+        if share > _TRUSTED_KEY_SHARE:
+            self._position_mm = key.position_mm + match.motion_mm
+        return True
+
+    def _renew_record(self, echo: Echo, step: Step | None) -> None:
+        self._record = self._record.copy()
+        cells, position_mm, levels_db = split_records(self._record, self.grid)
+        if step:
+            cells[INCOHERENCE] = 0
+            cells += step.cells.reshape(len(PLANES), -1)
+        position_mm[:] = self._position_mm
+        amplitude = abs(echo.baseband[:: 1 + len(echo.baseband) // 16]).sum(axis=0)
+        bands = amplitude[: len(amplitude) // _GAIN_BANDS * _GAIN_BANDS].reshape(_GAIN_BANDS, -1)
+        levels_db[:] = 20 * np.log10(bands.sum(axis=1) + 1e-30)

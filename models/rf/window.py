@@ -1,0 +1,101 @@
+"""A window of 100 frames, and all that a grade or a map takes from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from sonograde.models.arrays import Bools, Floats
+from sonograde.models.rf.baseband import Demodulator
+from sonograde.models.rf.displacement import MOST_INCOHERENCE, DisplacementWindow
+from sonograde.models.rf.echo import EchoLevels
+from sonograde.models.rf.geometry import Rois
+from sonograde.models.rf.spectra import NO_DRIFT, Drift, Window, window_spectra
+
+Recipe = Literal["aligned", "plain", "drift_removed"]
+"""Which spectra a model takes. `aligned` ones are of an ROI's own displacement in µm. `plain` ones are the
+paper's, of the samples as they came. Models of format version 1 take those with a steady drift undone."""
+Measure = Literal[
+    "motion_mm",
+    "snr_db",
+    "pulse_um",
+    "excess_pulse_um",
+    "wobble_um",
+    "jump_um",
+    "decorrelation",
+    "gain_change_db",
+]
+"""What a window was taken under, as `RoiMotion`, `DisplacementWindow` and `SpeckleTracker` define it."""
+
+_MEAN_OVER_RMS = 0.8
+"""The mean magnitude of Gaussian samples, over their root mean square."""
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """Some ROIs in one window. Each array has a row for each ROI."""
+
+    aligned: Floats
+    """(ROIs, 50) float32, in µm."""
+    level: Floats
+    """The root mean square of the ROI's samples."""
+    has_echo: Bools
+    """False for a sliver, and where the ROI is clipped, in a shadow or mostly noise."""
+    conditions: dict[Measure, Floats]
+
+    def known(self, spectra: Floats) -> Floats:
+        """Any of these ROIs' spectra, with NaN where there is no echo to grade."""
+        return np.where(self.has_echo[:, None], spectra, np.float32(np.nan))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class HoldWindow:
+    demodulator: Demodulator
+    carrier: float
+    """In cycles per mm, as `Echo.carrier`."""
+    displacement: DisplacementWindow
+    decorrelation: float
+    levels: EchoLevels
+    """Of the newest frame."""
+    frames: Window | None
+    """As they came. Only the `aligned` recipe can do without them."""
+
+    def measure(self, rois: Rois) -> Measured:
+        window, motion = self.displacement, self.displacement.measure(rois)
+        shared: dict[Measure, float] = {
+            "pulse_um": window.pulse_um,
+            "excess_pulse_um": window.excess_pulse_um,
+            "wobble_um": window.wobble_um,
+            "jump_um": window.jump_um,
+            "decorrelation": self.decorrelation,
+            "gain_change_db": window.gain_change_db,
+        }
+        conditions = {name: np.full(len(rois), value) for name, value in shared.items()}
+        conditions["motion_mm"], conditions["snr_db"] = motion.motion_mm, motion.snr_db
+        level, usable = self.levels.of(rois.runs)
+        return Measured(
+            motion.spectra_um, level, usable & (motion.incoherence < MOST_INCOHERENCE), conditions
+        )
+
+    def sample_spectra(self, rois: Rois, recipe: Recipe) -> Floats:
+        """(ROIs, 50) float32 by the `plain` or the `drift_removed` recipe, with NaN for an empty ROI."""
+        assert self.frames is not None
+        frames, drift = self.frames, self._drift if recipe == "drift_removed" else NO_DRIFT
+        return rois.runs.on_all_cores(lambda share: window_spectra(frames, share, drift))
+
+    def as_sample_spectra(self, measured: Measured) -> Floats:
+        """The `plain` spectra that the ROIs' own displacement would give under a still probe."""
+        per_um = _MEAN_OVER_RMS * measured.level * self.demodulator.radians_per_mm(self.carrier) / 1000
+        return measured.aligned * per_um[:, None].astype(np.float32)
+
+    @cached_property
+    def _drift(self) -> Drift:
+        grid, carrier = self.demodulator.grid, 2 * np.pi * self.carrier
+        by_speckle_mm, by_phase_mm = self.displacement.drift_mm(np.linspace(0, 1, grid.lines))
+        if self.demodulator.signal == "iq":
+            turns = carrier * by_speckle_mm - self.demodulator.radians_per_mm(self.carrier) * by_phase_mm
+            rates = np.column_stack([by_speckle_mm / grid.sample_mm, turns])
+        else:
+            rates = np.column_stack([by_phase_mm / grid.sample_mm, np.zeros(grid.lines)])
+        return Drift(rates.astype(float), abs(carrier) * grid.sample_mm)
