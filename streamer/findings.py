@@ -107,14 +107,8 @@ class FindingsRecord:
         place, kept = self._places[target.id], grade
         if is_full(grade):
             flags = ("after_contrast",) * after_contrast + ("after_core",) * (target.cores > 0)
-            # Only training needs the strips, and it has no model.
-            strip = grade.strip and replace(grade.strip, flags=flags)
-            kept = replace(
-                grade,
-                flags=flags,
-                combined_grade=_combined(grade, target),
-                strip=None if grade.model else strip,
-            )
+            strip = None if grade.model else grade.strip  # only training needs it, and that has no model
+            kept = replace(grade, flags=flags, combined_grade=_combined(grade, target), strip=strip)
         if self._log.add(kept, target, arrival):
             self._pair_newest_firing()
         worth, best = _worth(kept), _worth(place.grade)
@@ -127,7 +121,7 @@ class FindingsRecord:
         last = None if grade.status == "ok" else place.last
         if kept.strip is grade.strip and not (last or place.pre_core):
             return kept
-        return replace(kept, strip=kept.strip or grade.strip, last=last, pre_core=place.pre_core)
+        return replace(kept, strip=grade.strip, last=last, pre_core=place.pre_core)
 
     def take_perfusion(self, reading: Perfusion, target: PlacedTarget) -> Perfusion:
         """Returns the reading to show, which is one from before a restart until there is a new bolus."""
@@ -265,15 +259,12 @@ class FindingsRecord:
             under_name[core.target.name] += 1
             earlier = in_order_taken[: in_order_taken.index(marked)]
             cores = sum(_was_taken_at(each.core, core.target) for each in earlier)
-            if hold:
-                flags = tuple(flag for flag in hold.flags or () if flag != "after_core")
-                hold = replace(hold, flags=flags + ("after_core",) * (cores > 0))
             marked.core = replace(
                 core,
                 number=number,
                 target=replace(core.target, cores=cores),
                 target_core=under_name[core.target.name],
-                hold=hold,
+                hold=hold and flagged(hold, after_core=cores > 0),
             )
         self._urgent = True
         self._count_cores()
@@ -327,6 +318,12 @@ def uncored(findings: Findings) -> list[TargetFinding]:
 def latest_bolus(found: TargetFinding) -> Perfusion | None:
     """The newest of the most complete contrast readings."""
     return max(reversed(found.perfusions), key=lambda each: (bool(each.parameters), each.final), default=None)
+
+
+def flagged(hold: Grade, after_core: bool) -> Grade:
+    """The hold with its `after_core` flag set or cleared, as a mark that is undone or late may require."""
+    others = tuple(flag for flag in hold.flags or () if flag != "after_core")
+    return replace(hold, flags=others + ("after_core",) * after_core)
 
 
 def _was_taken_at(core: Core, target: PlacedTarget) -> bool:

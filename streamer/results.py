@@ -43,8 +43,6 @@ class Strip:
     start_time: float
     bridged: int
     """Lost frames that were interpolated."""
-    flags: tuple[str, ...] = ()
-    """Those that the grade would have if it were `ok`. Set where it is not, as in training."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -202,7 +200,7 @@ class Core:
     """Counts the cores under that name from 1, as a sheet's `core` column does."""
     label: str | None = None
     time: float | None = None
-    """The scanner's time of the firing if it was seen before the mark, and otherwise of the mark."""
+    """The scanner's time of the firing if the RF showed it, and otherwise of the mark."""
     firing_seen: bool = False
     status: Status
     """That of `hold` or, without one, what the target showed as the needle fired."""

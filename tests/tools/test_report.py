@@ -2,14 +2,15 @@ from dataclasses import replace
 
 import pytest
 
+from sonograde.adapters.files.case_record import read_record
 from sonograde.adapters.recording.reader import Recording
 from sonograde.streamer.events import Mark, Target, Targets, Tick
-from sonograde.streamer.results import Grade
+from sonograde.streamer.results import Grade, as_fields
 from sonograde.tools.reports.page import css_string
 from sonograde.tools.reports.procedure import write_report
 from sonograde.tools.reports.review import Review
 from sonograde.tools.simulator.procedure import Spot
-from sonograde.tools.simulator.rf import Hold
+from sonograde.tools.simulator.rf import Faults, Hold
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
 from sonograde.tools.site_models import read_models
 from support.browser import chromium
@@ -78,6 +79,16 @@ def test_each_core_gets_its_own_hold_or_none(tmp_path):
     assert 14.9 < review.moment(third.hold).maps["rf.malignancy"].time <= 15.95
     assert 4.9 < review.moment(first.hold).maps["rf.malignancy"].time <= 5.5
     assert review.findings.targets[0].last.time == 25.95
+
+
+def test_a_recording_with_no_record_of_its_own_gets_the_same_one_firings_included(tmp_path):
+    frames = Hold(RfPatient(1), SMALL.rf, faults=Faults(needles=((6, 0),))).events(14)
+    renamed = Targets(arrival=15, targets=(Target("apex", (0, 20, 0), "low"),))
+    recording = recorded(tmp_path, [TARGETS, *frames, core(14), renamed])
+    own = read_record(recording).findings
+    recording.opening = replace(recording.opening, format_version=1)
+    assert as_fields(read_record(recording).findings)["cores"] == as_fields(own)["cores"]
+    assert (own.cores[0].hold.time, own.cores[0].target.mri) == (5.95, "low")
 
 
 def test_without_a_model_it_has_the_picture_and_spectrum_and_lists_what_went_wrong(tmp_path):

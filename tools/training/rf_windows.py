@@ -13,12 +13,12 @@ from sonograde.models.rf.grading import CORE_ROIS
 from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.models.rf.window import Measure, Recipe
 from sonograde.streamer.engine import Engine
-from sonograde.streamer.events import End, Event, Frame, Mark, ModelChange
-from sonograde.streamer.results import Grade, Result, Scene
+from sonograde.streamer.events import End, Event, Frame, ModelChange, Resume
+from sonograde.streamer.findings import flagged
+from sonograde.streamer.results import Core, Findings, Grade, Scene, Strip
 from sonograde.streamer.rf.layout import layout_of
 from sonograde.streamer.settings import RfSettings
 from sonograde.tools.training.extraction import Features, Job
-from sonograde.tools.training.rf_marks import CoreLog, Window
 
 _UNKNOWN = np.full((CORE_ROIS, BINS), np.nan, np.float32)
 
@@ -44,6 +44,15 @@ class Place:
 class Unusable:
     status: str
     reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class _Window:
+    time: float
+    strip: Strip
+    flags: tuple[str, ...]
+    shape: tuple[int, ...]
+    """Of its frames."""
 
 
 def read_windows(job: Job) -> Features:
@@ -83,10 +92,16 @@ class _Reading:
         assert source.site.rf
         self._source, self._settings = source, source.site.rf
         self._engine = Engine(source.site, {}, training=True)
-        self._wanted = {self._name(place).casefold() for place in places}
-        self._log = CoreLog()
         self._frame: Frame | None = None
-        self._serials: dict[str, int] = {}
+        self._shapes: dict[float | None, tuple[int, ...]] = {}
+        """The size of the frames, by the time of each full window."""
+        self._names: dict[str, None] = {}
+        """Of every target so far, in order."""
+        self._cores: tuple[Core, ...] = ()
+        self._before_restart: dict[int, Core] = {}
+        """By id. A restart brings back the service's own record, whose holds have no strips."""
+        self._last: dict[str, Grade] = {}
+        """Each target's last full window."""
         self._nearest: dict[str, Grade] = {}
         """Each target's grade that came nearest to a window, which says why it got no further."""
 
@@ -97,51 +112,54 @@ class _Reading:
     def push(self, event: Event) -> None:
         if isinstance(event, Frame) and event.device == self._settings.device:
             self._frame = event
-        results = self._engine.push(event)
-        for scene in results:
-            if isinstance(scene, Scene):
-                self._serials |= {target.name: target.serial for target in scene.targets}
-        grades = [grade for grade in _grades(results) if grade.target in self._serials]
-        for grade in grades:
-            if grade.time is not None and self._frame:
-                steady = any(other.strip for other in grades if other.time == grade.time)
-                self._log.advance(grade.time, self._frame.pixels, steady)
-            name = grade.target
-            if name not in self._nearest or _nearness(grade) >= _nearness(self._nearest[name]):
-                self._nearest[name] = grade
-            if grade.strip and grade.time is not None and self._frame and name.casefold() in self._wanted:
-                shape = self._frame.pixels.shape
-                window = Window(self._serials[name], grade.time, self._log.clock_s, grade.strip, shape)
-                self._log.add(name, window)
-        if isinstance(event, Mark) and event.what == "core" and event.target in self._serials:
-            self._log.mark(event.target, self._serials[event.target], event.time)
+        elif isinstance(event, Resume):
+            self._before_restart = {core.id: core for core in self._cores} | self._before_restart
+        for result in self._engine.push(event):
+            match result:
+                case Scene():
+                    self._names |= dict.fromkeys(target.name for target in result.targets)
+                case Findings():
+                    self._cores = result.cores
+                    # A mark that is moved after a restart loses its hold, also if it is moved back.
+                    names = {(core.id, core.target.name) for core in result.cores}
+                    self._before_restart = {
+                        key: core
+                        for key, core in self._before_restart.items()
+                        if (key, core.target.name) in names
+                    }
+                case Grade(target=name):
+                    if name not in self._nearest or _nearness(result) >= _nearness(self._nearest[name]):
+                        self._nearest[name] = result
+                    if result.strip and self._frame:
+                        self._last[name], self._shapes[result.time] = result, self._frame.pixels.shape
 
-    def window_of(self, place: Place) -> tuple[str, Window] | Unusable:
+    def window_of(self, place: Place) -> tuple[str, _Window] | Unusable:
         """The target's name as the file spells it, and the core's window."""
         marked, given = place.is_marked_in(self._source), self._name(place)
         if not marked and place.position_mm is None:
             return Unusable("no_target", "Only a recording holds targets. Give this row `x_mm` and `y_mm`.")
-        alike = [name for name in self._serials if name.casefold() == given.casefold()]
+        alike = [name for name in self._names if name.casefold() == given.casefold()]
         name = given if given in alike or len(alike) != 1 else alike[0]
-        if name not in self._serials and not marked:
+        if name not in self._names and not marked:
             return Unusable("tracking_lost", "No frame of the file has a valid pose.")
-        if name not in self._serials:
-            held = ", ".join(self._serials) or "none"
+        if name not in self._names:
+            held = ", ".join(self._names) or "none"
             return Unusable(
                 "no_target", f"The recording has no target named {name}. Its targets are: {held}."
             )
-        core, marks = place.core or 1, self._log.marks_on(name)
-        if marked and core > marks:
-            return Unusable("no_core", f"The recording has {marks} core marks on {name}, so no core {core}.")
-        if window := self._log.window_of(name, core) if marked else self._log.last(name):
-            if marked and core == 1:
-                # The engine flags from the mark's arrival on, but this window ends before the first needle.
-                flags = tuple(flag for flag in window.strip.flags if flag != "after_core")
-                window = replace(window, strip=replace(window.strip, flags=flags))
-            return name, window
-        if self._log.last(name):
-            when = "after any earlier core, and before this one's mark and firing"
-            return Unusable("no_window", f"The probe was not held steady on {name} for 100 frames {when}.")
+        cores, number = [core for core in self._cores if core.target.name == name], place.core or 1
+        if marked and number > len(cores):
+            return Unusable(
+                "no_core", f"The recording has {len(cores)} core marks on {name}, so no core {number}."
+            )
+        if hold := self._hold_of(cores[number - 1]) if marked else self._last.get(name):
+            assert hold.strip and hold.time is not None
+            return name, _Window(hold.time, hold.strip, hold.flags or (), self._shapes[hold.time])
+        if name in self._last:
+            why = cores[number - 1].reason or ""
+            return Unusable(
+                "no_window", f"No hold of its own on {name} lasted until this core. {why}".strip()
+            )
         if name not in self._nearest:
             raise InputError("The file holds no RF frames.")
         nearest = self._nearest[name]
@@ -150,12 +168,12 @@ class _Reading:
         )
         return Unusable(nearest.status, reason)
 
+    def _hold_of(self, core: Core) -> Grade | None:
+        hold = self._before_restart.get(core.id, core).hold
+        return flagged(hold, after_core=core.target.cores > 0) if hold and hold.strip else None
+
     def _name(self, place: Place) -> str:
         return str(place.target) if place.is_marked_in(self._source) else place.added_name
-
-
-def _grades(results: Sequence[Result]) -> list[Grade]:
-    return [result for result in results if isinstance(result, Grade)]
 
 
 def _nearness(grade: Grade) -> tuple[bool, bool, float]:
@@ -163,7 +181,7 @@ def _nearness(grade: Grade) -> tuple[bool, bool, float]:
     return grade.status not in ("filling", "no_signal"), grade.status == "filling", grade.progress
 
 
-def _row(found: tuple[str, Window] | Unusable, settings: RfSettings) -> dict[str, object]:
+def _row(found: tuple[str, _Window] | Unusable, settings: RfSettings) -> dict[str, object]:
     if isinstance(found, Unusable):
         empty = {"name": "", "time": np.nan, "flags": "", "assumed_size": ""}
         return (
@@ -177,7 +195,7 @@ def _row(found: tuple[str, Window] | Unusable, settings: RfSettings) -> dict[str
     return {
         "name": name,
         "time": window.time,
-        "flags": " ".join(window.strip.flags),
+        "flags": " ".join(window.flags),
         "assumed_size": "" if sized else " × ".join(map(str, window.shape)),
         **window.strip.spectra,
         **window.strip.conditions,
