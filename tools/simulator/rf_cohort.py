@@ -1,17 +1,17 @@
 """A labelled phantom cohort: one hold for each biopsy core, with its sheet and site file."""
 
+import json
 import math
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import tomli_w
 
 from sonograde.adapters.table import write_table
 from sonograde.models.errors import InputError
 from sonograde.models.rf.grading import CLASSES
-from sonograde.streamer.settings import Samples
+from sonograde.streamer.settings import Convex, Samples
 from sonograde.tools.simulator.rf import CARRIER_PERIOD_MM, FAN, Faults, Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import G4_SHARE, Lesion, RfPatient
 from sonograde.tools.training.workers import run_all
@@ -150,7 +150,21 @@ def _write_hold(out: Path, scanner: RfScanner, clamped: bool, core: PlannedCore)
 
 
 def _site_file(scanner: RfScanner) -> str:
-    rf = scanner.settings(device="RF").model_dump(exclude_unset=True, exclude_none=True)
-    if "geometry" in rf:
-        rf["geometry"] = scanner.geometry.model_dump(exclude_none=True)
-    return tomli_w.dumps({"scanner": "phantom", "simulated": True, "rf": rf})
+    """It ends in [rf], so that a `model` can be added at the end."""
+    fan = scanner.geometry
+    assert isinstance(fan, Convex)
+    scale = (
+        "".join(f"{name} = {json.dumps(value)}\n" for name, value in scanner.screen.settings.items())
+        if scanner.layout == "bmode"
+        else f'geometry = {{ kind = "convex", radius_mm = {list(fan.radius_mm)}, '
+        f"angle_deg = {list(fan.angle_deg)} }}\n"
+    )
+    return f"""\
+scanner = "phantom"
+simulated = true
+
+[rf]
+device = "RF"
+samples = "{scanner.layout}"
+frame_rate_hz = {scanner.rate_hz:g}
+{scale}"""
