@@ -204,7 +204,7 @@ def test_a_speed_must_be_a_number(command):
 
 
 def test_a_short_soak_accounts_for_every_frame():
-    done = sonograde("soak", "--minutes", 0, "--hold", 7, "--speed", 20)
+    done = sonograde("soak", "--minutes", 0, "--hold", 7, "--speed", 8)
     assert "ok   RF: " in done.stdout
     for verdict in ("Every case was graded", "The case went on after 3 of 3 kills", "After 12 hours"):
         assert f"ok   {verdict}" in done.stdout

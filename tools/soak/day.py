@@ -30,8 +30,12 @@ from sonograde.tools.viewer import Viewer, median_and_p99
 CASE_S = 30 * 60
 """A clinic's slot. The time in it that is not spent scanning is skipped."""
 PROCEDURE = Procedure(
-    spots=(Spot("T1", 0, 9, "benign"), Spot("T2", 0, 20, "3+4"), Spot("T3", 0, 31, "4+4")),
-    rf=RfScanner.sector(16),
+    spots=(
+        Spot("T1", 0, 9, "benign"),
+        Spot("T2", 0, 20, "3+4", radius_mm=3.5),
+        Spot("T3", 0, 31, "4+4", radius_mm=3.5),
+    ),
+    rf=RfScanner.sector(24),
     dce=DceScanner(),
     cores_a_target=4,
     hold_s=40,
@@ -63,7 +67,10 @@ class CaseReport:
 
 
 class Tally:
-    """Counts the `ok` grades that a viewer gets, and those that agree with the simulated truth."""
+    """Counts the `ok` grades that a viewer gets, and those that agree with the simulated truth.
+
+    A bare `cancer` on a cancerous target is neither right nor wrong, and is left out.
+    """
 
     def __init__(self) -> None:
         self.ok = self.right = 0
@@ -71,8 +78,10 @@ class Tally:
 
     def __call__(self, received: Received) -> None:
         if grade := received.fields.get("grade"):
-            self.ok += 1
-            self.right += grade == self._truth.get(received.fields["target"])
+            truth = self._truth.get(received.fields["target"])
+            if grade != "cancer" or truth == "benign":
+                self.ok += 1
+                self.right += grade == truth
 
 
 class Day:
