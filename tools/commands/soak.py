@@ -25,9 +25,9 @@ _LEAST_RIGHT = 0.8
 
 @click.command()
 @click.option(
-    "--minutes", type=Number(0), default=9, show_default=True, help="Then come the night and a last case."
+    "--minutes", type=Number(0), default=8, show_default=True, help="Then come the night and a last case."
 )
-@click.option("--speed", type=Number(1, 100), default=8, show_default=True, help="Times real time.")
+@click.option("--speed", type=Number(1, 100), default=6, show_default=True, help="Times real time.")
 @click.option(
     "--hold",
     type=Number(6, 100),

@@ -38,7 +38,7 @@ PROCEDURE = Procedure(
     rf=RfScanner.sector(24),
     dce=DceScanner(),
     cores_a_target=4,
-    hold_s=40,
+    hold_s=25,
 )
 _CLOCK_STEPS_S = {"clock step back": -3.0037, "clock step forward": 3600.0037}
 _RECORDED_S = 0.5
