@@ -99,12 +99,17 @@ class Core(Row):
 
 @dataclass(frozen=True, kw_only=True)
 class Plane(Row):
-    mask: Path
+    """A contrast plane with its mask or, without a mask, one core in it."""
+
+    mask: Path | None = None
     pathology: Pathology | None = None
+    target: str | None = None
+    position_mm: tuple[float, float] | None = None
+    core: int | None = None
     dynamic_range_db: float | None = None
     spacing_mm: float | None = None
     bolus: int | None = None
-    """Which of the file's boluses, from 1."""
+    """The number of the bolus in its case, from 1."""
 
     @property
     def scan(self) -> Hashable:
@@ -112,7 +117,7 @@ class Plane(Row):
 
     @property
     def tissue(self) -> Hashable:
-        return self.mask
+        return self.mask or (self.target and self.target.casefold(), self.core or 1, self.position_mm)
 
 
 AnyRow = TypeVar("AnyRow", bound=Row)
@@ -126,12 +131,22 @@ def read_planes(path: Path, roots: Sequence[Root] = ()) -> list[Plane]:
     return _read(path, roots, Plane, "mask", _plane_fields)
 
 
-def _core_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
+def _place_fields(cells: Cells, needs: str) -> dict[str, Any]:
+    """Where a core was taken."""
     position = None
     if cells.given("x_mm") or cells.given("y_mm"):
         position = tuple(cells.required(axis, number(-500, 500, "mm")) for axis in ("x_mm", "y_mm"))
     elif not cells.text("target"):
-        cells.problems.append("needs either a `target` in a recording, or `x_mm` and `y_mm`")
+        cells.problems.append(f"needs {needs} a `target` in a recording, or `x_mm` and `y_mm`")
+    return {
+        "target": cells.text("target") or None,
+        "position_mm": position,
+        "core": cells.optional("core", ordinal),
+    }
+
+
+def _core_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
+    place = _place_fields(cells, "either")
     pathology = cells.required("gleason", parse_pathology)
     amounts = {
         "involvement": cells.optional("involvement", _per_cent),
@@ -144,9 +159,7 @@ def _core_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
             )
     return {
         "pathology": pathology,
-        "target": cells.text("target") or None,
-        "position_mm": position,
-        "core": cells.optional("core", ordinal),
+        **place,
         "mri": cells.optional("mri", choice(_MRI_LEVELS)),
         "size_mm": cells.optional("size_mm", number(0, 500, "mm")),
         **amounts,
@@ -156,9 +169,18 @@ def _core_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
 
 
 def _plane_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
+    label: dict[str, Any]
+    if cells.text("mask"):
+        label = {
+            "mask": cells.required("mask", locate),
+            "pathology": cells.optional("gleason", parse_pathology),
+        }
+    else:
+        label = _place_fields(cells, "a `mask`, or") | {
+            "pathology": cells.required("gleason", parse_pathology)
+        }
     return {
-        "mask": cells.required("mask", locate),
-        "pathology": cells.optional("gleason", parse_pathology),
+        **label,
         "dynamic_range_db": cells.optional("dynamic_range_db", number(5, 150, "db")),
         "spacing_mm": cells.optional("spacing_mm", number(0.005, 2, "mm")),
         "bolus": cells.optional("bolus", ordinal),
@@ -225,12 +247,14 @@ def _read(
 
 def _table(path: Path, label_column: str) -> Table:
     required = ("patient", "file", label_column)
-    needs = f"It needs the columns {', '.join(required)}, parted by commas, semicolons or tabs."
+    or_cores = " (or gleason, for cores)" if label_column == "mask" else ""
+    needs = f"It needs the columns {', '.join(required)}{or_cores}, parted by commas, semicolons or tabs."
     table = read_table(path, lambda row: len(_COLUMNS.intersection(map(_column, row))) > 1)
     if table is None:
         raise InputError(f"{path} has no header row. {needs}")
     columns = [_column(heading) for heading in table.header]
-    if missing := [name for name in required if name not in columns]:
+    given = {*columns, label_column} if "gleason" in columns else set(columns)
+    if missing := [name for name in required if name not in given]:
         raise InputError(f"{path} has no `{'` or `'.join(missing)}` column. {needs}")
     if doubled := sorted(name for name in _COLUMNS if columns.count(name) > 1):
         raise InputError(f"{path} has more than one `{doubled[0]}` column. Rename or delete the others.")
@@ -257,7 +281,11 @@ def _repeats(rows: Sequence[Row]) -> Iterator[tuple[int, str]]:
     first: dict[Hashable, int] = {}
     for row in rows:
         if (line := first.setdefault((row.patient, row.scan, row.tissue), row.line)) != row.line:
-            other_fix = ", or number the target's cores in `core`" if isinstance(row, Core) else ""
+            other_fix = (
+                ", or number the target's cores in `core`"
+                if getattr(row, "target", None) or isinstance(row, Core)
+                else ""
+            )
             yield row.line, f"repeats row {line}. Delete one{other_fix}"
 
 

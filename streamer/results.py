@@ -146,6 +146,8 @@ class Map:
     arrival_time: float | None = None
     bolus_number: int | None = None
     """Of the bolus that a contrast parameter map was measured from."""
+    covariance: Floats | None = field(default=None, metadata=_LOCAL)
+    """For training, on `dce.kappa`: each pixel's (4, 4), as `models.dce.uncertainty` describes it."""
     model: str | None = None
     simulated: bool | None = None
     blank: bool | None = None

@@ -64,6 +64,12 @@ class Classifier:
     reach: float
     """A pixel whose squared distance from every component is greater than this is unknown."""
 
+    def log_odds(self, values: Floats) -> Floats:
+        """(N,) for malignancy, of (parameters, N) values, however unfamiliar."""
+        points = values / self.scale[:, None]
+        odds: Floats = self.malignant.measure(points)[0] - self.benign.measure(points)[0]
+        return odds
+
     def judge(self, values: Floats) -> Verdict:
         """Classify (parameters, N) values in their own units."""
         known = np.flatnonzero(np.isfinite(values).all(axis=0))

@@ -18,26 +18,12 @@ from sonograde.models.kernel import kernel
 _SMOOTHING = gaussian(fixed.SMOOTHING_S / fixed.BIN_S)
 _TAPS = len(_SMOOTHING)
 LOOK_AHEAD = _TAPS // 2
-_TROUGH_DB, _SOONEST_TROUGH_S = 1.0, 4.0
-"""A shallower or earlier dip is a ripple on the first pass."""
-_RISE_WAIT_S = 10.0
 _LONG_GAP = round(1.5 / fixed.BIN_S)
 _MOST_IN_GAPS = 0.4
-_ARRIVAL_GAP_S = 3.5
+"""A window is unknown if more of it than this lies in gaps of over `_LONG_GAP` bins."""
 _STEP_SHARE, _LEAST_STEP_DB = 0.85, 4.0
-_BRIGHT_DB = 3.0
+"""A curve that makes this share of its rise, and so many dB, within a second is text being typed."""
 _CHUNK = 64
-_STEPS_PER_DB, UNKNOWN = 256, -32768
-"""A ring holds int16."""
-
-
-@dataclass(frozen=True)
-class Truncation:
-    """The plane's share of the rule: how long after its peak a pixel's fit ends at the latest."""
-
-    after_peak_s: float
-    decided: bool
-    """No later frame can change it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,82 +38,18 @@ class Ends:
     """The bins of the smoothed curve's peak, and of 5% of it in linear intensity."""
 
 
-def plane_arrival(times_s: Floats, mean_db: Floats) -> tuple[float, bool]:
-    """When the plane's mean curve last passed ARRIVAL_DB on the way to its peak, and if that was seen."""
-    known = ~np.isnan(mean_db)
-    times_s, mean_db = times_s[known], mean_db[known]
-    below = np.flatnonzero(mean_db[: mean_db.argmax()] < fixed.ARRIVAL_DB)
-    pair = slice(below[-1], below[-1] + 2) if len(below) else slice(1)
-    seen = len(below) > 0 and np.ptp(times_s[pair]) <= _ARRIVAL_GAP_S
-    return float(np.interp(fixed.ARRIVAL_DB, mean_db[pair], times_s[pair])), bool(seen)
+def find_ends(curves: Floats, after_peak_s: float, complete: bool) -> Ends:
+    """End each fit where its smoothed curve has fallen by FALL_DB, or this long after its peak.
 
-
-def plane_truncation(mean_db: Floats, complete: bool) -> Truncation:
-    """Look for recirculation in the plane's mean curve (T,). `complete`: no more bins will come."""
-    curve = mean_db.astype(np.float32)
-    length = _bridge(curve, np.empty(len(curve), np.int32))
-    padded = np.pad(curve[:length], LOOK_AHEAD, mode="symmetric")
-    smooth = np.convolve(padded, _SMOOTHING, mode="valid")[: length if complete else -LOOK_AHEAD].tolist()
-    peak = trough = 0
-    delay_s = None
-    for now, level in enumerate(smooth):
-        if level > smooth[peak] or smooth[peak] < fixed.MIN_RISE_DB / 2:
-            peak, trough, delay_s = now, now, None
-        elif delay_s is None and level < smooth[trough]:
-            trough = now
-        elif level >= smooth[trough] + fixed.RECIRCULATION_DB and smooth[peak] - smooth[trough] >= _TROUGH_DB:
-            since_peak_s = (trough - peak) * fixed.BIN_S
-            delay_s = since_peak_s if since_peak_s >= _SOONEST_TROUGH_S else None
-        if (now - peak) * fixed.BIN_S >= fixed.AFTER_PEAK_S + (0 if delay_s else _RISE_WAIT_S):
-            complete = True
-            break
-    return Truncation(min(delay_s or fixed.AFTER_PEAK_S, fixed.AFTER_PEAK_S), complete)
-
-
-@kernel
-def pack(rise: Floats, db_per_grey: float, seen: Bools, ring: Array) -> None:
-    """Write the last bin of a ring (T, cells), and add its known cells to `seen`.
-
-    A cell never yet seen is dark, and has not risen. One that is bright at first sight was out of view.
+    Only a curve's past is used. Unless it is `complete`, its last bins are not yet judged.
     """
-    scale, flags, packed = f32(db_per_grey * _STEPS_PER_DB), seen.view(np.uint8), ring[-1]
-    for i in range(len(rise)):
-        if not flags[i] and rise[i] * db_per_grey > _BRIGHT_DB:
-            ring[:, i] = UNKNOWN
-    for i in range(len(rise)):
-        steps, known = np.rint(rise[i] * scale), rise[i] == rise[i]
-        steps = steps if steps > f32(-32767) else f32(-32767)
-        steps = steps if steps < f32(32767) else f32(32767)
-        missing = f32(UNKNOWN) if flags[i] else f32(0)
-        packed[i] = np.int32(steps if known else missing)
-        flags[i] |= known
-
-
-@kernel
-def gather(ring: Array, cells: Ints) -> Floats:
-    """The curves of some cells of a ring (T, rows, columns), a cache line's worth at a time."""
-    bins = ring.reshape(len(ring), -1)
-    curves, block = np.empty((len(cells), len(ring)), np.float32), np.empty((32, len(ring)), np.int16)
-    for first in range(0, len(cells), 32):
-        some = cells[first : first + 32]
-        for time in range(len(ring)):
-            for i in range(len(some)):
-                block[i, time] = bins[time, u64(some[i])]
-        packed, levels = block.ravel(), curves[first : first + 32].ravel()
-        for i in range(len(levels)):
-            levels[i] = f32(packed[i]) * f32(1 / _STEPS_PER_DB) if packed[i] != UNKNOWN else f32(np.nan)
-    return curves
-
-
-def find_ends(curves: Floats, truncation: Truncation, complete: bool) -> Ends:
-    """Apply the rule to each smoothed curve, using only its past."""
     count = len(curves)
     counts, peak, onset = np.zeros((3, count), np.int64)
     ends = Ends(counts, np.zeros(count, bool), np.zeros(count), peak, onset)
     _find_ends(
         curves,
         (fixed.MIN_RISE_DB, fixed.FALL_DB),
-        round(truncation.after_peak_s / fixed.BIN_S),
+        round(after_peak_s / fixed.BIN_S),
         0 if complete else LOOK_AHEAD,
         (ends.counts, ends.closed, ends.peak_db, ends.peak, ends.onset),
     )
@@ -222,6 +144,8 @@ def aligned_halves(curves: Floats, starts: Floats) -> Floats:
     The first is drawn from the even bins alone and the second from the odd, so that they share the
     perfusion and not the speckle.
     """
+    if starts.shape != (len(curves),) or (starts < 0).any():
+        raise ValueError("Each curve needs a start of 0 or more.")
     halves = np.full((2, len(curves), round(fixed.CORRELATION_S)), np.nan, np.float32)
     _sample_halves(curves, starts, 1 / fixed.BIN_S, halves)
     return halves

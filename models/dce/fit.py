@@ -69,6 +69,7 @@ def fit_ldrw(times: ArrayLike, curves: ArrayLike) -> LdrwFit:
 
 def fit_until(times: Floats, curves: Floats, counts: Ints) -> LdrwFit:
     """Fit each curve's first `counts` points. The times must not fall."""
+    _check_shapes(times, curves, counts)
     origin = times[0] if len(times) else 0.0
     seconds, levels = (times - origin).astype(np.float32), np.require(curves, np.float32, ["C", "W"])
 
@@ -80,6 +81,67 @@ def fit_until(times: Floats, curves: Floats, counts: Ints) -> LdrwFit:
     found = np.hstack(share_out(fit, unhurried_shares(len(curves), least=256)))
     found[3] += origin
     return LdrwFit(*found)
+
+
+def peak_form(fit: LdrwFit) -> Floats:
+    """(N, 4): each fit's h, the peak's time, ln w and s."""
+    rise = 2 * fit.kappa * fit.mu**2 / (np.sqrt(1 + 4 * (fit.kappa * fit.mu) ** 2) + 1)
+    below_mu = fit.kappa * (rise - fit.mu) ** 2 / (2 * rise)
+    height = np.log(fit.alpha * np.sqrt(fit.kappa / (2 * np.pi * rise))) - below_mu
+    return np.column_stack([height, fit.t0 + rise, np.log(fit.kappa / rise), 1 / rise])
+
+
+def fit_covariance(times: Floats, curves: Floats, counts: Ints, fit: LdrwFit) -> Floats:
+    """(N, 4, 4) of ln PI, the peak's time, ln μ and ln κ, for `fit_until`'s fits. NaN without one.
+
+    Neighbouring residuals are alike where speckle lasts or the model misses, and then say less than their
+    number. So the noise is also measured on the curve's 32 averaged points, and the larger figure is used.
+    """
+    _check_shapes(times, curves, counts)
+    shapes = peak_form(fit) - (0, times[0], 0, 0)
+    normals = np.full((len(curves), 4, 4), np.nan)
+    seconds, levels = (times - times[0]).astype(np.float32), np.require(curves, np.float32, ["C", "W"])
+    _information(seconds, levels, counts.astype(np.int64), shapes, normals)
+    known = np.isfinite(normals).all(axis=(1, 2))
+    sharpness, skew, by_shape = (
+        np.exp(shapes[known, 2]),
+        shapes[known, 3],
+        np.tile(np.eye(4), (known.sum(), 1, 1)),
+    )
+    mu2 = 1 / skew**2 + 1 / sharpness
+    by_shape[:, 2, 2:] = np.column_stack([-0.5 / (sharpness * mu2), -1 / (skew**3 * mu2)])
+    by_shape[:, 3, 2:] = np.column_stack([np.ones(len(skew)), -1 / skew])
+    # float32 sums can leave a matrix just short of regular.
+    regular = normals[known] * (1 + 1e-5 * np.eye(4)) + 1e-6 * np.eye(4)
+    normals[known] = by_shape @ np.linalg.inv(regular) @ by_shape.transpose(0, 2, 1)
+    return normals
+
+
+def _check_shapes(times: Floats, curves: Floats, counts: Ints) -> None:
+    if curves.shape != (len(counts), len(times)) or counts.max(initial=0) > len(times):
+        raise ValueError(f"Curves of {curves.shape} do not suit {len(counts)} counts and {len(times)} times.")
+
+
+@kernel
+def _information(times: Floats, curves: Floats, counts: Ints, shapes: Floats, normals: Floats) -> None:
+    """Fill `normals` with each fit's JᵀJ over its noise variance."""
+    t, y = np.empty(len(times) + _LANES, np.float32), np.empty(len(times) + _LANES, np.float32)
+    coarse_t, coarse_y = np.empty(_COARSE, np.float32), np.empty(_COARSE, np.float32)
+    work, sums = np.empty(5 * (_TILE + 16), np.float32), np.empty(15)
+    for curve in range(len(curves)):
+        shape = (shapes[curve, 0], shapes[curve, 1], shapes[curve, 2], shapes[curve, 3])
+        if math.isnan(shape[0]):
+            continue
+        count, _ = _load(times, curves[curve], counts[curve], t, y)
+        blocks = _coarsen(t, y, count, coarse_t, coarse_y)
+        _measure(coarse_t, coarse_y, blocks, shape, work, sums)
+        variance = sums[14] / (blocks - 4) * count / blocks
+        _measure(t, y, count, shape, work, sums)
+        variance, at = max(variance, sums[14] / (count - 4), 1e-8), 0
+        for row in range(4):
+            for column in range(row, 4):
+                normals[curve, row, column] = normals[curve, column, row] = sums[at] / variance
+                at += 1
 
 
 @kernel

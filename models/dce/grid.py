@@ -16,6 +16,9 @@ _BLOCK_CELLS = 8
 def luma(pixels: Array, box: tuple[int, int, int, int]) -> Array:
     """BT.601 luma as uint8, of the box (left, top, right, bottom) of uint8 RGB (rows, columns, 3)."""
     left, top, right, bottom = box
+    inside = 0 <= left < right <= pixels.shape[1] and 0 <= top < bottom <= len(pixels)
+    if pixels.shape[2:] != (3,) or not inside:
+        raise ValueError(f"The box {box} does not lie in a colour picture of {pixels.shape}.")
     rows = np.ascontiguousarray(pixels).reshape(len(pixels), -1)[top:bottom]
     rows.flags.writeable = False  # one compiled version then serves every caller
     grey = np.empty((bottom - top, right - left), np.uint8)
@@ -33,6 +36,7 @@ def _luma(rows: Array, first: int, grey: Array) -> None:
 
 def cell_means(picture: Array, down: int, across: int) -> Floats:
     """float32 means of a uint8 picture over whole cells of `down` by `across` pixels."""
+    picture = np.ascontiguousarray(picture)
     narrowest = np.uint16 if down * across * 255 < 1 << 16 else np.uint32
     return _cell_means(picture, down, across, np.empty((2, picture.shape[1]), narrowest))
 
@@ -74,12 +78,17 @@ def block_means(cells: Floats) -> Floats:
     return blocks.ravel() / f32(down * across)
 
 
-@kernel
 def count_changes(counts: Array, held: Array, picture: Array, least: int, most: int) -> tuple[Array, bool]:
     """New counts, up to `most`, and whether any has grown. All are uint8.
 
     A pixel counts, and its level is `held` anew, when it differs from the held one by at least `least`.
     """
+    _check_alike(counts, held, picture)
+    return _count_changes(counts, held, picture, least, most)
+
+
+@kernel
+def _count_changes(counts: Array, held: Array, picture: Array, least: int, most: int) -> tuple[Array, bool]:
     more = np.empty_like(counts)
     old, new, now, then = counts.ravel(), more.ravel(), picture.ravel(), held.ravel()
     limit, top, grown = u8(least), u8(most), u8(0)
@@ -91,10 +100,15 @@ def count_changes(counts: Array, held: Array, picture: Array, least: int, most: 
     return more, bool(grown)
 
 
-@kernel
 def compare(cells: Floats, before: Floats) -> tuple[int, float, float, int]:
     """How many cells changed, the sum of the changes and of their sizes, and how many went against
     their neighbour."""
+    _check_alike(cells, before)
+    return _compare(cells, before)
+
+
+@kernel
+def _compare(cells: Floats, before: Floats) -> tuple[int, float, float, int]:
     now, then = cells.ravel(), before.ravel()
     changed = total = size = opposed = f32(0)
     for i in range(u64(len(now) - 1)):
@@ -169,8 +183,14 @@ def shifted(cells: Floats, down: float, across: float) -> Floats:
     return moved
 
 
-@kernel
 def only(cells: Floats, kept: Bools) -> Floats:
+    """The cells, with NaN for those that are not kept."""
+    _check_alike(cells, kept)
+    return _only(cells, kept)
+
+
+@kernel
+def _only(cells: Floats, kept: Bools) -> Floats:
     some = np.empty_like(cells)
     old, new, flags = cells.ravel(), some.ravel(), kept.ravel().view(np.uint8)
     for i in range(len(old)):
@@ -179,21 +199,7 @@ def only(cells: Floats, kept: Bools) -> Floats:
     return some
 
 
-@kernel
-def add_known(cells: Floats, total: Floats, count: Floats) -> None:
-    new, sums, counts = cells.ravel(), total.ravel(), count.ravel()
-    for i in range(len(new)):
-        level = new[i]
-        sums[i] += level if level == level else f32(0)
-        counts[i] += f32(level == level)
-
-
-@kernel
-def either(cells: Floats, otherwise: Floats) -> Floats:
-    """The second grid's cell wherever the first's is NaN."""
-    filled = np.empty_like(cells)
-    first, second, new = cells.ravel(), otherwise.ravel(), filled.ravel()
-    for i in range(len(new)):
-        level, other = first[i], second[i]
-        new[i] = level if level == level else other
-    return filled
+def _check_alike(*arrays: Array) -> None:
+    """Kernels check no index, so arrays of different shapes would be read out of bounds."""
+    if len(shapes := {each.shape for each in arrays}) > 1:
+        raise ValueError(f"These arrays must have one shape, and have {sorted(shapes)}.")

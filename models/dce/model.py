@@ -1,5 +1,6 @@
 """A trained contrast model: what its folder holds, and how it turns parameter maps into malignancy."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Annotated, Any
@@ -9,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.dce.classifier import Classifier, Mixture
-from sonograde.models.dce.parameters import FEATURE_SETTINGS, PARAMETERS
+from sonograde.models.dce.parameters import FEATURE_SETTINGS, PARAMETERS, RETIRED_SETTINGS
 from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder, pack_arrays
 
@@ -22,8 +23,20 @@ class _Settings(BaseModel):
     parameters: Annotated[tuple[str, ...], Field(min_length=1)]
     min_confidence: Annotated[float, Field(ge=0, lt=1)]
     features: dict[str, Any]
-    beats_chance: bool = True
-    """It found cancer better than chance in held-out patients."""
+    beats_chance: bool | None = None
+    """It found cancer better than chance in held-out patients. The first models of format 1 do not say."""
+
+
+class _Spread(BaseModel):
+    """A held-out figure over patients."""
+
+    mean: float
+    sd: float
+    count: Annotated[int, Field(ge=3)]
+
+    @property
+    def least(self) -> float:
+        return self.mean - 2 * self.sd / math.sqrt(self.count)
 
 
 class DceModel:
@@ -36,7 +49,9 @@ class DceModel:
         self.scanner = folder.manifest.scanner
         self.parameters = settings.parameters
         self.min_confidence = settings.min_confidence
-        self.beats_chance = settings.beats_chance
+        self.beats_chance = bool(settings.beats_chance)
+        if settings.beats_chance is None and folder.manifest.format_version == 1:
+            self.beats_chance = _held_out_beats_chance(folder.manifest.held_out)
         try:
             self.classifier = _read_classifier(folder.arrays(_MIXTURES), len(self.parameters))
             examples = folder.arrays(_EXAMPLES)
@@ -101,12 +116,24 @@ def _read_settings(folder: ModelFolder) -> _Settings:
     if strange := [name for name in settings.parameters if name not in PARAMETERS]:
         raise InputError(f"{folder.path} uses `{strange[0]}`, which is not a contrast parameter.")
     for name, trained in settings.features.items():
-        if FEATURE_SETTINGS.get(name) != trained:
+        if name not in RETIRED_SETTINGS and FEATURE_SETTINGS.get(name) != trained:
             raise InputError(
                 f"{folder.path} was trained with {name} = {trained}, and this Sonograde makes its maps with "
                 f"{FEATURE_SETTINGS.get(name)}. Train it again."
             )
     return settings
+
+
+def _held_out_beats_chance(held_out: Mapping[str, Any]) -> bool:
+    """Whether the patients' mean AUC, and their mean of sensitivity and specificity, are both two standard
+    errors above a half. Figures that are missing prove nothing."""
+    try:
+        auc, sensitivity, specificity = (
+            _Spread.model_validate(held_out.get(name)) for name in ("auc", "sensitivity", "specificity")
+        )
+    except ValidationError:
+        return False
+    return auc.least > 0.5 and (sensitivity.least + specificity.least) / 2 > 0.5
 
 
 def _read_classifier(arrays: Mapping[str, Array], parameters: int) -> Classifier:

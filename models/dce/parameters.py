@@ -23,6 +23,24 @@ UNITS = {
     "r2": "",
 }
 
+MEANINGS = {
+    "alpha": "The area under the first pass",
+    "mu": "Mean transit time",
+    "kappa": "Skewness: the higher, the less the bolus has dispersed",
+    "lambda": "μ times κ: convection over dispersion",
+    "var": "The first pass's variance in time",
+    "int": "From the peak to the end of the fit",
+    "rho": "How alike the curve's spectrum is to those 1 to 2.5 mm away",
+    "r": "How alike the curve is to those 1 to 2.5 mm away",
+    "pi": "Peak intensity",
+    "at": "Appearance time, at 5% of the peak",
+    "pt": "Peak time, from the contrast's arrival in the plane",
+    "wit": "Wash-in time, from 5% to 95% of the peak",
+    "fwhm": "The first pass's width at half its peak",
+    "grey": "The B-mode level",
+    "r2": "The share of the curve's variance that its fit explains",
+}
+
 WINDOW_S = 120.0
 BIN_S = 0.2
 GRID_MM = 0.5
@@ -33,13 +51,14 @@ SMOOTHING_S = 1.0
 FALL_DB = 6.0
 AFTER_PEAK_S = 20.0
 RECIRCULATION_DB = 0.5
-OVERLAP_FALL = 0.2
-"""In ln κ, from a short fit to the whole one. It may show a second pass that leaves no trough."""
+"""A fit also ends at a trough from which the plane's model rises by this much."""
 ARRIVAL_DB = 1.0
 """Times count from when the plane's mean curve passes this."""
 MIN_RISE_DB = 3.0
 """Tissue that never rises this far above its baseline has no parameters."""
 MIN_R2 = 0.5
+SPOT_MM = 0.75
+"""A target's reading is the median over the cells this close to its own."""
 RING_MM = (1.0, 2.5)
 COHERENCE_HZ = 0.5
 CORRELATION_S = 35.0
@@ -53,7 +72,6 @@ FEATURE_SETTINGS = {
     "fall_db": FALL_DB,
     "after_peak_s": AFTER_PEAK_S,
     "recirculation_db": RECIRCULATION_DB,
-    "overlap_fall": OVERLAP_FALL,
     "arrival_db": ARRIVAL_DB,
     "min_rise_db": MIN_RISE_DB,
     "min_r2": MIN_R2,
@@ -63,3 +81,5 @@ FEATURE_SETTINGS = {
     "correlation_s": CORRELATION_S,
 }
 """Stored in each model, which is refused if this Sonograde would measure differently."""
+RETIRED_SETTINGS = frozenset({"overlap_fall"})
+"""Older models store these. They tuned an earlier way to the same parameters: those of the first pass."""

@@ -18,10 +18,30 @@ from numpy import uint64 as u64
 
 from sonograde.models.arrays import Bools, Floats, Ints
 from sonograde.models.cores import share_out, unhurried_shares
-from sonograde.models.dce.parameters import RING_MM
+from sonograde.models.dce.parameters import COHERENCE_HZ, CORRELATION_S, RING_MM
 from sonograde.models.kernel import kernel
 
 _LEAST_OF_RING = 0.25
+_SAMPLES, _FREQUENCIES = round(CORRELATION_S), int(COHERENCE_HZ * CORRELATION_S)
+_WAVES = (
+    np.fft.rfft(np.eye(_SAMPLES))[:, 1 : _FREQUENCIES + 1].astype(np.complex64, order="C").view(np.float32)
+)
+"""A product with this is several times quicker than an FFT of so few samples."""
+_SPECTRUM_GAIN = _SAMPLES * (1 - np.pi / 4)
+"""The variance of the magnitude spectrum of unit white noise, which is Rayleigh distributed."""
+
+
+def window_similarities(
+    halves: Floats, step_mm: tuple[float, float], speckle: float
+) -> tuple[Floats, Floats]:
+    """The paper's r and ρ, from two float32 measurements (2, rows, columns, 35) of each pixel's window."""
+    spectra = np.abs((halves.reshape(-1, _SAMPLES) @ _WAVES).view(np.complex64)).reshape(
+        *halves.shape[:3], -1
+    )
+    return (
+        ring_similarity(halves[0], step_mm, halves[1], speckle),
+        ring_similarity(spectra[0], step_mm, spectra[1], _SPECTRUM_GAIN * speckle),
+    )
 
 
 def ring_mask(step_mm: tuple[float, float]) -> Bools:
@@ -44,6 +64,8 @@ def ring_similarity(
     """
     first = np.ascontiguousarray(curves, np.float32)
     second = first if twins is None else np.ascontiguousarray(twins, np.float32)
+    if first.ndim != 3 or second.shape != first.shape:
+        raise ValueError(f"Curves of {first.shape} cannot have twins of {second.shape}.")
     runs = _runs(step_mm)
     least = max(_LEAST_OF_RING * (runs[:, 2] - runs[:, 1]).sum(), 1.0)
     reach = int(abs(runs[:, 0]).max())

@@ -22,10 +22,9 @@ class Bin:
     plane_to_world: Floats
     cells: list[Floats]
     """Grey levels of each panel, on the screen's grid."""
+    contrast: Array
     pictures: list[Array]
-    """The newest frame's panels."""
-    stepped_db: float
-    """See `Screening.stepped_db`."""
+    """The newest frame's contrast panel in its own colours, and its panels as luma."""
     blocks_db: Floats
     """The contrast panel in squares of about 4 mm, flattened."""
 
@@ -38,21 +37,25 @@ class Binner:
         self._frames: list[tuple[float, Floats]] = []
         self._sums: list[Floats] = []
         self._pictures: list[Array] = []
+        self._contrast: Array = np.empty(0)
 
     def is_full(self, clock_s: float) -> bool:
         """A frame at this time belongs to a later bin."""
         return self._number_at(clock_s) != self._number
 
-    def add(self, shot: Shot, plane_to_world: Floats, pictures: list[Array], cells: list[Floats]) -> None:
+    def add(
+        self, shot: Shot, plane_to_world: Floats, contrast: Array, pictures: list[Array], cells: list[Floats]
+    ) -> None:
         if self._frames:
             for total, newest in zip(self._sums, cells, strict=True):
                 total += newest
         else:
             self._sums = [each.copy() for each in cells]
         self._number, self._time, self._pictures = self._number_at(shot.clock_s), shot.time, pictures
+        self._contrast = contrast
         self._frames.append((shot.clock_s, plane_to_world))
 
-    def close(self, stepped_db: float) -> Bin | None:
+    def close(self) -> Bin | None:
         frames, self._frames = self._frames, []
         if not frames:
             return None
@@ -65,7 +68,7 @@ class Binner:
             plane_to_world=sum((pose for _, pose in frames[1:]), frames[0][1]) / len(frames),
             cells=cells,
             pictures=self._pictures,
-            stepped_db=stepped_db,
+            contrast=self._contrast,
             blocks_db=block_means(cells[0]) * self._db_per_grey,
         )
 

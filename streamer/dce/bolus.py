@@ -1,218 +1,202 @@
-"""One bolus in one plane: its baseline, and two minutes of bins above it.
+"""One bolus in one plane: collects its bins, and has them analysed once they are enough.
 
-The curves of cells that have been seen are only ever appended to, so a snapshot stays true however late its
-maps are made.
+Bins are only ever appended, so a snapshot stays true however late its maps are made. The analysis takes
+some tenths of a second, and so runs on a thread of its own, beside the RF grades. It is begun and taken up at
+moments that depend on the events alone, so a recording replays exactly.
 """
 
 import math
 import mmap
-from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sonograde.models.arrays import Bools, Floats
-from sonograde.models.dce.analysis import Wash
-from sonograde.models.dce.curves import UNKNOWN, pack
-from sonograde.models.dce.grid import add_known, blur, either, gaussian, only, shifted
-from sonograde.models.dce.parameters import BIN_S, BLUR_MM, WINDOW_S
-from sonograde.models.dce.plane import Plane, decide, survey
-from sonograde.streamer.dce.false_start import FalseStart
-from sonograde.streamer.dce.panel import Layout
-from sonograde.streamer.dce.view import Aligned, View
-from sonograde.streamer.dce.washin import WashIn
+from sonograde.models.arrays import Floats
+from sonograde.models.cores import give_way
+from sonograde.models.dce.analysis import Analysis, Unexplained, analyse
+from sonograde.models.dce.arrival import Timing, find_timing
+from sonograde.models.dce.cine import Cine
+from sonograde.models.dce.grey_scale import ScreenCounts
+from sonograde.models.dce.parameters import AFTER_PEAK_S, BIN_S, WINDOW_S
+from sonograde.models.dce.registration import Sighting, in_plane
+from sonograde.streamer.dce.view import SeenBin, View
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM
 
-_LEAD_S = 2.0
-"""Curves begin this long before the arrival."""
-_BINS_AT_ONCE = 2
 _LEAST_AFTER_ARRIVAL_S = 90.0
-_PLACED_AFTER_S = 20.0
-"""Maps lie where the breathing tissue lay on average, up to this long after the arrival."""
-_LEAST_PLACES = 15
-_BREATH_S = 2.5
-"""The memory of a running mean of the tissue's place, in which breathing cancels."""
-_BRIGHT_DB, _SPOT_DB, _SPOT_MM = 10.0, 7.0, 3.0
+"""However late the contrast comes, it is followed for this long."""
+_ANALYSIS_S = 2.0
+"""Of the stream's time, between beginning the analysis and waiting for it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Passing:
+    """A cine that has not been analysed, and gives provisional parameters."""
+
+    cine: Cine
+    timing: Timing
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Snapshot:
-    bolus: float
-    """Tells one bolus from the next."""
-    wash: Wash
-    seen: Bools
-    """Cells that have ever shown tissue."""
+    number: int
+    evidence: Passing | Analysis | Unexplained
+    shape: tuple[int, ...]
     cell_to_world: Floats
-    clock_s: float
     time: float
-    arrival_time: float
-    """These two are on the scanner's clock."""
+    clock_to_time_s: float
+    """The scanner's clock less the stream's."""
     progress: float
+    final: bool
+    passed: bool
+    """The first pass is over."""
 
 
 class Bolus:
-    def __init__(self, layout: Layout, view: View, wash_in: WashIn, start_s: float) -> None:
-        self.view, self.arrival_s, self.start_s = view, wash_in.arrival_s, start_s
-        self.end_s = max(start_s + WINDOW_S, self.arrival_s + _LEAST_AFTER_ARRIVAL_S)
+    def __init__(self, number: int, view: View, arrival_s: float, start_s: float) -> None:
+        self.number, self.view, self.arrival_s, self._start_s = number, view, arrival_s, start_s
+        self.end_s = max(start_s + WINDOW_S, arrival_s + _LEAST_AFTER_ARRIVAL_S)
         self.snapshot: Snapshot | None = None
-        self.false_start = FalseStart(view.history[-1].clock_s)
-        self.slid = False
-        """The tissue no longer lies where the maps do."""
-        self._layout = layout
-        # Averaging over a cell has done part of the blurring.
-        self._taps = [gaussian(math.sqrt(max((BLUR_MM / step) ** 2 - 1 / 12, 0))) for step in layout.step_mm]
-        baseline = wash_in.baseline
-        self._preparing = self._prepare(baseline, ~np.isnan(view.history[-1].tissue[0]))
-        since = [each for each in view.history if each.clock_s >= self.arrival_s - _LEAD_S]
-        self._first, self._count = since[0].number, 0
-        slots = math.ceil((self.end_s - since[0].clock_s) / BIN_S) + 2
-        self._clocks_s = since[0].clock_s + BIN_S * np.arange(slots)
+        self._bmode = view.hold()
+        self._first, self.newest = view.history[0], view.history[-1]
+        # Room for a contrast that comes at the very end of a false start's two minutes.
+        self._latest_s = self.end_s + _LEAST_AFTER_ARRIVAL_S
+        slots = math.ceil((self._latest_s - self._first.clock_s) / BIN_S) + 2
         # numpy would ask for huge pages, and the first touch of each holds a frame up for milliseconds.
-        pages = mmap.mmap(-1, 2 * slots * math.prod(layout.shape), access=mmap.ACCESS_COPY)
-        self._ring = np.frombuffer(pages, np.int16).reshape(slots, *layout.shape)
-        self._blocks = np.full((slots, len(since[0].blocks_db)), np.nan, np.float32)
-        self._seen = np.zeros(layout.shape, bool)
-        self._deciding: Iterator[Plane | None] | None = None
-        self._settled: Plane | None = None
-        self._places = [(each.locked, each.cell_to_world) for each in baseline if each.number < self._first]
-        self._place: Floats | None = None
-        self._backlog = deque(since)
-        self._moved_mm, self._followed_s = np.zeros(3), view.history[-1].clock_s
-
-    def add(self, newest: Aligned) -> None:
-        """The bins from before the detection are caught up with a few at a time."""
-        self._backlog.append(newest)
-        if not next(self._preparing, False):
-            self._catch_up(min(_BINS_AT_ONCE, len(self._backlog) - self.view.gain.unsettled))
-
-    def follow(self, newest: Aligned) -> None:
-        """Take note of where the tissue lies, for as long as the bolus is held."""
-        if self.snapshot:
-            share = 1 - math.exp((self._followed_s - newest.clock_s) / _BREATH_S)
-            moved_mm = (newest.cell_to_world - self.snapshot.cell_to_world)[:3, 3]
-            self._moved_mm += share * (moved_mm - self._moved_mm)
-            self.slid = math.hypot(*self._moved_mm) > PLANE_TOLERANCE_MM
-        self._followed_s = newest.clock_s
+        pages = mmap.mmap(-1, 2 * slots * math.prod(view.layout.shape), access=mmap.ACCESS_COPY)
+        self._levels = np.frombuffer(pages, np.int16).reshape(slots, *view.layout.shape)
+        self._blocks_db = np.zeros((slots, len(self._first.blocks_db)), np.float32)
+        self._times_s = self._first.clock_s + BIN_S * np.arange(slots)
+        self._poses, self._by_pose = np.zeros((slots, 4, 4)), np.zeros((slots, 2))
+        self._departures = np.full(slots, np.nan)
+        """NaN for a bin that has no frames, and 1 for one that showed another plane."""
+        self._sightings: dict[int, Sighting] = {}
+        self._count = 0
+        self._passing: Passing | None = None
+        self._analysing: tuple[Passing, Future[Analysis | Unexplained]] | None = None
+        self._due_s = math.inf
+        """When the analysis is taken up. Finite once the cine has all the bins that it needs."""
+        self._outcome: Analysis | Unexplained | None = None
+        self._peak_s = math.inf
+        self._cell_to_world, self._drift = (
+            self.newest.plane_to_world @ view.layout.cell_to_plane,
+            self.newest.sighting.drift,
+        )
+        for each in view.history:
+            self._store(replace(each, sighting=replace(each.sighting, departure=0.0)))
 
     @property
-    def concluded(self) -> bool:
-        return self.snapshot is not None and self.snapshot.wash.complete
+    def has_enough(self) -> bool:
+        """Later bins could change no parameter."""
+        return math.isfinite(self._due_s)
 
     @property
-    def past_first_pass(self) -> bool:
-        return self._deciding is not None
+    def first_pass_is_over(self) -> bool:
+        return self.has_enough or self.newest.last_s >= self._peak_s + AFTER_PEAK_S
+
+    @property
+    def slid(self) -> bool:
+        """The tissue no longer lies on the picture where the maps do."""
+        moved_mm = (self.newest.sighting.drift - self._drift) * self.view.layout.step_mm
+        return math.hypot(*moved_mm) > PLANE_TOLERANCE_MM
 
     def progress(self, clock_s: float) -> float:
-        return min(max((clock_s - self.start_s) / (self.end_s - self.start_s), 0.0), 1.0)
+        return min(max((clock_s - self._start_s) / (self.end_s - self._start_s), 0.0), 1.0)
 
-    def survey_on(self) -> bool:
-        if self._deciding is None or self._settled:
-            return False
-        self._settled = next(self._deciding)
-        return True
+    def add(self, newest: SeenBin) -> None:
+        self.newest = newest
+        if self._is_collecting(newest.number):
+            self._store(newest)
 
-    def take_snapshot(self, complete: bool) -> None:
-        if complete:
-            list(self._preparing)
-            self._catch_up(len(self._backlog))
-        old = self.snapshot
-        if not self._count:
-            return
-        if old and old.wash.complete == complete and len(old.wash.times_s) == self._count:
-            return
-        clocks_s, ring, newest = self._clocks_s[: self._count], self._ring[: self._count], self._newest
-        while complete and self.survey_on():
-            pass
-        plane = self._settled or survey(clocks_s, self._blocks[: self._count], ring, self._seen, complete)
-        if plane.past_first_pass and self._deciding is None:
-            steps = decide(plane, clocks_s, ring, self._seen.copy())
-            if complete:
-                plane = next(filter(None, steps))
-            else:
-                self._deciding = steps
-        if self._place is None:
-            self._place = self._usual_place()
+    def miss(self, number: int) -> None:
+        """The bin of this number showed another plane."""
+        if self._is_collecting(number):
+            self._departures[number - self._first.number] = 1.0
+            self._passing = None if self._count == number - self._first.number else self._passing
+
+    def refresh(self) -> None:
+        """Take a provisional snapshot, and begin or take up the analysis if its time has come."""
+        now_s = self.newest.last_s
+        if not self.has_enough and now_s >= self._current().timing.closes_s:
+            self.begin_analysis()
+            self._due_s = now_s + _ANALYSIS_S
+        if now_s >= self._due_s:
+            self._take_up_analysis()
+        if self.snapshot is None or self.snapshot.time != self.newest.last_time:
+            self._take_snapshot(final=False)
+
+    def begin_analysis(self) -> None:
+        """Of the bins so far. If more come before it is needed, it is done again."""
+        if self._outcome is None and (self._analysing is None or self._analysing[0] is not self._current()):
+            passing, thread = self._current(), ThreadPoolExecutor(1, "contrast", give_way)
+            self._analysing = passing, thread.submit(analyse, passing.cine, passing.timing)
+            thread.shutdown(wait=False)
+
+    def finish(self) -> None:
+        self._take_up_analysis()
+        self._take_snapshot(final=True)
+
+    def _is_collecting(self, number: int) -> bool:
+        collecting = self._outcome is None and not self.has_enough
+        return collecting and self._count <= number - self._first.number < len(self._levels)
+
+    def _store(self, newest: SeenBin) -> None:
+        slot = newest.number - self._first.number
+        self._levels[slot], self._blocks_db[slot], self._times_s[slot] = (
+            newest.levels,
+            newest.blocks_db,
+            newest.clock_s,
+        )
+        self._poses[slot], self._by_pose[slot] = newest.plane_to_world, newest.by_pose
+        self._departures[slot], self._sightings[slot] = min(newest.sighting.departure, 0.99), newest.sighting
+        self._count, self._passing = slot + 1, None
+
+    def _current(self) -> Passing:
+        """The cine so far. It also settles the bolus's end and the place of its maps."""
+        if self._passing:
+            return self._passing
+        present, layout = in_plane(self._departures)[: self._count], self.view.layout
+        slots = np.flatnonzero(present)
+        count = slots[-1] + 1
+        cine = Cine(
+            times_s=self._times_s[:count].copy(),
+            present=present[:count],
+            levels=self._levels[:count],
+            sightings=tuple(self._sightings[slot] for slot in slots.tolist()),
+            by_pose=self._by_pose[slots],
+            fan=self.view.fans[0].cells,
+            bmode=self._bmode,
+            grey_scale=self.view.counts.grey_scale(),
+            step_mm=layout.step_mm,
+            db_per_grey=layout.db_per_grey,
+        )
+        timing = find_timing(self._times_s[slots], self._blocks_db[slots])
+        self.end_s = min(max(self.end_s, timing.arrival_s + _LEAST_AFTER_ARRIVAL_S), self._latest_s)
+        self._peak_s = timing.peak_s if math.isfinite(timing.closes_s) else math.inf
+        placing = slots[timing.placing(self._times_s[slots])]
+        self._cell_to_world = self._poses[placing].mean(axis=0) @ layout.cell_to_plane
+        self._drift = np.mean([self._sightings[slot].drift for slot in placing.tolist()], axis=0)
+        self._passing = Passing(cine, timing)
+        return self._passing
+
+    def _take_up_analysis(self) -> None:
+        self.begin_analysis()
+        if self._analysing:
+            self._outcome = self._analysing[1].result()
+            self._analysing = self._passing = None
+            self._levels = np.empty((0, 0, 0), np.int16)  # which frees the cine's memory
+            self.view.counts = ScreenCounts()
+
+    def _take_snapshot(self, final: bool) -> None:
+        evidence = self._outcome or self._current()
         self.snapshot = Snapshot(
-            bolus=self.arrival_s,
-            wash=Wash(
-                times_s=clocks_s - plane.arrival_s,
-                ring=ring,
-                grey=self._grey,
-                step_mm=self._layout.step_mm,
-                plane=plane,
-                complete=complete,
-            ),
-            seen=self._seen.copy(),
-            cell_to_world=self._place,
-            clock_s=newest.last_s,
-            time=newest.last_time,
-            arrival_time=newest.last_time - (newest.last_s - plane.arrival_s),
-            progress=1.0 if complete else self.progress(newest.last_s),
+            number=self.number,
+            evidence=evidence,
+            shape=self.view.layout.shape,
+            cell_to_world=self._cell_to_world,
+            time=self.newest.last_time,
+            clock_to_time_s=self.newest.last_time - self.newest.last_s,
+            progress=1.0 if final else self.progress(self.newest.last_s),
+            final=final,
+            passed=self.first_pass_is_over,
         )
-
-    def _prepare(self, baseline: Sequence[Aligned], in_fan: Bools) -> Iterator[bool]:
-        """A step with each bin, so that no frame waits for it all."""
-        self._screen_baseline = _mean([each.screen for each in baseline])
-        self._baseline = _mean([each.tissue[0] for each in baseline])
-        yield True
-        self._baseline_blocks = np.mean([each.blocks_db for each in baseline], axis=0)
-        self._grey = np.full(self._layout.shape, np.nan, np.float32)
-        if len(baseline[0].tissue) > 1:
-            self._grey = blur(_mean([each.tissue[1] for each in baseline]), *self._taps)
-        level_db = either(self._baseline, self._screen_baseline) * self._layout.db_per_grey
-        usual_db = float(np.median(level_db[in_fan])) if in_fan.any() else math.inf
-        yield True
-        self._usable = ~_calcified(level_db, usual_db, self._layout.step_mm)
-        yield True
-
-    def _catch_up(self, bins: int) -> None:
-        for _ in range(bins):
-            self._store(self._backlog.popleft())
-
-    def _store(self, newest: Aligned) -> None:
-        slot = newest.number - self._first
-        burst_s, refilled_s = self.view.gain.refilling_s
-        if not self._count <= slot < len(self._ring) or burst_s < newest.clock_s < refilled_s:
-            return
-        # Where the fan was too dark or too even to be known as such, the screen's baseline serves.
-        baseline = either(self._baseline, shifted(self._screen_baseline, *newest.offset))
-        rise = blur(only(newest.tissue[0] - baseline, self._usable), *self._taps)
-        self.false_start.take(newest.clock_s, rise, self._layout.db_per_grey)
-        self._ring[self._count : slot] = UNKNOWN
-        pack(
-            rise.ravel(),
-            self._layout.db_per_grey,
-            self._seen.ravel(),
-            self._ring[: slot + 1].reshape(slot + 1, -1),
-        )
-        self._clocks_s[slot] = newest.clock_s
-        self._blocks[slot] = newest.blocks_db - self._baseline_blocks
-        self._count, self._newest = slot + 1, newest
-        if newest.clock_s <= self.arrival_s + _PLACED_AFTER_S:
-            self._places.append((newest.locked, newest.cell_to_world))
-            self._place = None
-
-    def _usual_place(self) -> Floats:
-        """A pattern is first found at any point of a breath, so the bins before it do not tell the place."""
-        known = [place for locked, place in self._places if locked]
-        places = known if len(known) >= _LEAST_PLACES else [place for _, place in self._places]
-        mean: Floats = np.mean(places, axis=0)
-        return mean
-
-
-def _calcified(level_db: Floats, usual_db: float, step_mm: tuple[float, float]) -> Bools:
-    """Spots that were bright before any bubble came, with the cells around them."""
-    around_db = blur(level_db, *(gaussian(_SPOT_MM / step) for step in step_mm))
-    spots = ((level_db > usual_db + _BRIGHT_DB) & (level_db > around_db + _SPOT_DB)).astype(np.float32)
-    square = np.ones(3, np.float32)
-    return blur(spots, square, square) > 0
-
-
-def _mean(arrays: Sequence[Floats]) -> Floats:
-    """Over those that are known, and NaN where none is."""
-    total, count = np.zeros((2, *arrays[0].shape), np.float32)
-    for each in arrays:
-        add_known(each, total, count)
-    mean: Floats = total / only(count, count > 0)
-    return mean

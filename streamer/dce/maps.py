@@ -1,12 +1,15 @@
 """The contrast maps of one moment, as a job for another thread."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from sonograde.models.arrays import Array, Floats
-from sonograde.models.dce.analysis import MAPS, Measured, measure
+from sonograde.models.dce.analysis import MAPS, Analysis, Unexplained, preview
 from sonograde.models.dce.grid import only
 from sonograde.models.dce.model import DceModel
-from sonograde.streamer.dce.bolus import Snapshot
+from sonograde.models.dce.uncertainty import is_settled
+from sonograde.streamer.dce.bolus import Passing, Snapshot
 from sonograde.streamer.dce.fan import Outline
 from sonograde.streamer.results import Map
 from sonograde.streamer.stream import MapJob
@@ -38,7 +41,9 @@ class _Offer:
 class _Earlier:
     """What one job leaves for the next. A job that pointed at `Jobs` would keep the ring alive in a cycle."""
 
-    measured: Measured | None = None
+    source: tuple[Passing | Analysis, DceModel | None] | None = None
+    arrival_s: float = 0.0
+    pixels: dict[str, Floats] = field(default_factory=dict)
 
 
 class Jobs:
@@ -68,14 +73,12 @@ class Jobs:
         def run() -> list[Map]:
             maps = [_picture_map(picture)] if picture else []
             if offer and offer.taken_by in (None, token):
-                offer.taken_by, snapshot = token, offer.snapshot
-                measured = measure(snapshot.wash, snapshot.seen, earlier=earlier.measured)
-                earlier.measured = None if snapshot.wash.complete else measured
-                maps += _bolus_maps(measured, snapshot, offer.model)
+                offer.taken_by = token
+                maps += _bolus_maps(offer.snapshot, offer.model, earlier)
             return maps
 
         token, earlier = object(), self._earlier
-        return MapJob(run=run, intact=lambda: True, final=offer is not None and offer.snapshot.wash.complete)
+        return MapJob(run=run, intact=lambda: True, final=offer is not None and offer.snapshot.final)
 
 
 def _picture_map(picture: Picture) -> Map:
@@ -83,22 +86,39 @@ def _picture_map(picture: Picture) -> Map:
     return Map(name=PICTURE, time=picture.time, pixels=pixels, index_to_world=picture.pixel_to_world)
 
 
-def _bolus_maps(measured: Measured, snapshot: Snapshot, model: DceModel | None) -> list[Map]:
-    def placed(name: str, pixels: Floats, source: DceModel | None = None) -> Map:
-        return Map(
+def _bolus_maps(snapshot: Snapshot, model: DceModel | None, made: _Earlier) -> list[Map]:
+    evidence = snapshot.evidence
+    if isinstance(evidence, Unexplained):
+        return []
+    if made.source != (evidence, model):
+        analysis = preview(evidence.cine, evidence.timing) if isinstance(evidence, Passing) else evidence
+        made.pixels = {f"dce.{name}": pixels for name, pixels in analysis.maps.items()}
+        if model:
+            made.pixels |= zip(MODEL_MAPS, _verdicts(analysis, model), strict=True)
+        made.source, made.arrival_s = (evidence, model), analysis.bolus.arrival_s
+    covariance = evidence.covariance if isinstance(evidence, Analysis) else None
+    return [
+        Map(
             name=name,
             time=snapshot.time,
             pixels=pixels,
             index_to_world=snapshot.cell_to_world,
-            final=snapshot.wash.complete,
-            arrival_time=snapshot.arrival_time,
-            model=source.identity if source else None,
-            simulated=source.simulated if source else None,
+            final=snapshot.final,
+            arrival_time=made.arrival_s + snapshot.clock_to_time_s,
+            bolus_number=snapshot.number,
+            covariance=covariance if name == "dce.kappa" else None,
+            model=model.identity if model and name in MODEL_MAPS else None,
+            simulated=model.simulated if model and name in MODEL_MAPS else None,
         )
+        for name, pixels in made.pixels.items()
+    ]
 
-    maps = [placed(f"dce.{name}", pixels) for name, pixels in measured.values.items()]
-    if model:
-        # A fit that has only just passed its peak looks early and sharp, as cancer does.
-        verdicts = (only(each, measured.ended) for each in model.classify(measured.values))
-        maps += [placed(*pair, model) for pair in zip(MODEL_MAPS, verdicts, strict=True)]
-    return maps
+
+def _verdicts(analysis: Analysis, model: DceModel) -> tuple[Floats, Floats]:
+    """Until the plane has been fitted, a second pass or the gain could reverse any pixel's class."""
+    if analysis.covariance is None:
+        unknown = np.full(analysis.risen.shape, np.nan, np.float32)
+        return unknown, unknown
+    malignancy, confidence = model.classify(analysis.maps)
+    settled = is_settled(model.classifier, model.parameters, analysis.maps, analysis.covariance)
+    return only(malignancy, settled), confidence

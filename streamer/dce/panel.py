@@ -44,6 +44,7 @@ class Layout:
 
     def __init__(self, settings: DceSettings, rows: int, columns: int) -> None:
         (across_mm, down_mm), self.db_per_grey = calibration(settings)
+        self.frame_shape = rows, columns
         box = settings.crop or (0, 0, columns, rows)
         self.boxes = [box, settings.bmode_crop] if settings.bmode_crop else [box]
         """The contrast panel, and the B-mode panel if there is one."""
@@ -70,9 +71,17 @@ class Layout:
             ((across - 1) / 2, (down - 1) / 2), (across, down)
         )
 
-    def pictures(self, pixels: Array) -> list[Array]:
-        """Each panel as uint8 grey levels."""
-        return [_grey(pixels, box) for box in self.boxes]
+    def panels(self, pixels: Array) -> tuple[Array, list[Array]]:
+        """The contrast panel as uint8 in its own colours, and each panel as uint8 luma."""
+        if pixels.shape[:2] != self.frame_shape:
+            raise ValueError(f"A layout for frames of {self.frame_shape} cannot read one of {pixels.shape}.")
+        panels = [_panel(pixels, box) for box in self.boxes]
+        return panels[0][0], [grey for _, grey in panels]
+
+    def sampled(self, panel: Array) -> Array:
+        """A panel's pixel in the middle of every second cell, along both axes."""
+        (down, across), (rows, columns) = self.cell_px, self.shape
+        return panel[down // 2 : rows * down : 2 * down, across // 2 : columns * across : 2 * across]
 
     def cells(self, picture: Array) -> Floats:
         return cell_means(picture, *self.cell_px)
@@ -82,7 +91,7 @@ def _size(box: Box) -> tuple[int, int]:
     return box[3] - box[1], box[2] - box[0]
 
 
-def _grey(pixels: Array, box: Box) -> Array:
+def _panel(pixels: Array, box: Box) -> tuple[Array, Array]:
     left, top, right, bottom = box
     if pixels.ndim == 3:
         pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
@@ -90,8 +99,9 @@ def _grey(pixels: Array, box: Box) -> Array:
         pixels = _as_bytes(pixels[top:bottom, left:right])
         left, top, right, bottom = 0, 0, right - left, bottom - top
     if pixels.ndim == 3:
-        return luma(pixels, (left, top, right, bottom))
-    return pixels[top:bottom, left:right].copy()
+        return pixels[top:bottom, left:right], luma(pixels, (left, top, right, bottom))
+    grey = pixels[top:bottom, left:right].copy()
+    return grey, grey
 
 
 def _as_bytes(pixels: Array) -> Array:

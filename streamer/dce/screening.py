@@ -14,12 +14,14 @@ _STILL_SHARE = 0.25
 _SPECKLE_SHARE = 0.15
 """Of the cells that changed, in a noisy picture, this many did so against their neighbour."""
 _SMALLEST_FAN = 0.2
-JUMP_DB = 4.0
+_JUMP_DB = 4.0
 _STARTING_DB_S2, _PASSING_DB_S2 = 100.0, 5.0
 """Allow for the steepest start of a wash-in, and for the rest of the bolus, at any frame rate."""
 _WASHED_IN_DB, _FORGET_S = 6.0, 60.0
 """That start is over once the level has risen so far, within about this time."""
-_LONGEST_FLASH_S, _UNDO_S = 2.0, 8.0
+_LONGEST_FLASH_S, _MOST_GAIN_DB = 2.0, 12.0
+"""A jump that lasts longer is a change of gain, which the plane's model undoes. In a bolus, a jump larger
+than this is the probe losing contact or the scanner changing mode, however long it lasts."""
 _BACK_DB = 2.0
 
 
@@ -33,12 +35,8 @@ class Screening:
         self._flash_s: float | None = None
         self._flash_db = self._first_jump_db = 0.0
         """How far the plane's level is from that before the flash, now and in its first frame."""
-        self._undone_by_db = self._undo_until_s = 0.0
-        """The way back from the last lasting jump. The tissue has changed meanwhile, so half will do."""
         self.changed_s = 0.0
         """When the picture last changed."""
-        self.stepped_db = 0.0
-        """The sum of the jumps that were never undone: another gain, or another plane."""
 
     def fault(self, cells: Floats, clock_s: float, in_bolus: bool) -> str | None:
         """Why the frame must be left out, or None."""
@@ -55,33 +53,28 @@ class Screening:
         step_db = self._db_per_grey * total / in_play
         elapsed_s, self._clock_s = clock_s - self._clock_s, clock_s
         acceleration = _STARTING_DB_S2 if self._risen_db < _WASHED_IN_DB else _PASSING_DB_S2
-        allowed_db = JUMP_DB + acceleration * elapsed_s**2
+        allowed_db = _JUMP_DB + acceleration * elapsed_s**2
         if changed:
             self.changed_s = clock_s
         abrupt_db = abs(step_db) - 2 * abs(self._step_db)
-        undoes = step_db * self._undone_by_db > 0 and abrupt_db > abs(self._undone_by_db) / 2
-        if undoes and clock_s < self._undo_until_s and self._flash_s is None:
-            self.stepped_db, self._undone_by_db = self.stepped_db + self._undone_by_db, 0.0
-        elif self._flash_s is None and abrupt_db > allowed_db:
+        if self._flash_s is None and abrupt_db > allowed_db:
             self._flash_s, self._flash_db, self._first_jump_db = clock_s, step_db, step_db
         elif self._flash_s is not None:
-            self._follow_flash(step_db, clock_s - self._flash_s)
+            self._follow_flash(step_db, clock_s - self._flash_s, in_bolus)
         elif changed:
             self._sizes.append(size)
             self._speckled, self._step_db = opposed > _SPECKLE_SHARE * in_play, step_db
             self._risen_db = max(self._risen_db * math.exp(-elapsed_s / _FORGET_S) + step_db, 0.0)
         return None if self._flash_s is None else "flash" if self._flash_db > 0 else "dark"
 
-    def _follow_flash(self, step_db: float, lasted_s: float) -> None:
-        jumped_back = abs(step_db) > JUMP_DB and step_db * self._flash_db < 0
+    def _follow_flash(self, step_db: float, lasted_s: float, in_bolus: bool) -> None:
+        jumped_back = abs(step_db) > _JUMP_DB and step_db * self._flash_db < 0
         self._flash_db += step_db
         if jumped_back:
             self._first_jump_db = 0.0
-        washing_in = self._flash_db > self._first_jump_db + _BACK_DB > 0 and abs(step_db) < JUMP_DB
+        washing_in = self._flash_db > self._first_jump_db + _BACK_DB > 0 and abs(step_db) < _JUMP_DB
         # A flash bursts bubbles, so the frames after it stay out until the tissue has filled again.
-        if abs(self._flash_db) < _BACK_DB or (self._flash_db > 0 and (jumped_back or washing_in)):
+        over = abs(self._flash_db) < _BACK_DB or (self._flash_db > 0 and (jumped_back or washing_in))
+        may_be_gain = not in_bolus or abs(self._first_jump_db) <= _MOST_GAIN_DB
+        if over or (may_be_gain and lasted_s > _LONGEST_FLASH_S):
             self._flash_s = None
-        elif lasted_s > _LONGEST_FLASH_S:
-            self._flash_s = None
-            self.stepped_db += self._first_jump_db
-            self._undone_by_db, self._undo_until_s = -self._first_jump_db, self._clock_s + _UNDO_S

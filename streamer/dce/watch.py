@@ -1,12 +1,4 @@
-"""Follows the bins from one bolus to the next.
-
-    waiting --wash-in--> open --two minutes, a long gap, a new injection or the end--> closed
-
-An open bolus is *concluded* early when its frames stop, or the probe leaves its plane, after the first pass:
-its maps are then final for every pixel whose windows have closed. If the plane comes back in time, the
-bolus goes on, and its closing fills in the pixels that were still unknown. A bolus that proves a false
-start is forgotten.
-"""
+"""Follows a case's bins and marks from one bolus to the next, and moves its state (see states)."""
 
 import math
 
@@ -15,88 +7,104 @@ from sonograde.streamer.dce.bins import Bin
 from sonograde.streamer.dce.bolus import Bolus
 from sonograde.streamer.dce.fan import Fan
 from sonograde.streamer.dce.panel import Layout
+from sonograde.streamer.dce.states import BolusStates
 from sonograde.streamer.dce.view import View
-from sonograde.streamer.dce.washin import find_wash_in
 
+OVERDUE_S = 90.0
+"""Contrast reaches the prostate well within this of its injection."""
 _LATE_MARK_S = 30.0
 """A mark this soon after the contrast's arrival is that bolus's own."""
-_ANOTHER_BOLUS_DB = 8.0
-"""While earlier contrast circulates, an unmarked rise must be this high."""
+_DOUBLE_MARK_S = 5.0
+"""A second mark this soon is the same injection's."""
+_ANOTHER_BOLUS_DB, _SOONEST_BOLUS_S = 8.0, 15.0
+"""While earlier contrast circulates, an unmarked rise must be this high. No rise counts sooner than this."""
+_LOST_S, _LONGEST_GAP_S = 0.6, 10.0
+"""A bolus whose plane goes unseen is paused after the first, and ended after the second."""
 
 
-class Watch:
+class BolusWatch:
     def __init__(self) -> None:
+        self.states = BolusStates()
         self.bolus: Bolus | None = None
-        self.boluses = 0
-        self.open = False
+        """The newest that had a baseline. The states may have moved on to a later number."""
+        self.view: View | None = None
+        """The plane that is on the screen."""
         self.away = False
         """The newest bin did not show the bolus's plane."""
-        self.home_s = 0.0
-        """The time of the newest frame that did."""
-        self.marked_s: float | None = None
-        """An injection whose contrast has not arrived."""
         self.arrival_s = -math.inf
         """Of the latest contrast, measured or not."""
-        self._view: View | None = None
 
     def mark(self, clock_s: float) -> None:
-        if self.bolus and not self.away and clock_s < self.bolus.arrival_s + _LATE_MARK_S:
+        states = self.states
+        if states.is_open and not self.away and clock_s < self.arrival_s + _LATE_MARK_S:
+            return
+        if states.awaits_contrast and clock_s < (states.injected_s or 0.0) + _DOUBLE_MARK_S:
             return
         self.close()
-        self.marked_s = clock_s
+        states.begin("mark", clock_s)
 
     def take(self, newest: Bin, layout: Layout, fans: list[Fan]) -> None:
-        bolus, view = self.bolus, self._view
-        aligned = bolus.view.take(newest) if bolus else None
-        self.away = bolus is not None and aligned is None
-        if bolus and aligned:
-            self._view, self.home_s = bolus.view, newest.last_s
-            bolus.follow(aligned)
-            if self.open:
-                bolus.add(aligned)
-                if bolus.false_start.rested_s is not None:
-                    bolus.view.forget_before(bolus.false_start.rested_s)
-                    self.bolus, self.open, self.arrival_s = None, False, -math.inf
-        elif view is None or (bolus and view is bolus.view) or view.take(newest) is None:
-            self._view = View(layout, fans, newest)
-            self._view.take(newest)
-        if not self.open or (self.away and bolus and bolus.concluded):
-            self._look_for_wash_in(layout)
+        bolus, view = self.bolus, self.view
+        seen = bolus.view.take(newest) if bolus and bolus.view.layout is layout else None
+        self.away = bolus is not None and seen is None
+        if bolus and seen:
+            self.view = bolus.view
+            bolus.add(seen)
+        else:
+            if bolus:
+                bolus.miss(newest.number)
+            if (
+                view is None
+                or view.layout is not layout
+                or (bolus and view is bolus.view)
+                or not view.take(newest)
+            ):
+                self.view = View(layout, fans, newest)
+                self.view.take(newest)
+        if not self.states.is_open:
+            self._look_for_wash_in()
 
-    def refresh(self) -> None:
-        if self.open and self.bolus and not self.bolus.concluded:
-            self.bolus.take_snapshot(complete=False)
+    def pass_time(self, now_s: float, in_view: bool) -> None:
+        """`in_view` says that frames are coming, can be used, and show the bolus's plane."""
+        states, bolus = self.states, self.bolus
+        if states.awaits_contrast:
+            states.count_to(now_s)
+            if now_s - (states.injected_s or 0.0) >= OVERDUE_S:
+                states.change("overdue")
+        if not (states.is_open and bolus):
+            return
+        unseen_s = now_s - bolus.newest.last_s
+        if in_view and unseen_s <= _LONGEST_GAP_S:
+            states.change("found")
+            states.count_to(now_s)
+        elif unseen_s > _LONGEST_GAP_S or (unseen_s > _LOST_S and bolus.has_enough):
+            self.close()
+        elif unseen_s > _LOST_S:
+            self.pause()
 
-    def survey_on(self) -> bool:
-        """Take the next step in deciding the plane, if there is one."""
-        return self.open and self.bolus is not None and self.bolus.survey_on()
-
-    def conclude(self) -> None:
-        if self.open and self.bolus and self.bolus.past_first_pass and not self.bolus.concluded:
-            self.bolus.take_snapshot(complete=True)
+    def pause(self) -> None:
+        if self.states.state == "running" and self.bolus:
+            self.states.change("lost")
+            self.bolus.begin_analysis()  # so that it is ready, should the plane not come back
 
     def close(self) -> None:
-        if self.open and self.bolus:
-            self.bolus.take_snapshot(complete=True)
-        self.open = False
+        if self.states.is_open and self.bolus:
+            self.bolus.finish()
+            self.states.change("passed" if self.bolus.first_pass_is_over else "abandoned")
 
-    def _look_for_wash_in(self, layout: Layout) -> None:
-        view = self._view
+    def _look_for_wash_in(self) -> None:
+        view, states = self.view, self.states
         if view is None or not view.history:
             return
-        now_s = view.history[-1].clock_s
-        if self.marked_s is not None and now_s - self.marked_s > WINDOW_S:
-            self.marked_s = None
-        fresh = self.marked_s is not None or now_s - self.arrival_s > WINDOW_S
-        wash_in = find_wash_in(view.history, MIN_RISE_DB if fresh else _ANOTHER_BOLUS_DB)
-        if wash_in is None or wash_in.arrival_s < self.arrival_s + _LATE_MARK_S / 2:
+        fresh = states.awaits_contrast or view.history[-1].clock_s - self.arrival_s > WINDOW_S
+        wash_in = view.wash_in(MIN_RISE_DB if fresh else _ANOTHER_BOLUS_DB)
+        if wash_in is None or wash_in.arrival_s < self.arrival_s + _SOONEST_BOLUS_S:
             return
-        start_s = view.history[0].clock_s
-        if self.marked_s is not None and self.marked_s <= wash_in.arrival_s:
-            start_s = self.marked_s
-        self.arrival_s, self.marked_s = wash_in.arrival_s, None
-        if wash_in.baseline:
-            view.settle(wash_in.arrival_s)
-            self.bolus = Bolus(layout, view, wash_in, start_s)
-            self.boluses += 1
-            self.open, self.away, self.home_s = True, False, now_s
+        self.arrival_s = wash_in.arrival_s
+        states.begin("contrast", wash_in.arrival_s)
+        if not wash_in.has_baseline:
+            states.change("abandoned")
+            return
+        on_time = states.marked and states.injected_s is not None and states.injected_s <= wash_in.arrival_s
+        start_s = states.injected_s if on_time and states.injected_s is not None else view.history[0].clock_s
+        self.bolus, self.away = Bolus(states.number, view, wash_in.arrival_s, start_s), False

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from sonograde.models.dce.exclusion import Step
-from sonograde.models.dce.parameters import UNITS
+from sonograde.models.dce.parameters import MEANINGS, UNITS
 from sonograde.models.dce.pixels import MEASURES
-from sonograde.models.metrics import RATES, auc, roc_curve
-from sonograde.tools.reports.page import COLOURS, figure_uri, new_figure, number, render_page
+from sonograde.models.metrics import RATES, Spread, auc, roc_curve
+from sonograde.tools.reports.page import COLOURS, figure_uri, mean_sd, new_figure, number, render_page
 from sonograde.tools.training.dce_scoring import Scored
+from sonograde.tools.training.study import Study
 
 UNPROVEN = (
     "The model did not find cancer better than chance in held-out patients. It can be evaluated, but not "
-    "served. Check the masks, and add patients."
+    "served. Check the labels, and add patients."
 )
 _CRITERIA = {
     "confidence": "Confidence",
@@ -25,12 +26,20 @@ _CRITERIA = {
 _MARKERS = "os^D"
 
 
-def render_report(metrics: Mapping[str, Any], scores: Sequence[Mapping[str, Any]], scored: Scored) -> str:
+def with_patients(figure: Spread) -> str:
+    """Such as `81 ± 11% (n = 19)`."""
+    return f"{mean_sd(figure)} (n = {figure.count})"
+
+
+def render_report(
+    study: Study, metrics: Mapping[str, Any], scores: Sequence[Mapping[str, Any]], scored: Scored
+) -> str:
     return render_page(
         "dce_evaluation.html",
         simulated=metrics["simulated"],
         metrics=metrics,
-        unproven=UNPROVEN,
+        study=study,
+        parameters=[(name, UNITS[name], meaning) for name, meaning in MEANINGS.items()],
         scores=scores,
         rates=RATES,
         roc=_roc(scored),

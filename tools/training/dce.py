@@ -3,6 +3,8 @@
 import json
 from typing import Any, get_args
 
+import numpy as np
+
 from sonograde.models.dce.exclusion import exclusion_curves
 from sonograde.models.dce.folds import Fitted, Recipe, fit, searchable
 from sonograde.models.dce.model import DceModel, pack_model
@@ -10,18 +12,26 @@ from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.models.dce.search import Criterion, all_sets, rank_sets
 from sonograde.models.folder import ModelFolder
 from sonograde.models.metrics import RATES
-from sonograde.tools.reports.dce_evaluation import UNPROVEN, render_report
+from sonograde.tools.reports.dce_evaluation import UNPROVEN, render_report, with_patients
 from sonograde.tools.reports.page import mean_sd, number
 from sonograde.tools.training.dce_cohort import Cohort, read_cohort
-from sonograde.tools.training.dce_scoring import cross_validate, is_proven, score_model, training_pixels
+from sonograde.tools.training.dce_scoring import (
+    Scored,
+    cross_validate,
+    is_proven,
+    score_model,
+    training_pixels,
+)
 from sonograde.tools.training.outcome import Evaluation, Trained
 from sonograde.tools.training.study import Study
 
 SCORE_COLUMNS = (
     "patient", "file", "target", "core", "accuracy", "sensitivity", "specificity", "auc", "ppv", "npv",
-    "pixels", "classified", "row", "status", "reason",
+    "pixels", "classified", "score", "row", "status", "reason",
 )  # fmt: skip
 _LISTED_SETS = 5
+_FEW_PATIENTS = 10
+"""With fewer in a class, one more patient could move its figure by ten points."""
 _TRAINED_ON = "planes.json"
 
 
@@ -37,7 +47,7 @@ def train(study: Study, **choices: Any) -> Trained:
     provenance = {**sizes, "components": recipe.components, "search": recipe.search}
     summary = [
         f"Trained on {_sizes(sizes)}, with {', '.join(fitted.parameters)}.",
-        *_summary(study, cohort, held_out, proven),
+        *_summary(study, cohort, held_out, _warnings(scored, held_out, proven, given_model=False)),
     ]
     return Trained(study.manifest("dce", settings, provenance, held_out), files, summary)
 
@@ -67,6 +77,8 @@ def evaluate(study: Study, folder: ModelFolder | None, **choices: Any) -> Evalua
         **cohort.sizes(cohort.scored),
         "seen_in_training": sum(each.encode() in trained_on for each in cohort.fingerprints(cohort.scored)),
         "beats_chance": proven,
+        "beats_chance_here": scored.beats_chance(),
+        "with_a_class": cohort.sizes(scored.classified),
         **scored.headline(),
         "regions": scored.regions(),
         **comparisons,
@@ -74,8 +86,12 @@ def evaluate(study: Study, folder: ModelFolder | None, **choices: Any) -> Evalua
         "left_out": [{"row": cohort.rows[at].line, "reason": why} for at, why in cohort.left_out.items()],
     }
     scores = list(scored.rows())
-    summary = [f"Scored {_sizes(metrics)}.", *_summary(study, cohort, metrics, proven)]
-    return Evaluation(scores, metrics, render_report(metrics, scores, scored), summary)
+    metrics["warnings"] = _warnings(scored, metrics, proven, given_model=model is not None)
+    summary = [
+        f"Scored {_sizes(metrics['with_a_class'])}.",
+        *_summary(study, cohort, metrics, metrics["warnings"]),
+    ]
+    return Evaluation(scores, metrics, render_report(study, metrics, scores, scored), summary)
 
 
 def _ranked(cohort: Cohort) -> dict[str, Any]:
@@ -104,27 +120,48 @@ def _method(cohort: Cohort) -> str:
 
 
 def _sizes(sizes: dict[str, Any]) -> str:
-    return f"{sizes['planes']} planes of {sizes['patients']} patients"
+    cores = f"{sizes['cores']} cores in " if sizes["cores"] else ""
+    return f"{cores}{sizes['planes']} planes of {sizes['patients']} patients"
 
 
-def _summary(study: Study, cohort: Cohort, figures: dict[str, Any], proven: bool) -> list[str]:
+def _warnings(scored: Scored, figures: dict[str, Any], proven: bool, given_model: bool) -> list[str]:
+    """Why the figures, or the model, must not be trusted."""
+    warnings = [] if proven else [UNPROVEN]
+    if given_model and not scored.beats_chance():
+        warnings.append("On this sheet, the model did not find cancer better than chance.")
+    rows = len(np.unique(scored.plane))
+    if unfamiliar := rows - len(np.unique(scored.cohort.plane[scored.classified])):
+        warnings.append(
+            f"In {unfamiliar} of {rows} rows no pixel got a class, since each was unknown or far from both "
+            "classes. The figures describe only the other rows."
+        )
+    cancers, others = figures["sensitivity"].count, figures["specificity"].count
+    if min(cancers, others) < _FEW_PATIENTS:
+        warnings.append(
+            f"Too few patients for these figures to be trusted: {cancers} with cancer and {others} with "
+            "benign tissue were scored."
+        )
+    return warnings
+
+
+def _summary(study: Study, cohort: Cohort, figures: dict[str, Any], warnings: list[str]) -> list[str]:
     def listed(rates: dict[str, Any]) -> str:
         return ", ".join(
-            f"{name if len(name) > 3 else name.upper()} {mean_sd(rates[name])}" for name in RATES
+            f"{name if len(name) > 3 else name.upper()} {with_patients(rates[name])}" for name in RATES
         )
 
     confident = figures["confident"]
     lines = [
-        f"Over prostates, by {figures['method']}: {listed(figures)}, AUC {number(figures['auc'].mean)}.",
-        f"At confidence {confident['min_confidence']:g} or more ({mean_sd(confident['kept'])} of pixels): "
-        f"{listed(confident)}.",
+        f"Over n prostates, by {figures['method']}: {listed(figures)}, "
+        f"AUC {number(figures['auc'].mean)} (n = {figures['auc'].count}).",
+        f"As shown live, settled and at confidence {confident['min_confidence']:g} or more "
+        f"({mean_sd(confident['kept'])} of pixels): {listed(confident)}.",
     ]
     if cohort.left_out:
         lines.append(f"{len(cohort.left_out)} of {len(cohort.rows)} rows were left out.")
     if figures.get("seen_in_training"):
         lines.append("The model was trained on some of these planes, so these figures flatter it.")
-    if not proven:
-        lines.append(f"WARNING: {UNPROVEN}")
+    lines += [f"WARNING: {warning}" for warning in warnings]
     if study.simulated:
         lines.append("The cohort is simulated: these figures are no clinical evidence.")
     return lines

@@ -1,7 +1,8 @@
-"""A contrast sheet as labelled pixels, and the folds that they are scored in."""
+"""A contrast sheet as labelled pixels. A row is a plane with its mask, or one biopsy core in a plane."""
 
 import hashlib
 import logging
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,10 +11,10 @@ import numpy as np
 
 from sonograde.adapters.sheet import Plane, read_planes
 from sonograde.adapters.site import Site
-from sonograde.models.arrays import Bools, Ints
+from sonograde.models.arrays import Bools, Floats, Ints
 from sonograde.models.dce.pixels import Pixels
 from sonograde.models.errors import InputError
-from sonograde.tools.training.dce_features import plane_features
+from sonograde.tools.training.dce_features import CorePlace, core_features, of_core, plane_features
 from sonograde.tools.training.extraction import Failure, Features, Job, extract
 from sonograde.tools.training.study import Study
 
@@ -36,6 +37,8 @@ class Cohort:
     """Each pixel's position in `rows`. It never falls."""
     region: Ints
     """Each pixel's region within its plane."""
+    covariance: Floats
+    """Each pixel's, (pixels, 4, 4)."""
 
     @cached_property
     def fixed_split(self) -> bool:
@@ -53,14 +56,20 @@ class Cohort:
         """As if the sheet had no split, and none of its `test` rows were of use."""
         kept, rows = self.trainable, [replace(row, split=None) for row in self.rows]
         return replace(
-            self, rows=rows, pixels=self.pixels.where(kept), plane=self.plane[kept], region=self.region[kept]
+            self,
+            rows=rows,
+            pixels=self.pixels.where(kept),
+            plane=self.plane[kept],
+            region=self.region[kept],
+            covariance=self.covariance[kept],
         )
 
     def sizes(self, chosen: Bools) -> dict[str, int]:
         malignant = int(np.count_nonzero(self.pixels.malignant & chosen))
         return {
             "patients": len(np.unique(self.pixels.patient[chosen])),
-            "planes": len(np.unique(self.plane[chosen])),
+            "planes": len({self.rows[at].scan for at in np.unique(self.plane[chosen])}),
+            "cores": sum(self.rows[at].mask is None for at in np.unique(self.plane[chosen])),
             "benign_pixels": int(np.count_nonzero(chosen)) - malignant,
             "malignant_pixels": malignant,
         }
@@ -81,16 +90,17 @@ class Cohort:
         for name, own in (("benign (1)", ~pixels.malignant), ("malignant (2)", pixels.malignant)):
             if (count := len(np.unique(pixels.patient[own]))) < LEAST_PATIENTS_A_CLASS:
                 raise InputError(
-                    f"The masks show {name} pixels in {count} of the patients{side}, and training needs each "
-                    f"class in {LEAST_PATIENTS_A_CLASS}. Add planes of that class."
+                    f"The labels show {name} pixels in {count} of the patients{side}, and "
+                    f"training needs each class in {LEAST_PATIENTS_A_CLASS}. Add rows of that class."
                 )
 
 
 def read_cohort(study: Study) -> Cohort:
-    rows = read_planes(study.sheet)
-    jobs = [Job(row.path, _site_for(study, row), row.bolus, (row.mask,)) for row in rows]
+    rows = read_planes(study.sheet, study.roots)
     features, left_out = {}, {}
-    for position, outcome in enumerate(extract(plane_features, jobs, study.cache)):
+    for position, outcome in sorted(
+        [*_of_masks(study, rows), *_of_cores(study, rows)], key=lambda each: each[0]
+    ):
         if isinstance(outcome, Failure):
             left_out[position] = outcome.reason
             log.warning("Row %d is left out: %s", rows[position].line, outcome.reason)
@@ -107,10 +117,43 @@ def read_cohort(study: Study) -> Cohort:
         np.concatenate([each[name] for each in features.values()], axis=-1)
         for name in ("values", "malignant", "region")
     )
-    cohort = Cohort(rows, features, left_out, patients, Pixels(values, malignant, patient), plane, region)
+    pixels, covariance = (
+        Pixels(values, malignant, patient),
+        [each["covariance"] for each in features.values()],
+    )
+    cohort = Cohort(rows, features, left_out, patients, pixels, plane, region, np.concatenate(covariance))
     if not cohort.scored.any():
         raise InputError(f"No `test` row of {study.sheet} is usable. Mend those rows, or change the split.")
     return cohort
+
+
+def _of_masks(study: Study, rows: list[Plane]) -> Iterable[tuple[int, Features | Failure]]:
+    jobs = {
+        at: Job(row.path, _site_for(study, row), row.bolus, (row.mask,))
+        for at, row in enumerate(rows)
+        if row.mask
+    }
+    return zip(jobs, extract(plane_features, list(jobs.values()), study.cache) if jobs else [], strict=True)
+
+
+def _of_cores(study: Study, rows: list[Plane]) -> Iterator[tuple[int, Features | Failure]]:
+    """Each file is read once for all its cores."""
+    files: dict[Hashable, list[int]] = {}
+    for at, row in enumerate(rows):
+        if row.mask is None:
+            files.setdefault((row.path, row.site, row.dynamic_range_db, row.spacing_mm), []).append(at)
+    jobs = []
+    for positions in files.values():
+        own = [rows[at] for at in positions]
+        places = tuple(CorePlace(row.target, row.position_mm, row.core, row.bolus) for row in own)
+        jobs.append(Job(own[0].path, _site_for(study, own[0]), places))
+    for positions, outcome in zip(
+        files.values(), extract(core_features, jobs, study.cache) if jobs else [], strict=True
+    ):
+        for number, at in enumerate(positions):
+            pathology = rows[at].pathology
+            assert pathology
+            yield at, outcome if isinstance(outcome, Failure) else of_core(outcome, number, pathology.cancer)
 
 
 def _site_for(study: Study, row: Plane) -> Site:

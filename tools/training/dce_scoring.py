@@ -8,12 +8,13 @@ from typing import Any, get_args
 
 import numpy as np
 
-from sonograde.models.arrays import Ints
+from sonograde.models.arrays import Bools, Ints
 from sonograde.models.dce.classifier import Verdict
-from sonograde.models.dce.exclusion import Step, keeping, over_patients
+from sonograde.models.dce.exclusion import keeping, over_patients
 from sonograde.models.dce.folds import MAX_TRAINING_PIXELS, Fitted, Fold, Recipe, run_fold
-from sonograde.models.dce.pixels import Pixels
+from sonograde.models.dce.pixels import MEASURES, Pixels
 from sonograde.models.dce.search import Criterion
+from sonograde.models.dce.uncertainty import is_settled
 from sonograde.models.metrics import Spread, auc, beats_chance, rates, spread
 from sonograde.tools.training.dce_cohort import Cohort
 from sonograde.tools.training.workers import run_all
@@ -45,17 +46,29 @@ class Scored:
         log_density[order] = np.concatenate([fold.verdict.log_density for fold in self.folds])
         return Verdict(malignancy, log_density)
 
+    @cached_property
+    def settled(self) -> Bools:
+        """The pixels whose class holds within their intervals, as the live map demands."""
+        settled, covariance = np.zeros(len(self.pixels), bool), self.cohort.covariance[self.cohort.scored]
+        for number, fold in enumerate(self.folds):
+            own, fitted = self.fold_of == number, fold.fitted
+            values = dict(zip(MEASURES, self.pixels.values[:, own], strict=True))
+            settled[own] = is_settled(fitted.classifier, fitted.parameters, values, covariance[own])
+        return settled
+
+    @cached_property
+    def classified(self) -> Bools:
+        """Which of the whole cohort's pixels were scored and got a class."""
+        classified = self.cohort.scored.copy()
+        classified[self.cohort.scored] = np.isfinite(self.verdict.malignancy)
+        return classified
+
     def of_plane(self, position: int) -> slice:
         return slice(*np.searchsorted(self.plane, [position, position + 1]))
 
     def fitted_for(self, position: int) -> Fitted:
         """The classifier that scored this plane."""
         return self.folds[int(self.fold_of[self.of_plane(position).start])].fitted
-
-    def keeping(self, least_confidence: float) -> Step:
-        return keeping(
-            self.pixels, self.verdict, self.verdict.confidence >= least_confidence, least_confidence
-        )
 
     def auc(self) -> Spread:
         known = np.flatnonzero(np.isfinite(self.verdict.malignancy))
@@ -65,8 +78,12 @@ class Scored:
 
     def headline(self) -> dict[str, Any]:
         """Over prostates: for every pixel that has a class, and for those that the live map would show."""
-        classified, shown = self.keeping(0.0), self.keeping(self.min_confidence)
-        known = np.isfinite(self.verdict.malignancy)
+        known, confident = (
+            np.isfinite(self.verdict.malignancy),
+            self.verdict.confidence >= self.min_confidence,
+        )
+        classified = keeping(self.pixels, self.verdict, known, 0.0)
+        shown = keeping(self.pixels, self.verdict, confident & self.settled, self.min_confidence)
         return {
             **classified.rates,
             "auc": self.auc(),
@@ -86,6 +103,8 @@ class Scored:
             yield {
                 "patient": row.patient_as_written,
                 "file": row.file,
+                "target": row.target,
+                "core": row.core,
                 "row": row.line,
                 **self._plane_score(position),
             }
@@ -151,8 +170,9 @@ class Scored:
                 "status": "unfamiliar",
                 "reason": "Every labelled pixel is unknown or far from both classes.",
             }
+        core = {} if self.cohort.rows[position].mask else {"score": float(scores[known].mean())}
         figures = rates(truth[known], scores[known] > 0.5) | {"auc": auc(truth[known], scores[known])}
-        return {**figures, "pixels": len(scores), "classified": float(known.mean())}
+        return {**figures, "pixels": len(scores), "classified": float(known.mean()), **core}
 
 
 def training_pixels(cohort: Cohort) -> Pixels:

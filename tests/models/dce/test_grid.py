@@ -2,9 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from sonograde.models.dce.ceiling import Ceiling
-from sonograde.models.dce.grid import blur, cell_means, gaussian, luma, shifted
-from sonograde.models.dce.motion import Template, pattern_of
+from sonograde.models.dce.grid import blur, cell_means, compare, count_changes, gaussian, luma, only, shifted
 
 RANDOM = np.random.default_rng(0)
 COLOURS = RANDOM.integers(0, 256, (50, 67, 3), np.uint8)
@@ -38,42 +36,17 @@ def test_a_shift_interpolates_and_invents_nothing_beyond_the_edge(offset):
     np.testing.assert_allclose(shifted(CELLS, *offset), expected, rtol=1e-5)
 
 
-def test_a_pattern_is_a_small_mean_less_a_wide_one():
-    expected = ndimage.correlate(CELLS, np.outer([1, 2, 1], [1, 2, 1]) / 16) - ndimage.uniform_filter(
-        CELLS, 11
-    )
-    np.testing.assert_allclose(pattern_of(CELLS)[5:-5, 5:-5], expected[5:-5, 5:-5], atol=1e-3)
-
-
-def ceilings(paint):
-    ceiling = Ceiling()
-    return {ceiling.after(np.rint(paint(number)).clip(0, 255).astype(np.uint8)) for number in range(60)}
-
-
-@pytest.mark.parametrize("noise", [0, 0.5, 2, 19])
-def test_no_level_that_speckle_does_not_pile_up_at_is_a_ceiling(noise):
-    random = np.random.default_rng(0)
-
-    def paint(number):
-        grey = 200 - 0.1 * (number - 30) ** 2 + random.normal(0, noise, (60, 60))
-        grey[:8], grey[8:12] = 235, 240 * (number % 3 == 0)  # text, and a cursor that blinks
-        return 250 + 0 * grey if number == 5 else grey
-
-    assert ceilings(paint) == {255}
-    assert ceilings(lambda number: np.rint(paint(number) / 4) * 4) == {255}, "a palette of 64 greys"
-
-
-def test_a_ceiling_is_found_beside_brighter_text():
-    random = np.random.default_rng(0)
-    assert ceilings(
-        lambda _: np.pad(random.normal(200, 15, (60, 60)).clip(0, 221), 9, constant_values=255)
-    ) == {255, 221}
-
-
-def test_a_template_follows_a_drift_and_then_a_jump():
-    template, tissue, still = Template(CELLS.shape, 6), ndimage.gaussian_filter(CELLS, 0.7), np.zeros(2)
-    for offset in [(0, 0), (0, 0), (1.4, -0.7), (2.6, 0.3), (-3, 5)]:
-        pattern = pattern_of(ndimage.shift(tissue, offset, mode="reflect"))
-        match = template.locate(pattern, still)
-        template.learn(pattern, match, still)
-        np.testing.assert_allclose(match.offset, offset, atol=0.15)
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: luma(COLOURS, (0, 0, 68, 50)),
+        lambda: luma(COLOURS, (0, 0, 67, 51)),
+        lambda: luma(COLOURS[..., :2], (0, 0, 9, 9)),
+        lambda: only(CELLS, np.ones((4, 4), bool)),
+        lambda: compare(CELLS, CELLS[:9]),
+        lambda: count_changes(COLOURS[:9, :, 0], COLOURS[:9, :, 0], COLOURS[..., 0], 3, 5),
+    ],
+)
+def test_no_kernel_is_run_on_arrays_that_do_not_agree(call):
+    with pytest.raises(ValueError, match=r"shape|box"):
+        call()

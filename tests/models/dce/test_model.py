@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.mixture import GaussianMixture
@@ -83,6 +85,31 @@ def test_a_model_for_other_features_is_refused(tmp_path, settings, cause):
     folder.manifest.settings.update(settings)
     with pytest.raises(InputError, match=cause):
         DceModel(folder)
+
+
+@pytest.mark.parametrize(
+    ("version", "held_out", "served"),
+    [
+        (1, {"auc": (0.9, 0.1, 19), "sensitivity": (0.8, 0.2, 19), "specificity": (0.8, 0.2, 19)}, True),
+        (1, {"auc": (0.55, 0.2, 19), "sensitivity": (0.8, 0.2, 19), "specificity": (0.8, 0.2, 19)}, False),
+        (1, {"auc": (0.9, 0.1, 19), "sensitivity": (0.05, 0.1, 19), "specificity": (0.99, 0.0, 19)}, False),
+        (1, {"auc": (1, None, 1), "sensitivity": (1, None, 1), "specificity": (1, None, 1)}, False),
+        (1, {}, False),
+        (2, {"auc": (0.9, 0.1, 19), "sensitivity": (0.8, 0.2, 19), "specificity": (0.8, 0.2, 19)}, False),
+    ],
+)
+def test_a_manifest_without_a_verdict_is_judged_by_its_held_out_figures(tmp_path, version, held_out, served):
+    folder = folder_of(trained_model(), tmp_path)
+    del folder.manifest.settings["beats_chance"]
+    figures = {name: dict(zip(("mean", "sd", "count"), each, strict=True)) for name, each in held_out.items()}
+    manifest = folder.manifest.model_copy(update={"format_version": version, "held_out": figures})
+    assert DceModel(replace(folder, manifest=manifest)).beats_chance is served
+
+
+def test_the_released_models_retired_setting_does_not_refuse_it(tmp_path):
+    folder = folder_of(trained_model(), tmp_path)
+    folder.manifest.settings["features"]["overlap_fall"] = 0.2
+    assert DceModel(folder).beats_chance
 
 
 def test_the_built_in_model_loads_and_says_that_it_is_simulated():

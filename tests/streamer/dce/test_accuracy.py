@@ -1,6 +1,7 @@
 """Simulated boluses, with speckle and recirculation, against their true parameters."""
 
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from sonograde.tools.simulator.dce import Bolus, DceFaults
 from sonograde.tools.simulator.dce_patient import DcePatient
 from sonograde.tools.simulator.dce_scanner import DceScanner
 from sonograde.tools.simulator.rf_patient import Lesion
-from support.cines import Cine, Viewer, analysed, targets, value_at, world_mm
+from support.cines import Cine, Viewer, analysed, targets, world_mm
 
 MODEL = read_folder(PHANTOM_MODELS / "dce")
 SPOTS = targets(lesion=(10, 18), benign=(-8, 15))
@@ -46,6 +47,13 @@ def test_the_model_finds_the_lesion_in_the_map_and_at_the_target():
     assert all(each.score is None for each in viewer.readings("lesion") if each.status != "ok")
 
 
+def test_a_model_of_format_1_still_serves():
+    bolus, frames, _ = simulated()
+    model = read_folder(Path(__file__).parents[2] / "fixtures/format-1/dce")
+    viewer = analysed(bolus.scanner.settings(), [SPOTS, *frames], model)
+    assert viewer.reading("lesion").score > 0.5 > viewer.reading("benign").score
+
+
 @pytest.mark.parametrize("marked_at", [11, 1])
 def test_a_mark_on_time_or_early_changes_no_class(marked_at):
     bolus, frames, unmarked = simulated()
@@ -57,12 +65,15 @@ def test_a_mark_on_time_or_early_changes_no_class(marked_at):
 def test_provisional_maps_do_not_call_benign_tissue_malignant_as_it_peaks():
     bolus, frames, final = simulated()
     viewer = Viewer(bolus.scanner.settings(), MODEL)
-    for first in range(0, 300, 25):
+    for first in range(0, 425, 25):
         viewer.feed(*frames[first : first + 25])
     benign = final.maps["malignancy"].pixels < 0.2
     rolling = [each for each in viewer.results if isinstance(each, Map) and each.name == "dce.malignancy"]
     assert max((each.pixels[benign] > 0.5).mean() for each in rolling) < 0.02
-    assert value_at(rolling[-1], (10, 18)) > 0.5
+    assert not rolling[-1].final
+    assert (
+        rolling[-1].pixels[np.linalg.norm(world_mm(rolling[-1]) - (10, 18, 0), axis=-1) < 4] > 0.5
+    ).mean() > 0.95
 
 
 def test_a_bolus_unlike_any_in_training_is_unfamiliar():

@@ -59,7 +59,7 @@ def test_every_form_of_grey_gives_the_same_maps(plain, convert):
     np.testing.assert_array_equal(maps["kappa"].pixels, plain["kappa"].pixels)
 
 
-def test_a_sepia_tint_is_read_by_its_luma():
+def test_a_sepia_tint_that_keeps_the_luma_changes_nothing():
     def sepia(time, grey):
         tint = (np.sin(grey * np.pi / 255)[..., None] * (30, -7.5, -40)).round()
         return np.clip(grey[..., None] + tint, 0, 255).astype(np.uint8)
@@ -119,9 +119,9 @@ def test_flashes_and_blackouts_are_left_out(start, level, counted_as):
     assert sum(viewer.dropped.values()) == 10
 
 
-def test_a_change_of_gain_in_the_first_pass_gives_no_answer():
+def test_a_large_step_in_gain_in_the_first_pass_is_undone():
     viewer = edited(lambda time, grey: grey + np.uint8(45 * (time >= 24)), FAST)
-    assert "mu" not in viewer.maps
+    assert_true_to(viewer.maps)
 
 
 @pytest.mark.parametrize("start", [16, 24, 33])
@@ -131,13 +131,12 @@ def test_frames_from_another_plane_are_left_out(start):
     assert_true_to(viewer.maps)
 
 
-def test_a_darker_plane_is_left_out_until_the_brightness_comes_back():
+def test_a_picture_that_darkens_for_three_seconds_spoils_no_curve():
     def darken(time, grey):
         return (grey - np.interp(time, (24, 27), (38, 24))).clip(0) if 24 <= time < 27 else grey
 
     viewer = edited(darken, FAST)
-    assert set(viewer.dropped) == {"dark", "out_of_plane"}
-    assert 60 <= sum(viewer.dropped.values()) <= 65
+    assert set(viewer.dropped) == {"dark"}
     assert_true_to(viewer.maps)
 
 

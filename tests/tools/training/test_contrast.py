@@ -13,7 +13,7 @@ from sonograde.adapters.table import write_table
 from sonograde.models.dce.pixels import MEASURES
 from sonograde.models.errors import InputError
 from sonograde.models.folder import read_folder
-from sonograde.streamer.events import Mark, Pose
+from sonograde.streamer.events import Mark, Pose, Target, Targets
 from sonograde.tools.simulator.dce import Bolus
 from sonograde.tools.simulator.dce_cohort import plan_patient, site_file, write_cohort
 from sonograde.tools.simulator.dce_scanner import DceScanner
@@ -87,7 +87,8 @@ def test_the_chosen_set_and_threshold_reach_the_map_that_the_engine_makes(study,
         nrrd.read(str(tmp_path / f"maps/dce.{name}.nrrd"), index_order="C")[0].squeeze()
         for name in ("malignancy", "confidence")
     )
-    np.testing.assert_array_equal(np.isfinite(malignancy), confidence >= 0.9)
+    assert (confidence[np.isfinite(malignancy)] >= 0.9).all()
+    assert np.isfinite(malignancy[confidence >= 0.9]).mean() > 0.9  # the rest are not settled
     assert (confidence < 0.9).any()
     mask = np.asarray(Image.open(rows[0]["mask"]))  # at 0.8 mm, a map's pixels are the frame's
     shown = np.isfinite(malignancy) & (mask > 0)
@@ -163,6 +164,70 @@ def test_a_model_that_finds_no_cancer_can_be_evaluated_but_not_served(study, row
     assert "no better than chance" in refused.output
 
 
+def test_a_given_model_that_is_wrong_or_scores_few_patients_is_warned_of(
+    study, rows, contrast_cohort, tmp_path
+):
+    for at, row in enumerate(rows):
+        Image.fromarray(np.uint8([0, 2, 1])[np.asarray(Image.open(row["mask"]))]).save(tmp_path / f"{at}.png")
+    swapped = [row | {"mask": f"{at}.png"} for at, row in enumerate(rows)]
+    said = study("evaluate", swapped, "--model", contrast_cohort / "model")
+    report = (tmp_path / "evaluate/report.html").read_text(encoding="utf-8")
+    for warning in "On this sheet, the model did not find cancer", "Too few patients":
+        assert warning in " ".join(said.split()) and warning in report
+    assert "Sheet: sheet.csv. Scanner: phantom." in report and "Mean transit time" in report
+
+
+def test_each_figure_counts_only_the_patients_whose_pixels_got_a_class(
+    study, rows, contrast_cohort, tmp_path
+):
+    for at in 1, 2, 3:
+        clip = np.load(rows[at]["file"])
+        np.savez(tmp_path / f"hurried{at}.npz", frames=clip["frames"], times=0.3 * clip["times"])
+    strange = [rows[at] | {"file": f"hurried{at}.npz"} for at in (1, 2, 3)]
+    said = " ".join(study("evaluate", [rows[0], *strange], "--model", contrast_cohort / "model").split())
+    assert "Scored 1 planes of 1 patients" in said and "In 3 of 4 rows no pixel got a class" in said
+    assert re.search(r"sensitivity \d+% \(n = 1\)", said)
+    assert "± –" not in (tmp_path / "evaluate/report.html").read_text(encoding="utf-8")
+
+
+def test_a_clip_that_ends_in_black_frames_is_scored(study, rows, contrast_cohort, tmp_path):
+    clip = dict(np.load(rows[0]["file"]))
+    np.savez(
+        tmp_path / "black.npz",
+        frames=clip["frames"] * (clip["times"] < 66)[:, None, None],
+        times=clip["times"],
+    )
+    study("evaluate", [rows[0] | {"file": "black.npz"}], "--model", contrast_cohort / "model")
+    (score,) = read_rows(tmp_path / "evaluate/scores.csv")
+    assert float(score["auc"]) > 0.8
+
+
+def test_a_model_is_trained_from_biopsy_cores_with_no_mask(study, rows, tmp_path):
+    cores = []
+    for person, row in enumerate(rows):
+        (lesion,) = plan_patient(0, person).lesions
+        others = [(x, 18) for x in (-12, 0, 12) if np.hypot(x - lesion.x_mm, 18 - lesion.y_mm) > 9]
+        places = [(lesion.x_mm, lesion.y_mm, lesion.gleason), *((x, y, "benign") for x, y in others)]
+        cores += [
+            {"patient": row["patient"], "file": row["file"], "x_mm": x, "y_mm": y, "gleason": gleason}
+            for x, y, gleason in places
+        ]
+    cores.append(cores[0] | {"x_mm": 36, "y_mm": -3})
+    assert f"Trained on {len(cores) - 1} cores in 5 planes of 5 patients" in " ".join(
+        study("train", cores).split()
+    )
+    study("evaluate", cores)
+    *scores, outside = read_rows(tmp_path / "evaluate/scores.csv")
+    assert "lies in the fan" in outside["reason"]
+    right = [
+        (float(score["score"]) > 0.5) == (core["gleason"] != "benign")
+        for score, core in zip(scores, cores, strict=False)
+        if score["score"]
+    ]
+    assert len(right) > 10 and np.mean(right) > 0.75
+    assert "needs a `mask`, or a `target`" in study("train", [cores[0] | {"x_mm": "", "y_mm": ""}], status=2)
+
+
 def test_another_scanner_is_refused(study, rows, contrast_cohort, tmp_path):
     (tmp_path / "other.toml").write_text(site_file(SMALL).replace('"phantom"', '"room-2"'))
     assert "row 2" in study("train", [rows[0] | {"site": "other.toml"}, *rows[1:]], status=2)
@@ -192,6 +257,7 @@ def test_each_bolus_of_a_tracked_recording_gives_its_own_features(tmp_path):
     boluses = [Bolus(plan_patient(0, 3, plane), SMALL) for plane in range(2)]
 
     def events():
+        yield Targets(arrival=0, targets=(Target("T1", (12, -4, 0)), Target("T2", (10, -14, 12))))
         for number, bolus in enumerate(boluses):
             pose = np.array([[0, -1, 0, 30], [1, 0, 0, -9], [0, 0, 1, 12 * number], [0, 0, 0, 1.0]])
             for frame in bolus.events(126, start=1 + 126 * number):
@@ -199,6 +265,7 @@ def test_each_bolus_of_a_tracked_recording_gives_its_own_features(tmp_path):
                 yield frame
                 if frame.time == 6 + 126 * number:
                     yield Mark(arrival=frame.arrival, what="bolus")
+        yield Mark(arrival=frame.arrival, what="core", target="T2")
 
     (recording,) = record(tmp_path, site, {}, events(), map_every=1000)
     Image.fromarray(boluses[1].mask()).save(tmp_path / "mask.png")
@@ -210,3 +277,17 @@ def test_each_bolus_of_a_tracked_recording_gives_its_own_features(tmp_path):
         boluses[1].truth(*SMALL.positions).pt[boluses[1].mask() > 0],
     )
     assert np.corrcoef(measured[np.isfinite(measured)], true[np.isfinite(measured)])[0, 1] > 0.85
+
+    places = [
+        ("t1", None, None, None),
+        ("T2", None, 1, None),
+        ("T1", None, None, 2),
+        ("T3", None, None, None),
+    ]
+    found = dce_features.core_features(
+        Job(recording, site, tuple(dce_features.CorePlace(*each) for each in places))
+    )
+    assert (found["0.bolus"], found["1.bolus"]) == (1, 2)
+    x_mm, y_mm = (each[found["1.chosen"]].mean() for each in SMALL.positions)
+    assert (x_mm, y_mm) == pytest.approx((-5, 20), abs=0.3)
+    assert "12.0 mm from the plane" in str(found["2.problem"]) and "no target T3" in str(found["3.problem"])

@@ -1,0 +1,74 @@
+"""What a pixel's covariance says about its parameters.
+
+A covariance is (..., 4, 4), of ln PI, PT, ln μ and ln κ. Those four fix the fitted curve, and with it every
+parameter but the similarities and the B-mode level.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from sonograde.models.arrays import Bools, Floats
+from sonograde.models.dce.classifier import Classifier
+from sonograde.models.dce.fit import LdrwFit
+from sonograde.models.dce.perfusion import curve_parameters
+
+_DEVIATIONS_90 = 1.645
+"""A normal variable lies within this many standard deviations of its mean nine times in ten."""
+
+
+def intervals(values: Mapping[str, float], covariance: Floats) -> dict[str, tuple[float, float]]:
+    """The 90% intervals of one place's `mu`, `kappa` and `pt`, as far as `values` holds them."""
+    _, pt, mu, kappa = (_DEVIATIONS_90 * np.sqrt(covariance.diagonal().astype(float))).tolist()
+    found = {
+        name: (values[name] / float(np.exp(reach)), values[name] * float(np.exp(reach)))
+        for name, reach in (("mu", mu), ("kappa", kappa))
+        if name in values and reach < 10
+    }
+    return found | ({"pt": (values["pt"] - pt, values["pt"] + pt)} if "pt" in values and pt < 1e3 else {})
+
+
+def is_settled(
+    classifier: Classifier, names: tuple[str, ...], parameters: Mapping[str, Floats], covariance: Floats
+) -> Bools:
+    """Whether each place keeps its class throughout the 90% interval of its log odds.
+
+    `names` are the classifier's parameters. `parameters` holds them, `pi`, `pt`, `mu` and `kappa`.
+    """
+    needed = np.isfinite([parameters[name] for name in (*names, "pi", "mu", "kappa")])
+    settled = np.array(needed.all(axis=0) & np.isfinite(covariance).all(axis=(-2, -1)))
+    values = {name: parameters[name][settled] for name in (*names, "pi", "pt", "mu", "kappa")}
+    odds = classifier.log_odds(np.array([values[name] for name in names], dtype=float))
+    sides = _sigma_points(values, covariance[settled], names)
+    low, high = np.array([[classifier.log_odds(point) for point in side] for side in sides])
+    settled[settled.copy()] = abs(odds) > _DEVIATIONS_90 * np.sqrt((((high - low) / 2) ** 2).sum(axis=0))
+    return settled
+
+
+def _sigma_points(values: Mapping[str, Floats], covariance: Floats, names: tuple[str, ...]) -> Floats:
+    """(2, 4, names, N): the named parameters of N places, one standard deviation to either side along each
+    of four independent directions of their finite (N, 4, 4) covariances."""
+    centre = np.array(
+        [np.log(values["pi"]), np.nan_to_num(values["pt"]), np.log(values["mu"]), np.log(values["kappa"])]
+    )
+    regular = covariance.astype(float) * (
+        1 + 1e-5 * np.eye(4)
+    )  # rounding to float32 must not leave it singular
+    directions = np.linalg.cholesky(regular).transpose(2, 1, 0).clip(-20, 20)
+    at_centre, points = _parameters(centre), np.empty((2, 4, len(names), centre.shape[1]))
+    for side, sign in enumerate((-1, 1)):
+        for number, direction in enumerate(directions):
+            moved = _parameters(centre + sign * direction)
+            for row, name in enumerate(names):
+                points[side, number, row] = values[name] + (
+                    moved[name] - at_centre[name] if name in moved else 0
+                )
+    return points
+
+
+def _parameters(numbers: Floats) -> dict[str, Floats]:
+    peak, mu, kappa = np.exp(numbers[[0, 2, 3]].astype(float))
+    rise_s = 2 * kappa * mu**2 / (np.sqrt(1 + 4 * (kappa * mu) ** 2) + 1)
+    alpha = peak * np.sqrt(2 * np.pi * rise_s / kappa) * np.exp(kappa * (rise_s - mu) ** 2 / (2 * rise_s))
+    found = curve_parameters(LdrwFit(alpha, mu, kappa, numbers[1] - rise_s, mu))
+    return found | {"int": -found["pt"]}  # the fit's end stays where it is
