@@ -21,7 +21,7 @@ from sonograde.models.arrays import Floats, Ints
 from sonograde.models.kernel import kernel
 from sonograde.models.rf.geometry import Rois
 from sonograde.models.rf.motion import BRIGHTENING, DISPLACEMENT, INCOHERENCE, CellGrid
-from sonograde.models.rf.registration import motion_terms
+from sonograde.models.rf.registration import TERMS, motion_terms
 from sonograde.models.rf.spectra_kernel import BINS, WINDOW
 from sonograde.models.rf.tracking import record_size, split_records
 
@@ -42,6 +42,9 @@ _FIT_ROUNDS = ((math.inf, 0.5), (math.inf, 1), (0.2, 1), (0.2, 2), (0.2, 2))
 The fit starts stiff, so that a lesion at the image's edge loses its weight before it can tilt the fit."""
 _FINAL_PENALTY = 0.05
 _LIVELIEST_SHARE = 0.15
+"""Of the image's area. A lesion that leaves less than this to other tissue is not noticed."""
+_STEPS_A_PLACE = 3
+"""An ROI moves with its tissue after this many steps, in which a hand goes a tenth of a millimetre."""
 _CLUTTER_UM2 = 10.0
 """Clutter of this variance is halved. The pulse has about forty times as much."""
 
@@ -75,7 +78,9 @@ class DisplacementWindow:
         self._bands = bands = _bands(rate_hz)
         _, position_mm, levels_db = split_records(records, grid)
         self._position_mm = position_mm[rows] - position_mm[rows[-1]]
-        self._slow_position_mm = np.tensordot(bands.slow, self._position_mm, 1)
+        self._slow_position_mm = (bands.slow[::9] @ self._position_mm.reshape(WINDOW, -1)).reshape(
+            -1, 2, TERMS
+        )
         self.gain_change_db = float(np.ptp(bands.slow @ levels_db[rows], axis=0).max())
         """The range of the echo's level, pulse aside, at the depth where that is widest."""
         self.offset_mm = position_mm[rows[-1], ::-1, 0].copy()
@@ -103,6 +108,7 @@ class DisplacementWindow:
             covariance, bands.transform, assume_a="pos", check_finite=False
         )
         """(99, 100): from steps to the real and imaginary parts of the filtered displacement's transform."""
+        self._shared_transform = self._shared_um.T @ self._transform
 
     def measure(self, rois: Rois) -> RoiMotion:
         """Each ROI is where it is given in the newest frame, and follows its tissue back through the rest."""
@@ -110,16 +116,17 @@ class DisplacementWindow:
         terms = motion_terms(grid.image, across, down)
         line_mm = (grid.image.line_mm(down) * grid.demodulator.line_step).clip(0.01)
         line, depth = grid.index_of(across, down)
-        lines = (self._position_mm[1:, 1] @ (terms / line_mm[:, None]).T + line).astype(f32)
-        depths = (self._position_mm[1:, 0] @ terms.T / grid.step_mm[1] + depth).astype(f32)
-        steps_mm, incoherence = _follow(self._records, self._rows, *grid.shape, lines, depths)
+        position_mm = self._position_mm[2::_STEPS_A_PLACE]
+        lines = position_mm[:, 1] @ (terms / line_mm[:, None]).astype(f32).T + line.astype(f32)
+        depths = position_mm[:, 0] @ (terms / f32(grid.step_mm[1])).T + depth.astype(f32)
+        steps_um, incoherence = _follow(self._records, self._rows, *grid.shape, lines, depths)
 
-        own_um = 1000 * steps_mm.T - terms[:, :_SHARED_TERMS] @ self._shared_um.T
-        transform = own_um @ self._transform
-        ranges_mm = np.ptp(self._slow_position_mm[::3] @ terms.T, axis=0)
-        quiet = np.sort(incoherence[::4], axis=0)[len(incoherence) // 16]
+        transform = steps_um.T @ self._transform - terms[:, :_SHARED_TERMS] @ self._shared_transform
+        np.square(transform, out=transform)
+        ranges_mm = np.ptp(self._slow_position_mm @ terms.T, axis=0)
+        quiet = np.sort(np.ascontiguousarray(incoherence.T))[:, len(incoherence) // 4]
         return RoiMotion(
-            spectra_um=np.sqrt(np.square(transform[:, :BINS]) + np.square(transform[:, BINS:])),
+            spectra_um=np.sqrt(transform[:, :BINS] + transform[:, BINS:]),
             incoherence=np.where(incoherence.mean(axis=0) < MOST_INCOHERENCE, quiet, f32(1)),
             motion_mm=np.hypot(*ranges_mm),
         )
@@ -224,10 +231,11 @@ def _excess_pulse(pulse_um: Floats, shared_um: Floats, areas: Floats, above_hand
     """The first two are (components, places): some places' motion, and the fit to it."""
     own_um = pulse_um - shared_um
     # The places differ mainly in the size of the pulse, so their first principal component is its waveform.
-    waveform = np.linalg.eigh((own_um * areas) @ own_um.T)[1][:, -1]
+    waveform = np.linalg.eigh((own_um * areas.astype(f32)) @ own_um.T)[1][:, -1]
     waveform *= np.copysign(1, (waveform * above_hand) @ pulse_um @ areas)
     excess_um = waveform @ own_um / math.sqrt(STEPS)
-    return float(np.quantile(excess_um, 1 - _LIVELIEST_SHARE, weights=areas, method="inverted_cdf"))
+    order = np.argsort(-excess_um)
+    return float(excess_um[order[np.searchsorted(areas[order].cumsum(), _LIVELIEST_SHARE * areas.sum())]])
 
 
 @kernel
@@ -246,24 +254,31 @@ def _read_cells(records: Floats, rows: Ints, plane_size: int, cells: Ints) -> Fl
 def _follow(
     records: Floats, rows: Ints, line_count: int, depth_count: int, lines: Floats, depths: Floats
 ) -> tuple[Floats, Floats]:
-    """The displacement in each step, and the nearest cell's incoherence, at (99, ROIs) fractional cells."""
-    steps, incoherence = np.empty(lines.shape, f32), np.empty(lines.shape, f32)
+    """The (99, ROIs) steps in µm, and the nearest cell's incoherence, at (33, ROIs) fractional cells."""
+    steps, incoherence = np.empty((STEPS, lines.shape[1]), f32), np.empty(lines.shape, f32)
     last_line, last_depth = f32(line_count - 1.001), f32(depth_count - 1.001)
-    for frame in range(len(lines)):
-        old, new = records[rows[frame]], records[rows[frame + 1]]
-        noise = new[INCOHERENCE * line_count * depth_count :]
+    one, below = np.uint64(1), np.uint64(depth_count)
+    for place in range(len(lines)):
+        first = place * _STEPS_A_PLACE
+        noise = records[rows[first + 2], INCOHERENCE * line_count * depth_count :]
         for roi in range(lines.shape[1]):
-            line = min(max(lines[frame, roi], f32(0)), last_line)
-            depth = min(max(depths[frame, roi], f32(0)), last_depth)
-            row, column = np.uint64(line), np.uint64(depth)
+            line = min(max(lines[place, roi], f32(0)), last_line)
+            depth = min(max(depths[place, roi], f32(0)), last_depth)
+            row, column = np.uint32(line), np.uint32(depth)
             line, depth = line - f32(row), depth - f32(column)
-            a = row * np.uint64(depth_count) + column
-            b, c = a + np.uint64(1), a + np.uint64(depth_count)
-            d = c + np.uint64(1)
-            left = (new[a] - old[a]) * (f32(1) - depth) + (new[b] - old[b]) * depth
-            right = (new[c] - old[c]) * (f32(1) - depth) + (new[d] - old[d]) * depth
-            steps[frame, roi] = left + line * (right - left)
-            incoherence[frame, roi] = noise[
-                (d if depth > 0.5 else c) if line > 0.5 else (b if depth > 0.5 else a)
-            ]
+            corner = np.uint64(row) * below + np.uint64(column)
+            cells = corner, corner + one, corner + below, corner + below + one
+            incoherence[place, roi] = noise[corner + below * np.uint64(line > 0.5) + np.uint64(depth > 0.5)]
+            for step in range(first, first + _STEPS_A_PLACE):
+                old, new = np.uint64(rows[step]), np.uint64(rows[step + 1])
+                a, b = (
+                    records[new, cells[0]] - records[old, cells[0]],
+                    records[new, cells[1]] - records[old, cells[1]],
+                )
+                c, d = (
+                    records[new, cells[2]] - records[old, cells[2]],
+                    records[new, cells[3]] - records[old, cells[3]],
+                )
+                left, right = a + depth * (b - a), c + depth * (d - c)
+                steps[step, roi] = f32(1000) * (left + line * (right - left))
     return steps, incoherence
