@@ -138,5 +138,7 @@ def _speckle(amplitude: Floats) -> Floats:
             total = np.float32(0)
             for step in range(2 * _TEXTURE_SAMPLES + 1):
                 total += padded[at + step]
-            out[at] = row[at] * np.float32(2 * reach + 1) / total - np.float32(1) if total > 0 else 0
+            # Detail as fine as the samples cannot be interpolated, and would mislead the registration.
+            near = padded[at + reach - 1] + np.float32(2) * row[at] + padded[at + reach + 1]
+            out[at] = near * np.float32((2 * reach + 1) / 4) / total - np.float32(1) if total > 0 else 0
     return speckle

@@ -116,7 +116,8 @@ class StepEstimator:
         cells[INCOHERENCE] = 1 - np.sqrt(np.square(real / old / new) + np.square(imaginary / old / new))
         if after.blank is not None:  # the edge of a picture's fan stands still, whatever the tissue does
             blank = after.blank[:, : grid.shape[1] * grid.cell_samples].reshape(1, *grid.shape, -1)
-            cells[INCOHERENCE][_smooth(blank.mean(axis=3, dtype=f32), *self._taps)[0] > _MOST_BLANK] = 1
+            near_edge = _smooth(blank.mean(axis=3, dtype=f32), *self._taps)[0] > _MOST_BLANK
+            cells[INCOHERENCE][near_edge], sums[:, near_edge] = 1, 0
         return Step(cells, _unexplained(_block_sums(sums, *self._block)))
 
     def _iq_lag(self, lag: Floats, shift_mm: Floats) -> Floats:

@@ -23,6 +23,8 @@ STRETCH = 32
 """Samples of a line that are moved as one. In the baseband that is 2 mm."""
 
 _MOST_STRETCHES = 384
+_LEAST_LINES = 6
+"""Across fewer, an estimate of sideways motion is only noise."""
 _SEARCH_MM = 1.0
 _MOST_STEPS, _SETTLED_MM = 6, 0.002
 _WILD_MM = 100.0
@@ -31,7 +33,7 @@ _DAMPING = 0.003
 """Beside the weight of a plain shift. It keeps terms that a narrow image cannot show near their start, and is
 raised where there are few stretches to go by."""
 _WORSE = 0.005
-"""A step that lowers the correlation by this much is taken back."""
+"""A step that lowers the correlation by this much is halved."""
 _CHANCE, _MOST_CHANCE = 1.7, 0.4
 """Unrelated speckle that is registered stays under this correlation, over the root of the number of
 stretches. The limit leaves a very small image something to reach."""
@@ -67,6 +69,8 @@ class Registration:
         self._terms = motion_terms(grid, demodulator.across(np.arange(lines, dtype=float))[:, None], down)
         """(lines, stretches, 7), at the middle of each stretch of each line."""
         self._line_mm = (grid.line_mm(down) * demodulator.line_step).clip(0.01).astype(np.float32)
+        if lines < _LEAST_LINES:  # as if they lay so far apart that no sideways motion could show
+            self._line_mm[:] = np.inf
 
         starts = np.arange(1, samples - self._length, STRETCH)
         count = min(max(lines - 2, 1), max(_MOST_STRETCHES // len(starts), 8))
@@ -200,13 +204,22 @@ def _search(
 
 
 @piece
-def _add(equations: Floats, terms: Floats, weight: float, error: float, power: float, span_mm: float) -> None:
-    """Add one stretch to one axis's normal equations. Its gradients are differences over `span_mm`."""
-    slope, curvature = weight * error / span_mm, weight * power / span_mm**2
+def _add(
+    equations: Floats, terms: Floats, curvatures: tuple[float, float, float], slopes: tuple[float, float]
+) -> None:
+    """Add one stretch to the normal equations, whose first seven rows are the motion along the lines.
+
+    `curvatures` are along, mixed and across. Oblique speckle, as at the sides of a fan, ties the two axes.
+    """
     for row in range(TERMS):
         for column in range(TERMS):
-            equations[row, column] += curvature * terms[row] * terms[column]
-        equations[row, TERMS] += slope * terms[row]
+            product = terms[row] * terms[column]
+            equations[row, column] += curvatures[0] * product
+            equations[row, TERMS + column] += curvatures[1] * product
+            equations[TERMS + row, column] += curvatures[1] * product
+            equations[TERMS + row, TERMS + column] += curvatures[2] * product
+        equations[row, 2 * TERMS] += slopes[0] * terms[row]
+        equations[TERMS + row, 2 * TERMS] += slopes[1] * terms[row]
 
 
 @piece
@@ -218,6 +231,21 @@ def _solve(equations: Floats) -> None:
             for row in range(len(equations)):
                 equations[row, column] -= share * equations[row, pivot]
             equations[pivot, column] = share
+
+
+@piece
+def _step(equations: Floats, damping: float, motion_mm: Floats) -> float:
+    """Add the damped solution of the normal equations to `motion_mm`. Returns about its size in mm."""
+    for first in (0, TERMS):
+        added = damping * equations[first, first] + 1e-9
+        for term in range(first, first + TERMS):
+            equations[term, term] += added
+    _solve(equations)
+    largest_mm = 0.0
+    for row in range(2 * TERMS):
+        motion_mm[row // TERMS, row % TERMS] += equations[row, 2 * TERMS]
+        largest_mm = max(largest_mm, abs(equations[row, 2 * TERMS]) / (4 if row % TERMS else 1))
+    return largest_mm
 
 
 @kernel
@@ -237,7 +265,7 @@ def _register(
     last_line, total, count = after.shape[0] - 1, 0.0, 0
     best, best_mm = -np.inf, motion_mm.copy()
     for _ in range(_MOST_STEPS):
-        equations, total, count = np.zeros((2, TERMS, TERMS + 1)), 0.0, 0
+        equations, total, count = np.zeros((2 * TERMS, 2 * TERMS + 1)), 0.0, 0
         for index in range(len(stretches)):
             line, start = stretches[index, 0], stretches[index, 1]
             own, pitch_mm = terms[line, start // STRETCH], line_mm[start // STRETCH]
@@ -245,36 +273,38 @@ def _register(
             _read_between(before, 1, line - across / pitch_mm, start - along / sample_mm, length, work, moved)
             here, above, below = after[line, start:], after[line, start - 1 :], after[line, start + 1 :]
             left, right = after[max(line - 1, 0), start:], after[min(line + 1, last_line), start:]
-            product = old = new = down_error = down_power = side_error = side_power = f32(0)
+            product = old = new = down_error = down_power = side_error = side_power = mixed = f32(0)
             for at in range(length):
                 product += here[at] * moved[at]
                 old, new = old + moved[at] * moved[at], new + here[at] * here[at]
                 error, down, side = moved[at] - here[at], below[at] - above[at], right[at] - left[at]
                 down_error, down_power = down_error + down * error, down_power + down * down
                 side_error, side_power = side_error + side * error, side_power + side * side
+                mixed += down * side
             if min(old, new) < 1e-3 * length:  # black, white or without echo
                 continue
             correlation = float(product) / math.sqrt(old * new)
             total, count = total + correlation, count + 1
             weight = max(correlation, 0.0) ** 2 / float(new)
             # Noise adds to a gradient's power but not to the curvature of the correlation's peak.
-            share = max(correlation, 0.5)
-            _add(equations[0], own, weight, float(down_error), share * float(down_power), 2 * sample_mm)
-            _add(equations[1], own, weight, float(side_error), share * float(side_power), 2.0 * pitch_mm)
+            share = weight * max(correlation, 0.5)
+            per_down, per_side = 0.5 / sample_mm, 0.5 / float(pitch_mm)
+            curvatures = (
+                share * float(down_power) * per_down**2,
+                share * float(mixed) * per_down * per_side,
+                share * float(side_power) * per_side**2,
+            )
+            _add(
+                equations,
+                own,
+                curvatures,
+                (weight * float(down_error) * per_down, weight * float(side_error) * per_side),
+            )
         if total < best - _WORSE * count:
-            motion_mm[:] = best_mm
-            return best / max(count, 1), count
+            motion_mm[:], total = (motion_mm + best_mm) / 2, best
+            continue
         if total > best:
             best, best_mm[:] = total, motion_mm
-        largest_mm = 0.0
-        for axis in range(2):
-            damping = max(_DAMPING, 1 / (count + 1)) * equations[axis, 0, 0] + 1e-9
-            for term in range(TERMS):
-                equations[axis, term, term] += damping
-            _solve(equations[axis])
-            for term in range(TERMS):
-                motion_mm[axis, term] += equations[axis, term, TERMS]
-                largest_mm = max(largest_mm, abs(equations[axis, term, TERMS]) / (1 + 3 * (term > 0)))
-        if largest_mm < _SETTLED_MM:
+        if _step(equations, max(_DAMPING, 1 / (count + 1)), motion_mm) < _SETTLED_MM:
             break
     return total / max(count, 1), count

@@ -37,6 +37,8 @@ _NEEDLE_FACTOR, _NEEDLE_FLOOR, _NEEDLE_MM2 = 4.0, 0.02, 6.0
 """A needle leaves a connected area unexplained by this factor more than is usual there. Noise and moving
 bright spots do so only in scattered blocks. The floor is the share of any block's energy that interpolation
 may leave."""
+_NEEDLE_SHARE = 0.2
+"""A needle disturbs less of the image than this."""
 _GAIN_BANDS = 4
 _USUAL_RATE = 0.1
 """How fast the usual correlation, and the usual remainder of each block, follow the newest frame."""
@@ -143,16 +145,18 @@ class SpeckleTracker:
     def _shows_needle(self, step: Step) -> bool:
         if self._usual_unexplained is None:
             return False
-        usual = self._usual_unexplained + _NEEDLE_FLOOR
-        # A faster hand or a lost frame leaves more unexplained everywhere, and that is no needle.
-        everywhere = max(float(np.median(step.unexplained / usual)), 1)
-        # At the image's edges, tissue that was out of view comes in.
-        changed = (step.unexplained > _NEEDLE_FACTOR * everywhere * usual)[1:-1, 1:-1]
+        excess = step.unexplained / (self._usual_unexplained + _NEEDLE_FLOOR)
+        # A faster hand or a lost frame leaves more unexplained in much of the image, and that is no needle.
+        ranked = np.sort(excess[excess > 0])
+        widespread = ranked[int(len(ranked) * (1 - _NEEDLE_SHARE)) :][:1].max(initial=1)
+        changed = excess > _NEEDLE_FACTOR * widespread
         least_blocks = _NEEDLE_MM2 / self._steps.block_mm2
         if np.count_nonzero(changed) < least_blocks:
             return False
+        # At the edges of the image or of its fan, tissue that was out of view comes in.
+        changed &= ndimage.binary_erosion(excess > 0, np.ones((3, 3)))
         regions, _ = ndimage.label(changed, np.ones((3, 3)))
-        return bool(np.bincount(regions[changed]).max() >= least_blocks)
+        return bool(np.bincount(regions[changed]).max(initial=0) >= least_blocks)
 
     def _learn_what_is_usual(self, match: Match, step: Step) -> None:
         if self._usual_unexplained is None:

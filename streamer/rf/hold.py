@@ -73,8 +73,7 @@ class Hold:
     def __init__(self, layout: FrameLayout, rate_hz: float, slots: int, keep_frames: bool) -> None:
         """The ring has `slots`. It keeps the frames as they came, beside their records, if `keep_frames`."""
         self.grid, self._rate_hz, self._keep_frames = layout.grid, rate_hz, keep_frames
-        self._demodulator = Demodulator(layout.grid, layout.signal)
-        self._tracker = SpeckleTracker(self._demodulator)
+        self._tracker = SpeckleTracker(Demodulator(layout.grid, layout.signal))
         self._signal = SignalCheck(layout.signal, layout.dtype.kind != "f")
         forms = [(record_size(self._tracker.grid), np.dtype(np.float32))]
         forms += [(self.grid.lines * self.grid.samples * self.grid.parts, layout.stored)] * keep_frames
@@ -157,7 +156,8 @@ class Hold:
 
     def _full_window(self, levels: EchoLevels) -> FullWindow:
         slots, (records, *samples) = self.ring.window_slots(), self.ring.buffers
-        grid, cells = self.grid, self._tracker.grid
+        # `measure` must not refer to the hold, or only the cycle collector would ever free the ring.
+        grid, cells, rate_hz = self.grid, self._tracker.grid, self._rate_hz
         carrier, decorrelation = self._tracker.carrier, self._tracker.decorrelation
 
         def measure() -> HoldWindow:
@@ -166,9 +166,9 @@ class Hold:
                 for each in samples
             ]
             return HoldWindow(
-                demodulator=self._demodulator,
+                demodulator=cells.demodulator,
                 carrier=carrier,
-                displacement=DisplacementWindow(cells, records, slots, self._rate_hz),
+                displacement=DisplacementWindow(cells, records, slots, rate_hz),
                 decorrelation=decorrelation,
                 levels=levels,
                 frames=frames[0] if frames else None,

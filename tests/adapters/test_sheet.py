@@ -217,3 +217,34 @@ def test_written_text_is_never_a_formula_and_reads_back_as_it_was(sheet, tmp_pat
     assert [row[0][0] for row in written] == [*"'''''O-"]
     assert {tuple(row[3:]) for row in written} == {("-1.5", "9", "")}
     assert [core.patient_as_written for core in read_cores(tmp_path / "out.csv")] == names
+
+
+AMOUNTS = "patient,file,gleason,x_mm,y_mm,Involvement (%),Cancer (mm)\nP1,rf/a.npz,{},0,20,{},{}\n"
+
+
+@pytest.mark.parametrize(
+    ("cells", "amounts"),
+    [
+        (("3+4", "25", "4.5"), (25, 4.5)),
+        (("3+4", "25 %", "4.5 mm"), (25, 4.5)),
+        (("3+4", "<5%", "< 1"), (5, 1)),
+        (("3+4", "0.5%", ""), (0.5, None)),
+        (("benign", "0", "0"), (0, 0)),
+    ],
+)
+def test_the_amount_of_cancer_is_read_as_pathologists_write_it(sheet, cells, amounts):
+    (core,) = read_cores(sheet(AMOUNTS.format(*cells)))
+    assert (core.involvement, core.cancer_mm) == amounts
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"),
+    [
+        (("3+4", "0.25", ""), "could be a fraction"),
+        (("benign", "", "3"), "contradicts"),
+        (("4+4", "0", ""), "contradicts"),
+    ],
+)
+def test_an_amount_of_cancer_that_is_in_doubt_is_refused(sheet, cells, words):
+    with pytest.raises(InputError, match=words):
+        read_cores(sheet(AMOUNTS.format(*cells)))

@@ -66,5 +66,6 @@ def _spread(lines, samples, echoes):
         for below in (0, 1):
             weights = echoes * abs(1 - right - lines % 1) * abs(1 - below - samples % 1)
             at = (lines.astype(int) + right) * shape[1] + samples.astype(int) + below
-            grid += np.c_[tuple(np.bincount(at, part, np.prod(shape)) for part in (weights.real, weights.imag))]
+            parts = [np.bincount(at, part, np.prod(shape)) for part in (weights.real, weights.imag)]
+            grid += np.column_stack(parts)
     return grid.astype(np.float32).view(np.complex64).reshape(shape)

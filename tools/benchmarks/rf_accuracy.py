@@ -62,7 +62,7 @@ def report() -> Iterator[str]:
 
     holds = run_all(partial(_grades, hand_held, Trial(seconds=15)), few, "Holding for 15 s")
     changes = [len(list(groupby(each.grade for each in hold if each.grade))) - 1 for hold in holds]
-    yield f"Grades of 15 s holds that change at most once: {np.mean(np.array(changes) <= 1):.1%} of {len(few)}"
+    yield f"15 s holds with at most one change: {np.mean(np.array(changes) <= 1):.1%} of {len(few)}"
 
 
 def _train(layout: Samples, clamped: bool) -> ModelFolder:
@@ -109,9 +109,10 @@ def _accuracy(name: str, cores: Sequence[PlannedCore], grades: Sequence[Grade]) 
         among = graded & (low_mm <= cancer_mm) & (cancer_mm < high_mm)
         low, high = among & (truth == LOW_GRADE), among & (truth == HIGH_GRADE)
         yield (
-            f"  {size}, {among.sum()} cores: AUC {auc(among[among | benign], score[among | benign]):.3f} for "
-            f"cancer and {auc(high[among], aggressive[among]):.3f} for grade; "
-            f"{np.mean(called[among] != BENIGN):.0%} found, {np.mean(called[among] == CANCER):.0%} as `cancer`; "
+            f"  {size}, {among.sum()} cores: AUC {auc(among[among | benign], score[among | benign]):.3f} "
+            f"for cancer and {auc(high[among], aggressive[among]):.3f} for grade; "
+            f"{np.mean(called[among] != BENIGN):.0%} found, "
+            f"{np.mean(called[among] == CANCER):.0%} as `cancer`; "
             f"{np.mean(called[low] == HIGH_GRADE):.0%} of low called high, "
             f"{np.mean(called[high] == LOW_GRADE):.0%} of high called low"
         )

@@ -29,6 +29,24 @@ def test_the_phase_of_the_echo_shows_the_drift_and_each_tissues_pulse():
         assert pulse_mm == pytest.approx(tissue.pulse_mm[8, depths].mean(), rel=0.15)
 
 
+def test_the_probe_is_hand_held_by_default_and_its_motion_shows_in_the_frames():
+    holds = [Hold(PATIENT, SCANNER, seed) for seed in range(100)]
+    ranges = np.array([np.ptp(hold.motion.at(np.arange(100) / 20), axis=0) for hold in holds])
+    assert np.median(ranges, axis=0) == pytest.approx(0.65 * np.array([1, 2 / 3, 1 / 2]), rel=0.2)
+    envelopes = [abs(hilbert(holds[0].frame(time)))[:, 800:] for time in (0, 0.6)]
+    lags = np.arange(-30, 31)
+    lag = lags[np.argmax([correlation(np.roll(envelopes[0], each, axis=1), envelopes[1]) for each in lags])]
+    assert lag * 40 / 1023 == pytest.approx(holds[0].motion.at(0.6)[0], abs=0.05)
+    assert abs(lag) >= 2
+
+
+def test_noise_varies_by_twelve_decibels_and_most_cancers_are_small():
+    cores = plan_cohort(200, seed=0)
+    assert np.ptp([20 * np.log10(core.patient.noise) for core in cores]) == pytest.approx(12, abs=0.3)
+    lengths = np.array([core.row["cancer_mm"] for core in cores if core.row["cancer_mm"]])
+    assert np.mean(lengths < 4) == pytest.approx(0.58, abs=0.06)
+
+
 def test_one_scene_is_sampled_at_any_rate():
     slow, fast = (
         [pixels for _, pixels in Hold(PATIENT, replace(SCANNER, rate_hz=hz)).frames(1)] for hz in (20, 30)
