@@ -30,3 +30,20 @@ def test_a_report_is_not_written_under_another_formats_name(tmp_path):
 def test_two_models_are_refused(tmp_path, kind):
     given = ("sheet.csv", "--site", "site.toml", "--out", tmp_path, "--model", "A", "--model", "B")
     assert "more than once" in run("evaluate", kind, *given, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes"), [("rf", ("--lines", 12)), ("dce", ("--columns", 96, "--rows", 64, "--frame-rate", 2))]
+)
+def test_the_built_in_model_scores_a_moved_archive_for_its_owners_eyes_only(tmp_path, kind, sizes):
+    archive, sheet, out = tmp_path / "archive", tmp_path / "cohort.csv", tmp_path / "out"
+    run("simulate", kind, "--out", archive, "--patients", 1, "--jobs", 1, *sizes)
+    text = (archive / "sheet.csv").read_text(encoding="utf-8")
+    for file in {each.relative_to(archive).as_posix() for each in archive.rglob("*.*")}:
+        text = text.replace(f",{file}", f",D:\\study\\{file}")
+    sheet.write_text(text, encoding="utf-8")
+    given = (sheet, "--site", archive / "site.toml", "--out", out, "--model", "phantom:", "--jobs", 1)
+    assert "--root" in run("evaluate", kind, *given, status=2).stderr
+    run("evaluate", kind, *given, "--root", f"D:\\study={archive}")
+    assert [path.stat().st_mode & 0o077 for path in out.iterdir()] == [0, 0, 0]
+    assert "Sheet: cohort.csv. Scanner: phantom. Date: 2" in (out / "report.html").read_text(encoding="utf-8")
