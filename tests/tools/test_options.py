@@ -33,7 +33,7 @@ def test_two_models_are_refused(tmp_path, kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "sizes"), [("rf", ("--lines", 12)), ("dce", ("--columns", 96, "--rows", 64, "--frame-rate", 2))]
+    ("kind", "sizes"), [("rf", ("--lines", 16)), ("dce", ("--columns", 96, "--rows", 64, "--frame-rate", 2))]
 )
 def test_the_built_in_model_scores_a_moved_archive_for_its_owners_eyes_only(tmp_path, kind, sizes):
     archive, sheet, out = tmp_path / "archive", tmp_path / "cohort.csv", tmp_path / "out"
