@@ -1,9 +1,11 @@
 """Files of format version 1, which every release must open. They are never made again."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.dce.model import DceModel
@@ -67,3 +69,23 @@ def test_the_model_folders_load_and_answer():
     assert known.any()
     np.testing.assert_allclose(posteriors[known], examples["posteriors"][known], atol=2e-3)
     assert (dce.scanner, dce.simulated) == ("phantom", True)
+
+
+@pytest.mark.parametrize(
+    ("held_out", "patients", "tells"),
+    [
+        ({}, 120, "grades"),
+        ({"auc_high_against_low": 0.52}, 120, "cancer"),
+        ({"auc_cancer": 0.55}, 120, "nothing"),
+        ({"auc_cancer": None}, 120, "nothing"),
+        ({}, 4, "nothing"),
+    ],
+)
+def test_an_rf_model_with_no_verdict_is_judged_by_its_held_out_figures(held_out, patients, tells):
+    folder = read_folder(FOLDER / "rf")
+    manifest = folder.manifest
+    changes = {
+        "held_out": manifest.held_out | held_out,
+        "provenance": manifest.provenance | {"patients": patients},
+    }
+    assert RfModel(replace(folder, manifest=manifest.model_copy(update=changes))).thresholds.tells == tells

@@ -40,7 +40,9 @@ def _case(findings: Findings) -> Iterator[str]:
     without_core = uncored(findings)
     for found in findings.targets:
         lines = [f"  RF: {_grade(found.grade)}"] if found.grade and found in without_core else []
-        lines += [f"  Contrast: {_perfusion(reading)}" for reading in found.perfusions]
+        for reading in found.perfusions:
+            which = f", bolus {reading.bolus.number}" if reading.bolus and len(found.perfusions) > 1 else ""
+            lines.append(f"  Contrast{which}: {_perfusion(reading)}")
         if lines or found in without_core:
             yield from (f"Target {_place(found.target)}", *lines)
 

@@ -14,6 +14,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from support.service import wait_for
 
+A4_TEXT_PX = 680
+"""The width of an A4 page within a report's margins."""
 _FLAGS = [
     "--disable-gpu",
     "--disable-quic",

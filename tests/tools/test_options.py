@@ -4,6 +4,7 @@ import pytest
 
 from sonograde.adapters.site import Site
 from sonograde.streamer.events import Mark, Target, Targets
+from support.browser import A4_TEXT_PX, chromium
 from support.commands import run, run_json
 from support.recordings import record
 from support.room import SCANNER
@@ -32,18 +33,44 @@ def test_two_models_are_refused(tmp_path, kind):
     assert "more than once" in run("evaluate", kind, *given, status=2).stderr
 
 
-@pytest.mark.parametrize(
-    ("kind", "sizes"), [("rf", ("--lines", 16)), ("dce", ("--columns", 96, "--rows", 64, "--frame-rate", 2))]
-)
-def test_the_built_in_model_scores_a_moved_archive_for_its_owners_eyes_only(tmp_path, kind, sizes):
-    archive, sheet, out = tmp_path / "archive", tmp_path / "cohort.csv", tmp_path / "out"
+@pytest.fixture(scope="module", params=["rf", "dce"])
+def moved_archive(request, tmp_path_factory):
+    """One patient, with names of 100 characters, in a sheet that was written on another machine."""
+    kind, folder = request.param, tmp_path_factory.mktemp("moved")
+    archive, sheet = folder / "archive", folder / "cohort.csv"
+    sizes = ("--lines", 16) if kind == "rf" else ("--columns", 96, "--rows", 64, "--frame-rate", 2)
     run("simulate", kind, "--out", archive, "--patients", 1, "--jobs", 1, *sizes)
     text = (archive / "sheet.csv").read_text(encoding="utf-8")
-    for file in {each.relative_to(archive).as_posix() for each in archive.rglob("*.*")}:
-        text = text.replace(f",{file}", f",D:\\study\\{file}")
-    sheet.write_text(text, encoding="utf-8")
-    given = (sheet, "--site", archive / "site.toml", "--out", out, "--model", "phantom:", "--jobs", 1)
-    assert "--root" in run("evaluate", kind, *given, status=2).stderr
-    run("evaluate", kind, *given, "--root", f"D:\\study={archive}")
-    assert [path.stat().st_mode & 0o077 for path in out.iterdir()] == [0, 0, 0]
-    assert "Sheet: cohort.csv. Scanner: phantom. Date: 2" in (out / "report.html").read_text(encoding="utf-8")
+    for file in list(archive.glob("P001*")):
+        renamed = file.rename(file.with_name(file.name.rjust(100, "W")))
+        text = text.replace(f",{file.name}", f",D:\\study\\{renamed.name}")
+    sheet.write_text(text.replace("P001,", "W" * 100 + ","), encoding="utf-8")
+    options = ("--site", archive / "site.toml", "--out", folder / "out", "--model", "phantom:", "--jobs", 1)
+    return ("evaluate", kind, sheet, *options), archive
+
+
+@pytest.fixture(scope="module")
+def evaluated(moved_archive):
+    command, archive = moved_archive
+    run(*command, "--root", f"D:\\study={archive}")
+    return archive.parent / "out"
+
+
+def test_a_moved_archive_is_refused_without_its_root(moved_archive):
+    assert "--root" in run(*moved_archive[0], status=2).stderr
+
+
+def test_an_evaluation_names_its_source_warns_of_one_patient_and_is_its_owners_alone(evaluated):
+    assert [path.stat().st_mode & 0o077 for path in evaluated.iterdir()] == [0, 0, 0]
+    report = (evaluated / "report.html").read_text(encoding="utf-8")
+    assert "Sheet: cohort.csv. Scanner: phantom. Date: 2" in report
+    assert "too few" in report.lower()
+
+
+def test_an_evaluation_with_long_names_fits_a4(evaluated):
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": A4_TEXT_PX, "height": 900})
+        page.goto((evaluated / "report.html").as_uri())
+        page.emulate_media(media="print")
+        assert "W" * 100 in page.inner_text("body")
+        assert page.evaluate("document.documentElement.scrollWidth") == A4_TEXT_PX

@@ -5,7 +5,7 @@ import re
 import jinja2
 
 from sonograde.tools.reports import page as pages
-from support.browser import chromium
+from support.browser import A4_TEXT_PX, chromium
 
 TEMPLATE = """{% extends "page.html" %}
 {% block title %}Trial{% endblock %}
@@ -19,7 +19,6 @@ TEMPLATE = """{% extends "page.html" %}
 {% for _ in range(5) %}<td class="number">100 ± 10%</td>{% endfor %}</tr>
 </table>
 {% endblock %}"""
-A4_TEXT_WIDTH_PX = 680
 
 
 def test_long_names_fit_a4_and_stay_text_at_the_foot_of_the_page(monkeypatch):
@@ -27,10 +26,10 @@ def test_long_names_fit_a4_and_stay_text_at_the_foot_of_the_page(monkeypatch):
     loaders = [jinja2.DictLoader({"trial.html": TEMPLATE}), environment.loader]
     monkeypatch.setattr(environment, "loader", jinja2.ChoiceLoader(loaders))
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": A4_TEXT_WIDTH_PX, "height": 900})
+        page = browser.new_page(viewport={"width": A4_TEXT_PX, "height": 900})
         page.set_content(pages.render_page("trial.html", name=name))
         page.emulate_media(media="print")
-        assert page.evaluate("document.documentElement.scrollWidth") == A4_TEXT_WIDTH_PX
+        assert page.evaluate("document.documentElement.scrollWidth") == A4_TEXT_PX
         assert page.locator("h1").all_inner_texts() == ["Trial"]
         foot = page.evaluate(
             "[...document.styleSheets[0].cssRules].find(rule => rule instanceof CSSPageRule)"

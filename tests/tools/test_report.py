@@ -13,12 +13,11 @@ from sonograde.tools.simulator.procedure import Spot
 from sonograde.tools.simulator.rf import Faults, Hold
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
 from sonograde.tools.site_models import read_models
-from support.browser import chromium
+from support.browser import A4_TEXT_PX, chromium
 from support.commands import run
 from support.models import telling
 from support.recordings import SMALL, record
 
-A4_TEXT_PX = 680
 HOSTILE = "<img src=x onerror=alert(1)>"
 RF_SITE = SMALL.site(None).model_copy(update={"dce": None})
 TARGETS = Targets(arrival=0, targets=(Target("A", (0, 20, 0)),))
