@@ -13,7 +13,7 @@ from sonograde.models.dce.fit import LdrwFit, fit_covariance, fit_until
 from sonograde.models.dce.grid import blur, gaussian, shifted
 from sonograde.models.dce.perfusion import curve_parameters, fitted_db
 from sonograde.models.dce.plane import PlaneFit, fit_plane
-from sonograde.models.dce.registration import pattern_of, settled_path
+from sonograde.models.dce.registration import has_zoom, pattern_of, settled_path
 from sonograde.models.dce.shared_terms import NO_TERMS, SharedTerms
 from sonograde.models.dce.similarity import window_similarities
 
@@ -52,6 +52,14 @@ class Unexplained:
     """A cine that the model does not explain."""
 
     reason: str
+
+
+ZOOMED = Unexplained(
+    "The picture's scale changed during the bolus. Keep the scanner's depth and zoom, and inject again."
+)
+LEFT_PLANE = Unexplained(
+    "The probe left the plane before the bolus had passed. Hold it still, and inject again."
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -93,6 +101,8 @@ def analyse(cine: Cine, timing: Timing) -> Analysis | Unexplained:
             [pattern_of(cells_of(cine, number)) for number in np.flatnonzero(cine.present).tolist()]
         )
     path = settled_path(times_s, patterns, cine.by_pose, cine.sightings)
+    if patterns is not None and has_zoom(patterns, path):
+        return ZOOMED
     del patterns
     curves, grey = _whole_plane(cine, timing, path)
     surveyed = _spread(np.flatnonzero(np.isfinite(curves.baseline)), _SURVEYED_CELLS)

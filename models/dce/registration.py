@@ -4,7 +4,7 @@ There is one estimator, `match`. It regresses a bin's pattern on templates at ev
 best shift with its variance. A faint pattern, or a front of contrast, gives a large variance and so moves
 nothing. `Tracker` applies it to bins as they come, against the earlier ones. Once a bolus has passed,
 `settled_path` applies it again against the bins on both sides, and carries the breathing across the
-stretches that had no pattern.
+stretches that had no pattern. `has_zoom` then looks for a change of scale that single bins did not show.
 
 A pattern is the picture's detail between about 1 and 9 mm, which leaves out depth gain and most of the
 wash-in. Its pixels are two cells wide. Offsets are (down, across) in cells, from where the tissue first lay.
@@ -62,6 +62,8 @@ _NO_ZOOMS = (0.975, 1.0, 1.025)
 """Resampling smooths a pattern's noise and so raises its correlation, which these show without a zoom."""
 _ZOOM_GAIN, _ZOOM_CHANCE = 1.15, 30.0
 """A zoom must raise the correlation by this factor, and by more χ² than the best of so many trials would."""
+_ZOOM_BINS = 8
+"""So many bins are averaged to look for a small zoom. Over more, the contrast itself changes too much."""
 _BREATHS_S = np.geomspace(2, 8, 80)
 _BREATH_MEMORY_S, _JERK_S, _JERK_SHARE, _DRIFT_S, _DRIFT_CELLS = 7.0, 0.5, 0.3, 4.0, 4.0
 """The prior on a path: a rhythm that keeps its phase so long, quick departures from it, and a drift."""
@@ -239,20 +241,9 @@ class Tracker:
         return max((1 - kept) / (1 - least), 0.0) if self._steady else 0.0
 
     def _is_zoomed(self, pattern: Floats, found: Match) -> bool:
-        """A zoom may keep any point still, so the search around the picture's middle is wide."""
         assert self._templates is not None
-        middle = ((len(pattern) - 1) / 2, (pattern.shape[1] - _PADDING - 1) / 2)
-        template = self._templates[:1]
-        best, unzoomed = (
-            max(
-                match(_magnified(pattern, 1 / zoom, *middle), template, found.offset, 36).correlation
-                for zoom in zooms
-            )
-            for zooms in (_ZOOMS, _NO_ZOOMS)
-        )
-        chi2 = _known(pattern)[2] / _PIXELS_PER_SAMPLE * math.log((1 - unzoomed**2) / (1 - best**2))
-        restored = best > max(_ZOOM_GAIN * unzoomed, _PANEL_LOST * statistics.median(self._correlations))
-        return restored and chi2 > _ZOOM_CHANCE
+        restored = _PANEL_LOST * statistics.median(self._correlations)
+        return _is_zoomed(pattern, self._templates[0], found.offset, restored)
 
     def _learn(self, pattern: Floats, offset: Floats, correlation: float) -> None:
         assert self._templates is not None
@@ -304,8 +295,7 @@ def settled_path(
     aligned = np.empty_like(patterns)
     for _ in range(_ROUNDS):
         path = by_pose + drift + swing
-        for pattern, offset, into in zip(patterns, path, aligned, strict=True):
-            into[:] = _known(shifted(pattern, *offset / 2))[0]
+        _align(patterns, path, aligned)
         templates = (neighbours @ aligned.reshape(len(aligned), -1)).reshape(
             len(aligned), 1, *aligned.shape[1:]
         )
@@ -317,6 +307,51 @@ def settled_path(
             break
     settled: Floats = by_pose + drift + swing
     return settled
+
+
+def has_zoom(patterns: Floats, path: Floats) -> bool:
+    """Whether the scale changed among (T, rows, columns) patterns that lie at these (T, 2) offsets.
+
+    One bin is too noisy to show a small zoom to the tracker. Here the means of the bins on either side of the
+    most abrupt change are compared. A spreading front of contrast also looks like a zoom, but it does so
+    before or after that moment as well.
+    """
+    if len(patterns) < 4 * _ZOOM_BINS:
+        return False
+    aligned = np.empty_like(patterns)
+    _align(patterns, path, aligned)
+    # The change across the middle of four stretches, less the share that their trend explains.
+    step = np.repeat(f32([1, -3, 3, -1]), _ZOOM_BINS)
+    rows = aligned.reshape(len(aligned), -1)
+    sizes = [np.linalg.norm(step @ rows[at : at + len(step)]) for at in range(len(rows) - len(step) + 1)]
+    first = int(np.argmax(sizes))
+    means = aligned[first : first + len(step)].reshape(4, _ZOOM_BINS, *aligned.shape[1:]).mean(axis=1)
+    means[means == 0] = np.nan
+
+    def zoomed_after(stretch: int) -> bool:
+        return _is_zoomed(means[stretch + 1], _known(means[stretch])[0], np.zeros(2), _RECOGNISABLE)
+
+    return zoomed_after(1) and not zoomed_after(0) and not zoomed_after(2)
+
+
+def _is_zoomed(pattern: Floats, template: Floats, offset: Floats, least_correlation: float) -> bool:
+    """A zoom may keep any point still, so the search around the picture's middle is wide."""
+    middle = ((len(pattern) - 1) / 2, (pattern.shape[1] - _PADDING - 1) / 2)
+    best, unzoomed = (
+        max(
+            match(_magnified(pattern, 1 / zoom, *middle), template[None], offset, 36).correlation
+            for zoom in zooms
+        )
+        for zooms in (_ZOOMS, _NO_ZOOMS)
+    )
+    chi2 = _known(pattern)[2] / _PIXELS_PER_SAMPLE * math.log((1 - unzoomed**2) / (1 - best**2))
+    return best > max(_ZOOM_GAIN * unzoomed, least_correlation) and chi2 > _ZOOM_CHANCE
+
+
+def _align(patterns: Floats, path: Floats, aligned: Floats) -> None:
+    """Fill `aligned` with the patterns shifted back, and with 0 where they are unknown."""
+    for pattern, offset, into in zip(patterns, path, aligned, strict=True):
+        into[:] = _known(shifted(pattern, *offset / 2))[0]
 
 
 def _smoothed_path(

@@ -14,7 +14,7 @@ import numpy as np
 
 from sonograde.models.arrays import Floats
 from sonograde.models.cores import give_way
-from sonograde.models.dce.analysis import Analysis, Unexplained, analyse
+from sonograde.models.dce.analysis import LEFT_PLANE, ZOOMED, Analysis, Unexplained, analyse
 from sonograde.models.dce.arrival import Timing, find_timing
 from sonograde.models.dce.cine import Cine
 from sonograde.models.dce.grey_scale import ScreenCounts
@@ -134,6 +134,9 @@ class Bolus:
 
     def finish(self) -> None:
         self._take_up_analysis()
+        left = (self._departures[self._count :] == 1).any()
+        if isinstance(self._outcome, Unexplained) and left and not self.first_pass_is_over:
+            self._outcome = ZOOMED if self.view.zoomed else LEFT_PLANE
         self._take_snapshot(final=True)
 
     def _is_collecting(self, number: int) -> bool:

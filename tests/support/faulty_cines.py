@@ -196,6 +196,7 @@ FAULTS = {
     "broad second pass": _grid((0.3, 0.6, 0.8), (12, 16, 22), lambda b, d: FaultyCine(second_pass=(b, d, 4))),
     "gain over 4 s": _grid((-6, -9, 6), (13, 18, 24), lambda db, at: FaultyCine(gain=(db, at, 4))),
     "gain over 5 s": _grid((-3, -1.5, 3), (20, 30, 38), lambda db, at: FaultyCine(gain=(db, at, 5))),
+    "gain over 30 s": _grid((-6, -3, 3), (10, 20, 30), lambda db, at: FaultyCine(gain=(db, at, 30))),
     "gain and second pass": _grid(
         (-6, -3, 3), (17, 27, 37), lambda db, at: FaultyCine(gain=(db, at, 8), second_pass=(0.4, 18, 3))
     ),

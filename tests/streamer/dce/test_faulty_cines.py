@@ -52,8 +52,17 @@ def test_a_lost_plane_or_a_zoom_gives_no_score_and_says_what_to_do(cine, advice)
         for each in viewer.results
         if getattr(each, "name", "") == "dce.malignancy"
     )
-    assert any(advice in (each.reason or "") for each in viewer.readings("a") if each.status != "filling")
-    assert viewer.reading("a").bolus.state == "interrupted"
+    assert any(advice in (each.reason or "") for each in viewer.readings("a") if not each.final)
+    assert advice in viewer.reading("a").reason and viewer.reading("a").bolus.state == "interrupted"
+
+
+@pytest.mark.parametrize(
+    "cine", [FaultyCine(zoom=(1.1, 18), texture=8, seed=3), FaultyCine(zoom=(1.4, 36), seed=8)]
+)
+def test_a_zoom_that_single_bins_do_not_show_is_found_once_the_bolus_has_passed(cine):
+    viewer = analysed(cine.settings(), [targets(a=SPOTS["a"]), *cine.events()], MODEL)
+    assert set(viewer.maps) == {"picture"}
+    assert viewer.reading("a").score is None and "zoom" in viewer.reading("a").reason
 
 
 def test_only_a_reading_with_neither_pose_nor_panel_is_flagged():
