@@ -74,10 +74,11 @@ class Cohort:
             "malignant_pixels": malignant,
         }
 
-    def fingerprints(self, chosen: Bools) -> list[str]:
-        """One for each plane. They let a model recognise its training planes, and tell nothing of them."""
-        planes = (self.features[position]["values"] for position in np.unique(self.plane[chosen]))
-        return [hashlib.sha256(values.tobytes()).hexdigest()[:16] for values in planes]
+    def fingerprints(self, chosen: Bools) -> set[str]:
+        """One for each plane, whichever of its pixels are labelled. They let a model recognise its training
+        planes, and tell nothing of them."""
+        planes = (self.features[position]["maps"] for position in np.unique(self.plane[chosen]))
+        return {hashlib.sha256(maps.tobytes()).hexdigest()[:16] for maps in planes}
 
     def check_trainable(self) -> None:
         side = " in the `train` split" if self.fixed_split else ""

@@ -225,6 +225,9 @@ def test_a_model_is_trained_from_biopsy_cores_with_no_mask(study, rows, tmp_path
         if score["score"]
     ]
     assert len(right) > 10 and np.mean(right) > 0.75
+    assert "trained on some of these planes" in " ".join(
+        study("evaluate", rows[:1], "--model", tmp_path / "train").split()
+    )
     assert "needs a `mask`, or a `target`" in study("train", [cores[0] | {"x_mm": "", "y_mm": ""}], status=2)
 
 
