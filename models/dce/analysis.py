@@ -127,7 +127,9 @@ def analyse(cine: Cine, timing: Timing) -> Analysis | Unexplained:
 def preview(cine: Cine, timing: Timing) -> Analysis:
     """Provisional maps, from the tracker's offsets and with no shared terms."""
     curves, grey = _whole_plane(cine, timing, np.array([each.offset for each in cine.sightings]))
-    return _measure(Bolus(curves=curves, arrival_s=timing.arrival_s), grey, cine.step_mm)
+    return _measure(
+        Bolus(curves=curves, arrival_s=timing.arrival_s, after_peak_s=timing.after_peak_s), grey, cine.step_mm
+    )
 
 
 def preview_box(cine: Cine, timing: Timing, box: tuple[slice, slice]) -> Bolus:
@@ -135,7 +137,7 @@ def preview_box(cine: Cine, timing: Timing, box: tuple[slice, slice]) -> Bolus:
     path = np.array([each.offset for each in cine.sightings])
     path -= path[timing.placing(cine.times_s[cine.present])].mean(axis=0)
     curves = aligned_curves(cine, path, timing.in_baseline(cine.times_s), box)
-    return Bolus(curves=curves, arrival_s=timing.arrival_s)
+    return Bolus(curves=curves, arrival_s=timing.arrival_s, after_peak_s=timing.after_peak_s)
 
 
 def cell_parameters(bolus: Bolus, cells: Ints) -> dict[str, Floats]:

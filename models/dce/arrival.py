@@ -9,7 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonograde.models.arrays import Bools, Floats
-from sonograde.models.dce.parameters import AFTER_PEAK_S, ARRIVAL_DB, BIN_S, CORRELATION_S, MIN_RISE_DB
+from sonograde.models.dce.parameters import (
+    AFTER_PEAK_S,
+    ARRIVAL_DB,
+    BIN_S,
+    CORRELATION_S,
+    MIN_RISE_DB,
+    RECIRCULATION_DB,
+    SHORTEST_FALL_S,
+)
 
 _LEAST_SHARE, _SUSTAINED_S = 0.01, 1.05
 """A wash-in is this share of the blocks, risen for this long. Spans are not whole bins, so that rounding
@@ -43,6 +51,8 @@ class Timing:
     baseline_s: tuple[float, float]
     arrival_s: float
     peak_s: float
+    after_peak_s: float
+    """How long after its peak a provisional fit ends at the latest."""
     closes_s: float
     """By then nearly every pixel's windows have closed. Infinite until the plane has begun to wash out."""
 
@@ -109,7 +119,10 @@ def find_timing(times_s: Floats, blocks_db: Floats) -> Timing:
     own_ends_s = np.sort(np.maximum(own_peaks_s + AFTER_PEAK_S, own_rises_s + CORRELATION_S))
     closes_s = max(seconds[peak] + _SECOND_PASS_S, own_ends_s[int(0.95 * len(own_ends_s))] + 3)
     washing_out = mean[peak] - mean[peak:].min() >= _WASHED_OUT_DB
-    return Timing(baseline_s, arrival_s, float(seconds[peak]), float(closes_s) if washing_out else np.inf)
+    after_peak_s = min(_trough_s(seconds[peak:] - seconds[peak], mean[peak:]), AFTER_PEAK_S)
+    return Timing(
+        baseline_s, arrival_s, float(seconds[peak]), after_peak_s, float(closes_s) if washing_out else np.inf
+    )
 
 
 def plane_arrival(times_s: Floats, mean_db: Floats) -> tuple[float, bool]:
@@ -118,6 +131,19 @@ def plane_arrival(times_s: Floats, mean_db: Floats) -> tuple[float, bool]:
     arrival_s = _last_passing(times_s[rising], mean_db[rising], ARRIVAL_DB)
     after = int(np.searchsorted(times_s, arrival_s))
     return arrival_s, bool(0 < after < len(times_s) and times_s[after] - times_s[after - 1] <= _ARRIVAL_GAP_S)
+
+
+def _trough_s(since_peak_s: Floats, mean_db: Floats) -> float:
+    """When a wash-out reached a trough from which it rose for two seconds running. Infinite if it did not."""
+    lowest_db = np.minimum.accumulate(mean_db)
+    risen = (mean_db > lowest_db + RECIRCULATION_DB) & (lowest_db < mean_db[0] - _WASHED_OUT_DB)
+    risen &= since_peak_s > SHORTEST_FALL_S
+    lasting = np.flatnonzero(risen[:-1] & risen[1:])
+    if not len(lasting):
+        return np.inf
+    # A trough is flat, so noise would decide its lowest point. It counts from where its floor begins.
+    reached = np.argmax(mean_db <= lowest_db[lasting[0]] + RECIRCULATION_DB)
+    return max(float(since_peak_s[reached]), SHORTEST_FALL_S)
 
 
 def _last_passing(times_s: Floats, levels: Floats, level: float) -> float:

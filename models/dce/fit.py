@@ -251,7 +251,8 @@ def _descend(
     for _ in range(_MAX_STEPS):
         cost = sums[held, 14]
         step, gain = _solve(sums[held], damping, False)
-        if shape[3] <= least_skew and step[3] < 0:
+        # A step to the bound can end a rounding error above it, and would leave no room for the next.
+        if shape[3] <= 1.001 * least_skew and step[3] < 0:
             step, gain = _solve(sums[held], damping, True)
         reach = max(
             abs(step[0]) / 2, abs(step[1]) * 2 / span, abs(step[2]) / 2, step[3] / (3 * shape[3]), 1.0

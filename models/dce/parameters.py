@@ -50,6 +50,8 @@ SMOOTHING_S = 1.0
 """σ of the Gaussian in time, for the curves that decide where a fit ends."""
 FALL_DB = 6.0
 AFTER_PEAK_S = 20.0
+SHORTEST_FALL_S = 6.0
+"""A fit that ends sooner after its peak cannot fix κ."""
 RECIRCULATION_DB = 0.5
 """A fit also ends at a trough from which the plane's model rises by this much."""
 ARRIVAL_DB = 1.0

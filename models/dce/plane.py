@@ -16,7 +16,7 @@ import numpy as np
 
 from sonograde.models.arrays import Floats
 from sonograde.models.dce.fit import NEPERS_PER_DB, LdrwFit, peak_form
-from sonograde.models.dce.parameters import RECIRCULATION_DB
+from sonograde.models.dce.parameters import RECIRCULATION_DB, SHORTEST_FALL_S
 from sonograde.models.dce.shared_terms import (
     Burst,
     GainChange,
@@ -43,8 +43,6 @@ _OWN, _OWN_STEP_LIMITS = 6, np.array([1.0, 3.0, 1.0, 1.0, 3.0, 1.0])
 _RETURN_SPREAD = 0.3
 """The standard deviation of the logarithm of a curve's own share of the second pass."""
 _LOG_SKEW_RANGE = (np.log(0.002), np.log(3.0))
-_SHORTEST_FALL_S = 6.0
-"""A fit that ends sooner after its peak cannot fix κ."""
 _NUDGE = 1e-3
 
 
@@ -314,5 +312,5 @@ def _first_pass_s(sample: _Sample, best: _Explanation) -> float:
     level_db = np.where(since_peak_s >= 0, level_db, -np.inf)
     highest_later = np.maximum.accumulate(level_db[:, ::-1], axis=1)[:, ::-1]
     turns = (np.roll(level_db, -1, axis=1) > level_db) & (highest_later > level_db + RECIRCULATION_DB)
-    over = (turns | (best.total > 2 * best.first)) & (since_peak_s >= _SHORTEST_FALL_S)
+    over = (turns | (best.total > 2 * best.first)) & (since_peak_s >= SHORTEST_FALL_S)
     return float(np.median(np.where(over, since_peak_s, np.inf).min(axis=1)))
