@@ -3,8 +3,8 @@
 A hand moves the tissue fifty times as far as the pulse does. Three steps take the hand out:
 
 1. A wall filter drops all that is slower than any heartbeat: breathing, and most of the drift.
-2. What the image shares is subtracted. It is a robust fit, so it follows the tissue that fills most of the
-   image, and an ROI is left with how differently it moves.
+2. What the image shares is subtracted, and an ROI is left with how differently it moves. It is a robust fit
+   of a smooth field, which follows the usual tissue and not a lesion (`_fit_shared_motion`).
 3. A clutter filter takes out the rest. Speckle that changes, as under motion across the plane, disturbs
    phase and brightness alike, while the pulse moves only the phase. So the covariance over time of the
    brightness is that of the clutter, and a Wiener filter is built from it.
@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy import fft, linalg
+from scipy import fft, linalg, ndimage
 
 from sonograde.models.arrays import Floats, Ints
 from sonograde.models.kernel import kernel
@@ -34,13 +34,16 @@ MOST_INCOHERENCE = 0.5
 _WALL_HZ = 0.65
 """Between the second harmonic of breathing and the slowest heart."""
 _PULSE_BAND_HZ = 4.0
-"""The fit of the shared motion weighs each place by how well it agrees up to this frequency."""
+"""The heartbeat's waveform is looked for up to this frequency."""
 _SHARED_TERMS = 6
 """Of the terms of the probe's motion. The last, a bend in depth, could take the shape of a lesion."""
-_FIT_ROUNDS = ((math.inf, 0.5), (math.inf, 1), (0.2, 1), (0.2, 2), (0.2, 2))
-"""Each round's penalty on all but a plain shift, and the power of the error by which it then weighs a place.
-The fit starts stiff, so that a lesion at the image's edge loses its weight before it can tilt the fit."""
-_FINAL_PENALTY = 0.05
+_FIT_ROUNDS = 5
+_HAND_PENALTY, _PULSE_PENALTY = 0.001, 0.05
+"""On all terms but a plain shift. A hand tilts the field freely. The pulse's field is held stiffer, because
+a lesion at the image's edge could tilt it."""
+_STILL_FACTOR = 3.5
+"""Stiff tissue pulses less. So a squared error counts this much more against a place that pulses less than
+the fit does, and a large lesion loses its weight before the tissue around it."""
 _LIVELIEST_SHARE = 0.15
 """Of the image's area. A lesion that leaves less than this to other tissue is not noticed."""
 _STEPS_A_PLACE = 3
@@ -92,14 +95,13 @@ class DisplacementWindow:
         displacement_um, brightening_um = (
             1000 * np.diff(lattice[plane][:, with_echo], axis=0) for plane in (DISPLACEMENT, BRIGHTENING)
         )
-        terms, areas = grid.lattice_terms[with_echo, :_SHARED_TERMS], grid.lattice_areas[with_echo]
-        pulse_um = bands.pulse @ displacement_um
-        fit = _shared_fit(pulse_um, terms, areas)
-        self._shared_um = displacement_um @ fit.T
-        """(99, 6): the steps of the motion that the image shares, as coefficients."""
-        self.excess_pulse_um = _excess_pulse(pulse_um, pulse_um @ fit.T @ terms.T, areas, bands.above_hand)
-        """The root mean square by which the liveliest part of the image pulses more than the shared motion.
-        It is large when the tissue that fills most of the image is itself a lesion."""
+        self._shared_um, self.excess_pulse_um = _fit_shared_motion(
+            displacement_um,
+            1000 * np.diff(self._position_mm[:, 1], axis=0),
+            grid.lattice_terms[with_echo, :_SHARED_TERMS],
+            grid.lattice_areas[with_echo],
+            bands,
+        )
 
         clutter_um = bands.fast @ (brightening_um - brightening_um.mean(axis=1, keepdims=True))
         covariance = clutter_um @ clutter_um.T / f32(clutter_um.shape[1] * _CLUTTER_UM2)
@@ -167,6 +169,8 @@ class _Bands:
     """(K, 99): the steps' cosine components above the wall."""
     pulse: Floats
     """(fewer, 99): those up to `_PULSE_BAND_HZ`, scaled from steps to displacement."""
+    from_pulse: Floats
+    """(99, fewer): back from those components to steps."""
     above_hand: Floats
     """The weight of each `pulse` component in a filter that is matched against the spectrum of a hand."""
     transform: Floats
@@ -194,9 +198,11 @@ def _bands(rate_hz: float) -> _Bands:
 
     hann, time = np.hanning(WINDOW + 2)[1:-1], np.linspace(-1, 1, WINDOW)
     polynomials = np.linalg.qr(np.vander(time, max(wall - 2, 3), increasing=True) * np.sqrt(hann)[:, None])[0]
+    pulse = cosines[band] / (2 * np.sin(np.pi * order[band, None] / (2 * STEPS)))
     maps = (
         cosines[wall:],
-        cosines[band] / (2 * np.sin(np.pi * order[band, None] / (2 * STEPS))),
+        pulse,
+        np.linalg.pinv(pulse),
         (order[band] / wall) ** 3,
         cosines[wall:] @ np.hstack([transform.real, transform.imag]),
         sums @ cosines[:wall].T @ cosines[:wall] @ differences,
@@ -206,36 +212,57 @@ def _bands(rate_hz: float) -> _Bands:
     return _Bands(*(each.astype(f32) for each in maps))
 
 
-def _shared_fit(pulse_um: Floats, terms: Floats, areas: Floats) -> Floats:
-    """(6, places) float32: the weighted least-squares fit of `terms` (places, 6) to some places' motion.
+def _fit_shared_motion(
+    steps_um: Floats, sideways_um: Floats, terms: Floats, areas: Floats, bands: _Bands
+) -> tuple[Floats, float]:
+    """Fit the motion that the image shares to the (99, places) steps of some places along their lines.
 
-    The weights come from iteratively reweighted fits to `pulse_um`, (components, places).
+    `sideways_um` is (99, 7), the registration's steps across the lines, and `terms` is (places, 6).
+
+    Returns the shared motion's (99, 6) steps, as coefficients of the terms, and the root mean square by which
+    the liveliest part of the image pulses more than that. The second is large when the tissue that fills
+    most of the image is itself a lesion.
+
+    A lesion differs from other tissue in step with the heartbeat, and a hand moves at all times. So only the
+    part of the motion that has the heartbeat's waveform needs a stiff fit, and the rest is fitted freely.
     """
 
-    def fit_with(weights: Floats, penalty: float) -> Floats:
+    def least_squares(weights: Floats, penalty: float) -> Floats:
         weighted = terms.T * (weights / weights.sum())
-        penalties = np.diag([0, *[min(penalty, 1e6)] * (_SHARED_TERMS - 1)])
-        return np.asarray(np.linalg.inv(weighted @ terms + penalties) @ weighted, f32)
+        penalties = np.diag([0, *[penalty] * (_SHARED_TERMS - 1)])
+        return np.asarray(np.linalg.solve(weighted @ terms + penalties, weighted), f32)
 
-    weights = areas
-    for penalty, power in _FIT_ROUNDS:
-        errors = np.square(pulse_um - pulse_um @ fit_with(weights, penalty).T @ terms.T).sum(
-            axis=0, dtype=float
-        )
-        typical = np.sort(errors)[len(errors) // 2] + 1e-6
-        weights = areas / (errors + typical) ** power
-    return fit_with(weights, _FINAL_PENALTY)
-
-
-def _excess_pulse(pulse_um: Floats, shared_um: Floats, areas: Floats, above_hand: Floats) -> float:
-    """The first two are (components, places): some places' motion, and the fit to it."""
-    own_um = pulse_um - shared_um
+    in_band_um = bands.pulse @ steps_um
+    smooth_um = in_band_um @ least_squares(areas, _HAND_PENALTY).T
+    own_um = in_band_um - smooth_um @ terms.T
     # The places differ mainly in the size of the pulse, so their first principal component is its waveform.
     waveform = np.linalg.eigh((own_um * areas.astype(f32)) @ own_um.T)[1][:, -1]
-    waveform *= np.copysign(1, (waveform * above_hand) @ pulse_um @ areas)
-    excess_um = waveform @ own_um / math.sqrt(STEPS)
+    # Its sign is that of the image's mean pulse, once a median has taken out any jump.
+    mean_steps_um = ndimage.median_filter(steps_um @ areas, 3)
+    waveform *= np.copysign(1, (waveform * bands.above_hand) @ bands.pulse @ mean_steps_um)
+
+    # In a fan, a hand that happens to move in step with the heart tilts the field as a lesion would. It also
+    # moves the speckle across the lines, and the motion at other times shows how the two go together.
+    across_um = bands.pulse @ sideways_um
+    out_of_step_um = across_um - np.outer(waveform, waveform @ across_um)
+    hand_tilt_um = waveform @ across_um @ np.linalg.lstsq(out_of_step_um, smooth_um, rcond=1e-3)[0]
+    hand_tilt_um[0] = 0
+
+    pulse_um, weights = waveform @ in_band_um - terms @ hand_tilt_um, areas
+    for _ in range(_FIT_ROUNDS):
+        excess_um = pulse_um - terms @ (least_squares(weights, _PULSE_PENALTY) @ pulse_um)
+        errors = np.square(excess_um, dtype=float)
+        weights = areas / (np.where(excess_um < 0, _STILL_FACTOR, 1) * errors + np.median(errors) + 1e-6)
+    shared_pulse_um = least_squares(weights, _PULSE_PENALTY) @ pulse_um
+
+    shared_um = steps_um @ least_squares(weights, _HAND_PENALTY).T
+    in_step_um = shared_pulse_um + hand_tilt_um - waveform @ bands.pulse @ shared_um
+    shared_um += np.outer(bands.from_pulse @ waveform, in_step_um)
+
+    excess_um = (pulse_um - terms @ shared_pulse_um) / math.sqrt(STEPS)
     order = np.argsort(-excess_um)
-    return float(excess_um[order[np.searchsorted(areas[order].cumsum(), _LIVELIEST_SHARE * areas.sum())]])
+    liveliest = order[np.searchsorted(areas[order].cumsum(), _LIVELIEST_SHARE * areas.sum())]
+    return shared_um, float(excess_um[liveliest])
 
 
 @kernel

@@ -14,7 +14,7 @@ ELSEWHERE = PHANTOM.elsewhere
 START, COUNT = 110, 235
 
 
-PATCH = (np.arange(24) >= 14)[:, None]
+STIFF = (np.arange(24) >= 14)[:, None]
 
 
 def pulse_um(grade):
@@ -104,7 +104,7 @@ FOLLOWED = {
 def test_what_can_be_undone_keeps_the_hold_and_leaves_the_spectra_as_they_were(name):
     def grades(make):
         return run(
-            PHANTOM.settings(), as_events([make(n, pulse(n / 20) * PATCH) for n in range(160)]), at=[(1.5, 7)]
+            PHANTOM.settings(), as_events([make(n, pulse(n / 20) * ~STIFF) for n in range(160)]), at=[(1.5, 7)]
         )
 
     still, disturbed = grades(lambda n, d: PHANTOM.frame(d)), grades(FOLLOWED[name])

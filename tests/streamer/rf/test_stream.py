@@ -220,6 +220,21 @@ def test_there_is_no_grade_and_no_map_beyond_what_the_model_was_trained_on(
     assert np.isnan(value_at(maps_of(engine)["rf.malignancy"], *CLEAR))
 
 
+@pytest.mark.parametrize("lesion", [Lesion(0, 25, "4+4"), Lesion(20, 22, "4+3", 12)], ids=["middle", "edge"])
+def test_a_hand_paints_no_cancer_on_the_sides_of_a_wide_fan_and_hides_none_there(model, lesion):
+    scanner = RfScanner()
+    engine = start(scanner.settings(), at=[], model=model)
+    for event in Hold(RfPatient(8, (lesion,)), scanner, 8, motion_mm=1).events(5.5):
+        engine.push(event)
+    cancer = maps_of(engine)["rf.malignancy"]
+    rows, columns = np.nonzero(np.isfinite(cancer.pixels))
+    x_mm, y_mm, *_ = cancer.index_to_world @ [columns, rows, 0 * rows, 0 * rows + 1]
+    outside_mm = np.hypot(x_mm - lesion.x_mm, y_mm - lesion.y_mm) - lesion.radius_mm
+    called = cancer.pixels[rows, columns] > 0.5
+    assert called[outside_mm > 1].mean() < 0.04
+    assert called[outside_mm < -1].mean() > 0.9
+
+
 def test_a_cancer_that_fills_most_of_the_image_is_not_benign(model):
     scanner, patient = RfScanner.sector(16), RfPatient(0, (Lesion(0, 27, "4+4", 14),))
     grade = run(scanner.settings(), Hold(patient, scanner).events(5), at=[(0, 27)], model=model)[-1]
