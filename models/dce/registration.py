@@ -321,7 +321,7 @@ def has_zoom(patterns: Floats, path: Floats) -> bool:
     aligned = np.empty_like(patterns)
     _align(patterns, path, aligned)
     # The change across the middle of four stretches, less the share that their trend explains.
-    step = np.repeat(f32([1, -3, 3, -1]), _ZOOM_BINS)
+    step = np.repeat(np.array([1, -3, 3, -1], np.float32), _ZOOM_BINS)
     rows = aligned.reshape(len(aligned), -1)
     sizes = [np.linalg.norm(step @ rows[at : at + len(step)]) for at in range(len(rows) - len(step) + 1)]
     first = int(np.argmax(sizes))
