@@ -9,7 +9,6 @@ import numpy as np
 from sonograde.adapters.wire import Received
 from sonograde.models.folder import PHANTOM_MODELS
 from sonograde.streamer.events import Mark
-from sonograde.streamer.rf.ring import slots_for
 from sonograde.tools.benchmarks import rig
 from sonograde.tools.benchmarks.measure import Figure
 from sonograde.tools.simulator.dce import Bolus
@@ -55,8 +54,7 @@ def run(quick: bool) -> Iterator[Figure]:
             "ms after the last frame",
             at_most=300,
         )
-    frame_bytes = 2 * rig.SCANNER.lines * rig.SCANNER.samples
-    ring_mb, sizes_mb = frame_bytes * (slots_for(frame_bytes) or 0) / 1e6, np.array([*memory.values()]) / 1e6
+    sizes_mb = np.array([*memory.values()]) / 1e6
     thirds = ", ".join(f"{part.max():.0f}" for part in np.array_split(sizes_mb, 3))
-    detail = f"the RF ring is {ring_mb:.0f} MB; the most in each third of the run: {thirds} MB"
-    yield Figure("Memory beyond the RF ring", sizes_mb.max() - ring_mb, "MB", at_most=350, detail=detail)
+    detail = f"the most in each third of the run: {thirds} MB"
+    yield Figure("Both streams: memory, rings included", sizes_mb.max(), "MB", at_most=480, detail=detail)

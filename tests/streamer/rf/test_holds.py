@@ -104,7 +104,9 @@ FOLLOWED = {
 def test_what_can_be_undone_keeps_the_hold_and_leaves_the_spectra_as_they_were(name):
     def grades(make):
         return run(
-            PHANTOM.settings(), as_events([make(n, pulse(n / 20) * ~STIFF) for n in range(160)]), at=[(1.5, 7)]
+            PHANTOM.settings(),
+            as_events([make(n, pulse(n / 20) * ~STIFF) for n in range(160)]),
+            at=[(1.5, 7)],
         )
 
     still, disturbed = grades(lambda n, d: PHANTOM.frame(d)), grades(FOLLOWED[name])
