@@ -9,8 +9,8 @@ import tomli_w
 from pydantic import Field, ValidationError
 
 from sonograde.adapters.console.settings import ConsoleSettings
-from sonograde.adapters.igtl.settings import IgtlSettings
-from sonograde.adapters.zeromq.settings import ZmqSettings
+from sonograde.adapters.links.igtl.settings import IgtlSettings
+from sonograde.adapters.links.zeromq.settings import ZmqSettings
 from sonograde.models.errors import InputError
 from sonograde.models.folder import PHANTOM_MODELS
 from sonograde.streamer.settings import Settings

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from sonograde.models.folder import Kind
+from sonograde.streamer.counters import FrameCounters
 from sonograde.streamer.dce.stream import DceStream
 from sonograde.streamer.events import (
     CaseNumber,
@@ -27,8 +28,7 @@ from sonograde.streamer.events import (
     Targets,
 )
 from sonograde.streamer.findings import FindingsRecord
-from sonograde.streamer.lane import Lane, Reading
-from sonograde.streamer.ledger import Ledger
+from sonograde.streamer.input import Reading, StreamInput
 from sonograde.streamer.pipelines import Pipelines
 from sonograde.streamer.results import Findings, Grade, Result, Scene
 from sonograde.streamer.settings import Settings
@@ -51,13 +51,18 @@ class CaseOverError(Exception):
 
 class Case:
     def __init__(
-        self, number: int, settings: Settings, pipelines: Pipelines, ledger: Ledger, contain_faults: bool
+        self,
+        number: int,
+        settings: Settings,
+        pipelines: Pipelines,
+        ledger: FrameCounters,
+        contain_faults: bool,
     ) -> None:
         self.number = number
         self.book, self._record = TargetBook(settings.registration), FindingsRecord(settings)
         self._registration, self._pipelines, self._ledger = settings.registration, pipelines, ledger
         self.lanes = {
-            kind: Lane(
+            kind: StreamInput(
                 kind, each, partial(_new_stream, pipelines, self._record, kind), ledger.count, contain_faults
             )
             for kind, each in pipelines.settings.items()
@@ -237,7 +242,7 @@ class Case:
             results.append(findings)
         return results
 
-    def _serve(self, lane: Lane) -> None:
+    def _serve(self, lane: StreamInput) -> None:
         usable, stream = lane.serve(), lane.stream
         if usable and (not isinstance(stream, DceStream) or stream.shows_tissue):
             self._last_activity = lane.arrival
@@ -263,7 +268,7 @@ class Case:
             for name in names:
                 yield lane.without_evidence(name, "no_signal", reason)
 
-    def _read(self, lane: Lane, everything: bool = False) -> Iterator[Reading]:
+    def _read(self, lane: StreamInput, everything: bool = False) -> Iterator[Reading]:
         after_contrast = self._since_contrast_s < CONTRAST_LINGERS_S
         for target, reading in lane.new_readings(self._record.targets, self.book.problem, everything):
             named = reading if reading.target == target.name else replace(reading, target=target.name)

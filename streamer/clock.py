@@ -7,7 +7,7 @@ _LEAP_S = 2.0
 """A timestamp that gains this much on the arrival times is believed only if the next one agrees."""
 
 
-class Timing(NamedTuple):
+class FrameTiming(NamedTuple):
     """See the same fields of `Shot`."""
 
     time: float
@@ -25,7 +25,7 @@ class DeviceClock:
 
     def __init__(self, doubts_steps_back: bool) -> None:
         self._doubts_steps_back = doubts_steps_back
-        self._last: Timing | None = None
+        self._last: FrameTiming | None = None
         self._arrival = 0.0
 
     def doubts(self, time: float, arrival: float) -> bool:
@@ -42,20 +42,20 @@ class DeviceClock:
         assert self._last
         return abs(following - doubted) < abs(following - self._last.time)
 
-    def read(self, time: float, arrival: float) -> Timing | None:
+    def read(self, time: float, arrival: float) -> FrameTiming | None:
         """None for a frame that repeats the last one's timestamp."""
         last = self._last
         waited = max(arrival - self._arrival, _LEAST_STEP_S)
         if last is None:
-            timing = Timing(time, 0.0, stamped=True, stepped=False)
+            timing = FrameTiming(time, 0.0, stamped=True, stepped=False)
         elif time == 0:
             stepped = last.stamped and last.time != 0
-            timing = Timing(last.time + waited, last.clock_s + waited, stamped=False, stepped=stepped)
+            timing = FrameTiming(last.time + waited, last.clock_s + waited, stamped=False, stepped=stepped)
         elif time == last.time:
             return None
         elif time > last.time and last.stamped:
-            timing = Timing(time, last.clock_s + time - last.time, stamped=True, stepped=False)
+            timing = FrameTiming(time, last.clock_s + time - last.time, stamped=True, stepped=False)
         else:
-            timing = Timing(time, last.clock_s + waited, stamped=True, stepped=True)
+            timing = FrameTiming(time, last.clock_s + waited, stamped=True, stepped=True)
         self._last, self._arrival = timing, arrival
         return timing

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from sonograde.models.folder import Kind, ModelFolder
 from sonograde.streamer.case import Case, CaseOverError
+from sonograde.streamer.counters import FrameCounters
 from sonograde.streamer.dce.stream import DceStream
 from sonograde.streamer.events import (
     CaseNumber,
@@ -28,7 +29,6 @@ from sonograde.streamer.events import (
     Tick,
 )
 from sonograde.streamer.health import HealthKeeper
-from sonograde.streamer.ledger import Ledger
 from sonograde.streamer.maps import MapBoard, Refresh
 from sonograde.streamer.pipelines import Pipelines
 from sonograde.streamer.results import Curve, Map, Result
@@ -53,7 +53,7 @@ class Engine:
         self._settings, self._contain_faults = settings, contain_faults
         self._pipelines = Pipelines(settings, models, training)
         self.streams = tuple(self._pipelines.settings)
-        self._ledger = Ledger(settings.devices)
+        self._ledger = FrameCounters(settings.devices)
         self._long_names = settings.long_names
         self._boards = {kind: MapBoard() for kind in self.streams}
         self._health = HealthKeeper(settings, self._ledger, self._boards)

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 
 from sonograde.models.folder import Kind, ModelFolder
 from sonograde.streamer.case import Case
+from sonograde.streamer.counters import FrameCounters
 from sonograde.streamer.dce.stream import DceStream
 from sonograde.streamer.events import Frame, LinkChange, Resume
-from sonograde.streamer.lane import Lane
-from sonograde.streamer.ledger import Ledger
+from sonograde.streamer.input import StreamInput
 from sonograde.streamer.limits import MAX_NAME_CHARS
 from sonograde.streamer.maps import MapBoard
 from sonograde.streamer.results import DeviceHealth, Health, LinkHealth, StreamHealth
@@ -28,7 +28,7 @@ _TITLES = {"rf": "RF", "dce": "contrast"}
 
 
 class HealthKeeper:
-    def __init__(self, settings: Settings, ledger: Ledger, boards: Mapping[Kind, MapBoard]) -> None:
+    def __init__(self, settings: Settings, ledger: FrameCounters, boards: Mapping[Kind, MapBoard]) -> None:
         self._ledger, self._boards = ledger, boards
         self._frame_devices = {each.device for each in (settings.rf, settings.dce) if each}
         self._links: dict[str, LinkHealth] = {}
@@ -111,7 +111,7 @@ class HealthKeeper:
     def _is_flowing(self, device: str) -> bool:
         return device in self._devices and self._devices[device].rate_hz > 0
 
-    def _silence(self, lane: Lane) -> str:
+    def _silence(self, lane: StreamInput) -> str:
         device = lane.settings.device
         if device in self._devices:
             words = "Frames have stopped. Unfreeze the scanner, or check the link."
@@ -132,7 +132,7 @@ class HealthKeeper:
         if self._strangers:
             yield from map(self._silence, unheard)
 
-    def _is_blind(self, lane: Lane) -> bool:
+    def _is_blind(self, lane: StreamInput) -> bool:
         return self._is_flowing(lane.settings.device) and lane.stream.condition.status in (
             "bad_signal",
             "tracking_lost",
@@ -152,7 +152,7 @@ class HealthKeeper:
         for name in list(reasons)[:_MOST_LISTED]:
             yield f"Messages from {name!r} are being dropped as {', '.join(reasons[name])}."
 
-    def _stream(self, lane: Lane, model: ModelFolder | None) -> StreamHealth:
+    def _stream(self, lane: StreamInput, model: ModelFolder | None) -> StreamHealth:
         condition, board = lane.stream.condition, self._boards[lane.kind]
         silent = condition.status == "no_signal" and not self._is_flowing(lane.settings.device)
         return StreamHealth(

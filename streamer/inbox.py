@@ -7,8 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 
+from sonograde.streamer.counters import OTHERS
 from sonograde.streamer.events import Command, Drop, Event, Frame, Pose
-from sonograde.streamer.ledger import OTHERS
 from sonograde.streamer.limits import MAX_DEVICES
 
 MAX_BYTES = 256 << 20

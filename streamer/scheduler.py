@@ -17,8 +17,8 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Protocol
 
-from sonograde.models.cores import give_way
 from sonograde.models.folder import Kind
+from sonograde.models.kernels.parallel import give_way
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Command, Drop, End, Event, Frame, LinkChange, Point, Tick
 from sonograde.streamer.inbox import Inbox, Request

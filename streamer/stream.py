@@ -18,7 +18,7 @@ PLANE_TOLERANCE_MM = 2.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Shot:
+class PlacedFrame:
     """A frame with its time and place worked out."""
 
     frame: Frame
@@ -66,7 +66,7 @@ class Stream(Protocol):
     @property
     def condition(self) -> Condition: ...
 
-    def take(self, shot: Shot) -> str | None:
+    def take(self, shot: PlacedFrame) -> str | None:
         """Use a frame, or return the snake_case reason why it was dropped."""
 
     def interrupt(self, condition: Condition) -> None:

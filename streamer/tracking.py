@@ -29,7 +29,7 @@ class Placement(NamedTuple):
     problem: str | None = None
 
 
-class Tracker:
+class PoseTracker:
     """Pairs one stream's frames with poses: by timestamp where they share a clock, else by arrival."""
 
     def __init__(self, settings: StreamSettings) -> None:

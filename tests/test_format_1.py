@@ -13,9 +13,9 @@ from sonograde.models.folder import read_folder
 from sonograde.models.rf.model import RfModel
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Frame, Mark
+from sonograde.streamer.offline import run_offline
 from sonograde.streamer.results import Grade
-from sonograde.tools.offline import run_offline
-from sonograde.tools.reports.review import Review
+from sonograde.tools.reports.procedure_contents import ProcedureContents
 
 FOLDER = Path(__file__).parent / "fixtures" / "format-1"
 
@@ -48,7 +48,7 @@ def test_the_recording_opens_whole():
     frames = Counter((each.device, each.pixels.shape) for each in entries if isinstance(each, Frame))
     assert frames == {("RF", (3, 200)): 100, ("Contrast", (32, 48)): 3}
     assert Mark(arrival=5, what="core", target="T1", label="first") in entries
-    (core,) = Review(recording).findings.cores
+    (core,) = ProcedureContents(recording).findings.cores
     assert (core.target.name, core.label, core.hold.grade) == ("T1", "first", "benign")
 
 

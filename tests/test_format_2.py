@@ -9,14 +9,14 @@ contrast model came from:
 
 from pathlib import Path
 
-from sonograde.adapters.files.case_record import read_record
 from sonograde.adapters.recording.entries import Gap
+from sonograde.adapters.recording.findings import read_record
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.dce.model import DceModel
 from sonograde.models.folder import read_folder
 from sonograde.streamer.engine import Engine
+from sonograde.streamer.offline import run_offline
 from sonograde.streamer.results import Findings
-from sonograde.tools.offline import run_offline
 from sonograde.tools.simulator.rf import Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
 from support.cines import analysed, targets

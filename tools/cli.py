@@ -11,7 +11,7 @@ from io import TextIOWrapper
 import click
 
 from sonograde.models.errors import NO_MEMORY, InputError
-from sonograde.tools.interrupts import stopping_on_signals
+from sonograde.tools.commands.interrupts import stopping_on_signals
 from sonograde.tools.logs import start_logging
 
 COMMANDS = {

@@ -8,7 +8,7 @@ from typing import get_args
 import click
 
 from sonograde.models.folder import PHANTOM_MODELS, Kind, read_folder, write_folder
-from sonograde.tools.local_service import SONOGRADE
+from sonograde.tools.harness.local_service import SONOGRADE
 from sonograde.tools.simulator import dce_cohort, rf_cohort
 
 _SEED = 0

@@ -11,16 +11,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from sonograde.adapters.igtl.link import IgtlLink
+from sonograde.adapters.links.igtl.link import IgtlLink
+from sonograde.adapters.links.zeromq.link import ZmqLink
 from sonograde.adapters.recording.recorder import Recorder
 from sonograde.adapters.site import Site, load_site
-from sonograde.adapters.zeromq.link import ZmqLink
+from sonograde.adapters.site_models import read_models
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind, ModelFolder
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import ModelChange
 from sonograde.streamer.scheduler import Scheduler
-from sonograde.tools.site_models import read_models
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from starlette.exceptions import HTTPException
 
-from sonograde.adapters.control import parse_control
-from sonograde.adapters.wire import Refusal
+from sonograde.adapters.links.control import parse_control
+from sonograde.adapters.links.wire import RefusedMessage
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Command, Event
 
@@ -48,8 +48,8 @@ class Controls:
         """The engine still hears of a list that cannot be read, since it may have moved a target."""
         try:
             return parse_control(json.loads(body), arrival)
-        except (ValueError, RecursionError, Refusal) as error:
-            if isinstance(error, Refusal) and error.targets:
+        except (ValueError, RecursionError, RefusedMessage) as error:
+            if isinstance(error, RefusedMessage) and error.targets:
                 self.submit(error.as_drop(arrival, "console"))
             raise InputError(
                 f"A control must be a JSON object with the fields of its type: {error}."

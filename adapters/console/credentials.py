@@ -6,8 +6,8 @@ from codecs import BOM_UTF8
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sonograde.adapters.address import parse_address
 from sonograde.adapters.console.settings import ConsoleSettings
+from sonograde.adapters.links.address import parse_address
 from sonograde.models.errors import InputError
 
 _TOKEN = re.compile(rb"[!-~]{32,512}")

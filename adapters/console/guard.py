@@ -16,8 +16,8 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
-from sonograde.adapters.address import Address, parse_address
 from sonograde.adapters.console.credentials import Credentials
+from sonograde.adapters.links.address import Address, parse_address
 
 log = logging.getLogger(__name__)
 

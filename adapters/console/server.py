@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
-from sonograde.adapters.address import Address, parse_address
 from sonograde.adapters.console.controls import Controls
 from sonograde.adapters.console.credentials import read_credentials
 from sonograde.adapters.console.feed import Feed
@@ -13,7 +12,8 @@ from sonograde.adapters.console.listener import Listener
 from sonograde.adapters.console.page_files import read_page_files
 from sonograde.adapters.console.routes import Routes
 from sonograde.adapters.console.settings import ConsoleSettings
-from sonograde.adapters.listening import listen
+from sonograde.adapters.links.address import Address, parse_address
+from sonograde.adapters.links.listening import listen
 from sonograde.streamer.events import Command, Event, Point
 from sonograde.streamer.results import Curve, Result
 from sonograde.streamer.state import State

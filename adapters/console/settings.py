@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import field_validator, model_validator
 
-from sonograde.adapters.address import parse_address
+from sonograde.adapters.links.address import parse_address
 from sonograde.streamer.settings import Section
 
 

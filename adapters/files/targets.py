@@ -8,7 +8,7 @@ from sonograde.models.errors import InputError
 from sonograde.streamer.events import Event, Frame, Mark, Point, Pose, TargetEdit, Targets
 from sonograde.streamer.limits import MAX_NAME_CHARS, MAX_TARGETS
 from sonograde.streamer.settings import Settings
-from sonograde.streamer.tracking import Tracker
+from sonograde.streamer.tracking import PoseTracker
 from sonograde.streamer.transforms import apply
 
 _SLACK_MM = 0.25  # about a tracker's jitter
@@ -41,7 +41,7 @@ def with_targets(
     """Add targets to any that the events hold. Two numbers are x and y in the image, and so follow a
     tracked probe. Three are a fixed place in the world."""
     streams = [each for each in (site.rf, site.dce) if each]
-    trackers = {each.device: Tracker(each) for each in streams}
+    trackers = {each.device: PoseTracker(each) for each in streams}
     placed: dict[str, Point] = {}
     last_plane = None
     for event in events:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sonograde.adapters.recording.batches import RecordBatch, has_pixels
 from sonograde.adapters.recording.chunks import Message
 from sonograde.adapters.recording.codec import encode
 from sonograde.adapters.recording.entries import (
@@ -21,7 +22,6 @@ from sonograde.adapters.recording.entries import (
     is_vital,
 )
 from sonograde.adapters.recording.mcap_file import McapFile, create
-from sonograde.adapters.recording.parcels import Parcel, has_pixels
 from sonograde.adapters.recording.unclosed import Unclosed
 
 
@@ -42,11 +42,11 @@ class CaseFile:
     def size(self) -> int:
         return self._file.size
 
-    def write(self, parcels: Sequence[Parcel]) -> None:
+    def write(self, parcels: Sequence[RecordBatch]) -> None:
         """Write all of them, after a second copy of the last batch's vital entries; or raise OSError."""
         sequence, time_ns = self._sequence, self._time_ns
         if parcels and not sequence:
-            parcels = [Parcel(self._opening, parcels[0].time_ns, (self._opening,)), *parcels]
+            parcels = [RecordBatch(self._opening, parcels[0].time_ns, (self._opening,)), *parcels]
         journal, spares = list(self._spares), []
         pixels: dict[type, list[Message]] = {}
         for parcel in parcels:
@@ -70,9 +70,9 @@ class CaseFile:
         self._sequence, self._time_ns = sequence, time_ns
         self._spares = [spare._replace(time_ns=time_ns) for spare in spares]
 
-    def close(self, last: Sequence[Parcel]) -> None:
+    def close(self, last: Sequence[RecordBatch]) -> None:
         try:
-            self.write([*last, Parcel(self._opening, self._time_ns or last[0].time_ns, (Closing(),))])
+            self.write([*last, RecordBatch(self._opening, self._time_ns or last[0].time_ns, (Closing(),))])
             self.write([])
         except OSError:
             self._file.mark_ended()

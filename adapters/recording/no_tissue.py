@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from sonograde.adapters.recording.batches import size_of
 from sonograde.adapters.recording.entries import Entry, Gap
-from sonograde.adapters.recording.parcels import size_of
 from sonograde.models.folder import Kind
 from sonograde.streamer.events import (
     CoreEdit,

@@ -12,6 +12,7 @@ from importlib.metadata import version
 from itertools import dropwhile
 from pathlib import Path
 
+from sonograde.adapters.recording.batches import RecordBatch
 from sonograde.adapters.recording.codec import without_paths
 from sonograde.adapters.recording.entries import (
     FORMAT_VERSION,
@@ -24,7 +25,6 @@ from sonograde.adapters.recording.entries import (
 )
 from sonograde.adapters.recording.mcap_file import create
 from sonograde.adapters.recording.no_tissue import NoTissuePause
-from sonograde.adapters.recording.parcels import Parcel
 from sonograde.adapters.recording.unclosed import Unclosed, find_unclosed
 from sonograde.adapters.recording.writer import DISK_FULL, Writer, free_bytes
 from sonograde.adapters.site import Site
@@ -274,10 +274,10 @@ class Recorder:
         time_ns = time.time_ns()
         if self._waiting:
             self._writer.put_backlog(
-                [Parcel(self._opening, time_ns, each) for each in self._waiting.values()]
+                [RecordBatch(self._opening, time_ns, each) for each in self._waiting.values()]
             )
             self._waiting.clear()
-        self._writer.put(Parcel(self._opening, time_ns, entries))
+        self._writer.put(RecordBatch(self._opening, time_ns, entries))
 
 
 def _machine() -> str:

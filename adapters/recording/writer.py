@@ -9,9 +9,9 @@ from collections import deque
 from errno import EDQUOT, ENOSPC
 from pathlib import Path
 
+from sonograde.adapters.recording.batches import RecordBatch, keep_vital
 from sonograde.adapters.recording.case_file import CaseFile
 from sonograde.adapters.recording.entries import Cause, NextCase, Opening
-from sonograde.adapters.recording.parcels import Parcel, keep_vital
 from sonograde.adapters.recording.syncer import Syncer
 from sonograde.adapters.recording.unclosed import Unclosed
 from sonograde.streamer.events import Frame, Mark
@@ -45,12 +45,12 @@ class Writer:
         """Parcels with the opening of `unclosed` are added to that file, which is left alone until then."""
         self._folder, self._unclosed = folder, unclosed
         self._reserve_bytes = reserve_bytes
-        self._queue: deque[tuple[Parcel, int]] = deque()
+        self._queue: deque[tuple[RecordBatch, int]] = deque()
         self._wake = threading.Event()
         # The caller's.
         self._put_bytes = self._backlog_end = 0
         self._shedding = False
-        self._overflow: list[Parcel] = []
+        self._overflow: list[RecordBatch] = []
         self._shed = 0
         self._hurry_at = math.inf
         # The thread's.
@@ -58,7 +58,7 @@ class Writer:
         self._busy_since: float | None = None
         self._case: Opening | None = None
         self._file: CaseFile | None = None
-        self._held: list[Parcel] = []
+        self._held: list[RecordBatch] = []
         self._refused = 0
         self._closed_bytes = 0
         self._free_bytes: int | None = None
@@ -70,7 +70,7 @@ class Writer:
         self._thread = threading.Thread(target=self._run, name="recording", daemon=True)
         self._thread.start()
 
-    def put(self, parcel: Parcel) -> None:
+    def put(self, parcel: RecordBatch) -> None:
         waiting = self._waiting_bytes
         # Shedding goes on until the queue is nearly empty: one long gap leaves more whole windows than many.
         self._shedding = waiting > (QUEUE_BYTES // 4 if self._shedding else QUEUE_BYTES)
@@ -85,7 +85,7 @@ class Writer:
         if waiting > BATCH_BYTES or isinstance(parcel.entries[0], _AT_ONCE):
             self._wake.set()
 
-    def put_backlog(self, parcels: list[Parcel]) -> None:
+    def put_backlog(self, parcels: list[RecordBatch]) -> None:
         """These have waited in memory by design, so their size says nothing about the disk's speed."""
         if self._overflow or self._shedding or self._put_bytes - self._done_bytes > QUEUE_BYTES:
             for parcel in parcels:
@@ -130,7 +130,7 @@ class Writer:
     def _waiting_bytes(self) -> int:
         return self._put_bytes - max(self._done_bytes, self._backlog_end)
 
-    def _enqueue(self, parcel: Parcel) -> None:
+    def _enqueue(self, parcel: RecordBatch) -> None:
         size = parcel.size
         self._put_bytes += size
         self._queue.append((parcel, size))
@@ -163,8 +163,8 @@ class Writer:
         if self._unclosed:
             self._unclosed.file.close()
 
-    def _next_batch(self) -> tuple[list[Parcel], int]:
-        batch: list[Parcel] = []
+    def _next_batch(self) -> tuple[list[RecordBatch], int]:
+        batch: list[RecordBatch] = []
         total = 0
         while self._queue and total < BATCH_BYTES and (not batch or self._queue[0][0].case is batch[0].case):
             parcel, size = self._queue.popleft()
@@ -185,7 +185,7 @@ class Writer:
             else None
         )
 
-    def _store(self, batch: list[Parcel]) -> None:
+    def _store(self, batch: list[RecordBatch]) -> None:
         if self._no_room or time.monotonic() > self._hurry_at:
             self._refused += keep_vital(self._held, batch, "full_disk" if self._no_room else "slow_disk")
             # Targets, marks and their findings are small enough to go into the reserve.
@@ -231,5 +231,5 @@ class Writer:
             log.warning("A case was not recorded. %s", self._error or self._no_room or _TOO_SLOW)
 
 
-def _holds(batch: list[Parcel], kind: type) -> bool:
+def _holds(batch: list[RecordBatch], kind: type) -> bool:
     return any(isinstance(entry, kind) for parcel in batch for entry in parcel.entries)

@@ -13,7 +13,7 @@ from sonograde.models.dce.grid import blur, gaussian, shifted
 from sonograde.models.dce.parameters import BIN_S, BLUR_MM, MIN_RISE_DB
 from sonograde.models.dce.registration import Sighting
 from sonograde.models.dce.shared_terms import SecondPass, SharedTerms, convolution_matrix
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 
 STEPS_PER_GREY, UNKNOWN = 64, -32768
 """Levels are held as int16, which halves the memory that a bolus takes."""

@@ -17,7 +17,7 @@ LEAST_REACH = 25.0
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class ClassMixture:
     weights: Floats
     """(components,)"""
     means: Floats
@@ -56,11 +56,11 @@ class Verdict:
 
 
 @dataclass(frozen=True, eq=False)
-class Classifier:
+class PixelClassifier:
     scale: Floats
     """(parameters,): each one's 90th percentile in training."""
-    benign: Mixture
-    malignant: Mixture
+    benign: ClassMixture
+    malignant: ClassMixture
     reach: float
     """A pixel whose squared distance from every component is greater than this is unknown."""
 
@@ -90,20 +90,22 @@ def scale_of(values: Floats) -> Floats:
     return np.where(scale > 0, scale, 1.0)
 
 
-def fit_classifier(values: Floats, malignant: Bools, components: int = 1, seed: int = 0) -> Classifier:
+def fit_classifier(values: Floats, malignant: Bools, components: int = 1, seed: int = 0) -> PixelClassifier:
     """Fit to finite (parameters, N) values. Each class needs more pixels than it has components."""
     scale = scale_of(values).astype(float)
     points = values / scale[:, None]
     benign, cancer = (_fit_mixture(points[:, own], components, seed) for own in (~malignant, malignant))
     nearest = np.minimum(benign.measure(points)[1], cancer.measure(points)[1])
-    return Classifier(scale, benign, cancer, max(float(np.quantile(nearest, FAMILIAR_SHARE)), LEAST_REACH))
+    return PixelClassifier(
+        scale, benign, cancer, max(float(np.quantile(nearest, FAMILIAR_SHARE)), LEAST_REACH)
+    )
 
 
-def _fit_mixture(points: Floats, components: int, seed: int) -> Mixture:
+def _fit_mixture(points: Floats, components: int, seed: int) -> ClassMixture:
     if components == 1:
         covariance = np.cov(points, bias=True) + VARIANCE_FLOOR * np.eye(len(points))
-        return Mixture(np.ones(1), points.mean(axis=1)[None], covariance[None])
+        return ClassMixture(np.ones(1), points.mean(axis=1)[None], covariance[None])
     from sklearn.mixture import GaussianMixture
 
     fitted = GaussianMixture(components, reg_covar=VARIANCE_FLOOR, random_state=seed).fit(points.T)
-    return Mixture(fitted.weights_, fitted.means_, fitted.covariances_)
+    return ClassMixture(fitted.weights_, fitted.means_, fitted.covariances_)

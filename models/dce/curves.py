@@ -13,7 +13,7 @@ from numpy import uint64 as u64
 from sonograde.models.arrays import Array, Bools, Floats, Ints
 from sonograde.models.dce import parameters as fixed
 from sonograde.models.dce.grid import gaussian
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 
 _SMOOTHING = gaussian(fixed.SMOOTHING_S / fixed.BIN_S)
 _TAPS = len(_SMOOTHING)

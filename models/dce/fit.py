@@ -21,9 +21,9 @@ from numpy import uint64 as u64
 from numpy.typing import ArrayLike
 
 from sonograde.models.arrays import Floats, Ints
-from sonograde.models.cores import share_out, unhurried_shares
 from sonograde.models.errors import InputError
-from sonograde.models.kernel import inline, kernel
+from sonograde.models.kernels.compilation import inline, kernel
+from sonograde.models.kernels.parallel import share_out, unhurried_shares
 
 NEPERS_PER_DB = math.log(10) / 10
 _MIN_POINTS = 5

@@ -6,7 +6,7 @@ from typing import get_args
 import numpy as np
 
 from sonograde.models.arrays import Floats, Ints
-from sonograde.models.dce.classifier import Classifier, Verdict, fit_classifier
+from sonograde.models.dce.classifier import PixelClassifier, Verdict, fit_classifier
 from sonograde.models.dce.pixels import Pixels
 from sonograde.models.dce.search import Criterion, Names, candidates, rank_sets
 from sonograde.models.errors import InputError
@@ -33,7 +33,7 @@ class Recipe:
 @dataclass(frozen=True, eq=False)
 class Fitted:
     parameters: Names
-    classifier: Classifier
+    classifier: PixelClassifier
 
     def judge(self, pixels: Pixels) -> Verdict:
         return self.classifier.judge(pixels.of(self.parameters).astype(float))

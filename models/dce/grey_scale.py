@@ -12,7 +12,7 @@ import numpy as np
 
 from sonograde.models.arrays import Array, Floats, Ints
 from sonograde.models.dce.grid import blur, only
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 
 _LEVELS = np.arange(256.0)
 _PATCH = np.ones(3, np.float32)

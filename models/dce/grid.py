@@ -8,7 +8,7 @@ from numpy import uint8 as u8
 from numpy import uint64 as u64
 
 from sonograde.models.arrays import Array, Bools, Floats
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 
 _BLOCK_CELLS = 8
 

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from sonograde.models.arrays import Array, Floats
-from sonograde.models.dce.classifier import Classifier, Mixture
+from sonograde.models.dce.classifier import ClassMixture, PixelClassifier
 from sonograde.models.dce.parameters import FEATURE_SETTINGS, PARAMETERS, RETIRED_SETTINGS
 from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder, pack_arrays
@@ -77,13 +77,13 @@ class DceModel:
 
 
 def pack_model(
-    classifier: Classifier, parameters: Sequence[str], min_confidence: float, beats_chance: bool
+    classifier: PixelClassifier, parameters: Sequence[str], min_confidence: float, beats_chance: bool
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The manifest's settings, and the folder's files."""
     arrays = {"scale": classifier.scale, "reach": np.array(classifier.reach)}
     for name in _CLASSES:
         mixture = getattr(classifier, name)
-        arrays |= {f"{name}_{part.name}": getattr(mixture, part.name) for part in fields(Mixture)}
+        arrays |= {f"{name}_{part.name}": getattr(mixture, part.name) for part in fields(ClassMixture)}
     values = _example_values(classifier)
     examples = {"values": values, "malignancy": classifier.judge(values).malignancy}
     settings = _Settings(
@@ -96,7 +96,7 @@ def pack_model(
     return settings.model_dump(mode="json"), files
 
 
-def _example_values(classifier: Classifier) -> Floats:
+def _example_values(classifier: PixelClassifier) -> Floats:
     """Points on the line through both classes and well beyond them. No patient's pixel is stored."""
     benign, malignant = classifier.benign.means[0], classifier.malignant.means[0]
     steps = np.concatenate([np.linspace(-1, 2, 31), [-100, 100]])
@@ -136,14 +136,14 @@ def _held_out_beats_chance(held_out: Mapping[str, Any]) -> bool:
     return auc.least > 0.5 and (sensitivity.least + specificity.least) / 2 > 0.5
 
 
-def _read_classifier(arrays: Mapping[str, Array], parameters: int) -> Classifier:
+def _read_classifier(arrays: Mapping[str, Array], parameters: int) -> PixelClassifier:
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise ValueError("a number is not finite")
     if arrays["scale"].shape != (parameters,) or (arrays["scale"] <= 0).any():
         raise ValueError("`scale` must hold one positive number for each parameter")
     benign, malignant = (
-        Mixture(*(arrays[f"{name}_{part.name}"] for part in fields(Mixture))) for name in _CLASSES
+        ClassMixture(*(arrays[f"{name}_{part.name}"] for part in fields(ClassMixture))) for name in _CLASSES
     )
     if (benign.weights <= 0).any() or (malignant.weights <= 0).any():
         raise ValueError("a weight is not positive")
-    return Classifier(arrays["scale"], benign, malignant, float(arrays["reach"]))
+    return PixelClassifier(arrays["scale"], benign, malignant, float(arrays["reach"]))

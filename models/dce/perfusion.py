@@ -6,7 +6,7 @@ import numpy as np
 
 from sonograde.models.arrays import Floats
 from sonograde.models.dce.fit import LdrwFit
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 
 _NAMES = ("alpha", "mu", "kappa", "lambda", "var", "pi", "at", "pt", "wit", "fwhm")
 

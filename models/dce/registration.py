@@ -2,8 +2,8 @@
 
 There is one estimator, `match`. It regresses a bin's pattern on templates at every shift, and returns the
 best shift with its variance. A faint pattern, or a front of contrast, gives a large variance and so moves
-nothing. `Tracker` applies it to bins as they come, against the earlier ones. Once a bolus has passed,
-`settled_path` applies it again against the bins on both sides, and carries the breathing across the
+nothing. `PlaneRegistration` applies it to bins as they come, against the earlier ones. Once a bolus has
+passed, `settled_path` applies it again against the bins on both sides, and carries the breathing across the
 stretches that had no pattern. `has_zoom` then looks for a change of scale that single bins did not show.
 
 A pattern is the picture's detail between about 1 and 9 mm, which leaves out depth gain and most of the
@@ -23,7 +23,7 @@ from numpy import uint64 as u64
 
 from sonograde.models.arrays import Bools, Floats, Ints
 from sonograde.models.dce.grid import shifted
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 
 _SURROUNDS = (2, 4)
 """Half the sides of the squares whose mean is taken from the picture. The wider serves wherever it fits."""
@@ -75,7 +75,7 @@ _ROUNDS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Match:
+class PanelMatch:
     offset: Floats
     variance: float
     """In cells², along the direction that is least sure. Infinite where the pattern was not found."""
@@ -124,7 +124,7 @@ def pattern_of(cells: Floats) -> Floats:
     return pattern
 
 
-def match(pattern: Floats, templates: Floats, expected: Floats, variance: float) -> Match:
+def match(pattern: Floats, templates: Floats, expected: Floats, variance: float) -> PanelMatch:
     """Find (1 or 2, rows, columns) templates in a pattern, near an offset that has this prior variance."""
     if templates.shape[1:] != pattern.shape:
         raise ValueError(f"A pattern of {pattern.shape} cannot be matched with {templates.shape[1:]}.")
@@ -143,7 +143,7 @@ def match(pattern: Floats, templates: Floats, expected: Floats, variance: float)
     down, across = ((2 * (middle + steps) - each) ** 2 for middle, each in zip(centre, expected, strict=True))
     row, column = divmod(int((evidence - (down[:, None] + across) / (2 * variance)).argmax()), len(steps))
     best = float(explained[row, column])
-    unsure = Match(expected, math.inf, math.sqrt(best))
+    unsure = PanelMatch(expected, math.inf, math.sqrt(best))
     if radius in (abs(steps[row]), abs(steps[column])) or samples * best < _CHANCE:
         return unsure
     around = np.sqrt(explained[row - 1 : row + 2, column - 1 : column + 2]).tolist()
@@ -158,10 +158,10 @@ def match(pattern: Floats, templates: Floats, expected: Floats, variance: float)
     precision = min(samples, _MOST_SAMPLES) * top * bluntest / (1 + _LEAST_UNEXPLAINED - best) / 4
     if precision < 1 / _MOST_VARIANCE:
         return unsure
-    return Match(2 * (centre + steps[[row, column]] + fraction), 1 / precision, top)
+    return PanelMatch(2 * (centre + steps[[row, column]] + fraction), 1 / precision, top)
 
 
-class Tracker:
+class PlaneRegistration:
     """Follows one plane from bin to bin. A `steady` pattern is a B-mode's, which contrast does not change."""
 
     def __init__(self, steady: bool) -> None:
@@ -219,7 +219,7 @@ class Tracker:
         self._slide = self._slide + lasting * step
         return Sighting(by_pose + self._drift, found.variance, self._slide, lasting, departure)
 
-    def _departure(self, pattern: Floats, found: Match, change: float) -> float:
+    def _departure(self, pattern: Floats, found: PanelMatch, change: float) -> float:
         """Also decides whether the plane is lost."""
         if not (self.has_pattern and (self._steady or self._held)):
             return 0.0
@@ -240,7 +240,7 @@ class Tracker:
             self._lost = self._lost or "plane"
         return max((1 - kept) / (1 - least), 0.0) if self._steady else 0.0
 
-    def _is_zoomed(self, pattern: Floats, found: Match) -> bool:
+    def _is_zoomed(self, pattern: Floats, found: PanelMatch) -> bool:
         assert self._templates is not None
         restored = _PANEL_LOST * statistics.median(self._correlations)
         return _is_zoomed(pattern, self._templates[0], found.offset, restored)

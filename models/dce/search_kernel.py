@@ -8,7 +8,7 @@ quadratic's sign is counted in a loop that vectorises. Smaller sets are padded t
 import numpy as np
 
 from sonograde.models.arrays import Floats, Ints
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 
 SET_SIZE = 4
 f32 = np.float32

@@ -17,9 +17,9 @@ from numpy import float32 as f32
 from numpy import uint64 as u64
 
 from sonograde.models.arrays import Bools, Floats, Ints
-from sonograde.models.cores import share_out, unhurried_shares
 from sonograde.models.dce.parameters import COHERENCE_HZ, CORRELATION_S, RING_MM
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
+from sonograde.models.kernels.parallel import share_out, unhurried_shares
 
 _LEAST_OF_RING = 0.25
 _SAMPLES, _FREQUENCIES = round(CORRELATION_S), int(COHERENCE_HZ * CORRELATION_S)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from sonograde.models.arrays import Bools, Floats
-from sonograde.models.dce.classifier import Classifier
+from sonograde.models.dce.classifier import PixelClassifier
 from sonograde.models.dce.fit import LdrwFit
 from sonograde.models.dce.perfusion import curve_parameters
 
@@ -29,7 +29,7 @@ def intervals(values: Mapping[str, float], covariance: Floats) -> dict[str, tupl
 
 
 def is_settled(
-    classifier: Classifier, names: tuple[str, ...], parameters: Mapping[str, Floats], covariance: Floats
+    classifier: PixelClassifier, names: tuple[str, ...], parameters: Mapping[str, Floats], covariance: Floats
 ) -> Bools:
     """Whether each place keeps its class throughout the 90% interval of its log odds.
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import fft
 
 from sonograde.models.arrays import Array, Bools, Floats
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 from sonograde.models.rf.geometry import SampleGrid
 
 Signal = Literal["real", "iq", "bmode"]

@@ -7,8 +7,8 @@ needs no floor where there is none.
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats
-from sonograde.models.kernel import kernel
-from sonograde.models.rf.lanes import LANES, PLACES, between, load, spread, total
+from sonograde.models.kernels.compilation import kernel
+from sonograde.models.kernels.simd import LANES, PLACES, between, load, spread, total
 
 
 def cell_count(width: int, step: int, length: int) -> int:

@@ -18,7 +18,7 @@ import numpy as np
 from scipy import fft, linalg, ndimage
 
 from sonograde.models.arrays import Floats, Ints
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 from sonograde.models.rf.geometry import Rois
 from sonograde.models.rf.motion import BRIGHTENING, DISPLACEMENT, INCOHERENCE, CellGrid
 from sonograde.models.rf.registration import TERMS, motion_terms

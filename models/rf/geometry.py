@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from sonograde.models.arrays import Array, Bools, Floats, Ints
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 from sonograde.models.rf.runs import SampleRuns
 
 STRIP_WIDTH, STRIP_LENGTH = 2, 10

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from sonograde.models.arrays import Array, Floats
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 
 CLASSES = ("benign", "other", "G3", "G4")
 """The columns of every array of posteriors. `other` is other non-cancerous tissue."""

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from sonograde.models.arrays import Bools, Floats
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 from sonograde.models.rf.baseband import Demodulator, Echo
 from sonograde.models.rf.registration import Match, Registration, motion_terms
 

@@ -6,7 +6,7 @@ The paper's batches hold five ROIs, which in numpy would cost far more in calls 
 import numpy as np
 
 from sonograde.models.arrays import Floats, Ints
-from sonograde.models.kernel import inline, kernel
+from sonograde.models.kernels.compilation import inline, kernel
 
 f32 = np.float32
 MOMENTUM, WEIGHT_COST = 0.9, 2e-4

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats, Ints
-from sonograde.models.kernel import kernel, piece
+from sonograde.models.kernels.compilation import kernel, piece
 from sonograde.models.rf.baseband import Demodulator, Echo
 from sonograde.models.rf.geometry import SampleGrid
 

@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from sonograde.models.arrays import Floats, Ints, read_only
-from sonograde.models.cores import CORES, share_out
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
+from sonograde.models.kernels.parallel import CORES, share_out
 from sonograde.models.rf.spectra_kernel import MIN_WIDTH
 
 _NUMBERS_A_THREAD = 1 << 13

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonograde.models.arrays import Floats
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 from sonograde.models.rf.spectra_kernel import BINS
 
 _RANGE = np.float32(np.log(1e10))

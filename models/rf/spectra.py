@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sonograde.models.arrays import Array, Floats, Ints, read_only
-from sonograde.models.rf.lanes import TAPS
+from sonograde.models.kernels.simd import TAPS
 from sonograde.models.rf.runs import SampleRuns
 from sonograde.models.rf.spectra_kernel import BINS, MIN_WIDTH, TAP_ONE, WINDOW, mean_magnitudes
 

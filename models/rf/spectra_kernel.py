@@ -19,8 +19,8 @@ import math
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats, Ints
-from sonograde.models.kernel import kernel, piece
-from sonograde.models.rf.lanes import (
+from sonograde.models.kernels.compilation import kernel, piece
+from sonograde.models.kernels.simd import (
     FILTERED_PLACES,
     LANES,
     PLACES,

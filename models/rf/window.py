@@ -33,7 +33,7 @@ _MEAN_OVER_RMS = 0.8
 
 
 @dataclass(frozen=True, eq=False)
-class Measured:
+class RoiMeasurements:
     """Some ROIs in one window. Each array has a row for each ROI."""
 
     aligned: Floats
@@ -61,7 +61,7 @@ class HoldWindow:
     frames: Window | None
     """As they came. Only the `aligned` recipe can do without them."""
 
-    def measure(self, rois: Rois) -> Measured:
+    def measure(self, rois: Rois) -> RoiMeasurements:
         window, motion = self.displacement, self.displacement.measure(rois)
         shared: dict[Measure, float] = {
             "pulse_um": window.pulse_um,
@@ -74,7 +74,7 @@ class HoldWindow:
         conditions = {name: np.full(len(rois), value) for name, value in shared.items()}
         conditions["motion_mm"], conditions["snr_db"] = motion.motion_mm, motion.snr_db
         level, usable = self.levels.of(rois.runs)
-        return Measured(
+        return RoiMeasurements(
             motion.spectra_um, level, usable & (motion.incoherence < MOST_INCOHERENCE), conditions
         )
 
@@ -84,7 +84,7 @@ class HoldWindow:
         frames, drift = self.frames, self._drift if recipe == "drift_removed" else NO_DRIFT
         return rois.runs.on_all_cores(lambda share: window_spectra(frames, share, drift))
 
-    def as_sample_spectra(self, measured: Measured) -> Floats:
+    def as_sample_spectra(self, measured: RoiMeasurements) -> Floats:
         """The `plain` spectra that the ROIs' own displacement would give under a still probe."""
         per_um = _MEAN_OVER_RMS * measured.level * self.demodulator.radians_per_mm(self.carrier) / 1000
         return measured.aligned * per_um[:, None].astype(np.float32)

@@ -8,7 +8,7 @@ import numpy as np
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.dce.grid import block_means
 from sonograde.models.dce.parameters import BIN_S
-from sonograde.streamer.stream import Shot
+from sonograde.streamer.stream import PlacedFrame
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -44,7 +44,12 @@ class Binner:
         return self._number_at(clock_s) != self._number
 
     def add(
-        self, shot: Shot, plane_to_world: Floats, contrast: Array, pictures: list[Array], cells: list[Floats]
+        self,
+        shot: PlacedFrame,
+        plane_to_world: Floats,
+        contrast: Array,
+        pictures: list[Array],
+        cells: list[Floats],
     ) -> None:
         if self._frames:
             for total, newest in zip(self._sums, cells, strict=True):

@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sonograde.models.arrays import Floats
-from sonograde.models.cores import give_way
 from sonograde.models.dce.analysis import LEFT_PLANE, ZOOMED, Analysis, Unexplained, analyse
 from sonograde.models.dce.arrival import Timing, find_timing
 from sonograde.models.dce.cine import Cine
 from sonograde.models.dce.grey_scale import ScreenCounts
 from sonograde.models.dce.parameters import AFTER_PEAK_S, BIN_S, WINDOW_S
 from sonograde.models.dce.registration import Sighting, in_plane
+from sonograde.models.kernels.parallel import give_way
 from sonograde.streamer.dce.view import SeenBin, View
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM
 

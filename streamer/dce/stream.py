@@ -27,7 +27,7 @@ from sonograde.streamer.events import Frame, Point
 from sonograde.streamer.limits import MAX_TARGETS
 from sonograde.streamer.results import BolusStatus, Curve, Perfusion, PlacedTarget
 from sonograde.streamer.settings import DceSettings
-from sonograde.streamer.stream import Condition, MapJob, Shot
+from sonograde.streamer.stream import Condition, MapJob, PlacedFrame
 
 _REFRESH_S = 0.5
 _UNUSABLE_S, _UNCHANGING_S = 1.0, 30.0
@@ -73,7 +73,7 @@ class DceStream:
         self._screening, self._binner = Screening(self._db_per_grey), Binner(self._db_per_grey)
         self._watch = BolusWatch()
         self._readings = readings.Readings(self._tracked, verified=self._tracked or bool(settings.bmode_crop))
-        self._shot: Shot | None = None
+        self._shot: PlacedFrame | None = None
         self._arrival = 0.0
         self._now_s = 0.0
         """The stream's clock, run on by arrival times since the last frame. Before any, the arrival time."""
@@ -160,7 +160,7 @@ class DceStream:
         """Give the next bolus this number, in a case that has had boluses before this stream."""
         self._watch.states.number = first - 1
 
-    def take(self, shot: Shot) -> str | None:
+    def take(self, shot: PlacedFrame) -> str | None:
         watch, earlier = self._watch, self._shot
         interval_s = min(shot.clock_s - earlier.clock_s, BIN_S) if earlier else BIN_S
         self._shot, self._stopped = shot, False
@@ -257,7 +257,7 @@ class DceStream:
         self._watch.pass_time(now_s, in_view=not (self._trouble or self._away))
         self._choose_shown()
 
-    def _use(self, shot: Shot) -> str | None:
+    def _use(self, shot: PlacedFrame) -> str | None:
         if self._layout is None or self._layout.frame_shape != shot.frame.pixels.shape[:2]:
             self._change_layout(Layout(self._settings, *shot.frame.pixels.shape[:2]))
         assert self._layout
@@ -329,7 +329,9 @@ def warm(settings: DceSettings, model: DceModel | None) -> None:
         pixels = np.repeat(level + (texture if time < 44 else texture[::-1]), 3, axis=2).astype(np.uint8)
         frame = Frame(arrival=time, device=settings.device, time=time, pixels=pixels)
         stream.take(
-            Shot(frame=frame, time=time, clock_s=time, stamped=True, stepped=False, plane_to_world=np.eye(4))
+            PlacedFrame(
+                frame=frame, time=time, clock_s=time, stamped=True, stepped=False, plane_to_world=np.eye(4)
+            )
         )
     stream.end()
     if job := stream.job():

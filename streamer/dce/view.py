@@ -11,7 +11,7 @@ from sonograde.models.dce.arrival import WashIn, find_wash_in
 from sonograde.models.dce.cine import STEPS_PER_GREY
 from sonograde.models.dce.grey_scale import ScreenCounts
 from sonograde.models.dce.grid import only, shifted
-from sonograde.models.dce.registration import Sighting, Tracker
+from sonograde.models.dce.registration import PlaneRegistration, Sighting
 from sonograde.streamer.dce.bins import Bin
 from sonograde.streamer.dce.fan import Fan
 from sonograde.streamer.dce.panel import Layout
@@ -49,7 +49,7 @@ class View:
         self.counts = ScreenCounts()
         self.zoomed = False
         """The newest bin showed the plane at another scale."""
-        self._tracker = Tracker(steady=len(fans) > 1)
+        self._tracker = PlaneRegistration(steady=len(fans) > 1)
         self._bmodes: deque[tuple[Floats, Floats]] = deque(maxlen=_BMODE_BINS)
         self._world_to_plane = np.linalg.inv(first.plane_to_world)
         rows, columns = layout.shape

@@ -24,12 +24,12 @@ from sonograde.models.rf.spectra import Window
 from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.models.rf.tracking import Interruption, SpeckleTracker, record_size
 from sonograde.models.rf.window import HoldWindow
-from sonograde.streamer.rf.cadence import Stamp
+from sonograde.streamer.rf.frame_clock import Stamp
 from sonograde.streamer.rf.layout import FrameLayout
-from sonograde.streamer.rf.pacer import Pacer, Scan
 from sonograde.streamer.rf.quality import FROZEN, UNCOUPLED, SignalCheck
+from sonograde.streamer.rf.resampler import Resampler, Scan
 from sonograde.streamer.rf.ring import Ring
-from sonograde.streamer.stream import PLANE_TOLERANCE_MM, Condition, Shot
+from sonograde.streamer.stream import PLANE_TOLERANCE_MM, Condition, PlacedFrame
 
 _LONGEST_GAP_S = 5.0
 """A longer one, among a hold's first frames, would pass for a very slow scanner."""
@@ -69,7 +69,7 @@ class FullWindow:
         return self.measure()
 
 
-class Hold:
+class HoldMonitor:
     def __init__(self, layout: FrameLayout, rate_hz: float, slots: int, keep_frames: bool) -> None:
         """The ring has `slots`. It keeps the frames as they came, beside their records, if `keep_frames`."""
         self.grid, self._rate_hz, self._keep_frames = layout.grid, rate_hz, keep_frames
@@ -78,7 +78,7 @@ class Hold:
         forms = [(record_size(self._tracker.grid), np.dtype(np.float32))]
         forms += [(self.grid.lines * self.grid.samples * self.grid.parts, layout.stored)] * keep_frames
         self.ring = Ring(forms, slots)
-        self._pacer = Pacer(self.ring, rate_hz)
+        self._pacer = Resampler(self.ring, rate_hz)
         x, y = self.grid.outline.place(np.array([[0], [0.5], [1]]), np.array([0.0, 1.0]))
         self._landmarks = np.array([x.ravel(), y.ravel(), np.zeros(6), np.ones(6)])
         self._place: Floats | None = None
@@ -103,7 +103,7 @@ class Hold:
             self._stop(FROZEN)
         return repeat
 
-    def take(self, shot: Shot, frame: Array) -> None:
+    def take(self, shot: PlacedFrame, frame: Array) -> None:
         self._serial += 1
         levels = self._signal.judge(frame)
         if isinstance(levels, Condition):
@@ -138,7 +138,7 @@ class Hold:
             )
         self._settle(shot, levels)
 
-    def _settle(self, shot: Shot, levels: EchoLevels) -> None:
+    def _settle(self, shot: PlacedFrame, levels: EchoLevels) -> None:
         """Set the state that this frame leaves the hold in."""
         self.full = None
         if self._pacer.pace == "refused":
@@ -182,7 +182,7 @@ class Hold:
             bridged=self._pacer.bridged,
         )
 
-    def _watch_for_firing(self, shot: Shot, interruption: Interruption | None) -> None:
+    def _watch_for_firing(self, shot: PlacedFrame, interruption: Interruption | None) -> None:
         calm = shot.clock_s - self._cause_s >= _CALM_S
         if interruption == "needle" and (calm or self._jolt_time is not None):
             self.firing_time, self._jolt_time = self._jolt_time or shot.time, None
@@ -191,7 +191,7 @@ class Hold:
         elif calm and self._jolt_time is not None:
             self.firing_time, self._jolt_time = self._jolt_time, None
 
-    def _record_restart(self, shot: Shot, cause: Condition) -> None:
+    def _record_restart(self, shot: PlacedFrame, cause: Condition) -> None:
         self._cause, self._cause_s = cause, shot.clock_s
         self._restarts += 1
 
@@ -217,7 +217,7 @@ class Hold:
         self._place = self._place + offset / self._poses
         return moved
 
-    def _refusal(self, shot: Shot) -> str:
+    def _refusal(self, shot: PlacedFrame) -> str:
         rate_hz = self._pacer.cadence.rate_hz or 0
         if rate_hz < self._rate_hz:
             return (

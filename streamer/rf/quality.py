@@ -6,7 +6,7 @@ from sonograde.models.arrays import Array
 from sonograde.models.rf import echo
 from sonograde.models.rf.baseband import Signal
 from sonograde.streamer.rf.layout import ADD_BMODE
-from sonograde.streamer.rf.pacer import MOST_BRIDGED
+from sonograde.streamer.rf.resampler import MOST_BRIDGED
 from sonograde.streamer.stream import Condition
 
 _LARGEST_VALUE = 1e12

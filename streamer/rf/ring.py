@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sonograde.models.arrays import Array, Ints, read_only
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.limits import MAX_RING_BYTES
 

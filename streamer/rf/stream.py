@@ -15,7 +15,7 @@ from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.limits import MAX_RING_BYTES
 from sonograde.streamer.results import Grade, Map, PlacedTarget
 from sonograde.streamer.rf.grades import NO_MODEL, GradeFields, StripGrader, status_fields
-from sonograde.streamer.rf.hold import FullWindow, Hold
+from sonograde.streamer.rf.hold import FullWindow, HoldMonitor
 from sonograde.streamer.rf.layout import FrameLayout, layout_of, signal_of
 from sonograde.streamer.rf.maps import BMODE, TISSUE_MAPS, MapMaker
 from sonograde.streamer.rf.needle_rois import NeedleRois, needle_rois
@@ -23,7 +23,7 @@ from sonograde.streamer.rf.quality import FROZEN, unusable_values
 from sonograde.streamer.rf.ring import slots_for
 from sonograde.streamer.rf.warm import rehearse
 from sonograde.streamer.settings import RfSettings
-from sonograde.streamer.stream import Condition, MapJob, Shot
+from sonograde.streamer.stream import Condition, MapJob, PlacedFrame
 
 _CATCHING_UP = Condition("no_signal", "The service is catching up with the frames. Keep holding still.", 1.0)
 _NOTHING_TO_SEE = ("no_signal", "bad_signal")
@@ -35,7 +35,7 @@ class _Setup:
     """All that lasts for as long as the frames keep their form."""
 
     layout: FrameLayout
-    hold: Hold
+    hold: HoldMonitor
     grader: StripGrader
     maps: MapMaker
 
@@ -48,7 +48,7 @@ class RfStream:
         self._firing_time: float | None = None
         self._setup: _Setup | None = None
         self._stopped: Condition | None = Condition("no_signal", "No frames have come yet.")
-        self._newest: tuple[Shot, Array] | None = None
+        self._newest: tuple[PlacedFrame, Array] | None = None
         """The last frame that was used, as it came and as arranged."""
         self._time: float | None = None
         self._clocks: deque[tuple[float, float]] = deque(maxlen=WINDOW)
@@ -84,7 +84,7 @@ class RfStream:
             return _CATCHING_UP
         return NO_MODEL if hold.full and not self._model else hold.condition
 
-    def take(self, shot: Shot) -> str | None:
+    def take(self, shot: PlacedFrame) -> str | None:
         self._time, layout = shot.time, layout_of(shot.frame, self._settings, shot.geometry)
         if not self._setup or self._setup.layout != layout:
             if refusal := self._set_up(layout):
@@ -173,7 +173,7 @@ class RfStream:
         if slots is None:
             return "too_large", f"100 such frames need over {MAX_RING_BYTES >> 30} GiB. Send smaller ones."
         keep_frames = not self._model or self._model.features.recipe != "aligned"
-        hold = Hold(layout, self._settings.frame_rate_hz, slots, keep_frames)
+        hold = HoldMonitor(layout, self._settings.frame_rate_hz, slots, keep_frames)
         self._setup = _Setup(layout, hold, StripGrader(self._training), MapMaker(layout))
         self._pictures += 1
         return None
@@ -215,7 +215,12 @@ def warm(settings: RfSettings, model: RfModel | None) -> None:
 
 
 def _map_job(
-    setup: _Setup, shot: Shot, frame: Array, pose: Floats, full: FullWindow | None, model: RfModel | None
+    setup: _Setup,
+    shot: PlacedFrame,
+    frame: Array,
+    pose: Floats,
+    full: FullWindow | None,
+    model: RfModel | None,
 ) -> MapJob:
     maps, ring = setup.maps, setup.hold.ring
 

@@ -7,14 +7,14 @@ from sonograde.models.rf.baseband import Signal
 from sonograde.streamer.events import Frame
 from sonograde.streamer.results import PlacedTarget
 from sonograde.streamer.settings import Linear, RfSettings
-from sonograde.streamer.stream import Shot
+from sonograde.streamer.stream import PlacedFrame
 
 _LOST = 50
 
 
 def rehearse(
     rate_hz: float, signal: Signal, dtype: DTypeLike
-) -> tuple[RfSettings, list[Shot], list[PlacedTarget]]:
+) -> tuple[RfSettings, list[PlacedFrame], list[PlacedTarget]]:
     """Settings at the site's rate, a window of shots with one lost, and a target."""
     random = np.random.default_rng(0)
     if signal == "bmode":
@@ -33,7 +33,9 @@ def rehearse(
         pixels = (still + random.normal(0, 1, still.shape)).astype(dtype)
         frame = Frame(arrival=time, device=tiny.device, time=time, pixels=pixels)
         shots.append(
-            Shot(frame=frame, time=time, clock_s=time, stamped=True, stepped=False, plane_to_world=np.eye(4))
+            PlacedFrame(
+                frame=frame, time=time, clock_s=time, stamped=True, stepped=False, plane_to_world=np.eye(4)
+            )
         )
     del shots[_LOST]
     return tiny, shots, [PlacedTarget(name="rehearsal", position_mm=(0, 6, 0))]

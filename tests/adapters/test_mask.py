@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sonograde.adapters.mask import read_mask
+from sonograde.adapters.sheets.mask import read_mask
 from sonograde.models.errors import InputError
 
 LABELS = np.zeros((6, 9), np.uint8)

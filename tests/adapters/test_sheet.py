@@ -6,9 +6,9 @@ import numpy as np
 import openpyxl
 import pytest
 
-from sonograde.adapters.sheet import read_cores, read_planes
-from sonograde.adapters.sheet_cells import parse_root
-from sonograde.adapters.table import write_table
+from sonograde.adapters.sheets.cells import parse_root
+from sonograde.adapters.sheets.pathology import read_cores, read_planes
+from sonograde.adapters.sheets.table import write_table
 from sonograde.models.errors import InputError
 
 HEADER = "patient,file,gleason,x_mm,y_mm,mri,zone\n"

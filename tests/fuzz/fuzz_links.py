@@ -12,10 +12,10 @@ import msgpack
 import numpy as np
 
 with atheris.instrument_imports(include=["sonograde"]):
-    from sonograde.adapters.igtl.framing import Framer, FramingLost
-    from sonograde.adapters.igtl.inputs import events_from
-    from sonograde.adapters.wire import Refusal
-    from sonograde.adapters.zeromq.messages import event_from
+    from sonograde.adapters.links.igtl.framing import Framer, FramingLost
+    from sonograde.adapters.links.igtl.inputs import events_from
+    from sonograde.adapters.links.wire import RefusedMessage
+    from sonograde.adapters.links.zeromq.messages import event_from
 
 from support import igtl
 
@@ -36,7 +36,7 @@ def feed_igtl(raw):
                 events_from(message, 0, "link")
         except FramingLost:
             return
-        except Refusal:
+        except RefusedMessage:
             pass
 
 

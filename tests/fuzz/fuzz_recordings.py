@@ -15,10 +15,12 @@ from unittest.mock import ANY
 
 import atheris
 
-with atheris.instrument_imports(include=["sonograde.adapters.recording", "sonograde.tools.reports.review"]):
+with atheris.instrument_imports(
+    include=["sonograde.adapters.recording", "sonograde.tools.reports.procedure_contents"]
+):
     from sonograde.adapters.recording import chunks
     from sonograde.adapters.recording.reader import Recording
-    from sonograde.tools.reports.review import Review
+    from sonograde.tools.reports.procedure_contents import ProcedureContents
 
 from sonograde.models.errors import InputError
 
@@ -30,7 +32,7 @@ def read(data):
     try:
         recording = Recording(path)
         assert recording.frame_count >= 0
-        Review(recording)
+        ProcedureContents(recording)
     except InputError:
         return
     assert all(map(str, recording.losses))

@@ -12,7 +12,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["sonograde"]):
-    from sonograde.adapters.sheet import read_cores, read_planes
+    from sonograde.adapters.sheets.pathology import read_cores, read_planes
     from sonograde.adapters.site import load_site
     from sonograde.models.errors import InputError
 

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from sonograde.models.kernel import kernel, piece
+from sonograde.models.kernels.compilation import kernel, piece
 
 
 @piece

@@ -7,7 +7,7 @@ import pytest
 import sonograde.models
 
 KERNEL = """
-from sonograde.models.kernel import kernel
+from sonograde.models.kernels.compilation import kernel
 from sonograde.models.trial_middle import GAIN
 
 @kernel
@@ -34,7 +34,7 @@ def install(tmp_path, monkeypatch):
             sys.modules.pop(f"sonograde.models.{name}", None)
             vars(sonograde.models).pop(name, None)
         importlib.invalidate_caches()
-        importlib.import_module("sonograde.models.kernel")._checksum.cache_clear()
+        importlib.import_module("sonograde.models.kernels.compilation")._checksum.cache_clear()
         return importlib.import_module("sonograde.models.trial_kernel").amplify
 
     return install

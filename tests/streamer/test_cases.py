@@ -5,7 +5,7 @@ import msgpack
 import numpy as np
 import pytest
 
-from sonograde.adapters.zeromq.messages import event_from
+from sonograde.adapters.links.zeromq.messages import event_from
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Frame, Mark, Target, TargetEdit, Targets
 from sonograde.streamer.limits import MAX_TARGETS

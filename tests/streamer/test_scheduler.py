@@ -46,7 +46,7 @@ def send(live, numbers, waited_s=0.0):
 def test_a_stuck_map_delays_no_grade_and_the_next_is_of_the_newest_frame(live, monkeypatch):
     free, picture = threading.Event(), MapMaker.picture
     monkeypatch.setattr(MapMaker, "picture", lambda *arguments: free.wait() and picture(*arguments))
-    monkeypatch.setattr("sonograde.streamer.lane.SILENCE_S", 600)
+    monkeypatch.setattr("sonograde.streamer.input.SILENCE_S", 600)
     send(live, range(150))
     wait_for(lambda: len(live.outputs[0].grades()) == 51)
     assert live.state.get("map", "rf.malignancy") is None
@@ -69,7 +69,7 @@ def test_frames_that_have_waited_too_long_are_dropped_and_counted(live):
 
 def test_a_sped_up_replay_is_graded_although_its_frames_have_waited(live, monkeypatch):
     monkeypatch.setattr(scheduler, "LATE_S", 600)
-    monkeypatch.setattr("sonograde.streamer.lane.SILENCE_S", 600)
+    monkeypatch.setattr("sonograde.streamer.input.SILENCE_S", 600)
     send(live, range(110), waited_s=2)
     wait_for(lambda: len(live.outputs[0].grades()) == 11)
 
@@ -110,7 +110,7 @@ def test_a_service_that_is_behind_says_so():
 
 
 def test_stopping_replaces_every_result(live, monkeypatch):
-    monkeypatch.setattr("sonograde.streamer.lane.SILENCE_S", 600)
+    monkeypatch.setattr("sonograde.streamer.input.SILENCE_S", 600)
     send(live, range(100))
     wait_for(lambda: live.state.get("map", "rf.malignancy"))
     live.stop(10)

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from sonograde.adapters.igtl.link import IgtlLink
-from sonograde.adapters.igtl.settings import IgtlSettings
-from sonograde.adapters.zeromq.link import ZmqLink
-from sonograde.adapters.zeromq.settings import ZmqSettings
+from sonograde.adapters.links.igtl.link import IgtlLink
+from sonograde.adapters.links.igtl.settings import IgtlSettings
+from sonograde.adapters.links.zeromq.link import ZmqLink
+from sonograde.adapters.links.zeromq.settings import ZmqSettings
 from sonograde.streamer.events import Drop, LinkChange
 from sonograde.streamer.results import Grade, Health, Map, PlacedTarget, Scene
 from sonograde.streamer.state import State
-from sonograde.tools.local_service import free_ports
+from sonograde.tools.harness.local_service import free_ports
 from support.service import wait_for
 
 

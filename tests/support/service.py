@@ -3,7 +3,7 @@
 import subprocess
 import time
 
-from sonograde.tools.local_service import SONOGRADE
+from sonograde.tools.harness.local_service import SONOGRADE
 
 
 def sonograde(*arguments, status=0, **options):

@@ -10,10 +10,11 @@ from PIL import Image
 from pydicom import uid
 from scipy.spatial.transform import Rotation
 
-from sonograde.adapters.sheet import read_cores
+from sonograde.adapters.export import folder
+from sonograde.adapters.sheets.pathology import read_cores
 from sonograde.adapters.site import load_site
+from sonograde.adapters.site_models import read_models
 from sonograde.streamer.events import Mark, Pose, Target, Targets
-from sonograde.tools import export
 from sonograde.tools.commands import analyze
 from sonograde.tools.simulator.dce import Bolus
 from sonograde.tools.simulator.dce_cohort import site_file as dce_site
@@ -21,7 +22,6 @@ from sonograde.tools.simulator.dce_patient import DcePatient
 from sonograde.tools.simulator.dce_scanner import DceScanner
 from sonograde.tools.simulator.rf import Faults, Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
-from sonograde.tools.site_models import read_models
 from support import scanner_files as files
 from support.commands import last, run, run_json, site_file
 from support.recordings import record
@@ -120,7 +120,7 @@ def test_a_run_that_cannot_write_leaves_the_earlier_results(hold_file, tmp_path,
     arguments = ("analyze", hold_file, "--site", site_file(tmp_path, RF_SITE), "--out", tmp_path / "out")
     run(*arguments)
     before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
-    monkeypatch.setattr(export, "write_tables", lambda *_: (tmp_path / "absent" / "a").touch())
+    monkeypatch.setattr(folder, "write_tables", lambda *_: (tmp_path / "absent" / "a").touch())
     run(*arguments, "--target", "a=0,20", status=2)
     assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
 
@@ -247,7 +247,7 @@ def cine():
 
 def maps_of(path, site):
     out = path.with_name(f"{path.name}-out")
-    with mock.patch.object(export, "overlay_png", return_value=b""):  # drawing would take half of the time
+    with mock.patch.object(folder, "overlay_png", return_value=b""):  # drawing would take half of the time
         run("analyze", path, "--site", site, "--out", out)
     return np.array([nrrd.read(str(out / f"dce.{name}.nrrd"))[0] for name in ("mu", "kappa", "pt", "r")])
 

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from sonograde.adapters.client import open_receiver, open_sender
+from sonograde.adapters.links.client import open_receiver, open_sender
 from sonograde.adapters.site import load_site
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Target, Targets
-from sonograde.tools.local_service import LocalService
-from sonograde.tools.training.rf_cores import measure, read_rows
+from sonograde.tools.harness.local_service import LocalService
+from sonograde.tools.training.rf.cores import measure, read_rows
 from sonograde.tools.training.study import Study
 from support import scatterers
 from support.commands import last, run, run_json, site_file

@@ -3,16 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from sonograde.adapters.recording.batches import RecordBatch
 from sonograde.adapters.recording.case_file import CaseFile
+from sonograde.adapters.recording.check import check_recording
 from sonograde.adapters.recording.entries import Closing, Gap, Opening
-from sonograde.adapters.recording.parcels import Parcel
 from sonograde.adapters.recording.reader import Recording
+from sonograde.adapters.site_models import read_models
 from sonograde.streamer.events import Frame, Mark, ModelChange, Target, Targets, Tick
 from sonograde.streamer.results import Grade, Map, Perfusion
-from sonograde.tools.check import check_recording
 from sonograde.tools.simulator.rf import Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import RfPatient
-from sonograde.tools.site_models import read_models
 from support.recordings import SMALL, record, retrained
 
 SITE = SMALL.site(None)
@@ -32,7 +32,7 @@ def rewritten(recording, folder, change):
     """A copy with each entry replaced by what `change` makes of it."""
     entries = (each for each in recording.entries() if not isinstance(each, Opening | Closing))
     file = CaseFile(folder, recording.opening)
-    file.close([Parcel(recording.opening, 1, (change(entry),)) for entry in entries])
+    file.close([RecordBatch(recording.opening, 1, (change(entry),)) for entry in entries])
     return Recording(file.path)
 
 

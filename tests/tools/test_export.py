@@ -3,10 +3,10 @@ import io
 import numpy as np
 from PIL import Image
 
+from sonograde.adapters.export.findings import RunFindings
+from sonograde.adapters.export.picture import overlay_png
 from sonograde.streamer.results import Map
 from sonograde.streamer.transforms import grid_to_plane
-from sonograde.tools.export_findings import Analysis
-from sonograde.tools.export_picture import overlay_png
 
 
 def picture(time=0, grey=100, z_mm=0):
@@ -50,7 +50,7 @@ def test_a_picture_or_a_target_from_another_plane_is_not_drawn():
 
 
 def test_a_map_keeps_the_picture_of_its_own_moment():
-    analysis = Analysis()
+    analysis = RunFindings()
     for result in (picture(0), spot(1), picture(1), picture(2)):
         analysis.take(result)
     assert (analysis.pictures["rf.malignancy"].time, analysis.maps["rf.bmode"].time) == (1, 2)

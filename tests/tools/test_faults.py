@@ -15,16 +15,16 @@ import zmq
 from websockets.exceptions import ConnectionClosedError
 from websockets.sync.client import connect
 
-from sonograde.adapters.client import open_sender
+from sonograde.adapters.links.client import open_sender
 from sonograde.adapters.site import Site, site_text
 from sonograde.models.folder import PHANTOM_MODELS
 from sonograde.streamer.events import Frame, Pose, Target, Targets
 from sonograde.streamer.limits import MAX_CLIENTS, MAX_FRAME_BYTES, MAX_METADATA_BYTES, MAX_TARGETS
-from sonograde.tools.local_service import LocalService
+from sonograde.tools.harness.local_service import LocalService
+from sonograde.tools.harness.viewer import Viewer
 from sonograde.tools.simulator.dce_scanner import DceScanner
 from sonograde.tools.simulator.rf import Hold
 from sonograde.tools.simulator.rf_patient import RfPatient
-from sonograde.tools.viewer import Viewer
 from support import igtl
 from support.console import pull
 from support.igtl import Peer
@@ -119,7 +119,9 @@ def _clinic(tmp_path_factory):
     site = Site(scanner="phantom", recordings=False, rf=rf, dce=DceScanner(96, 64).settings(**TRACKED))
     with ExitStack() as stack:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("sonograde.tools.local_service.SONOGRADE", (sys.executable, "-c", WITH_A_BUG))
+            patch.setattr(
+                "sonograde.tools.harness.local_service.SONOGRADE", (sys.executable, "-c", WITH_A_BUG)
+            )
             folder = tmp_path_factory.mktemp("faults")
             service = stack.enter_context(LocalService(folder, site_text(site), console_port=0))
         yield Clinic(service, stack)

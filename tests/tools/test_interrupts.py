@@ -16,7 +16,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals a
 COMMAND = """
 import ctypes, signal, sys, time
 from pathlib import Path
-from sonograde.tools import cli, staging
+from sonograde.adapters.export import staging
+from sonograde.tools import cli
 from sonograde.tools.commands import keys
 
 def work(**_):

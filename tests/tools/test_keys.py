@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from sonograde.adapters.client import open_sender
 from sonograde.adapters.console.credentials import read_credentials
+from sonograde.adapters.links.client import open_sender
 from sonograde.adapters.site import load_site
 from sonograde.streamer.events import Mark
-from sonograde.tools.local_service import SONOGRADE
+from sonograde.tools.harness.local_service import SONOGRADE
 from support.commands import run
 from support.links import zmq_rig
 from support.service import sonograde

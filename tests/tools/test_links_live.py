@@ -12,9 +12,9 @@ import numpy as np
 import pyigtl
 import pytest
 
-from sonograde.adapters.client import open_receiver, open_sender
+from sonograde.adapters.links.client import open_receiver, open_sender
 from sonograde.streamer.events import Mark, Target, Targets
-from sonograde.tools.local_service import LocalService, free_ports
+from sonograde.tools.harness.local_service import LocalService, free_ports
 from sonograde.tools.simulator.rf import Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
 from support import igtl

@@ -8,7 +8,7 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from sonograde.tools.local_service import LocalService
+from sonograde.tools.harness.local_service import LocalService
 from sonograde.tools.simulator.dce import Bolus
 from sonograde.tools.simulator.dce_patient import DcePatient
 from sonograde.tools.simulator.dce_scanner import DceScanner

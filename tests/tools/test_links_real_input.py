@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from sonograde.adapters.client import open_receiver, open_sender
 from sonograde.adapters.files.source import open_source
+from sonograde.adapters.links.client import open_receiver, open_sender
 from sonograde.adapters.site import parse_site
 from sonograde.streamer.events import Frame, Mark, Target, Targets
-from sonograde.tools.local_service import LocalService
+from sonograde.tools.harness.local_service import LocalService
 from support.links import first, streaming
 
 SITE = """

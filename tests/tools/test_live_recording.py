@@ -7,13 +7,13 @@ from itertools import islice
 import psutil
 import pytest
 
-from sonograde.adapters.client import open_receiver, open_sender
+from sonograde.adapters.links.client import open_receiver, open_sender
+from sonograde.adapters.recording.check import check_recording
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.site import site_text
 from sonograde.streamer.events import Frame, Target, Targets
 from sonograde.streamer.results import Grade, Health, Map
-from sonograde.tools.check import check_recording
-from sonograde.tools.local_service import LocalService
+from sonograde.tools.harness.local_service import LocalService
 from sonograde.tools.simulator.rf import Hold
 from sonograde.tools.simulator.rf_patient import RfPatient
 from support.commands import run

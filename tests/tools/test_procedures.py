@@ -14,17 +14,17 @@ from functools import cache
 
 import pytest
 
+from sonograde.adapters.recording.check import check_recording
 from sonograde.adapters.recording.codec import decode, encode
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.site import site_text
+from sonograde.adapters.site_models import read_models
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import CoreEdit, Frame, Mark, Resume, Target, TargetEdit, Targets, Tick
 from sonograde.streamer.results import Findings, Grade, Scene, as_fields
 from sonograde.streamer.state import State
-from sonograde.tools.check import check_recording
 from sonograde.tools.simulator.rf import Faults, Hold
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
-from sonograde.tools.site_models import read_models
 from support.commands import run
 from support.recordings import SMALL, record
 

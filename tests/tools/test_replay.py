@@ -4,9 +4,9 @@ import time
 import numpy as np
 import pytest
 
+from sonograde.adapters.links import replay
 from sonograde.streamer.events import Drop, Frame, Mark, Pose, TargetEdit, Tick
-from sonograde.tools import replay
-from sonograde.tools.local_service import SONOGRADE, free_ports
+from sonograde.tools.harness.local_service import SONOGRADE, free_ports
 from support.igtl import Peer
 from support.links import igtl_rig, zmq_rig
 from support.service import sonograde, wait_for

@@ -2,17 +2,17 @@ from dataclasses import replace
 
 import pytest
 
-from sonograde.adapters.files.case_record import read_record
+from sonograde.adapters.recording.findings import read_record
 from sonograde.adapters.recording.reader import Recording
+from sonograde.adapters.site_models import read_models
 from sonograde.streamer.events import Mark, Target, Targets, Tick
 from sonograde.streamer.results import Grade, as_fields
 from sonograde.tools.reports.page import css_string
 from sonograde.tools.reports.procedure import write_report
-from sonograde.tools.reports.review import Review
+from sonograde.tools.reports.procedure_contents import ProcedureContents
 from sonograde.tools.simulator.procedure import Spot
 from sonograde.tools.simulator.rf import Faults, Hold
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
-from sonograde.tools.site_models import read_models
 from support.browser import A4_TEXT_PX, chromium
 from support.commands import run
 from support.models import telling
@@ -71,7 +71,7 @@ def test_the_page_shows_each_core_and_bolus_with_users_text_as_text_and_fetches_
 
 def test_each_core_gets_its_own_hold_or_none(tmp_path):
     events = [TARGETS, *hold(0), core(8, time=5.5), core(9), *hold(10), core(18), *hold(20)]
-    review = Review(recorded(tmp_path, events))
+    review = ProcedureContents(recorded(tmp_path, events))
     first, second, third = review.findings.cores
     assert (first.hold.time, second.hold) == (5.5, None)
     assert (third.hold.time, third.hold.flags) == (15.95, ("after_core",))

@@ -5,15 +5,15 @@ import time
 
 import numpy as np
 
-from sonograde.adapters.client import open_sender
+from sonograde.adapters.links.client import open_sender
+from sonograde.adapters.links.replay import paced
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.site import Site, site_text
 from sonograde.models.folder import PHANTOM_MODELS
 from sonograde.streamer.events import Frame, Mark, Pose, Target, TargetEdit, Targets
-from sonograde.tools.local_service import LocalService
-from sonograde.tools.replay import paced
-from sonograde.tools.soak.skipping import SkippingService
-from sonograde.tools.viewer import Viewer
+from sonograde.tools.harness.local_service import LocalService
+from sonograde.tools.harness.soak.skipping_clock import SkippingService
+from sonograde.tools.harness.viewer import Viewer
 from support.commands import run, run_json
 from support.recordings import retrained
 from support.room import LESION, SCANNER, hold_pixels

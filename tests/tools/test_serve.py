@@ -12,15 +12,15 @@ from http.client import HTTPSConnection
 import pytest
 import zmq
 
-from sonograde.adapters.client import open_receiver, open_sender
+from sonograde.adapters.links.client import open_receiver, open_sender
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.site import Site, site_text
 from sonograde.models.errors import InputError
 from sonograde.models.folder import PHANTOM_MODELS, read_folder, write_folder
 from sonograde.streamer.events import End, Frame, Target, Targets
-from sonograde.tools.local_service import LocalService
+from sonograde.tools.harness.local_service import LocalService
+from sonograde.tools.harness.viewer import Viewer
 from sonograde.tools.service import Service
-from sonograde.tools.viewer import Viewer
 from support import igtl
 from support.commands import run, site_file
 from support.room import LESION, SCANNER, hold_pixels
@@ -224,7 +224,9 @@ main()
 
 @needs_signals
 def test_a_blocked_recording_and_log_hold_up_neither_grades_nor_stopping(tmp_path, monkeypatch):
-    monkeypatch.setattr("sonograde.tools.local_service.SONOGRADE", (sys.executable, "-c", BLOCKED_DISK))
+    monkeypatch.setattr(
+        "sonograde.tools.harness.local_service.SONOGRADE", (sys.executable, "-c", BLOCKED_DISK)
+    )
     with (
         LocalService(tmp_path, site()) as service,
         Viewer(service.results_url("zmq")) as viewer,

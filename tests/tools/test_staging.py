@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from sonograde.tools.staging import staged
+from sonograde.adapters.export.staging import staged
 
 
 def contents(folder):

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from sonograde.adapters.client import open_sender
+from sonograde.adapters.links.client import open_sender
+from sonograde.adapters.links.survey.listen import survey
 from sonograde.adapters.site import parse_site
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Frame
 from sonograde.streamer.results import DeviceHealth
-from sonograde.tools.local_service import free_ports
-from sonograde.tools.survey import survey
+from sonograde.tools.harness.local_service import free_ports
 from support import igtl
 from support.links import grade, health, igtl_rig, picture, scene, zmq_rig
 from support.service import sonograde

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sonograde.adapters.wire import Received
+from sonograde.adapters.links.wire import Received
 from sonograde.models.folder import PHANTOM_MODELS
 from sonograde.streamer.events import Mark
 from sonograde.tools.benchmarks import rig
 from sonograde.tools.benchmarks.measure import Figure
+from sonograde.tools.harness.viewer import Viewer
 from sonograde.tools.simulator.dce import Bolus
 from sonograde.tools.simulator.dce_patient import DcePatient
 from sonograde.tools.simulator.dce_scanner import DceScanner
 from sonograde.tools.simulator.rf_patient import Lesion
-from sonograde.tools.viewer import Viewer
 
 _INJECTION_S = 4.0
 

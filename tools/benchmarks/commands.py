@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sonograde.tools.benchmarks import rig
 from sonograde.tools.benchmarks.measure import Figure
-from sonograde.tools.local_service import run_command
+from sonograde.tools.harness.local_service import run_command
 from sonograde.tools.simulator.procedure import Procedure
 
 

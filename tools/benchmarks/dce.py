@@ -12,11 +12,11 @@ from sonograde.models.dce.similarity import ring_mask, ring_similarity
 from sonograde.streamer.dce.stream import warm
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Event, Frame, Mark, Target, Targets
+from sonograde.streamer.offline import run_offline
 from sonograde.streamer.results import Map
 from sonograde.streamer.settings import DceSettings, Settings
 from sonograde.streamer.transforms import apply
 from sonograde.tools.benchmarks.measure import Figure, cpu_seconds
-from sonograde.tools.offline import run_offline
 from sonograde.tools.simulator.dce import Bolus, DceFaults
 from sonograde.tools.simulator.dce_patient import DcePatient
 from sonograde.tools.simulator.dce_scanner import DceScanner

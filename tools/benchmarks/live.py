@@ -5,15 +5,15 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
-from sonograde.adapters.address import Address
-from sonograde.adapters.igtl.client import IgtlReceiver
-from sonograde.adapters.igtl.sending import message_for
+from sonograde.adapters.links.address import Address
+from sonograde.adapters.links.igtl.client import IgtlReceiver
+from sonograde.adapters.links.igtl.sending import message_for
+from sonograde.adapters.links.replay import paced
 from sonograde.streamer.events import Event
 from sonograde.tools.benchmarks import rig
 from sonograde.tools.benchmarks.measure import Figure
-from sonograde.tools.local_service import free_ports
-from sonograde.tools.replay import paced
-from sonograde.tools.viewer import Viewer, median_and_p99
+from sonograde.tools.harness.local_service import free_ports
+from sonograde.tools.harness.viewer import Viewer, median_and_p99
 
 
 def run(quick: bool) -> Iterator[Figure]:

@@ -13,7 +13,7 @@ import pyigtl
 from sklearn.mixture import GaussianMixture
 from sklearn.neural_network import MLPRegressor
 
-from sonograde.adapters.igtl import devices
+from sonograde.adapters.links.igtl import devices
 from sonograde.models.arrays import Floats
 from sonograde.tools.benchmarks.rf import scipy_spectra
 from sonograde.tools.benchmarks.rig import SCANNER, targets

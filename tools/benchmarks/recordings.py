@@ -7,18 +7,18 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from sonograde.adapters.recording.check import check_recording
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.recording.recorder import Recorder
 from sonograde.adapters.site import Site
+from sonograde.adapters.site_models import read_models
 from sonograde.models.folder import PHANTOM_MODELS
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Event, Target, Targets
 from sonograde.streamer.results import Result
 from sonograde.tools.benchmarks.measure import Figure, cpu_seconds
-from sonograde.tools.check import check_recording
 from sonograde.tools.simulator.rf import Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import RfPatient
-from sonograde.tools.site_models import read_models
 
 Steps = Sequence[tuple[Event, list[Result]]]
 

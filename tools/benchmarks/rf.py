@@ -17,7 +17,7 @@ from sonograde.models.rf.spectra_kernel import BINS, WINDOW
 from sonograde.streamer.results import PlacedTarget
 from sonograde.streamer.rf.stream import RfStream
 from sonograde.streamer.settings import Convex
-from sonograde.streamer.stream import Shot
+from sonograde.streamer.stream import PlacedFrame
 from sonograde.tools.benchmarks.measure import Figure, cpu_seconds
 from sonograde.tools.simulator.rf import Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import RfPatient
@@ -104,7 +104,9 @@ def _stream(lines: int, samples: int, target_count: int, timed_frames: int) -> I
     timings = []
     for frame in Hold(RfPatient(0), scanner).events((WINDOW + timed_frames) / scanner.rate_hz):
         now = frame.time
-        shot = Shot(frame=frame, time=now, clock_s=now, stamped=True, stepped=False, plane_to_world=np.eye(4))
+        shot = PlacedFrame(
+            frame=frame, time=now, clock_s=now, stamped=True, stepped=False, plane_to_world=np.eye(4)
+        )
         start = time.process_time()
         stream.take(shot)
         taken = time.process_time()

@@ -24,7 +24,7 @@ from sonograde.streamer.results import Grade
 from sonograde.streamer.settings import Samples, Settings
 from sonograde.tools.simulator.rf import Faults, Hold, RfScanner
 from sonograde.tools.simulator.rf_cohort import DEFAULT_LINES, FRAMES, PlannedCore, plan_cohort, write_cohort
-from sonograde.tools.training.rf import train
+from sonograde.tools.training.rf.train import train
 from sonograde.tools.training.study import Study
 from sonograde.tools.training.workers import run_all, workers
 

@@ -14,8 +14,8 @@ from sonograde.models.rf.model import RfModel
 from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.tools.benchmarks.measure import Figure, cpu_seconds
 from sonograde.tools.simulator.rf_cohort import write_cohort
-from sonograde.tools.training.rf_cores import Measured, as_cohort, measure, read_rows
-from sonograde.tools.training.rf_fitting import Order, fit_models
+from sonograde.tools.training.rf.cores import Measured, as_cohort, measure, read_rows
+from sonograde.tools.training.rf.fitting import Order, fit_models
 from sonograde.tools.training.study import Study
 
 

@@ -11,15 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
-from sonograde.adapters.client import open_sender
+from sonograde.adapters.links.client import open_sender
+from sonograde.adapters.links.replay import paced
 from sonograde.adapters.site import Site, site_text
 from sonograde.streamer.events import Event, Frame, Target, Targets
-from sonograde.tools.local_service import LocalService, run_command
-from sonograde.tools.replay import paced
+from sonograde.tools.harness.local_service import LocalService, run_command
+from sonograde.tools.harness.viewer import Viewer, median_and_p99
 from sonograde.tools.simulator.rf import Hold, RfScanner
 from sonograde.tools.simulator.rf_cohort import write_cohort
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
-from sonograde.tools.viewer import Viewer, median_and_p99
 
 RATE_HZ = 30
 SCANNER = RfScanner(lines=256, samples=2048, rate_hz=RATE_HZ)

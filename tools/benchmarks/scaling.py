@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 
 from sonograde.tools.benchmarks import rig
 from sonograde.tools.benchmarks.measure import Figure
-from sonograde.tools.local_service import LocalService
+from sonograde.tools.harness.local_service import LocalService
 from sonograde.tools.simulator.rf import RfScanner
 
 

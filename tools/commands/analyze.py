@@ -11,6 +11,8 @@ from pathlib import Path
 
 import click
 
+from sonograde.adapters.export.findings import RunFindings
+from sonograde.adapters.export.summary import summary
 from sonograde.adapters.files import formats
 from sonograde.adapters.files.source import open_source
 from sonograde.adapters.files.targets import parse_targets, with_targets
@@ -19,8 +21,6 @@ from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
 from sonograde.streamer.events import Event, Frame
 from sonograde.streamer.results import Result, as_fields
-from sonograde.tools.export_findings import Analysis
-from sonograde.tools.export_text import summary
 
 log = logging.getLogger(__name__)
 
@@ -53,10 +53,10 @@ def command(
         raise InputError("--check relives the whole recording as it was. Leave out --target and --as.")
     gc.set_threshold(50_000)  # importing numba makes many objects and little garbage
     if out:
-        from sonograde.tools import export
+        from sonograde.adapters.export import folder
 
-        export.check_folder(out)
-    analysis = Analysis()
+        folder.check_folder(out)
+    analysis = RunFindings()
 
     def take(result: Result) -> None:
         analysis.take(result)
@@ -70,7 +70,7 @@ def command(
         for result in _results(file, settings, stream, places, _ROLLING_MAPS_S if as_json else math.inf):
             take(result)
     if out:
-        export.export(analysis, out)
+        folder.export(analysis, out)
     if not as_json:
         click.echo(summary(analysis))
     for reason in analysis.nothing_usable():
@@ -87,9 +87,9 @@ def _results(
 ) -> Iterator[Result]:
     source = open_source(file, site, stream)
     # The kernels take longest to import, so a wrong file is refused first.
+    from sonograde.adapters.site_models import read_models
     from sonograde.streamer.engine import Engine
-    from sonograde.tools.offline import run_offline
-    from sonograde.tools.site_models import read_models
+    from sonograde.streamer.offline import run_offline
 
     engine = Engine(source.site, source.models or read_models(source.site))
     with _Progress(source.frame_count) as progress:
@@ -103,8 +103,8 @@ def _results(
 def _check(file: Path, site: Site | None, take: Callable[[Result], None]) -> bool:
     if formats.format_of(file) != formats.RECORDING:
         raise InputError(f"--check needs a recording, and {file} holds no results to compare with.")
+    from sonograde.adapters.recording.check import check_recording
     from sonograde.adapters.recording.reader import Recording
-    from sonograde.tools.check import check_recording
 
     recording = Recording(file)
     with _Progress(recording.frame_count) as progress:

@@ -12,16 +12,16 @@ import click
 from rich.console import Console
 from rich.table import Table
 
-from sonograde.adapters.client import open_sender
+from sonograde.adapters.links.client import open_sender
+from sonograde.adapters.links.replay import paced
+from sonograde.adapters.links.wire import Received
 from sonograde.adapters.site import site_text
-from sonograde.adapters.wire import Received
 from sonograde.models.pathology import parse_pathology
 from sonograde.streamer.events import Mark
-from sonograde.tools.local_service import LocalService
-from sonograde.tools.number import Number
-from sonograde.tools.replay import paced
+from sonograde.tools.commands.number import Number
+from sonograde.tools.harness.local_service import LocalService
+from sonograde.tools.harness.viewer import Viewer, median_and_p99
 from sonograde.tools.simulator.procedure import BENIGN, Procedure
-from sonograde.tools.viewer import Viewer, median_and_p99
 
 _CASE_EVERY_S = 200.0
 _LINGER_S = 15.0

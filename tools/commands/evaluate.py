@@ -9,7 +9,7 @@ import click
 from sonograde.adapters.site import PHANTOM
 from sonograde.models.errors import InputError
 from sonograde.models.folder import PHANTOM_MODELS, Kind, ModelFolder, read_folder
-from sonograde.tools.training.options import dce_options, open_study, rf_options, study_options
+from sonograde.tools.commands.options import dce_options, open_study, rf_options, study_options
 from sonograde.tools.training.outcome import Evaluation, write_evaluation
 from sonograde.tools.training.study import Study
 
@@ -59,7 +59,7 @@ def rf(
         raise InputError("--paper says how to train, and --model is already trained. Give only one.")
     out.parent.mkdir(parents=True, exist_ok=True)
     with open_study("rf", **study_settings) as study:
-        from sonograde.tools.training.rf_evaluation import SCORE_COLUMNS, evaluate
+        from sonograde.tools.training.rf.evaluation import SCORE_COLUMNS, evaluate
 
         folder = _read_model(model, "rf", study)
         evaluation = evaluate(study, folder, paper=paper, include_flagged=include_flagged, swaps=swaps)
@@ -77,7 +77,7 @@ def dce(out: Path, model: Path | None, choices: dict[str, Any], **study_settings
         raise InputError(f"--{option} says how to train, and --model is already trained. Give only one.")
     out.parent.mkdir(parents=True, exist_ok=True)
     with open_study("dce", **study_settings) as study:
-        from sonograde.tools.training.dce import SCORE_COLUMNS, evaluate
+        from sonograde.tools.training.dce.train import SCORE_COLUMNS, evaluate
 
         evaluation = evaluate(study, _read_model(model, "dce", study), **choices)
     _finish(out, SCORE_COLUMNS, evaluation)

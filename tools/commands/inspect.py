@@ -7,12 +7,12 @@ from typing import Any
 
 import click
 
+from sonograde.adapters.export.summary import printable
 from sonograde.adapters.files import formats
 from sonograde.models.errors import InputError
 from sonograde.models.folder import MANIFEST, read_folder
 from sonograde.streamer.results import as_plain
-from sonograde.tools.export_text import printable
-from sonograde.tools.number import Number
+from sonograde.tools.commands.number import Number
 
 
 @click.command()
@@ -31,7 +31,7 @@ def command(what: str, as_json: bool, sheet: Path | None, seconds: float, keys: 
     if sheet:
         facts = _write_sheet(Path(what), sheet)
     elif "://" in what:
-        from sonograde.tools.survey import survey
+        from sonograde.adapters.links.survey.listen import survey
 
         found = survey(what, seconds, keys)
         click.echo(json.dumps(found.as_fields()) if as_json else found.text())
@@ -51,7 +51,7 @@ def _describe(path: Path) -> dict[str, Any]:
             **folder.manifest.model_dump(exclude={"checksums"}),
         }
     if formats.format_of(path) == formats.RECORDING:
-        from sonograde.adapters.files.cores import describe_recording
+        from sonograde.adapters.recording.contents import describe_recording
 
         return describe_recording(path)
     from sonograde.adapters.files.contents import describe_clip
@@ -60,7 +60,7 @@ def _describe(path: Path) -> dict[str, Any]:
 
 
 def _write_sheet(path: Path, sheet: Path) -> dict[str, Any]:
-    from sonograde.adapters.files.cores import write_sheet
+    from sonograde.adapters.recording.contents import write_sheet
 
     # A service that is killed as it begins a file leaves it empty.
     paths = sorted(each for each in path.glob("*.mcap") if each.stat().st_size) if path.is_dir() else [path]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from sonograde.adapters.zeromq import curve
-from sonograde.tools import keys
-from sonograde.tools.starter_site import quoted
+from sonograde.adapters.links import keys
+from sonograde.adapters.links.survey.starter_site import quoted
+from sonograde.adapters.links.zeromq import curve
 
 
 @click.command()

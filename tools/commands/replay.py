@@ -7,15 +7,15 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
-from sonograde.adapters.client import open_sender
 from sonograde.adapters.files.source import open_source
 from sonograde.adapters.files.targets import parse_targets, with_targets
+from sonograde.adapters.links.client import open_sender
+from sonograde.adapters.links.replay import paced, relived
 from sonograde.adapters.recording.reader import is_recording
 from sonograde.adapters.site import load_site
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
 from sonograde.streamer.events import Frame
-from sonograde.tools.replay import paced, relived
 
 _PATH = click.Path(path_type=Path)
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
+from sonograde.adapters.export.staging import staged
 from sonograde.adapters.recording.reader import Recording, is_recording
 from sonograde.models.errors import InputError
 from sonograde.tools.reports.procedure import write_report
-from sonograde.tools.staging import staged
 
 
 @click.command()

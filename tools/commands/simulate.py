@@ -5,15 +5,15 @@ from typing import get_args
 
 import click
 
-from sonograde.adapters.sheet import read_cores
+from sonograde.adapters.sheets.pathology import read_cores
 from sonograde.adapters.site import load_site
 from sonograde.models.errors import InputError
 from sonograde.streamer.limits import MAX_FRAME_RATE_HZ
 from sonograde.streamer.settings import Samples
-from sonograde.tools.number import Number
+from sonograde.tools.commands.number import Number
+from sonograde.tools.commands.options import PATH, jobs_option, out_option, seed_option
 from sonograde.tools.simulator import dce_cohort, rf_cohort
 from sonograde.tools.simulator.dce_scanner import DceScanner
-from sonograde.tools.training.options import PATH, jobs_option, out_option, seed_option
 from sonograde.tools.training.workers import workers
 
 _PATIENTS = click.IntRange(1, 10_000)
@@ -112,8 +112,8 @@ def dce(
 @click.option("--speed", type=Number(0.001), default=1, help="Play this many times as fast.")
 def clinic(cohort: Path, url: str, speed: float) -> None:
     """Play the folder of an RF cohort to a running service, with its cases, targets and core marks."""
-    from sonograde.adapters.client import open_sender
-    from sonograde.tools.replay import paced
+    from sonograde.adapters.links.client import open_sender
+    from sonograde.adapters.links.replay import paced
     from sonograde.tools.simulator.clinic import clinic_events
 
     cores, site = read_cores(cohort / "sheet.csv"), load_site(cohort / "site.toml")

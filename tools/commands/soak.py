@@ -9,11 +9,11 @@ from pathlib import Path
 import click
 
 from sonograde.adapters.site import site_text
-from sonograde.tools.number import Number
-from sonograde.tools.soak.day import CASE_S, PROCEDURE, CaseReport, Day, Tally
-from sonograde.tools.soak.night import NIGHT_S
-from sonograde.tools.soak.skipping import SkippingService
-from sonograde.tools.viewer import Viewer
+from sonograde.tools.commands.number import Number
+from sonograde.tools.harness.soak.day import CASE_S, PROCEDURE, CaseReport, Day, Tally
+from sonograde.tools.harness.soak.night import NIGHT_S
+from sonograde.tools.harness.soak.skipping_clock import SkippingService
+from sonograde.tools.harness.viewer import Viewer
 
 _COLUMNS = "case  frames  grades  median ms  p99 ms  busy MB  after MB  threads  handles  recording"
 _OUR_FAULTS = {"late", "overload", "internal_error"}

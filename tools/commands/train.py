@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from sonograde.tools.commands.options import dce_options, open_study, rf_options, study_options
 from sonograde.tools.training.destination import check_destination, install
-from sonograde.tools.training.options import dce_options, open_study, rf_options, study_options
 from sonograde.tools.training.outcome import Trained
 
 
@@ -22,7 +22,7 @@ def rf(out: Path, paper: bool, include_flagged: bool, **study_settings: Any) -> 
     """From a sheet of biopsy cores."""
     check_destination(out, "rf")
     with open_study("rf", **study_settings) as study:
-        from sonograde.tools.training.rf import train
+        from sonograde.tools.training.rf.train import train
 
         _finish(out, train(study, paper=paper, include_flagged=include_flagged))
 
@@ -34,7 +34,7 @@ def dce(out: Path, choices: dict[str, Any], **study_settings: Any) -> None:
     """From a sheet of contrast planes with their masks."""
     check_destination(out, "dce")
     with open_study("dce", **study_settings) as study:
-        from sonograde.tools.training.dce import train
+        from sonograde.tools.training.dce.train import train
 
         _finish(out, train(study, **choices))
 

@@ -10,7 +10,7 @@ from sonograde.models.dce.parameters import MEANINGS, UNITS
 from sonograde.models.dce.pixels import MEASURES
 from sonograde.models.metrics import RATES, Spread, auc, roc_curve
 from sonograde.tools.reports.page import COLOURS, figure_uri, mean_sd, new_figure, number, render_page
-from sonograde.tools.training.dce_scoring import Scored
+from sonograde.tools.training.dce.scoring import Scored
 from sonograde.tools.training.study import Study
 
 UNPROVEN = (

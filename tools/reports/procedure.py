@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sonograde.adapters.export.findings import PICTURES
+from sonograde.adapters.export.picture import overlay_png
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.dce.parameters import UNITS
 from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.findings import latest_bolus, uncored
 from sonograde.streamer.results import Curve, Grade, Map, PlacedTarget
-from sonograde.tools.export_findings import PICTURES
-from sonograde.tools.export_picture import overlay_png
 from sonograde.tools.reports.page import figure_uri, new_figure, png_uri, render_page
-from sonograde.tools.reports.review import Review
+from sonograde.tools.reports.procedure_contents import ProcedureContents
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +42,7 @@ _PARAMETER_NAMES = {
 
 
 def write_report(recording: Recording, path: Path) -> None:
-    review = Review(recording)
+    review = ProcedureContents(recording)
     site = recording.site
     page = render_page(
         "procedure.html",

@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 
 from sonograde.adapters.files.source import open_source
-from sonograde.adapters.sheet import Core
+from sonograde.adapters.sheets.pathology import CoreRow
 from sonograde.adapters.site import Site
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Event, Frame, Mark, Target, Targets
@@ -14,7 +14,7 @@ from sonograde.streamer.events import Event, Frame, Mark, Target, Targets
 _START_S, _PAUSE_S = 1000.0, 0.5
 
 
-def clinic_events(cores: Sequence[Core], site: Site) -> Iterator[Event]:
+def clinic_events(cores: Sequence[CoreRow], site: Site) -> Iterator[Event]:
     """A case for each patient, and in it a hold and a core mark on a target named after each file."""
     now = _START_S
     for number, (_, rows) in enumerate(groupby(cores, lambda core: core.patient)):
@@ -30,7 +30,7 @@ def clinic_events(cores: Sequence[Core], site: Site) -> Iterator[Event]:
             now += _PAUSE_S
 
 
-def _target(core: Core) -> Target:
+def _target(core: CoreRow) -> Target:
     if core.position_mm is None:
         raise InputError(
             f"Row {core.line} has no `x_mm` and `y_mm`. Play a recording with `sonograde replay`."

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from sonograde.adapters.table import write_table
+from sonograde.adapters.sheets.table import write_table
 from sonograde.models.arrays import Array
 from sonograde.tools.simulator.dce import Bolus
 from sonograde.tools.simulator.dce_patient import GLAND_CENTRE_MM, GLAND_RADII_MM, DcePatient, in_discs

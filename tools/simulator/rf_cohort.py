@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sonograde.adapters.table import write_table
+from sonograde.adapters.sheets.table import write_table
 from sonograde.models.errors import InputError
 from sonograde.models.rf.grading import CLASSES
 from sonograde.streamer.settings import Convex, Samples

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats, Ints
-from sonograde.models.kernel import inline, kernel
+from sonograde.models.kernels.compilation import inline, kernel
 
 f32 = np.float32
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from sonograde.adapters.export.staging import staged
 from sonograde.models.errors import InputError
 from sonograde.models.folder import FORMAT_VERSION, MANIFEST, Kind, Manifest, read_folder, write_folder
-from sonograde.tools.staging import staged
 from sonograde.tools.training.outcome import Trained
 
 log = logging.getLogger(__name__)

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
+from sonograde.adapters.export.staging import staged
 from sonograde.adapters.files.formats import files_of
 from sonograde.adapters.files.source import Source, open_source
 from sonograde.adapters.site import Site
 from sonograde.models.arrays import Array
 from sonograde.models.errors import NO_MEMORY, InputError
 from sonograde.models.folder import Kind, pack_arrays
-from sonograde.tools.staging import staged
 from sonograde.tools.training.workers import as_finished
 
 log = logging.getLogger(__name__)

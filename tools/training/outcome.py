@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sonograde.adapters.table import write_table
+from sonograde.adapters.export.staging import staged
+from sonograde.adapters.sheets.table import write_table
 from sonograde.models.folder import Manifest
 from sonograde.streamer.results import as_plain
-from sonograde.tools.staging import staged
 
 
 @dataclass(frozen=True)

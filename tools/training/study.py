@@ -6,8 +6,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from sonograde.adapters.sheet import Row
-from sonograde.adapters.sheet_cells import Root
+from sonograde.adapters.sheets.cells import Root
+from sonograde.adapters.sheets.pathology import Row
 from sonograde.adapters.site import Site, load_site
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind, Manifest

@@ -8,11 +8,11 @@ import pytest
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 
-from sonograde.adapters.address import parse_address
 from sonograde.adapters.console import listener
+from sonograde.adapters.links import keys
+from sonograde.adapters.links.address import parse_address
 from sonograde.adapters.site import parse_site
 from sonograde.models.errors import InputError
-from sonograde.tools import keys
 from support.console import HandFed, pull
 
 NEXT_CASE = {"type": "mark", "what": "case"}

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from sonograde.tools.local_service import SONOGRADE
+from sonograde.tools.harness.local_service import SONOGRADE
 from support.browser import card, malignant, on_screen, picture_of
 from support.service import wait_for
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from sonograde.adapters.address import parse_address
+from sonograde.adapters.links.address import parse_address
 from sonograde.models.errors import InputError
 from sonograde.streamer.results import (
     BolusStatus,

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from sonograde.adapters.address import parse_address
 from sonograde.adapters.console import controls, listener
+from sonograde.adapters.links.address import parse_address
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Mark, Target, TargetEdit
 from sonograde.streamer.results import Curve, DeviceHealth, LinkHealth, RecordingHealth

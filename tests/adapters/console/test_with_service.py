@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from sonograde.adapters.client import open_sender
 from sonograde.adapters.console.controls import TRANSIT_S
+from sonograde.adapters.links.client import open_sender
 from sonograde.streamer.events import Frame, Mark, Target, Targets
-from sonograde.tools.local_service import LocalService
+from sonograde.tools.harness.local_service import LocalService
 from support.browser import Hardware, card, on_screen, press
 from support.igtl import Peer, string
 from support.links import streaming

@@ -9,12 +9,12 @@ from mcap.exceptions import EndOfFile
 from mcap.reader import NonSeekingReader
 from mcap.writer import Writer
 
+from sonograde.adapters.recording.batches import RecordBatch
 from sonograde.adapters.recording.case_file import CaseFile
 from sonograde.adapters.recording.chunks import Message
 from sonograde.adapters.recording.codec import encode
 from sonograde.adapters.recording.entries import CHANNELS, Opening
 from sonograde.adapters.recording.mcap_file import create
-from sonograde.adapters.recording.parcels import Parcel
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Frame, Mark, Tick
@@ -32,7 +32,9 @@ def whole(tmp_path_factory):
     for batch in range(BATCHES):
         frames = [numbered_frame(FRAMES * batch + number, (8, 16)) for number in range(FRAMES)]
         mark = Mark(arrival=frames[0].arrival, what="bolus", label=str(batch))
-        file.write([Parcel(OPENING, round(1e9 * (1 + each.arrival)), (each,)) for each in (mark, *frames)])
+        file.write(
+            [RecordBatch(OPENING, round(1e9 * (1 + each.arrival)), (each,)) for each in (mark, *frames)]
+        )
         sizes.append(file.size)
     file.close([])
     return file.path.read_bytes(), sizes
@@ -182,7 +184,7 @@ def test_files_of_other_programs_are_refused_with_the_cause(tmp_path):
 def test_reading_holds_one_chunk_at_a_time(tmp_path):
     file = CaseFile(tmp_path, OPENING)
     for number in range(200):
-        file.write([Parcel(OPENING, 1 + number, (numbered_frame(number, (128, 512)),))])
+        file.write([RecordBatch(OPENING, 1 + number, (numbered_frame(number, (128, 512)),))])
     file.close([])
     recording = Recording(file.path)
     next(recording.events())

@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from sonograde.adapters.recording.check import check_recording
 from sonograde.adapters.recording.entries import Gap
 from sonograde.adapters.recording.reader import Recording
+from sonograde.adapters.site_models import read_models
 from sonograde.streamer.events import Frame, Mark, Pose, Target, Targets
 from sonograde.streamer.results import Findings, Perfusion
-from sonograde.tools.check import check_recording
-from sonograde.tools.site_models import read_models
 from support.recordings import SMALL, record
 
 SITE = SMALL.site(None)

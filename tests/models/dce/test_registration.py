@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from sonograde.models.dce.registration import Tracker, in_plane, match, pattern_of
+from sonograde.models.dce.registration import PlaneRegistration, in_plane, match, pattern_of
 
 RANDOM = np.random.default_rng(0)
 TISSUE = ndimage.gaussian_filter(RANDOM.normal(100, 60, (80, 90)), 1.5).astype(np.float32)
@@ -43,7 +43,7 @@ def test_noise_and_a_straight_front_match_nothing():
 
 def test_the_tracker_follows_a_drift_and_tells_a_zoom_from_another_plane():
     def after_a_drift(cells):
-        tracker = Tracker(steady=False)
+        tracker = PlaneRegistration(steady=False)
         for step in range(12):
             offset = np.array([0.4, -0.3]) * step
             np.testing.assert_allclose(tracker.follow(moved(offset, 3), STILL).offset, offset, atol=0.3)

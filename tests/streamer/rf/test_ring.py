@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from sonograde.models.arrays import read_only
 from sonograde.streamer.limits import MAX_FRAME_BYTES, MAX_RING_BYTES
-from sonograde.streamer.rf.cadence import Stamp
-from sonograde.streamer.rf.pacer import Pacer, Scan
+from sonograde.streamer.rf.frame_clock import Stamp
+from sonograde.streamer.rf.resampler import Resampler, Scan
 from sonograde.streamer.rf.ring import Ring, slots_for
 
 
@@ -59,7 +59,7 @@ def test_a_blend_that_overshoots_int16_is_clipped_and_does_not_wrap():
 def test_a_full_window_is_evenly_spaced_and_holds_nothing_from_before_a_cut(rate_hz, lost, cuts, hindsight):
     """Each frame holds its own time, which a cubic reproduces."""
     ring = new_ring()
-    pacer, times, earliest = Pacer(ring, 20), [], 0
+    pacer, times, earliest = Resampler(ring, 20), [], 0
     for number in sorted(set(range(400 + 6 * rate_hz)) - lost):
         times.append(number / rate_hz)
         pacer.add(Scan(len(times), flat(times[-1]), times[-1], Stamp(times[-1], True, None)))

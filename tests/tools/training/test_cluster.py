@@ -6,7 +6,7 @@ import pytest
 from distributed import Client
 
 from sonograde.models.folder import read_folder
-from sonograde.tools.local_service import SONOGRADE, free_ports
+from sonograde.tools.harness.local_service import SONOGRADE, free_ports
 from sonograde.tools.training import cluster
 from support.commands import run
 from support.service import wait_for

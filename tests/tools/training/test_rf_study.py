@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
+from sonograde.adapters.sheets.table import write_table
 from sonograde.adapters.site import load_site
-from sonograde.adapters.table import write_table
 from sonograde.models.errors import InputError
 from sonograde.models.folder import PHANTOM_MODELS, ModelFolder, read_folder, write_folder
 from sonograde.models.pathology import parse_pathology
@@ -21,10 +21,10 @@ from sonograde.tools.simulator.rf_cohort import write_cohort
 from sonograde.tools.simulator.rf_patient import RfPatient
 from sonograde.tools.training import extraction
 from sonograde.tools.training.outcome import write_evaluation
-from sonograde.tools.training.rf import train
-from sonograde.tools.training.rf_cores import measure, read_rows, trainable
-from sonograde.tools.training.rf_evaluation import SCORE_COLUMNS, evaluate
-from sonograde.tools.training.rf_scoring import make_folds
+from sonograde.tools.training.rf.cores import measure, read_rows, trainable
+from sonograde.tools.training.rf.evaluation import SCORE_COLUMNS, evaluate
+from sonograde.tools.training.rf.scoring import make_folds
+from sonograde.tools.training.rf.train import train
 from sonograde.tools.training.study import Study
 from support.models import telling
 

@@ -14,7 +14,7 @@ from sonograde.tools.simulator.dce_scanner import DceScanner
 from sonograde.tools.simulator.rf import Faults, Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import RfPatient
 from sonograde.tools.training.extraction import Job
-from sonograde.tools.training.rf_windows import Place, read_windows
+from sonograde.tools.training.rf.windows import Place, read_windows
 from support.recordings import record
 from support.room import TRACKED
 

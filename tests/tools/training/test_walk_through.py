@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from sonograde.adapters.client import open_receiver
-from sonograde.adapters.table import write_table
+from sonograde.adapters.links import replay
+from sonograde.adapters.links.client import open_receiver
+from sonograde.adapters.sheets.table import write_table
 from sonograde.streamer.events import Mark
-from sonograde.tools import replay
-from sonograde.tools.local_service import LocalService
+from sonograde.tools.harness.local_service import LocalService
 from support.commands import run
 from support.service import wait_for
 

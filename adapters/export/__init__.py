@@ -1,0 +1,1 @@
+"""What `sonograde analyze` writes and prints."""

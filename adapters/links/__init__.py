@@ -1,0 +1,1 @@
+"""The live links, OpenIGTLink and ZeroMQ, and what they share."""

@@ -1,0 +1,64 @@
+"""What an operator sends from a viewer: a POINT list of targets, and commands typed as text."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from sonograde.adapters.links.control import Control, parse_control
+from sonograde.adapters.links.igtl.small import Marker
+from sonograde.adapters.links.wire import RefusedMessage
+
+_LEVEL = "(?P<mri>low|intermediate|high)"
+_LABEL_WITH_MRI = re.compile(rf"(?P<name>.+?)[\s,(\[]+mri[\s:=]*{_LEVEL}[)\]]?", re.IGNORECASE)
+_GROUP_WITH_MRI = re.compile(rf"(?:mri[\s:=]*)?{_LEVEL}", re.IGNORECASE)
+_USAGE = (
+    "a command is `case`, `bolus`, `core TARGET`, `undo`, `move TARGET` "
+    "or `mri TARGET low|intermediate|high|none`"
+)
+
+
+def targets_from_points(markers: Sequence[Marker], arrival: float) -> Control:
+    """A label such as `T1 MRI high`, or a group such as `MRI high`, gives the MRI level.
+
+    Viewers allow empty and repeated labels, so those are told apart by their place in the list.
+    """
+    targets: list[dict[str, Any]] = []
+    taken = {""}
+    for number, marker in enumerate(markers, 1):
+        name, mri = split_label(marker.label)
+        if not mri and (in_group := _GROUP_WITH_MRI.fullmatch(marker.group)):
+            mri = in_group["mri"].lower()
+        if name in taken:
+            name = f"{name} #{number}".strip()
+        taken.add(name)
+        targets.append({"name": name, "position_mm": marker.position_mm, "mri": mri})
+    return parse_control({"type": "targets", "targets": targets}, arrival)
+
+
+def split_label(label: str) -> tuple[str, str | None]:
+    """The target's name, and the MRI level if the label ends in one."""
+    found = _LABEL_WITH_MRI.fullmatch(label)
+    return (found["name"], found["mri"].lower()) if found else (label, None)
+
+
+def read_command(text: str, arrival: float) -> Control:
+    """Words for people, or for programs the JSON of a ZeroMQ header."""
+    if text.startswith("{"):
+        try:
+            return parse_control(json.loads(text), arrival)
+        except (ValueError, RecursionError) as error:
+            raise RefusedMessage("malformed", f"the command is not valid JSON: {error}") from error
+    verb, rest = [*text.split(maxsplit=1), "", ""][:2]
+    match verb.lower(), rest.rsplit(maxsplit=1):
+        case "case" | "bolus" as what, _:
+            return parse_control({"type": "mark", "what": what, "label": rest or None}, arrival)
+        case "core", [_, *_]:
+            return parse_control({"type": "mark", "what": "core", "target": rest}, arrival)
+        case "undo", []:
+            return parse_control({"type": "core_edit", "undo": True}, arrival)
+        case "move", [_, *_]:
+            return parse_control({"type": "core_edit", "target": rest}, arrival)
+        case "mri", [name, level]:
+            return parse_control({"type": "target_edit", "name": name, "mri": level.lower()}, arrival)
+    raise RefusedMessage("malformed", f"the text is not understood; {_USAGE}")  # it may hold a patient's name

@@ -1,0 +1,56 @@
+"""Turns a message into events."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from sonograde.adapters.links.igtl import devices
+from sonograde.adapters.links.igtl.commands import read_command, targets_from_points
+from sonograde.adapters.links.igtl.framing import Message
+from sonograde.adapters.links.igtl.images import read_image, read_tracked_frame
+from sonograde.adapters.links.igtl.poses import read_position, read_tracking_data, read_transform
+from sonograde.adapters.links.igtl.small import read_points, read_string
+from sonograde.adapters.links.wire import RefusedMessage
+from sonograde.streamer.events import Event
+
+_CONTROLS: dict[str, Literal["targets", "mark"]] = {"POINT": "targets", "STRING": "mark"}
+
+
+def events_from(message: Message, arrival: float, link: str) -> Sequence[Event]:
+    """No events for a message that is not for us, and a Drop for one that is but cannot be used."""
+    # A viewer may send our own results back, or a copy that it has named `SonogradeTargets_1`.
+    if message.device.partition("_")[0] in devices.OUTPUTS:
+        return ()
+    try:
+        return _read(message, arrival, link)
+    except RefusedMessage as refusal:
+        refusal.device = message.device
+        refusal.control = refusal.control or _CONTROLS.get(message.type)
+        return [refusal.as_drop(arrival, link)]
+
+
+def _read(message: Message, arrival: float, link: str) -> Sequence[Event]:
+    match message.type:
+        case "IMAGE":
+            return [read_image(message, arrival, link)]
+        case "TRACKEDFRAME":
+            return read_tracked_frame(message, arrival, link)
+        case "TRANSFORM":
+            return [read_transform(message, arrival, link)]
+        case "POSITION":
+            return [read_position(message, arrival, link)]
+        case "TDATA":
+            return read_tracking_data(message, arrival, link)
+        case "POINT":
+            return [targets_from_points(read_points(message.content), arrival)]
+        case "STRING" if message.device == devices.COMMAND:
+            text = read_string(message.content)
+            return [read_command(text, arrival)] if text else ()
+        case "VIDEO" | "USMESSAGE":
+            raise RefusedMessage(
+                "unsupported", f"frames sent as {message.type} cannot be read; send them as IMAGE"
+            )
+    return ()
+
+
+def is_keep_alive(message: Message) -> bool:
+    return message.type == "STATUS" and not message.device

@@ -1,0 +1,132 @@
+"""Writes each output device's message from the current state, once for all the peers that want it."""
+
+import threading
+from collections.abc import Iterable
+from functools import lru_cache
+
+import numpy as np
+
+from sonograde.adapters.links.igtl import devices
+from sonograde.adapters.links.igtl.framing import pack
+from sonograde.adapters.links.igtl.images import image_content
+from sonograde.adapters.links.igtl.labels import marker_for
+from sonograde.adapters.links.igtl.small import (
+    STATUS_NOT_READY,
+    STATUS_OK,
+    Marker,
+    points_content,
+    status_content,
+    string_content,
+)
+from sonograde.adapters.links.igtl.state_string import StateString
+from sonograde.models.arrays import Array
+from sonograde.streamer.results import Grade, Health, Map, Perfusion, Result, Scene
+from sonograde.streamer.state import State
+
+_IMAGE_OF = {name: device for device, name in devices.IMAGES.items()}
+_NO_OVERLAY = Map(name="", time=0, pixels=np.zeros((2, 2), np.uint8), index_to_world=np.eye(4), blank=True)
+"""Wipes what a viewer has kept from a run that ended without blanking it."""
+_HIDDEN_POINT = Marker("No targets", (0, 0, 0), "Unselected", rgba=(0, 0, 0, 0))
+
+_points_content = lru_cache(maxsize=8)(points_content)
+
+
+def devices_showing(results: Iterable[Result]) -> set[str]:
+    """The devices that these results change."""
+    changed = set()
+    for result in results:
+        if not isinstance(result, Map):
+            changed |= {devices.STATE, devices.STATUS if isinstance(result, Health) else devices.TARGETS}
+        elif result.name in _IMAGE_OF:
+            changed.add(_IMAGE_OF[result.name])
+    return changed
+
+
+class Outputs:
+    """The peers' threads call `message`. The engine's thread only says what has `changed`."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._state_string = StateString()
+        self._editions = dict.fromkeys(devices.OUTPUTS, 0)
+        self._written: dict[tuple[str, int], tuple[int, bytes]] = {}
+        self._locks = {device: threading.Lock() for device in devices.OUTPUTS}
+
+    def changed(self, names: Iterable[str]) -> None:
+        for device in names:
+            self._editions[device] += 1
+
+    def message(self, device: str, version: int) -> bytes:
+        """The device's newest message in that header version. Empty while it has nothing to show."""
+        with self._locks[device]:
+            edition = self._editions[device]
+            written, message = self._written.get((device, version), (-1, b""))
+            if written != edition:
+                message = self._write(device, version)
+                self._written[device, version] = edition, message
+            return message
+
+    def _write(self, device: str, version: int) -> bytes:
+        if device in devices.IMAGES:
+            absent = _NO_OVERLAY if device in devices.OVERLAYS else None
+            shown = self._state.get("map", devices.IMAGES[device]) or absent
+            return _image(device, shown, version) if isinstance(shown, Map) else b""
+        if device == devices.STATUS:
+            health = self._state.get("health")
+            return _status(health, version) if isinstance(health, Health) else b""
+        results = self._state.snapshot()
+        readings = [result for result in results if isinstance(result, Grade | Perfusion | Health)]
+        time = max((reading.time or 0 for reading in readings), default=0)
+        if device == devices.STATE:
+            return pack("STRING", device, time, [string_content(self._state_string.write(readings))], version)
+        return _points(_markers(results), time, version)
+
+
+def _points(markers: tuple[Marker, ...], time: float, version: int) -> bytes:
+    """Write the list of targets so that it replaces the viewer's, even when it is empty.
+
+    The OpenIGTLink library skips a message that has neither content nor metadata, and the viewer would keep
+    the last patient's points. Version 2 therefore always has metadata, and version 1 a point that is hidden.
+    """
+    listed = markers or ((_HIDDEN_POINT,) if version == 1 else ())
+    return pack(
+        "POINT", devices.TARGETS, time, [_points_content(listed)], version, {"Count": str(len(markers))}
+    )
+
+
+def _markers(results: list[Result]) -> tuple[Marker, ...]:
+    grades = {result.target: result for result in results if isinstance(result, Grade)}
+    perfusions = {result.target: result for result in results if isinstance(result, Perfusion)}
+    return tuple(
+        marker_for(target.name, target.position_mm, grades.get(target.name), perfusions.get(target.name))
+        for scene in results
+        if isinstance(scene, Scene)
+        for target in scene.targets
+        if target.position_mm is not None
+    )
+
+
+def _image(device: str, shown: Map, version: int) -> bytes:
+    content = image_content(_as_bytes(shown.pixels), shown.index_to_world)
+    metadata = {"Model": shown.model, "Simulated": str(bool(shown.simulated)).lower()} if shown.model else {}
+    if device == "SonogradeDCE":
+        metadata["Final"] = str(shown.final).lower()
+    return pack("IMAGE", device, shown.time, content, version, metadata)
+
+
+def _as_bytes(pixels: Array) -> Array:
+    """Probabilities from 0 to 1 become 1 to 255, and unknown becomes 0."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    levels: Array = np.fmax(np.clip(pixels, 0, 1) * 254 + 1.5, 0).astype(np.uint8)
+    return levels
+
+
+def _status(health: Health, version: int) -> bytes:
+    notes = [*(health.problems or ["The service is well."]), *(health.notices or ())]
+    if any(stream.simulated for stream in health.streams.values()):
+        notes.append("The model is simulated: its grades and maps say nothing about a patient.")
+    code, name = (STATUS_NOT_READY, "NOT_READY") if health.problems else (STATUS_OK, "OK")
+    return pack(
+        "STATUS", devices.STATUS, health.time or 0, [status_content(code, name, " ".join(notes))], version
+    )

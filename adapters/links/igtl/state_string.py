@@ -1,0 +1,106 @@
+"""The JSON of the `Sonograde` device, which must fit into one STRING whatever the targets are called.
+
+It is written at the fullest level of detail that fits. The last level fits by construction.
+"""
+
+import json
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import is_dataclass
+from typing import Any, NamedTuple
+
+from sonograde.adapters.links.igtl.framing import cut_text
+from sonograde.adapters.links.igtl.small import MAX_STRING_BYTES
+from sonograde.streamer.results import Grade, Health, Perfusion
+
+Reading = Grade | Perfusion | Health
+
+
+class _Detail(NamedTuple):
+    """The fields that are left out of a result, and of the earlier grades within it."""
+
+    without: frozenset[str]
+    earlier_without: frozenset[str]
+    cuts_text: bool = False
+
+
+_BULK = frozenset({"spectrum", "rois", "strip", "curve", "needle_angle_deg"})
+_FINE = _BULK | {"motion_mm", "snr_db", "firing_time", "intervals", "bolus"}
+_IMPLIED = _FINE | {"target", "progress", "model"}
+_WORDY = _FINE | {"reason", "model", "links"}
+_BARE = _WORDY | {"parameters", "counts", "devices", "streams", "recording", "latency"}
+_DETAILS = (
+    _Detail(_BULK, _BULK),
+    _Detail(_BULK, _FINE),
+    _Detail(_FINE, _FINE),
+    _Detail(_FINE, _IMPLIED),
+    _Detail(_WORDY, _IMPLIED | {"counts", "status"}),
+    _Detail(_BARE, _BARE | _IMPLIED),
+    _Detail(_BARE, _BARE | _IMPLIED, cuts_text=True),
+)
+_CLOCKS = frozenset({"time", "firing_time"})
+"""Readings of the scanner's clock, which need more than four figures."""
+_CUT_BYTES = 64
+_CUT_ITEMS = 8
+
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+class StateString:
+    """Remembers each result's text, since most results are the same from one frame to the next."""
+
+    def __init__(self) -> None:
+        self._texts: list[dict[int, tuple[Reading, bytes]]] = [{} for _ in _DETAILS]
+
+    def write(self, readings: Sequence[Reading]) -> bytes:
+        for level, detail in enumerate(_DETAILS):
+            known = self._texts[level]
+            texts = {id(each): known.get(id(each)) or (each, _text(each, detail)) for each in readings}
+            self._texts[level] = texts
+            listed = b",".join(text for _, text in texts.values())
+            whole = b'{"results":[%b]%b}' % (listed, b',"shortened":true' if level else b"")
+            if len(whole) <= MAX_STRING_BYTES:
+                break
+        return whole
+
+
+def _text(reading: Reading, detail: _Detail) -> bytes:
+    fields = {"type": reading.type, **_fields(reading, detail.without, detail)}
+    return _to_json(fields).encode(errors="replace")
+
+
+def _fields(value: object, without: frozenset[str], detail: _Detail) -> dict[str, Any]:
+    fields = {
+        key: plain
+        for key, item in vars(value).items()
+        if item is not None and key not in without and (plain := _rounded(item, detail)) is not None
+    }
+    for key in _CLOCKS & fields.keys():
+        fields[key] = round(float(vars(value)[key]), 6)
+    return fields
+
+
+def _rounded(value: Any, detail: _Detail) -> Any:
+    if isinstance(value, str):
+        return _cut(value) if detail.cuts_text else value
+    if isinstance(value, int):
+        return value
+    if isinstance(value, tuple | list):
+        return [_rounded(item, detail) for item in (value[:_CUT_ITEMS] if detail.cuts_text else value)]
+    if isinstance(value, float) or hasattr(value, "item"):
+        return float(f"{value:.4g}") if math.isfinite(value) else None
+    if is_dataclass(value):
+        return _fields(value, detail.earlier_without if isinstance(value, Grade) else detail.without, detail)
+    assert isinstance(value, Mapping)
+    return {key: plain for key, item in value.items() if (plain := _rounded(item, detail)) is not None}
+
+
+def _cut(text: str) -> str:
+    """Long names often share their start, so a cut one ends in a checksum of the whole."""
+    if len(_to_json(text).encode(errors="replace")) <= _CUT_BYTES:
+        return text
+    start = cut_text(
+        "".join(filter(str.isprintable, text)).replace('"', "'").replace("\\", "/"), _CUT_BYTES - 12
+    )
+    return f"{start}~{zlib.crc32(text.encode(errors='replace')):08x}"

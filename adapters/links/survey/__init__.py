@@ -1,0 +1,1 @@
+"""What `sonograde inspect` learns by listening to a link."""

@@ -1,0 +1,126 @@
+"""The `[zmq]` section at work: a PULL socket for events and a publisher for results."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import zmq
+
+from sonograde.adapters.links.wire import through_connection
+from sonograde.adapters.links.zeromq.gate import Gate, Socket
+from sonograde.adapters.links.zeromq.messages import event_from
+from sonograde.adapters.links.zeromq.plain_pull import MAX_MESSAGE_BYTES, PlainPull
+from sonograde.adapters.links.zeromq.port import WATCH_S, Port
+from sonograde.adapters.links.zeromq.publisher import Publisher
+from sonograde.adapters.links.zeromq.settings import ZmqSettings
+from sonograde.models.errors import InputError
+from sonograde.streamer.events import Event
+from sonograde.streamer.limits import MAX_FRAME_BYTES
+from sonograde.streamer.results import Result
+from sonograde.streamer.state import State
+
+log = logging.getLogger(__name__)
+
+MAX_PART_BYTES = MAX_FRAME_BYTES + 33
+"""With CURVE's envelope. libzmq cuts off a sender that declares more, before it makes any room."""
+
+_SENDER_QUEUE = 4
+"""Messages that libzmq holds for us from each sender, which then waits."""
+_MAX_SUBSCRIPTIONS_BYTES = 1 << 20
+"""All that a subscriber may send, besides heartbeats."""
+
+
+def pull_socket(context: zmq.Context[Socket]) -> Socket:
+    socket = context.socket(zmq.PULL)
+    socket.rcvhwm, socket.maxmsgsize = _SENDER_QUEUE, MAX_PART_BYTES
+    return socket
+
+
+def receive_event(socket: Socket, link: str) -> tuple[Event, int]:
+    """With the handle of the connection that it came by. A frame's pixels are a view of libzmq's buffer."""
+    parts = [socket.recv(copy=False)]
+    while parts[-1].more and len(parts) < 3:  # three are enough to refuse it by
+        parts.append(socket.recv(copy=False))
+    while socket.get(zmq.RCVMORE):
+        socket.recv()
+    event = event_from([part.buffer for part in parts], time.perf_counter(), link)
+    return event, int(parts[0].get(zmq.SRCFD))
+
+
+class ZmqLink:
+    def __init__(self, settings: ZmqSettings, submit: Callable[[Event], None], state: State) -> None:
+        self._submit = submit
+        self._context: zmq.Context[Socket] = zmq.Context()
+        self._context.linger = 0
+        self._publisher: Publisher | None = None
+        self._plain: PlainPull | None = None
+        frames: tuple[Socket, Port] | None = None
+        try:
+            gate = Gate(self._context, settings)
+            if settings.frames and settings.secret_key:
+                port = Port(settings.frames, f"{MAX_FRAME_BYTES >> 20} MiB", MAX_MESSAGE_BYTES, submit)
+                frames = pull_socket(self._context), port
+                gate.open(*frames)
+            elif settings.frames:
+                self._plain = PlainPull(settings.frames, submit)
+            if settings.results:
+                port = Port(settings.results, "1 KiB", _MAX_SUBSCRIPTIONS_BYTES, submit)
+                self._publisher = Publisher(self._context, port, state)
+                gate.open(self._publisher.socket, port)
+        except InputError:
+            if self._publisher:
+                self._publisher.close()
+            if self._plain:
+                self._plain.close()
+            self._context.destroy()
+            raise
+        _start("zmq gate", gate.watch)
+        if frames:
+            _start("zmq frames", self._receive, *frames)
+        if self._plain:
+            _start("zmq senders", self._plain.accept_senders)
+        self._publishing = _start("zmq results", self._publisher.run) if self._publisher else None
+
+    def publish(self, results: Sequence[Result]) -> None:
+        if self._publisher:
+            self._publisher.publish(results)
+
+    def close(self) -> None:
+        if self._plain:
+            self._plain.close()
+        if self._publisher and self._publishing:
+            self._publisher.finish()
+            self._publishing.join(0.2)
+        self._context.term()  # each thread is woken, and closes its own sockets
+
+    def _receive(self, socket: Socket, port: Port) -> None:
+        with socket, suppress(zmq.ContextTerminated):
+            socket.rcvtimeo = round(1000 * WATCH_S)
+            while True:
+                due = time.perf_counter() + WATCH_S
+                while self._take(socket, port) and time.perf_counter() < due:
+                    pass
+                port.cut_endless(messages_wait=lambda: socket.poll(0))
+
+    def _take(self, socket: Socket, port: Port) -> bool:
+        """Whether a message came in time."""
+        try:
+            event, handle = receive_event(socket, port.name)
+            port.message_ended(handle)
+            self._submit(through_connection(event, handle))
+        except zmq.Again:
+            return False
+        except zmq.ContextTerminated:
+            raise
+        except Exception:  # this one thread serves every sender
+            log.exception("A message on %s could not be read", port.name)
+            port.drop("internal_error")
+        return True
+
+
+def _start(name: str, work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, name=name, daemon=True)
+    thread.start()
+    return thread

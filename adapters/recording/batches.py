@@ -1,0 +1,96 @@
+"""What the engine's thread hands to the writer, and what is left of it when there is no room."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TypeGuard
+
+from sonograde.adapters.recording.entries import Cause, Entry, Gap, Opening, is_vital
+from sonograde.streamer.events import Event, Frame, Pose, Targets
+from sonograde.streamer.results import Map
+
+_ENTRY_BYTES = 4096
+"""About what an entry keeps alive besides pixels: a grade holds its strip's spectra."""
+_MAX_KEPT = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class RecordBatch:
+    """Entries of one moment, such as an event and its results."""
+
+    case: Opening
+    time_ns: int
+    entries: tuple[Entry, ...]
+
+    @property
+    def size(self) -> int:
+        return size_of(self.entries)
+
+    @property
+    def vital(self) -> bool:
+        return any(is_vital(entry, self.case) for entry in self.entries)
+
+    @property
+    def events(self) -> int:
+        return sum(isinstance(entry, Event) for entry in self.entries)
+
+    def without_pixels(self, cause: Cause) -> "RecordBatch":
+        """A gap stands for each frame. The grades that were given stay."""
+        entries = (
+            Gap(cause=cause, device=entry.device) if isinstance(entry, Frame) else entry
+            for entry in self.entries
+            if not isinstance(entry, Map) or entry.blank
+        )
+        return replace(self, entries=tuple(entries))
+
+
+def size_of(entries: tuple[Entry, ...]) -> int:
+    return sum(entry.pixels.nbytes for entry in entries if has_pixels(entry)) + _ENTRY_BYTES * len(entries)
+
+
+def has_pixels(entry: Entry) -> TypeGuard[Frame | Map]:
+    return isinstance(entry, Frame) or (isinstance(entry, Map) and not entry.blank)
+
+
+def keep_vital(kept: list[RecordBatch], parcels: Iterable[RecordBatch], cause: Cause) -> int:
+    """Add the vital parcels to `kept`, and one gap for each run of the others. Returns the events lost."""
+    lost = 0
+    for parcel in parcels:
+        if parcel.vital and len(kept) < _MAX_KEPT:
+            place = _superseded_by(parcel, kept)
+            if place is None:
+                kept.append(parcel.without_pixels(cause))
+                lost += parcel.events - kept[-1].events
+                continue
+            # What the earlier one led to still stands, but for the kinds of entry that have come again.
+            again = set(map(type, parcel.entries))
+            standing = (entry for entry in kept[place].entries if type(entry) not in again)
+            parcel = replace(parcel, entries=(parcel.entries[0], *standing, *parcel.entries[1:]))
+            kept[place] = replace(parcel, time_ns=kept[place].time_ns)
+        lost += parcel.events
+        _widen_gap(kept, parcel, cause)
+    return lost
+
+
+def _superseded_by(parcel: RecordBatch, kept: list[RecordBatch]) -> int | None:
+    """Some senders repeat their targets or registration many times a second. Between marks, one will do."""
+    kind = type(parcel.entries[0])
+    if kind in (Targets, Pose) and parcel.events == 1:
+        for place in reversed(range(len(kept))):
+            earlier = kept[place]
+            if earlier.case is not parcel.case or earlier.events > 1:
+                break
+            if isinstance(earlier.entries[0], kind):
+                return place
+            if not isinstance(earlier.entries[0], Gap | Targets | Pose):
+                break
+    return None
+
+
+def _widen_gap(kept: list[RecordBatch], parcel: RecordBatch, cause: Cause) -> None:
+    missing = parcel.events + sum(entry.count for entry in parcel.entries if isinstance(entry, Gap))
+    match kept[-1:]:
+        case [RecordBatch(case=case, time_ns=since_ns, entries=(Gap() as gap,))] if case is parcel.case:
+            wider = Gap(cause=gap.cause, count=gap.count + missing, seconds=(parcel.time_ns - since_ns) / 1e9)
+            kept[-1] = RecordBatch(case, since_ns, (wider,))
+        case _ if len(kept) <= _MAX_KEPT:
+            kept.append(replace(parcel, entries=(Gap(cause=cause, count=missing),)))

@@ -1,0 +1,71 @@
+"""Replays a recording and compares what the engine says now with what the service said then."""
+
+from collections.abc import Callable
+
+from sonograde.adapters.recording.comparison import Comparison, Outcome
+from sonograde.adapters.recording.entries import MapsTaken, NextCase
+from sonograde.adapters.recording.reader import Recording
+from sonograde.adapters.site import Site
+from sonograde.adapters.site_models import read_models
+from sonograde.models.folder import Kind, ModelFolder
+from sonograde.streamer.engine import Engine
+from sonograde.streamer.events import End, Event, Frame, ModelChange
+from sonograde.streamer.results import Result
+
+
+def check_recording(
+    recording: Recording,
+    site: Site | None = None,
+    on_result: Callable[[Result], None] | None = None,
+    on_frame: Callable[[], None] | None = None,
+) -> Outcome:
+    """With `site`, its settings and models stand in for the recorded ones."""
+    models, followed = _choose_models(recording, site)
+    engine = Engine(site or recording.site, models, contain_faults=True)
+    comparison = Comparison(recording)
+    tell = on_result or (lambda result: None)
+    arrival, ended, over = 0.0, False, False
+    for entry in recording.entries():
+        over = over or isinstance(entry, NextCase)
+        if over:
+            continue  # the rest only clears the screen, but may show a loss
+        replayed: list[Result] = []
+        if isinstance(entry, MapsTaken):
+            refresh = engine.refresh(entry.stream)
+            maps = refresh.run() if refresh else []
+            comparison.maps_taken(entry, maps)
+            replayed += engine.accept(refresh, maps) if refresh else []
+        elif not isinstance(entry, Event):
+            comparison.recorded(entry)
+        elif not isinstance(entry, ModelChange) or entry.stream in followed:
+            replayed = engine.push(entry)
+            comparison.replayed(entry, replayed)
+            arrival, ended = entry.arrival, isinstance(entry, End)
+            if on_frame and isinstance(entry, Frame):
+                on_frame()
+        for result in replayed:
+            tell(result)
+    comparison.settle()
+    if on_result:
+        for result in [*([] if ended else engine.push(End(arrival=arrival))), *engine.drain()]:
+            on_result(result)
+    comparison.outcome.losses = recording.losses
+    return comparison.outcome
+
+
+def _choose_models(recording: Recording, site: Site | None) -> tuple[dict[Kind, ModelFolder], set[Kind]]:
+    """The models to start with, and the streams whose reloads are followed.
+
+    A site file names one model for a stream. If the case used it at any time, that is the site which made
+    the recording, and the recorded succession of models holds.
+    """
+    followed: set[Kind] = {"rf", "dce"}
+    if site is None:
+        return recording.folders, followed
+    given = read_models(site)
+    reloads = (entry for entry in recording.entries(ModelChange) if isinstance(entry, ModelChange))
+    used = {*recording.models.values(), *(reload.folder.identity for reload in reloads)}
+    followed = {stream for stream, folder in given.items() if folder.identity in used}
+    models = {stream: folder for stream, folder in given.items() if stream not in followed}
+    models |= {stream: folder for stream, folder in recording.folders.items() if stream in followed}
+    return models, followed

@@ -1,0 +1,1 @@
+"""Pathology sheets, their masks, and tables in general."""

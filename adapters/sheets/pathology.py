@@ -1,0 +1,338 @@
+"""Pathology sheets: a core a row for RF, a plane a row for contrast. All bad rows are reported at once."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from sonograde.adapters.sheets.cells import Cells, Locator, Root, choice, number, ordinal
+from sonograde.adapters.sheets.table import Table, read_table
+from sonograde.models.errors import InputError
+from sonograde.models.pathology import Pathology, parse_pathology
+from sonograde.streamer.events import Mri
+
+log = logging.getLogger(__name__)
+
+Split = Literal["train", "test"]
+
+_OTHER_NAMES = {
+    "patient_id": "patient",
+    "filename": "file",
+    "file_name": "file",
+    "gleason_score": "gleason",
+    "site_file": "site",
+    "needle_angle": "needle_angle_deg",
+    "needle_angle_degrees": "needle_angle_deg",
+    "dynamic_range": "dynamic_range_db",
+    "pixel_spacing_mm": "spacing_mm",
+}
+_NEAR_MISSES = {"gleason": r"needle_?angle", "mask": r"(pixel_)?spacing|dynamic_?range"}
+"""By the sheet's label column. Were such a column skipped, the site's value would silently stand in."""
+_COLUMNS = {
+    "patient", "file", "gleason", "split", "site", "target", "core", "x_mm", "y_mm", "mri", "size_mm", "zone",
+    "needle_angle_deg", "mask", "dynamic_range_db", "spacing_mm", "bolus", "involvement", "cancer_mm",
+}  # fmt: skip
+_SPLITS: dict[str, Split] = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_MRI_LEVELS: dict[str, Mri] = {
+    "low": "low",
+    "intermediate": "intermediate",
+    "high": "high",
+    "pirads1": "low",
+    "pirads2": "low",
+    "pirads3": "intermediate",
+    "pirads4": "high",
+    "pirads5": "high",
+}
+_ZONES = {"pz": "peripheral", "cz": "central", "tz": "transition"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    line: int
+    """The number that a spreadsheet shows beside it."""
+    patient: str
+    """The same for names that differ only in case or spacing, and for those that share a hold or a bolus."""
+    patient_as_written: str
+    file: str
+    """As written."""
+    path: Path
+    site: Path | None = None
+    split: Split | None = None
+
+    @property
+    def scan(self) -> Hashable:
+        """Rows with the same are measured in the same frames."""
+        raise NotImplementedError
+
+    @property
+    def tissue(self) -> Hashable:
+        """What tells apart the rows of one scan."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoreRow(Row):
+    pathology: Pathology
+    target: str | None = None
+    position_mm: tuple[float, float] | None = None
+    core: int | None = None
+    """Which of the target's cores, from 1."""
+    mri: Mri | None = None
+    size_mm: float | None = None
+    involvement: float | None = None
+    """The share of the core that is cancer, in per cent."""
+    cancer_mm: float | None = None
+    zone: str | None = None
+    needle_angle_deg: float | None = None
+
+    @property
+    def scan(self) -> Hashable:
+        return self.path, self.target and self.target.casefold()
+
+    @property
+    def tissue(self) -> Hashable:
+        return self.core or 1, self.position_mm, self.needle_angle_deg
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plane(Row):
+    """A contrast plane with its mask or, without a mask, one core in it."""
+
+    mask: Path | None = None
+    pathology: Pathology | None = None
+    target: str | None = None
+    position_mm: tuple[float, float] | None = None
+    core: int | None = None
+    dynamic_range_db: float | None = None
+    spacing_mm: float | None = None
+    bolus: int | None = None
+    """The number of the bolus in its case, from 1."""
+
+    @property
+    def scan(self) -> Hashable:
+        return self.path, self.bolus or 1
+
+    @property
+    def tissue(self) -> Hashable:
+        return self.mask or (self.target and self.target.casefold(), self.core or 1, self.position_mm)
+
+
+AnyRow = TypeVar("AnyRow", bound=Row)
+
+
+def read_cores(path: Path, roots: Sequence[Root] = ()) -> list[CoreRow]:
+    return _read(path, roots, CoreRow, "gleason", _core_fields)
+
+
+def read_planes(path: Path, roots: Sequence[Root] = ()) -> list[Plane]:
+    return _read(path, roots, Plane, "mask", _plane_fields)
+
+
+def _place_fields(cells: Cells, needs: str) -> dict[str, Any]:
+    """Where a core was taken."""
+    position = None
+    if cells.given("x_mm") or cells.given("y_mm"):
+        position = tuple(cells.required(axis, number(-500, 500, "mm")) for axis in ("x_mm", "y_mm"))
+    elif not cells.text("target"):
+        cells.problems.append(f"needs {needs} a `target` in a recording, or `x_mm` and `y_mm`")
+    return {
+        "target": cells.text("target") or None,
+        "position_mm": position,
+        "core": cells.optional("core", ordinal),
+    }
+
+
+def _core_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
+    place = _place_fields(cells, "either")
+    pathology = cells.required("gleason", parse_pathology)
+    amounts = {
+        "involvement": cells.optional("involvement", _per_cent),
+        "cancer_mm": cells.optional("cancer_mm", lambda text: number(0, 50, "mm")(text.lstrip("<≤ "))),
+    }
+    for column, amount in amounts.items():
+        if pathology and amount is not None and (amount > 0) != (pathology.isup > 0):
+            cells.problems.append(
+                f"has `{column}` {amount:g}, which contradicts its pathology, {pathology.label}"
+            )
+    return {
+        "pathology": pathology,
+        **place,
+        "mri": cells.optional("mri", choice(_MRI_LEVELS)),
+        "size_mm": cells.optional("size_mm", number(0, 500, "mm")),
+        **amounts,
+        "zone": cells.optional("zone", _zone),
+        "needle_angle_deg": cells.optional("needle_angle_deg", number(-180, 180, "deg", "°")),
+    }
+
+
+def _plane_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
+    label: dict[str, Any]
+    if cells.text("mask"):
+        label = {
+            "mask": cells.required("mask", locate),
+            "pathology": cells.optional("gleason", parse_pathology),
+        }
+    else:
+        label = _place_fields(cells, "a `mask`, or") | {
+            "pathology": cells.required("gleason", parse_pathology)
+        }
+    return {
+        **label,
+        "dynamic_range_db": cells.optional("dynamic_range_db", number(5, 150, "db")),
+        "spacing_mm": cells.optional("spacing_mm", number(0.005, 2, "mm")),
+        "bolus": cells.optional("bolus", ordinal),
+    }
+
+
+def _per_cent(text: str) -> float:
+    """Pathologists write the least amounts as “<5%”."""
+    share = number(0, 100, "%")(text.lstrip("<≤ "))
+    if 0 < share < 1 and "%" not in text:
+        raise InputError(
+            f"“{text}” could be a fraction, as a spreadsheet stores a cell in the percentage format. "
+            f"Write {100 * share:g} in a plain cell, or {share:g}% if that is meant"
+        )
+    return share
+
+
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _zone(text: str) -> str:
+    name = _plain(text).rstrip(".").removesuffix(" zone")
+    return _ZONES.get(name, name)
+
+
+def _column(heading: str) -> str:
+    name = re.sub(r"[\W_]+", "_", heading.casefold()).strip("_")
+    return _OTHER_NAMES.get(name, name)
+
+
+def _read(
+    path: Path,
+    roots: Sequence[Root],
+    kind: Callable[..., AnyRow],
+    label_column: str,
+    own_fields: Callable[[Cells, Locator], dict[str, Any]],
+) -> list[AnyRow]:
+    locate = Locator(path.parent, roots)
+    spellings: dict[str, str] = {}
+    rows, problems = [], []
+    for cells in _cells(_table(path, label_column)):
+        patient = cells.required("patient", str) or ""
+        fields = {
+            "patient": spellings.setdefault(_plain(patient).replace(" ", ""), patient),
+            "patient_as_written": patient,
+            "path": cells.required("file", locate),
+            "site": cells.optional("site", locate),
+            "split": cells.optional("split", choice(_SPLITS)),
+            **own_fields(cells, locate),
+        }
+        problems += [(cells.line, problem) for problem in cells.problems]
+        if not cells.problems:
+            rows.append(kind(line=cells.line, file=cells.text("file"), **fields))
+    joined = _join_patients(rows)
+    problems += [*_repeats(rows), *_split_problems(joined)]
+    if problems:
+        count = len({line for line, _ in problems})
+        listed = "".join(f"\n  row {line}: {_printable(problem)}." for line, problem in sorted(problems))
+        raise InputError(f"{path} has {count} bad row{'s' * (count > 1)}:{listed}")
+    _warn_of_shared_files(rows)
+    return joined
+
+
+def _table(path: Path, label_column: str) -> Table:
+    required = ("patient", "file", label_column)
+    or_cores = " (or gleason, for cores)" if label_column == "mask" else ""
+    needs = f"It needs the columns {', '.join(required)}{or_cores}, parted by commas, semicolons or tabs."
+    table = read_table(path, lambda row: len(_COLUMNS.intersection(map(_column, row))) > 1)
+    if table is None:
+        raise InputError(f"{path} has no header row. {needs}")
+    columns = [_column(heading) for heading in table.header]
+    given = {*columns, label_column} if "gleason" in columns else set(columns)
+    if missing := [name for name in required if name not in given]:
+        raise InputError(f"{path} has no `{'` or `'.join(missing)}` column. {needs}")
+    if doubled := sorted(name for name in _COLUMNS if columns.count(name) > 1):
+        raise InputError(f"{path} has more than one `{doubled[0]}` column. Rename or delete the others.")
+    for heading, name in zip(table.header, columns, strict=True):
+        if name not in _COLUMNS and re.match(_NEAR_MISSES[label_column], name):
+            raise InputError(
+                f"{path} has a column “{_printable(heading)}”, whose unit is not clear. Call it "
+                "`spacing_mm`, `dynamic_range_db` or `needle_angle_deg`, or else something unlike those."
+            )
+    if not table.rows:
+        raise InputError(f"{path} has no rows under its header.")
+    return Table(columns, table.rows)
+
+
+def _cells(table: Table) -> Iterator[Cells]:
+    for line, row in table.rows.items():
+        cells = Cells(line, dict(zip(table.header, row, strict=False)))
+        if any(row[len(table.header) :]):
+            cells.problems.append("has more cells than the header. Put quotes around a cell with a comma")
+        yield cells
+
+
+def _repeats(rows: Sequence[Row]) -> Iterator[tuple[int, str]]:
+    first: dict[Hashable, int] = {}
+    for row in rows:
+        if (line := first.setdefault((row.patient, row.scan, row.tissue), row.line)) != row.line:
+            other_fix = (
+                ", or number the target's cores in `core`"
+                if getattr(row, "target", None) or isinstance(row, CoreRow)
+                else ""
+            )
+            yield row.line, f"repeats row {line}. Delete one{other_fix}"
+
+
+def _join_patients(rows: Sequence[AnyRow]) -> list[AnyRow]:
+    """Names that share a scan become one, or a model would be scored on the very frames that trained it."""
+    first: dict[Hashable, str] = {}
+    same_as: dict[str, str] = {}
+
+    def person(name: str) -> str:
+        while name in same_as:
+            name = same_as[name]
+        return name
+
+    for row in rows:
+        earlier, own = person(first.setdefault(row.scan, row.patient)), person(row.patient)
+        if own != earlier:
+            same_as[own] = earlier
+    return [replace(row, patient=person(row.patient)) for row in rows]
+
+
+def _split_problems(rows: Sequence[Row]) -> Iterator[tuple[int, str]]:
+    if not any(row.split for row in rows):
+        return
+    first: dict[str, Row] = {}
+    for row in rows:
+        if row.split is None:
+            yield row.line, "`split` is empty. Write train or test in every row, or in none"
+        elif (other := first.setdefault(row.patient, row)).split != row.split:
+            yield (
+                row.line,
+                f"`split` puts patient “{row.patient_as_written}” in {row.split}, but row {other.line} does "
+                "not. Keep each patient, and all who share a file, on one side",
+            )
+
+
+def _warn_of_shared_files(rows: Sequence[Row]) -> None:
+    """Not an error: a recording holds two patients when nobody marked the new case."""
+    first: dict[Path, Row] = {}
+    if shared := [row for row in rows if first.setdefault(row.path, row).patient != row.patient]:
+        log.warning(
+            "Rows %d and %d give one file to two patients (%d such rows). Check them. They count as one "
+            "patient unless they name different targets or boluses in it.",
+            first[shared[0].path].line,
+            shared[0].line,
+            len(shared),
+        )
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)

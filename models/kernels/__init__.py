@@ -1,0 +1,1 @@
+"""How compiled loops are built, vectorised and shared between processor cores."""

@@ -1,0 +1,168 @@
+"""A contrast sheet as labelled pixels. A row is a plane with its mask, or one biopsy core in a plane."""
+
+import hashlib
+import logging
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from sonograde.adapters.sheets.pathology import Plane, read_planes
+from sonograde.adapters.site import Site
+from sonograde.models.arrays import Bools, Floats, Ints
+from sonograde.models.dce.pixels import Pixels
+from sonograde.models.errors import InputError
+from sonograde.tools.training.dce.features import CorePlace, core_features, of_core, plane_features
+from sonograde.tools.training.extraction import Failure, Features, Job, extract
+from sonograde.tools.training.study import Study
+
+log = logging.getLogger(__name__)
+
+LEAST_PATIENTS = 3
+LEAST_PATIENTS_A_CLASS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class PlaneCohort:
+    rows: list[Plane]
+    features: dict[int, Features]
+    left_out: dict[int, str]
+    """These two are by position in `rows`. The second gives the reason."""
+    patients: list[str]
+    """Those with a usable plane, by their number in `pixels`."""
+    pixels: Pixels
+    plane: Ints
+    """Each pixel's position in `rows`. It never falls."""
+    region: Ints
+    """Each pixel's region within its plane."""
+    covariance: Floats
+    """Each pixel's, (pixels, 4, 4)."""
+
+    @cached_property
+    def fixed_split(self) -> bool:
+        return any(row.split == "test" for row in self.rows)
+
+    @cached_property
+    def trainable(self) -> Bools:
+        return np.array([row.split != "test" for row in self.rows])[self.plane]
+
+    @cached_property
+    def scored(self) -> Bools:
+        return ~self.trainable if self.fixed_split else self.trainable
+
+    def training_side(self) -> Self:
+        """As if the sheet had no split, and none of its `test` rows were of use."""
+        kept, rows = self.trainable, [replace(row, split=None) for row in self.rows]
+        return replace(
+            self,
+            rows=rows,
+            pixels=self.pixels.where(kept),
+            plane=self.plane[kept],
+            region=self.region[kept],
+            covariance=self.covariance[kept],
+        )
+
+    def sizes(self, chosen: Bools) -> dict[str, int]:
+        malignant = int(np.count_nonzero(self.pixels.malignant & chosen))
+        return {
+            "patients": len(np.unique(self.pixels.patient[chosen])),
+            "planes": len({self.rows[at].scan for at in np.unique(self.plane[chosen])}),
+            "cores": sum(self.rows[at].mask is None for at in np.unique(self.plane[chosen])),
+            "benign_pixels": int(np.count_nonzero(chosen)) - malignant,
+            "malignant_pixels": malignant,
+        }
+
+    def fingerprints(self, chosen: Bools) -> set[str]:
+        """One for each plane, whichever of its pixels are labelled. They let a model recognise its training
+        planes, and tell nothing of them."""
+        planes = (self.features[position]["maps"] for position in np.unique(self.plane[chosen]))
+        return {hashlib.sha256(maps.tobytes()).hexdigest()[:16] for maps in planes}
+
+    def check_trainable(self) -> None:
+        side = " in the `train` split" if self.fixed_split else ""
+        pixels = self.pixels.where(self.trainable)
+        if (count := len(np.unique(pixels.patient))) < LEAST_PATIENTS:
+            raise InputError(
+                f"Too few patients: {count} with a usable plane{side}, and training needs {LEAST_PATIENTS}. "
+                "Add patients to the sheet."
+            )
+        for name, own in (("benign (1)", ~pixels.malignant), ("malignant (2)", pixels.malignant)):
+            if (count := len(np.unique(pixels.patient[own]))) < LEAST_PATIENTS_A_CLASS:
+                raise InputError(
+                    f"The labels show {name} pixels in {count} of the patients{side}, and "
+                    f"training needs each class in {LEAST_PATIENTS_A_CLASS}. Add rows of that class."
+                )
+
+
+def read_cohort(study: Study) -> PlaneCohort:
+    rows = read_planes(study.sheet, study.roots)
+    features, left_out = {}, {}
+    for position, outcome in sorted(
+        [*_of_masks(study, rows), *_of_cores(study, rows)], key=lambda each: each[0]
+    ):
+        if isinstance(outcome, Failure):
+            left_out[position] = outcome.reason
+            log.warning("Row %d is left out: %s", rows[position].line, outcome.reason)
+        else:
+            features[position] = outcome
+    if not features:
+        raise InputError(f"No row of {study.sheet} is usable. Row {rows[0].line}: {left_out[0]}")
+
+    patients = list(dict.fromkeys(rows[position].patient for position in features))
+    plane = np.repeat(list(features), [len(each["region"]) for each in features.values()])
+    numbers = {name: number for number, name in enumerate(patients)}
+    patient = np.array([numbers.get(row.patient, -1) for row in rows])[plane]
+    values, malignant, region = (
+        np.concatenate([each[name] for each in features.values()], axis=-1)
+        for name in ("values", "malignant", "region")
+    )
+    pixels, covariance = (
+        Pixels(values, malignant, patient),
+        [each["covariance"] for each in features.values()],
+    )
+    cohort = PlaneCohort(
+        rows, features, left_out, patients, pixels, plane, region, np.concatenate(covariance)
+    )
+    if not cohort.scored.any():
+        raise InputError(f"No `test` row of {study.sheet} is usable. Mend those rows, or change the split.")
+    return cohort
+
+
+def _of_masks(study: Study, rows: list[Plane]) -> Iterable[tuple[int, Features | Failure]]:
+    jobs = {
+        at: Job(row.path, _site_for(study, row), row.bolus, (row.mask,))
+        for at, row in enumerate(rows)
+        if row.mask
+    }
+    return zip(jobs, extract(plane_features, list(jobs.values()), study.cache) if jobs else [], strict=True)
+
+
+def _of_cores(study: Study, rows: list[Plane]) -> Iterator[tuple[int, Features | Failure]]:
+    """Each file is read once for all its cores."""
+    files: dict[Hashable, list[int]] = {}
+    for at, row in enumerate(rows):
+        if row.mask is None:
+            files.setdefault((row.path, row.site, row.dynamic_range_db, row.spacing_mm), []).append(at)
+    jobs = []
+    for positions in files.values():
+        own = [rows[at] for at in positions]
+        places = tuple(CorePlace(row.target, row.position_mm, row.core, row.bolus) for row in own)
+        jobs.append(Job(own[0].path, _site_for(study, own[0]), places))
+    for positions, outcome in zip(
+        files.values(), extract(core_features, jobs, study.cache) if jobs else [], strict=True
+    ):
+        for number, at in enumerate(positions):
+            pathology = rows[at].pathology
+            assert pathology
+            yield at, outcome if isinstance(outcome, Failure) else of_core(outcome, number, pathology.cancer)
+
+
+def _site_for(study: Study, row: Plane) -> Site:
+    site = study.site_for(row)
+    if site.dce is None:
+        raise InputError(f"{study.sheet}, row {row.line}: {row.site} has no [dce] section. Add one.")
+    own = {"dynamic_range_db": row.dynamic_range_db, "spacing_mm": row.spacing_mm}
+    section = site.dce.model_copy(update={name: value for name, value in own.items() if value is not None})
+    return site.model_copy(update={"dce": section})

@@ -1,0 +1,233 @@
+"""A contrast file's features: the engine's final maps, under a plane's mask or around each of its cores."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import ndimage
+
+from sonograde.adapters.sheets.mask import BENIGN, MALIGNANT, read_mask
+from sonograde.models.arrays import Array, Bools, Floats
+from sonograde.models.dce.pixels import MEASURES
+from sonograde.models.errors import InputError
+from sonograde.streamer.dce.panel import Layout, UnusableFrameError
+from sonograde.streamer.engine import Engine
+from sonograde.streamer.events import Event, Frame, Point
+from sonograde.streamer.offline import run_offline
+from sonograde.streamer.results import Findings, Health, Map, Perfusion
+from sonograde.streamer.settings import DceSettings
+from sonograde.streamer.stream import PLANE_TOLERANCE_MM
+from sonograde.streamer.transforms import apply, to_plane
+from sonograde.tools.training.extraction import Failure, Features, Job
+
+CORE_RADIUS_MM = 2.0
+"""A core's label is given to the tissue this near its target. A needle seldom lands nearer, and the cancer in
+a positive core is typically 3 mm long, so a longer strip would mostly hold benign tissue."""
+_NAMES = [f"dce.{name}" for name in MEASURES]
+
+
+@dataclass(frozen=True)
+class CorePlace:
+    """Where a sheet's row says that its core was taken."""
+
+    target: str | None
+    position_mm: tuple[float, float] | None
+    core: int | None
+    bolus: int | None
+
+
+@dataclass
+class _Measured:
+    """What the engine made of a file."""
+
+    job: Job
+    settings: DceSettings
+    boluses: dict[int, dict[str, Map]] = field(default_factory=dict)
+    """Final maps, by the bolus's number."""
+    findings: Findings | None = None
+    reason: str | None = None
+    frame_shape: tuple[int, ...] = ()
+
+    def number(self, asked: int | None) -> int:
+        path, numbers = self.job.path, ", ".join(map(str, self.boluses))
+        if not self.boluses:
+            raise InputError(f"{path} holds no bolus that could be measured. {self.reason or ''}".strip())
+        if asked is None and len(self.boluses) > 1:
+            raise InputError(
+                f"{path} holds {len(self.boluses)} boluses. Give this row's in a `bolus` column: {numbers}."
+            )
+        if asked is not None and asked not in self.boluses:
+            raise InputError(
+                f"`bolus` is {asked}, and of those that could be measured {path} holds only {numbers}."
+            )
+        return asked or next(iter(self.boluses))
+
+    def values(self, number: int) -> Floats:
+        return np.array([self.boluses[number][name].pixels for name in _NAMES])
+
+    def features(self, number: int, chosen: Bools) -> Features:
+        covariance = self.boluses[number]["dce.kappa"].covariance
+        assert covariance is not None
+        return {"values": self.values(number)[:, chosen], "covariance": covariance[chosen]}
+
+
+def plane_features(job: Job) -> Features:
+    """`values` (MEASURES, N), `covariance`, `malignant` and `region` of the labelled pixels; and, for the
+    report's pictures, the whole `maps` at half precision with their `labels`. The request is the bolus."""
+    assert job.request is None or isinstance(job.request, int)
+    mask = read_mask(job.other_files[0])
+    measured = _measure(job, mask.shape)
+    labels, number = _on_the_grid(mask, measured.settings, job), measured.number(job.request)
+    labelled = labels > 0
+    features = measured.features(number, labelled)
+    if not np.isfinite(features["values"][MEASURES.index("pi")]).any():
+        raise InputError(
+            f"No contrast was measured under the mask {job.other_files[0]}. Check that it is drawn on the "
+            "contrast panel, inside the fan."
+        )
+    benign, count = ndimage.label(labels == BENIGN, np.ones((3, 3)))
+    malignant = ndimage.label(labels == MALIGNANT, np.ones((3, 3)))[0]
+    return features | {
+        "malignant": labels[labelled] == MALIGNANT,
+        "region": np.where(malignant, malignant + count, benign)[labelled],
+        "maps": _halved(measured.values(number)),
+        "labels": labels,
+    }
+
+
+def core_features(job: Job) -> Features:
+    """Those of all a file's cores, which the request lists, from one pass over it. `of_core` parts them."""
+    assert isinstance(job.request, tuple)
+    measured, features = _measure(job, None), {}
+    for at, place in enumerate(job.request):
+        try:
+            number, chosen = _core_pixels(measured, place)
+        except InputError as error:
+            features[f"{at}.problem"] = np.array(str(error))
+            continue
+        own = measured.features(number, chosen) | {"chosen": chosen, "bolus": np.array(number)}
+        features |= {f"{at}.{name}": array for name, array in own.items()}
+        features[f"maps.{number}"] = _halved(measured.values(number))
+    return features
+
+
+def of_core(features: Features, at: int, cancer: bool) -> Features | Failure:
+    """One core's features as `plane_features` gives them. Its label is added here, and is never cached."""
+    if f"{at}.problem" in features:
+        return Failure(str(features[f"{at}.problem"]))
+    chosen = features[f"{at}.chosen"]
+    return {
+        "values": features[f"{at}.values"],
+        "covariance": features[f"{at}.covariance"],
+        "malignant": np.full(chosen.sum(), cancer),
+        "region": np.ones(chosen.sum(), int),
+        "maps": features[f"maps.{features[f'{at}.bolus']}"],
+        "labels": chosen * np.uint8(MALIGNANT if cancer else BENIGN),
+    }
+
+
+def _halved(maps: Floats) -> Array:
+    return maps.clip(-6e4, 6e4).astype(np.float16)
+
+
+def _measure(job: Job, mask_shape: tuple[int, ...] | None) -> _Measured:
+    source = job.open("dce")
+    assert source.site.dce
+    measured = _Measured(job, source.site.dce)
+    events = _sized(source.events(), measured, mask_shape)
+    for result in run_offline(Engine(source.site, {}), events, maps=["dce"]):
+        if isinstance(result, Map) and result.final and not result.blank and result.bolus_number:
+            measured.boluses.setdefault(result.bolus_number, {})[result.name] = result
+        elif isinstance(result, Findings) and (result.cores or result.targets):
+            measured.findings = result
+        elif isinstance(result, Health):
+            measured.reason = result.streams["dce"].reason
+    return measured
+
+
+def _sized(
+    events: Iterable[Event], measured: _Measured, mask_shape: tuple[int, ...] | None
+) -> Iterator[Event]:
+    """Notes the frames' size, and stops at the first frame if the mask is not of that size."""
+    for event in events:
+        if not measured.frame_shape and isinstance(event, Frame) and event.device == measured.settings.device:
+            rows, columns = measured.frame_shape = event.pixels.shape[:2]
+            if mask_shape and (rows, columns) != mask_shape:
+                raise InputError(
+                    f"The mask {measured.job.other_files[0]} is {mask_shape[1]} wide and {mask_shape[0]} "
+                    f"high, and the frames are {columns} by {rows}. Draw it on a whole frame."
+                )
+        yield event
+
+
+def _on_the_grid(mask: Array, settings: DceSettings, job: Job) -> Array:
+    """The label at the centre of each of the maps' pixels."""
+    try:
+        layout = Layout(settings, *mask.shape)
+    except UnusableFrameError as error:
+        raise InputError(f"The mask {job.other_files[0]} must have the frame's size. {error}") from error
+    rows, columns = np.indices(layout.shape)
+    in_panel = apply(
+        np.linalg.inv(layout.pixel_to_plane) @ layout.cell_to_plane, np.dstack([columns, rows, 0 * rows])
+    )
+    column, row = (np.floor(in_panel[..., :2] + 0.501).astype(int) + layout.boxes[0][:2]).transpose(2, 0, 1)
+    labels: Array = mask[row, column]
+    return labels
+
+
+def _core_pixels(measured: _Measured, place: CorePlace) -> tuple[int, Bools]:
+    """The bolus that stands for a core, and which pixels of its maps do."""
+    index_to_mm: Floats
+    if place.position_mm:
+        number, centre_mm = measured.number(place.bolus), (*place.position_mm, 0.0)
+        index_to_mm = Layout(measured.settings, *measured.frame_shape).cell_to_plane
+    else:
+        centre_mm, numbers = _recorded(measured, place)
+        if measured.boluses and not numbers and place.bolus is None:
+            raise InputError(f"No bolus of {measured.job.path} was measured at the target {place.target}.")
+        number = measured.number(place.bolus or (numbers[0] if len(numbers) == 1 else None))
+        index_to_mm = measured.boluses[number]["dce.pi"].index_to_world
+    column, row, off_plane_mm = to_plane(index_to_mm, centre_mm)
+    if abs(off_plane_mm) > PLANE_TOLERANCE_MM:
+        raise InputError(
+            f"The target {place.target} is {abs(off_plane_mm):.1f} mm from the plane of bolus {number}."
+        )
+    peaks = measured.boluses[number]["dce.pi"].pixels
+    (rows, columns), (across_mm, down_mm) = (
+        np.indices(peaks.shape),
+        np.linalg.norm(index_to_mm[:3, :2], axis=0),
+    )
+    chosen: Bools = np.hypot((rows - row) * down_mm, (columns - column) * across_mm) <= CORE_RADIUS_MM
+    if not np.isfinite(peaks[chosen]).any():
+        raise InputError(
+            f"No contrast was measured at this core in {measured.job.path}. Check that it lies in the fan."
+        )
+    return number, chosen
+
+
+def _recorded(measured: _Measured, place: CorePlace) -> tuple[Point, list[int]]:
+    """Where a recorded target lay, and the boluses that may stand for it: its core's, or without a marked
+    core all that were measured there."""
+    findings, name = measured.findings or Findings(case=0), (place.target or "").casefold()
+    cores = [core for core in findings.cores if core.target.name.casefold() == name]
+    targets = [each for each in findings.targets if each.target.name.casefold() == name]
+    readings: tuple[Perfusion | None, ...]
+    if cores or (place.core or 1) > 1:
+        if place.core is None and len(cores) > 1:
+            raise InputError(
+                f"The target {place.target} has {len(cores)} cores. Number this row's in `core`."
+            )
+        if len(cores) < (place.core or 1):
+            raise InputError(f"`core` is {place.core}, and {len(cores)} were marked on {place.target}.")
+        core = cores[(place.core or 1) - 1]
+        position_mm, readings = core.target.position_mm, (core.perfusion,)
+    elif targets:
+        latest = min(reversed(targets), key=lambda each: each.fate is not None)
+        position_mm, readings = latest.target.position_mm, latest.perfusions
+    else:
+        raise InputError(
+            f"{measured.job.path} has no target {place.target}. Give `x_mm` and `y_mm` for a clip."
+        )
+    if position_mm is None:
+        raise InputError(f"The target {place.target} had no place, since its registration was missing.")
+    return position_mm, [each.bolus.number for each in readings if each and each.bolus and each.parameters]

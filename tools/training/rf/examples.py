@@ -1,0 +1,88 @@
+"""Whole-image maps of a few scored cores, for the report. They are cached as features are."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from sonograde.adapters.export.picture import overlay_png
+from sonograde.models.errors import InputError
+from sonograde.models.folder import ModelFolder
+from sonograde.models.rf.grading import BENIGN, CANCER, GRADES
+from sonograde.models.rf.spectra_kernel import WINDOW
+from sonograde.streamer.engine import Engine
+from sonograde.streamer.events import Frame, Mark, Point
+from sonograde.streamer.results import Grade, Scene
+from sonograde.tools.training.extraction import Failure, Features, Job, extract
+from sonograde.tools.training.rf.scoring import Scored
+from sonograde.tools.training.rf.windows import Place, events_for
+
+
+@dataclass(frozen=True)
+class _Moment:
+    places: tuple[Place, ...]
+    target: str
+    time: float
+    checksum: str
+    """Stands for the model in the cache's key."""
+    model: ModelFolder = field(repr=False, compare=False)
+
+
+def example_maps(
+    scored: Sequence[Scored], models: Sequence[ModelFolder], cache: Path
+) -> list[tuple[Scored, bytes]]:
+    """A PNG for the median core of each grade, and for the worst mistake. `models` has one for each fold."""
+    chosen = list(dict.fromkeys(_choose(scored)))
+    jobs = []
+    for each in chosen:
+        core, model = each.core, models[each.fold]
+        places = cast(tuple[Place, ...], core.job.request)
+        checksum = hashlib.sha256(repr((model.manifest.settings, model.files)).encode()).hexdigest()
+        jobs.append(Job(core.job.path, core.job.site, _Moment(places, core.name, core.time, checksum, model)))
+    return [
+        (each, drawn["png"].tobytes())
+        for each, drawn in zip(chosen, extract(_draw, jobs, cache), strict=True)
+        if not isinstance(drawn, Failure)
+    ]
+
+
+def _choose(scored: Sequence[Scored]) -> Iterator[Scored]:
+    ranked = sorted(scored, key=lambda each: each.result.score)
+    for grade in GRADES:
+        if own := [each for each in ranked if each.core.row.pathology.grade == grade]:
+            yield own[len(own) // 2]
+    errors = {each: _error(str(each.result.grade), each.core.row.pathology.grade) for each in ranked}
+    if any(errors.values()):
+        yield max(errors, key=errors.__getitem__)
+
+
+def _error(called: str, truth: str) -> int:
+    """In steps between the grades. `cancer` is right for either Gleason grade."""
+    return int(truth == BENIGN) if called == CANCER else abs(GRADES.index(called) - GRADES.index(truth))
+
+
+def _draw(job: Job) -> Features:
+    moment = cast(_Moment, job.request)
+    source = job.open("rf")
+    engine = Engine(source.site.model_copy(update={"dce": None}), {"rf": moment.model})
+    markers: list[tuple[str, Point]] = []
+    assert source.site.rf
+    start = moment.time - 2 * WINDOW / source.site.rf.frame_rate_hz
+    for event in events_for(source, moment.places):
+        if isinstance(event, Frame) and event.time and not start <= event.time <= moment.time:
+            continue  # most of a procedure has no bearing on this window
+        if isinstance(event, Mark) and event.what != "case":
+            continue  # the pause after one would end the case
+        for result in engine.push(event):
+            if isinstance(result, Scene):
+                own = [target for target in result.targets if target.name == moment.target]
+                markers = [("core", target.position_mm) for target in own if target.position_mm]
+            elif isinstance(result, Grade) and result.strip and result.time == moment.time:
+                maps = {each.name: each for each in engine.drain()}
+                return {
+                    "png": np.frombuffer(overlay_png(maps["rf.class"], maps["rf.bmode"], markers), np.uint8)
+                }
+    raise InputError("The core's window was not found again.")

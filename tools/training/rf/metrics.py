@@ -1,0 +1,159 @@
+"""The figures of an RF evaluation. Every interval is a 95% bootstrap by patient."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from sonograde.models.arrays import Array, Bools, Floats
+from sonograde.models.metrics import RATES, Estimate, auc_estimate, confusion, rate_estimate
+from sonograde.models.rf.grading import (
+    BENIGN,
+    CANCER,
+    GRADES,
+    HIGH_GRADE,
+    LOW_GRADE,
+    CoreGrade,
+    combine_with_mri,
+)
+from sonograde.models.rf.window import Measure
+from sonograde.tools.training.rf.cores import Measured, cancer_length_mm
+from sonograde.tools.training.rf.scoring import Scored
+
+CONTRASTS = {  # the positive grades, the negative ones, and the score that ranks them
+    "cancer": ((LOW_GRADE, HIGH_GRADE), (BENIGN,), "score"),
+    "low_against_benign": ((LOW_GRADE,), (BENIGN,), "score"),
+    "high_against_benign": ((HIGH_GRADE,), (BENIGN,), "score"),
+    "high_against_low": ((HIGH_GRADE,), (LOW_GRADE,), "aggressive_score"),
+    "high_against_rest": ((HIGH_GRADE,), (BENIGN, LOW_GRADE), "aggressive_score"),
+}
+_SIZES_MM = {"under 10 mm": (0, 10), "10 to 20 mm": (10, 20), "20 mm or more": (20, math.inf)}
+_CANCER_MM = {"under 2 mm": (0, 2), "2 to 4 mm": (2, 4), "4 mm or more": (4, math.inf)}
+_MRI_RANK = {"low": -1.0, "intermediate": 0.0, "high": 2.0}
+
+
+class Figures:
+    def __init__(self, scored: Sequence[Scored], refused: Sequence[Measured], seed: int) -> None:
+        """`refused` are the cores that had a window, and got no grade from the model."""
+        self._cores, self._refused = [each.core for each in scored], refused
+        self._rows, self._seed = [each.core.row for each in scored], seed
+        self.truth = np.array([row.pathology.grade for row in self._rows])
+        self._patients = np.array([row.patient for row in self._rows])
+        self.methods = {"model": [each.result for each in scored]} | {
+            name: [each.baselines[name] for each in scored] for name in scored[0].baselines
+        }
+
+    def metrics(self) -> dict[str, Any]:
+        own = self.methods["model"]
+        baselines = {name: {"auc": self._aucs(results)} for name, results in self.methods.items()}
+        if "paper" in baselines:
+            baselines["paper"] |= self._calls(self.methods["paper"])
+        return {
+            **baselines.pop("model"),
+            **self._calls(own),
+            "baselines": baselines,
+            "mri": self._with_mri(own),
+            "by_size": self._subgroups(own, self._size_groups()),
+            "by_cancer_mm": self._subgroups(own, self._cancer_groups()),
+            "by_motion_mm": self._by_condition(own, "motion_mm", "{:.2f} to {:.2f} mm"),
+            "by_snr_db": self._by_condition(own, "snr_db", "{:.1f} to {:.1f} dB"),
+            "by_zone": self._subgroups(own, self._zone_groups()),
+        }
+
+    def contrast(self, name: str, results: Sequence[CoreGrade]) -> tuple[Bools, Bools, Floats]:
+        """For every core: whether the contrast includes it, whether it is positive, and its score."""
+        positive, negative, score = CONTRASTS[name]
+        scores = np.array([getattr(result, score) for result in results])
+        return np.isin(self.truth, positive + negative), np.isin(self.truth, positive), scores
+
+    def _auc(self, among: Bools, positive: Bools, scores: Floats) -> Estimate:
+        return auc_estimate(positive[among], scores[among], self._patients[among], self._seed)
+
+    def _aucs(self, results: Sequence[CoreGrade]) -> dict[str, Estimate]:
+        return {name: self._auc(*self.contrast(name, results)) for name in CONTRASTS}
+
+    def _calls(self, results: Sequence[CoreGrade]) -> dict[str, Any]:
+        called = np.array([str(result.grade) for result in results])
+        table = confusion(self.truth, called, (*GRADES, CANCER))[: len(GRADES)]
+        counts = {"counts": table[:, :-1].tolist(), "called_cancer": table[:, -1].tolist()}
+        return {
+            "cancer_calls": self._rates(called, called != "None", RATES),
+            "confusion": {"labels": GRADES, "rows": "pathology", "columns": "called", **counts},
+        }
+
+    def _rates(self, called: Array, among: Bools, names: Sequence[str]) -> dict[str, Estimate]:
+        cancer, flagged = self.truth[among] != BENIGN, called[among] != BENIGN
+        patients = self._patients[among]
+        return {name: rate_estimate(name, cancer, flagged, patients, self._seed) for name in names}
+
+    def _with_mri(self, results: Sequence[CoreGrade]) -> dict[str, Any] | None:
+        """All three on the cores that have an MRI level. Alone, MRI calls cancer from `intermediate` up."""
+        among = np.array([row.mri is not None for row in self._rows])
+        if not among.any():
+            return None
+        levels = [row.mri or "intermediate" for row in self._rows]
+        ranks = np.array([_MRI_RANK[level] for level in levels])
+        grades = [str(result.grade) for result in results]
+        calls = {
+            "ultrasound": grades,
+            "mri": [combine_with_mri(LOW_GRADE, level) for level in levels],
+            "combined": list(map(combine_with_mri, grades, levels)),
+        }
+        found: dict[str, Any] = {
+            method: self._rates(np.array(called), among, ("sensitivity", "specificity"))
+            for method, called in calls.items()
+        }
+        for name in ("cancer", "high_against_rest"):
+            _, positive, own = self.contrast(name, results)
+            for method, scores in zip(calls, (own, ranks, np.where(ranks == 0, own, ranks)), strict=True):
+                found[method][f"auc_{name}"] = self._auc(among, positive, scores)
+        return {"cores": int(among.sum()), **found}
+
+    def _size_groups(self) -> dict[str, Bools]:
+        """Benign cores without a size are the negatives of every group."""
+        sizes = np.array([math.nan if row.size_mm is None else row.size_mm for row in self._rows])
+        sizeless = (self.truth == BENIGN) & ~(sizes > 0)
+        groups = {
+            name: (low <= sizes) & (sizes < high) & ~sizeless for name, (low, high) in _SIZES_MM.items()
+        }
+        return {name: among | sizeless for name, among in groups.items() if among.any()}
+
+    def _cancer_groups(self) -> dict[str, Bools]:
+        """By the length of cancer in the core. The benign cores are the negatives of every group."""
+        lengths, benign = np.array([cancer_length_mm(row) for row in self._rows]), self.truth == BENIGN
+        groups = {
+            name: (low <= lengths) & (lengths < high) & ~benign for name, (low, high) in _CANCER_MM.items()
+        }
+        return {name: among | benign for name, among in groups.items() if among.any()}
+
+    def _by_condition(self, results: Sequence[CoreGrade], measure: Measure, name: str) -> dict[str, Any]:
+        """In thirds of all the cores that had a window, each with how many of its cores were refused."""
+        scored, refused = (
+            np.array([core.conditions[measure] for core in cores]) for cores in (self._cores, self._refused)
+        )
+        edges = np.quantile(np.append(scored, refused), np.linspace(0, 1, 4))
+        found = {}
+        for third, ends in enumerate(pairwise(edges)):
+            among, others = (np.digitize(values, edges[1:-1]) == third for values in (scored, refused))
+            if among.any() or others.any():
+                [figures] = self._subgroups(results, {name: among}).values()
+                found[name.format(*ends)] = figures | {"refused": int(others.sum())}
+        return found
+
+    def _zone_groups(self) -> dict[str, Bools]:
+        zones = np.array([row.zone or "" for row in self._rows])
+        return {zone: zones == zone for zone in sorted(set(zones.tolist()) - {""})}
+
+    def _subgroups(self, results: Sequence[CoreGrade], groups: dict[str, Bools]) -> dict[str, Any]:
+        found = {}
+        for group, among in groups.items():
+            counts = {"cores": int(among.sum()), "cancerous": int((self.truth[among] != BENIGN).sum())}
+            aucs = {}
+            for name in ("cancer", "high_against_low"):
+                included, positive, scores = self.contrast(name, results)
+                aucs[f"auc_{name}"] = self._auc(included & among, positive, scores)
+            called = np.array([str(result.grade) for result in results])
+            found[group] = {**counts, **aucs, **self._rates(called, among, ("sensitivity", "specificity"))}
+        return found
