@@ -10,19 +10,24 @@ from pydantic import BaseModel, Field, ValidationError
 
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.dce.classifier import ClassMixture, PixelClassifier
-from sonograde.models.dce.parameters import FEATURE_SETTINGS, PARAMETERS, RETIRED_SETTINGS
+from sonograde.models.dce.config import FEATURE_VERSION, feature_config
+from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder, pack_arrays
 
 _MIXTURES = "mixtures.npz"
 _EXAMPLES = "examples.npz"
 _CLASSES = ("benign", "malignant")
+_RETIRED_FIELDS = frozenset({"overlap_fall"})
+"""Older models store these thresholds, which tuned an earlier way of measuring the same parameters."""
 
 
-class _Settings(BaseModel):
+class _DceModelSettings(BaseModel):
     parameters: Annotated[tuple[str, ...], Field(min_length=1)]
     min_confidence: Annotated[float, Field(ge=0, lt=1)]
     features: dict[str, Any]
+    feature_version: int | None = None
+    """Models that were trained before features had a version do not state one, and still open."""
     beats_chance: bool | None = None
     """It found cancer better than chance in held-out patients. The first models of format 1 do not say."""
 
@@ -86,10 +91,11 @@ def pack_model(
         arrays |= {f"{name}_{part.name}": getattr(mixture, part.name) for part in fields(ClassMixture)}
     values = _example_values(classifier)
     examples = {"values": values, "malignancy": classifier.judge(values).malignancy}
-    settings = _Settings(
+    settings = _DceModelSettings(
         parameters=tuple(parameters),
         min_confidence=min_confidence,
-        features=dict(FEATURE_SETTINGS),
+        features=feature_config(),
+        feature_version=FEATURE_VERSION,
         beats_chance=beats_chance,
     )
     files = {_MIXTURES: pack_arrays(arrays), _EXAMPLES: pack_arrays(examples)}
@@ -104,9 +110,9 @@ def _example_values(classifier: PixelClassifier) -> Floats:
     return values.T
 
 
-def _read_settings(folder: ModelFolder) -> _Settings:
+def _read_settings(folder: ModelFolder) -> _DceModelSettings:
     try:
-        settings = _Settings.model_validate(folder.manifest.settings)
+        settings = _DceModelSettings.model_validate(folder.manifest.settings)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(
@@ -115,11 +121,17 @@ def _read_settings(folder: ModelFolder) -> _Settings:
         ) from error
     if strange := [name for name in settings.parameters if name not in PARAMETERS]:
         raise InputError(f"{folder.path} uses `{strange[0]}`, which is not a contrast parameter.")
+    if settings.feature_version not in (None, FEATURE_VERSION):
+        raise InputError(
+            f"{folder.path} was trained on version {settings.feature_version} of the contrast features, and "
+            f"this Sonograde computes version {FEATURE_VERSION}. Train it again."
+        )
+    current = feature_config()
     for name, trained in settings.features.items():
-        if name not in RETIRED_SETTINGS and FEATURE_SETTINGS.get(name) != trained:
+        if name not in _RETIRED_FIELDS and current.get(name) != trained:
             raise InputError(
                 f"{folder.path} was trained with {name} = {trained}, and this Sonograde makes its maps with "
-                f"{FEATURE_SETTINGS.get(name)}. Train it again."
+                f"{current.get(name)}. Train it again."
             )
     return settings
 

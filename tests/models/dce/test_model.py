@@ -5,6 +5,7 @@ import pytest
 from sklearn.mixture import GaussianMixture
 
 from sonograde.models.dce.classifier import VARIANCE_FLOOR, fit_classifier
+from sonograde.models.dce.config import FEATURE_VERSION, feature_config
 from sonograde.models.dce.model import DceModel
 from sonograde.models.errors import InputError
 from sonograde.models.folder import PHANTOM_MODELS, ModelFolder, pack_arrays, read_folder
@@ -75,7 +76,8 @@ def test_arrays_that_changed_under_a_valid_checksum_are_refused(tmp_path, name, 
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"features": {"fall_db": 3.0}}, "fall_db = 3"),
+        ({"features": {"fall_db": 3.0}}, "fall_db = 3.*Train it again"),
+        ({"feature_version": FEATURE_VERSION + 1}, "contrast features.*Train it again"),
         ({"parameters": ["r", "mu", "kappa", "psa"]}, "`psa`"),
         ({"min_confidence": 2}, "min_confidence"),
     ],
@@ -104,6 +106,11 @@ def test_a_manifest_without_a_verdict_is_judged_by_its_held_out_figures(tmp_path
     figures = {name: dict(zip(("mean", "sd", "count"), each, strict=True)) for name, each in held_out.items()}
     manifest = folder.manifest.model_copy(update={"format_version": version, "held_out": figures})
     assert DceModel(replace(folder, manifest=manifest)).beats_chance is served
+
+
+def test_a_new_model_pins_the_feature_version_and_thresholds():
+    settings = trained_model().manifest.settings
+    assert (settings["feature_version"], settings["features"]) == (FEATURE_VERSION, feature_config())
 
 
 def test_the_released_models_retired_setting_does_not_refuse_it(tmp_path):
