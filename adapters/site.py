@@ -30,14 +30,20 @@ _MAX_BYTES = 1 << 20
 
 
 class Site(Settings):
+    """Everything that a site file can state."""
+
     recordings: Literal[False] | Path = Path("recordings")
+    """The folder for recordings, or `false` to record nothing."""
     reserve_gb: Annotated[float, Field(ge=0)] = 2
-    """Recording stops when the disk has less than this free."""
+    """Recording pauses when the disk has less than this free."""
     simulated: bool = False
-    """The data comes from the simulator, and models trained on it say so."""
+    """True if the data comes from the simulator. Models trained under this file say so in every result."""
     igtl: tuple[IgtlSettings, ...] = ()
+    """The OpenIGTLink links, with one `[[igtl]]` table for each."""
     zmq: ZmqSettings | None = None
+    """The ZeroMQ link."""
     console: ConsoleSettings | None = None
+    """The console."""
 
 
 def load_site(path: Path) -> Site:

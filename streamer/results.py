@@ -47,36 +47,56 @@ class Strip:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Grade:
+    """The RF reading of one target. Each target gets one for every RF frame served."""
+
     type: ClassVar[str] = "grade"
 
     target: str
+    """The target's name."""
     time: float | None
+    """The scanner's time, in seconds, of the newest frame used."""
     status: Status
+    """Whether there is a grade. Only `ok` has one, with its scores, counts and model."""
     reason: str | None = None
-    """Plain words for the operator: why there is no grade, and what to do."""
+    """Why there is no grade and what to do, in plain words for the operator."""
     progress: float = 0.0
+    """The share of its window that the hold has filled, from 0 to 1."""
     spectrum: Floats | None = None
+    """Bins 1 to 50 of the newest full window, in the scanner's units, as a mean over the needle's ROIs."""
     grade: str | None = None
+    """The grade of the whole hold so far: `benign`, `GS<=3+4`, `GS>=4+3`, or `cancer` where the model or this
+    hold cannot tell the Gleason grade."""
     score: float | None = None
+    """The ROIs' mean probability of cancer."""
     aggressive_score: float | None = None
+    """The ROIs' mean probability of Gleason pattern 4."""
     counts: Mapping[str, int] | None = None
-    """ROIs by class: `benign`, `other`, `G3`, `G4` and `unknown`."""
+    """The number of ROIs in each class: `benign`, `other`, `G3`, `G4` and `unknown`."""
     rois: tuple[int, ...] | None = None
     """Each ROI's `rf.class` code, in pairs across the needle from its shallow end."""
     needle_angle_deg: float | None = None
+    """The angle of the strip of ROIs, once the target has a place in the image."""
     motion_mm: float | None = None
-    """How far the tissue at the target ranged in the image plane during the window, pulse aside."""
+    """How far the tissue at the target ranged in the image plane during a full window, pulse aside."""
     snr_db: float | None = None
-    """The echo's power at the target, over that of the noise."""
+    """The echo's power at the target over that of the noise, in a full window. A moving hand keeps it under
+    about 35 dB."""
     firing_time: float | None = None
     """The scanner's time of the latest frame in this case that showed a needle firing."""
     model: str | None = None
+    """The identity of the model that gave this result."""
     simulated: bool | None = None
+    """True if that model was trained on the simulator."""
     strip: Strip | None = field(default=None, metadata=_LOCAL)
     # The engine adds the rest.
     combined_grade: str | None = None
+    """The grade together with the target's MRI level: `benign` for `low`, `GS>=4+3` for `high`, and `grade`
+    for `intermediate`."""
     flags: tuple[str, ...] | None = None
+    """Reasons to trust a full window less. `after_contrast` means bubbles or a `bolus` mark in the last ten
+    minutes, and `after_core` that a needle has been through this target."""
     last: "Grade | None" = None
+    """The target's latest `ok` result in this case, while `status` is not `ok`."""
     pre_core: "Grade | None" = None
     """The `ok` result that stands for the target's first core."""
 
@@ -86,9 +106,13 @@ class Curve:
     """One place's contrast curve. Times count from the plane's contrast arrival."""
 
     times_s: Floats
+    """The time of each point."""
     measured_db: Floats
+    """The measured level above the baseline at each time."""
     fitted_db: Floats | None = None
+    """The fitted curve's level at each time."""
     fit_end_s: float | None = None
+    """The time at which the fit ends."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,11 +120,12 @@ class BolusStatus:
     """How far one injection of contrast has come."""
 
     state: BolusState
+    """The stage that the bolus has reached."""
     number: int
-    """Counts the case's boluses from 1. It is 0 before the first mark or contrast."""
+    """The bolus's place among those of the case, from 1. It is 0 before the first mark or contrast."""
     elapsed_s: float | None = None
-    """Since the injection's mark or, without one, since the contrast arrived. It stops when the bolus
-    is interrupted or ends."""
+    """Seconds since the injection's mark or, without one, since the contrast arrived, in steps of 0.5. It
+    never runs back, and stands still unless the state is `waiting` or `running`."""
     marked: bool = False
     """The injection was marked, so `elapsed_s` counts from the mark."""
     ended: bool = False
@@ -109,64 +134,93 @@ class BolusStatus:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Perfusion:
+    """The contrast reading of one target."""
+
     type: ClassVar[str] = "perfusion"
 
     target: str
+    """The target's name."""
     time: float | None
+    """The scanner's time, in seconds, of the newest frame used."""
     status: Status
+    """Whether there is a score. Only `ok` has one. `unfamiliar` has parameters whose class is not settled,
+    and `bad_signal` is a bolus that the method cannot explain."""
     reason: str | None = None
+    """Why there is no score and what to do, in plain words for the operator."""
     progress: float = 0.0
+    """The share of the bolus's two minutes that has passed, from 0 to 1."""
     final: bool = False
+    """True once the bolus is over."""
     bolus: BolusStatus | None = None
     """The bolus that this reading is of, as it stood then. A target may keep an earlier bolus's reading."""
     parameters: Mapping[str, float] | None = None
+    """The contrast parameters at the target, by name. They are provisional while the status is `filling`."""
     intervals: Mapping[str, tuple[float, float]] | None = None
-    """The 90% intervals of `mu`, `kappa` and `pt`, each as (low, high)."""
+    """The 90% intervals of `mu`, `kappa` and `pt`, each as (low, high), once the bolus is analysed."""
     flags: tuple[str, ...] | None = None
     """`plane_unverified`: neither a pose nor a B-mode panel showed that the probe kept its plane."""
     score: float | None = None
+    """The probability of malignancy."""
     confidence: float | None = None
+    """The confidence of the likelier class, from 0 to 1."""
     model: str | None = None
+    """The identity of the model that gave this result."""
     simulated: bool | None = None
+    """True if that model was trained on the simulator."""
     curve: Curve | None = None
-    """Only on a final reading."""
+    """The target's curve. Only a final reading has it."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Map:
+    """One picture or parameter map, placed in the world."""
+
     type: ClassVar[str] = "map"
 
     name: str
+    """The stream and the quantity, such as `rf.malignancy`."""
     time: float
+    """The scanner's time, in seconds, of the newest frame used."""
     pixels: Array = field(metadata=_LOCAL)
     """(rows, columns), C order. float32 with NaN for unknown, or uint8 with 0 for unknown."""
     index_to_world: Floats
-    """(4, 4), applied to (column, row, 0, 1)."""
+    """The 4 × 4 matrix that takes (column, row, 0, 1) to the world. It is sent as 16 numbers, row by row."""
     final: bool = False
+    """True if the bolus is over, so that the map will not change again."""
     arrival_time: float | None = None
+    """The scanner's time of the contrast's arrival, from which the times in a contrast map count."""
     bolus_number: int | None = None
-    """Of the bolus that a contrast parameter map was measured from."""
+    """The number of the bolus that a contrast parameter map was measured from."""
     covariance: Floats | None = field(default=None, metadata=_LOCAL)
     """For training, on `dce.kappa`: each pixel's (4, 4), as `models.dce.uncertainty` describes it."""
     model: str | None = None
+    """The identity of the model that made this map, if one did."""
     simulated: bool | None = None
+    """True if that model was trained on the simulator."""
     blank: bool | None = None
     """True on the all-unknown map that replaces one that has stopped being true."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class PlacedTarget:
+    """One target of the case."""
+
     name: str
+    """The name as last given."""
     position_mm: Point | None
-    """In the world. Absent while the registration is missing."""
+    """The position in the world. It is absent while the registration is missing."""
     mri: Mri | None = None
+    """The MRI level as last given."""
     cores: int = 0
-    """How many have been taken where it now is."""
+    """The number of cores that have been taken where the target now is."""
     needle_angle_deg: float | None = None
+    """The needle's angle at this target, if one was given in place of the site's."""
     id: int = 0
-    """Stays the same through a move, a new name and a restart. No other target of the case ever has it."""
+    """A number that stays the same through a move, a new name and a restart, and is never reused in the
+    case."""
     source: Literal["list", "edit"] = "list"
-    """What added it. A list replaces only the targets that came in lists."""
+    """Whether a list or a `target_edit` added the target. A list replaces only the targets that came in
+    lists."""
     listed_mm: Point | None = None
     """Where its list put it, if a registration takes that to the world."""
     serial: int = field(default=0, metadata=_LOCAL)
@@ -180,8 +234,9 @@ class Scene:
     type: ClassVar[str] = "scene"
 
     case: int
-    """Counts from 1 in each run of the engine."""
+    """The case's number, which counts from 1 in each run of the engine."""
     targets: tuple[PlacedTarget, ...]
+    """Every target of the case."""
     started: float | None = None
     """The service's own clock when the case began. It tells apart two runs' cases of one number."""
     resumed: bool | None = None
@@ -193,25 +248,29 @@ class Core:
     """One marked core, and the readings that stand for it."""
 
     id: int
-    """What a `CoreEdit` names it by. No other core of the case ever has it."""
+    """The number by which a `core_edit` names this core. It is never reused in the case."""
     number: int
-    """Counts the case's cores from 1, leaving out those whose marks were undone."""
+    """The core's place among those of the case, from 1, leaving out any whose marks were undone."""
     target: PlacedTarget
-    """With the name and place that it had at the firing, and its MRI level as last corrected."""
+    """The target with its name and place at the firing, its MRI level as last corrected, and the `cores`
+    taken there before."""
     target_core: int
-    """Counts the cores under that name from 1, as a sheet's `core` column does."""
+    """The core's place among those under its target's name, from 1, as in a sheet's `core` column."""
     label: str | None = None
+    """The label of the core's mark."""
     time: float | None = None
     """The scanner's time of the firing if the RF showed it, and otherwise of the mark."""
     firing_seen: bool = False
+    """True if the mark was paired with a firing that the RF showed."""
     status: Status
-    """That of `hold` or, without one, what the target showed as the needle fired."""
+    """The status of `hold` or, without one, what the target showed as the needle fired."""
     reason: str | None = None
     """Why the core has no grade."""
     hold: Grade | None = None
     """The last full, steady window before the needle. It has a grade only if `status` is `ok`."""
     perfusion: Perfusion | None = None
-    """From the last bolus before the core or, without one, the first after it. It has no `curve`."""
+    """The reading of the last bolus before the core or, without one, the first after it. It has no
+    `curve`."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -219,7 +278,9 @@ class TargetFinding:
     """What was read at one target in one place. A target that moves over 1 mm begins another."""
 
     target: PlacedTarget
+    """The target as it was in this place."""
     fate: Literal["moved", "removed"] | None = None
+    """How the target left this place, once it has."""
     grade: Grade | None = None
     """The latest of its best readings: a grade without flags, any grade, or the nearest that it came."""
     last: Grade | None = None
@@ -235,66 +296,105 @@ class Findings:
     type: ClassVar[str] = "findings"
 
     case: int
+    """The case's number, as in `scene`."""
     cores: tuple[Core, ...] = ()
+    """Every marked core, in the order marked."""
     targets: tuple[TargetFinding, ...] = ()
+    """An entry for each place where a target was read."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceHealth:
+    """The messages that have come under one device name."""
+
     received: int
+    """The number received, which is always those used plus those dropped."""
     used: int
+    """The number used."""
     dropped: Mapping[str, int]
+    """The number dropped, by reason."""
     rate_hz: float
+    """The recent rate of arrival."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class LinkHealth:
+    """The state of one link."""
+
     state: str
+    """One of `listening`, `connected`, `frozen` and `down`."""
     peers: int
+    """The number of connected peers."""
     detail: str | None = None
+    """More about the state, in plain words."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class StreamHealth:
+    """The state of one stream, whatever the targets."""
+
     device: str
+    """The device name that the stream reads."""
     status: Status
+    """The status of the stream as a whole."""
     reason: str | None = None
+    """Why the status is not `ok`, in plain words."""
     progress: float = 0.0
-    """Of the hold, or of the bolus's two minutes."""
+    """The share of the hold's window, or of the bolus's two minutes, that has passed."""
     bolus: BolusStatus | None = None
     """The contrast stream's newest bolus."""
     model: str | None = None
+    """The identity of the model in use."""
     simulated: bool | None = None
+    """True if that model was trained on the simulator."""
     maps_made: int = 0
+    """The number of map refreshes that were published."""
     maps_discarded: int = 0
+    """The number of map refreshes that were computed and then discarded."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecordingHealth:
+    """The state of the recorder."""
+
     state: Literal["recording", "shedding", "stopped"]
+    """`shedding` means that the disk is too slow for every frame, and `stopped` that it is full or
+    failing."""
     reason: str | None = None
+    """What is wrong with the disk, in plain words."""
     file: str | None = None
+    """The file that is being written."""
     written_bytes: int = 0
+    """The number of bytes written."""
     free_bytes: int | None = None
+    """The free space on the disk."""
     shed: int = 0
-    """Events that were not recorded."""
+    """The number of events that were not recorded."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Health:
+    """The state of the service, sent once a second."""
+
     type: ClassVar[str] = "health"
 
     time: float | None
+    """The scanner's time, in seconds, of the newest frame used."""
     devices: Mapping[str, DeviceHealth]
+    """An entry for each device name seen."""
     links: Mapping[str, LinkHealth]
+    """An entry for each link."""
     streams: Mapping[str, StreamHealth]
+    """An entry for each stream, such as `rf` and `dce`."""
     problems: tuple[str, ...]
     """Why the service is not well, in plain words. Empty when it is."""
     notices: tuple[str, ...] | None = None
     """What the room should know although all is well, such as that the case was resumed."""
     recording: RecordingHealth | None = None
+    """The recorder's state, if the site records."""
     latency: Mapping[str, float] | None = None
-    """`grade_median_ms`, `grade_p99_ms`, `map_median_ms` and `map_p99_ms`, from arrival to hand-over."""
+    """`grade_median_ms`, `grade_p99_ms`, `map_median_ms` and `map_p99_ms` of the last 1,000 grades and RF
+    maps, from a frame's arrival to the links."""
 
 
 Result = Grade | Perfusion | Map | Scene | Findings | Health

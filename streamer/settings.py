@@ -53,10 +53,17 @@ class _Probe(Section):
 
 
 class Linear(_Probe):
+    """The geometry of a linear probe's RF frames."""
+
     kind: Literal["linear"] = "linear"
+    """The kind of probe."""
     width_mm: Annotated[Millimetres, Field(gt=0)]
+    """The distance from the first line to the last."""
     depth_mm: Depths
+    """The depths of the first and the last sample, `[near, far]`."""
     shape: tuple[Side, Side] | None = None
+    """The frame size, `[lines, samples]` as the scanner sends it, for which this geometry holds. The default
+    is the first size seen since start-up."""
 
     @property
     def outline(self) -> Rectangle:
@@ -64,10 +71,17 @@ class Linear(_Probe):
 
 
 class Convex(_Probe):
+    """The geometry of a convex probe's RF frames."""
+
     kind: Literal["convex"] = "convex"
+    """The kind of probe."""
     radius_mm: Depths
+    """The distances of the first and the last sample from the centre of curvature, `[near, far]`."""
     angle_deg: Annotated[tuple[Degrees, Degrees], AfterValidator(_growing)]
+    """The angles of the first and the last line from the probe's axis, `[first, last]`."""
     shape: tuple[Side, Side] | None = None
+    """The frame size, `[lines, samples]` as the scanner sends it, for which this geometry holds. The default
+    is the first size seen since start-up."""
 
     @property
     def outline(self) -> Sector:
@@ -78,11 +92,19 @@ Geometry = Annotated[Linear | Convex, Field(discriminator="kind")]
 
 
 class StreamSettings(Section):
+    """The keys that every stream has."""
+
     device: Name
+    """The name under which the frames arrive: their OpenIGTLink device name, or their ZeroMQ `device`."""
     model: Path | None = None
+    """A folder from `sonograde train`, or `"phantom:"` for the built-in model of `scanner = "phantom"`.
+    Without a model there are still pictures, holds, spectra and contrast parameter maps."""
     pose: Name | None = None
-    """The transform that tracks the probe. The stream's own `device` means the image's own matrix."""
+    """The name of the transform that tracks the probe. The stream's own `device` means each image's own
+    matrix, with unit axes and its origin at the first pixel. Give every stream a `pose`, or none."""
     calibration: Annotated[tuple[float, ...], AfterValidator(_rigid)] | None = None
+    """The rigid transform from the image plane, in mm, to the probe, as 16 numbers row by row. It is required
+    with `pose`."""
 
     @model_validator(mode="after")
     def _pose_is_calibrated(self) -> Self:
@@ -103,25 +125,43 @@ class PictureSettings(Section):
     """Where the pixels of a scanner's picture lie, and what their grey levels mean."""
 
     spacing_mm: Spacing | tuple[Spacing, Spacing] | None = None
-    """One number, or (across, down)."""
+    """The size of a pixel, as one number or as `[across, down]`."""
     dynamic_range_db: Annotated[float, Field(ge=5, le=150)] | None = None
+    """The range that grey levels 0 to 255 span. For video levels of 16 to 235, give 255/219 times the
+    scanner's figure."""
     crop: Box | None = None
+    """The panel to use, as `[left, top, right, bottom]` in pixels. The default is the whole frame."""
     origin_px: tuple[float, float] | None = None
+    """The `[column, row]` of the whole frame where the probe's axis meets its face. It is required with a
+    `pose` or a second stream, and is otherwise `[0, 0]`."""
     flip: Literal["x", "y", "xy"] | None = None
+    """The axes to mirror. Use `"y"` when the scanner shows the probe at the bottom."""
     shape: tuple[Side, Side] | None = None
-    """(rows, columns) for which the spacing holds; otherwise the first size seen."""
+    """The frame size, `[rows, columns]`, for which the spacing holds. The default is the first size seen."""
 
 
 class RfSettings(PictureSettings, StreamSettings):
+    """The stream that is graded from holds. Its frames are (lines, samples) of RF or I/Q, or B-mode
+    pictures."""
+
     device: Name = "RF"
     samples: Samples | None = None
+    """What a frame holds. `"iq_interleaved"` has I, Q, I, Q along each line, and `"iq_rows"` a row of I and
+    then a row of Q. The default is what the data states, or else `"real"`."""
     frame_rate_hz: Annotated[float, Field(ge=1, le=MAX_FRAME_RATE_HZ)] = 20
+    """The rate of the window's 100 frames. A faster stream is resampled to it, and a slower one is
+    refused."""
     geometry: Annotated[
         tuple[Geometry, ...],
         BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
     ] = ()
+    """Where the samples lie, as one geometry or a list with one for each depth setting. It is required for RF
+    and I/Q."""
     orientation: Orientation | None = None
+    """The frame's orientation in PLUS's letters. `N` in place of `F` reverses depth, and `U` in place of `M`
+    mirrors the lines. The default is what the data states, or else `"FM"`."""
     needle_angle_deg: Degrees = 0
+    """The needle's angle from the depth axis towards +x, for targets that state none."""
 
     @model_validator(mode="after")
     def _settings_suit_the_samples(self) -> Self:
@@ -138,18 +178,27 @@ class RfSettings(PictureSettings, StreamSettings):
 
 
 class DceSettings(PictureSettings, StreamSettings):
+    """The stream of contrast pictures."""
+
     device: Name = "Contrast"
     bmode_crop: Box | None = None
-    """The B-mode panel of a dual-panel frame. It has the size of `crop`."""
+    """The B-mode panel of a dual-panel frame, in the form and size of `crop`."""
     frame_rate_hz: Annotated[float, Field(gt=0, le=MAX_FRAME_RATE_HZ)] | None = None
-    """Only for files that hold no frame times."""
+    """The frame rate of files that hold no frame times. Live frames do not use it."""
 
 
 class Settings(Section):
+    """The settings of a room that decide its results."""
+
     scanner: Name | None = None
+    """A name for the scanner, probe and preset. A model carries the name that it was trained under, and the
+    service refuses to start with any other."""
     registration: Name | None = None
+    """The name of the transform that takes incoming targets to the world."""
     rf: RfSettings | None = None
+    """The RF or B-mode stream."""
     dce: DceSettings | None = None
+    """The contrast stream."""
 
     @property
     def devices(self) -> set[str]:

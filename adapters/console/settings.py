@@ -10,12 +10,16 @@ from sonograde.streamer.settings import Section
 
 
 class ConsoleSettings(Section):
+    """Where the console listens. Beyond loopback it needs a token and TLS."""
+
     listen: str = "127.0.0.1:8080"
+    """The `HOST:PORT` to listen on."""
     token: Path | None = None
-    """A file that holds the secret which every visitor must give."""
+    """A file with the secret, of 32 to 512 ASCII characters, that every visitor must give."""
     certificate: Path | None = None
+    """The TLS certificate, as a PEM file."""
     private_key: Path | None = None
-    """These two are PEM files."""
+    """The certificate's key, as a PEM file without a passphrase."""
 
     @field_validator("listen")
     @classmethod

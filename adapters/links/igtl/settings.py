@@ -24,16 +24,23 @@ def _peers(text: str) -> str:
 
 
 class IgtlSettings(Section):
+    """One OpenIGTLink link, which has either `connect` or `listen`."""
+
     connect: Annotated[str, AfterValidator(_address)] | None = None
+    """The `HOST:PORT` of a server, such as PLUS, to connect to."""
     listen: Annotated[str, AfterValidator(_address)] | None = None
+    """The `HOST:PORT` to listen on, for clients such as 3D Slicer."""
     results: bool | None = None
-    """Whether peers are sent results. By default those of a `listen` link are, and no others."""
+    """Whether peers are sent results. The default is true for `listen` and false for `connect`. Never set it
+    for PLUS, which loses its place after a message type that it does not know."""
     greet: bool = True
-    """Whether a source is told that we read header version 2. PLUS sends no metadata otherwise."""
+    """Whether a `connect` link without results sends one version-2 STATUS. PLUS sends no metadata
+    otherwise."""
     allow: Annotated[
         tuple[Annotated[str, AfterValidator(_peers)], ...],
         BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
     ] = ()
+    """The IP addresses or networks that may reach a `listen` link. It is required beyond loopback."""
 
     @model_validator(mode="after")
     def _is_one_protected_link(self) -> Self:

@@ -24,12 +24,17 @@ Endpoint = Annotated[str, AfterValidator(_endpoint)]
 
 
 class ZmqSettings(Section):
+    """The ZeroMQ sockets that the service binds. A section that names neither opens ports 5555 and 5556 on
+    loopback."""
+
     frames: Endpoint | None = None
+    """The `tcp://HOST:PORT` to which senders connect a PUSH socket."""
     results: Endpoint | None = None
+    """The `tcp://HOST:PORT` to which viewers connect a SUB socket."""
     secret_key: Path | None = None
-    """The service's CURVE certificate, with its secret."""
+    """The file with the service's CURVE key pair. It is required beyond loopback."""
     client_keys: Path | None = None
-    """A folder with the public certificate of each client that may connect."""
+    """A folder with the public key of each client that may connect."""
 
     @model_validator(mode="before")
     @classmethod
