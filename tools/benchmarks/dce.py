@@ -61,19 +61,30 @@ def scipy_fit(times: Floats, curve: Floats, start: Floats) -> Floats:
     return fitted
 
 
-def similarity_by_shifting(curves: Floats, step_mm: tuple[float, float]) -> Floats:
-    """The baseline: one product of whole arrays for each pixel of the ring."""
+def similarity_by_ring_sum(curves: Floats, step_mm: tuple[float, float]) -> Floats:
+    """The baseline: the kernel's own algorithm in numpy, for float32 (rows, columns, T) without NaN.
+
+    A pixel's mean correlation with its ring is one dot product with the sum of the ring's unit curves.
+    Each row of the ring adds one or two differences of running sums to that sum.
+    """
     centred = curves - curves.mean(axis=2, keepdims=True)
-    unit = centred / np.linalg.norm(centred, axis=2, keepdims=True)
+    unit = centred / np.sqrt(np.einsum("ijk,ijk->ij", centred, centred))[..., None]
     ring, (rows, columns, _) = ring_mask(step_mm), curves.shape
-    padded = np.pad(unit, [(side // 2, side // 2) for side in (*ring.shape, 0)], constant_values=np.nan)
-    total, count = np.zeros((2, rows, columns))
-    for row, column in np.argwhere(ring):
-        alike = np.einsum("ijk,ijk->ij", unit, padded[row : row + rows, column : column + columns])
-        total += np.nan_to_num(alike)
-        count += ~np.isnan(alike)
-    mean: Floats = np.where(count >= ring.sum() / 4, total, np.nan) / np.maximum(count, 1)
-    return mean
+    down, across = np.array(ring.shape) // 2
+    ring_rows, edges = np.nonzero(np.diff(ring, axis=1, prepend=False, append=False))
+
+    def ring_sum(values: Floats) -> Floats:
+        running = np.pad(values, [(down, down), (across + 1, across), (0, 0)])
+        np.cumsum(running, axis=1, out=running)
+        total = np.zeros_like(values)
+        for row, start, stop in zip(ring_rows[::2], edges[::2], edges[1::2], strict=True):
+            total += running[row : row + rows, stop : stop + columns]
+            total -= running[row : row + rows, start : start + columns]
+        return total
+
+    count = ring_sum(np.ones((rows, columns, 1), np.float32))[..., 0]
+    mean: Floats = np.einsum("ijk,ijk->ij", unit, ring_sum(unit)) / count
+    return np.where(count >= ring.sum() / 4, mean, np.nan)
 
 
 def median_errors(bolus: Bolus, maps: Mapping[str, Map]) -> Floats:
@@ -120,7 +131,7 @@ def _fit(count: int) -> Iterator[Figure]:
 def _similarity(shape: tuple[int, int, int]) -> Figure:
     curves, step_mm = np.random.default_rng(0).standard_normal(shape, np.float32), (0.45, 0.45)
     ours = cpu_seconds(lambda: ring_similarity(curves, step_mm))
-    theirs = cpu_seconds(lambda: similarity_by_shifting(curves, step_mm), 1)
+    theirs = cpu_seconds(lambda: similarity_by_ring_sum(curves, step_mm))
     detail = f"{ours * 1e3:.1f} ms, and {theirs * 1e3:.0f} ms; "
     detail += f"summing the input once takes {cpu_seconds(curves.sum) * 1e3:.1f} ms"
     work = f"Ring similarity, {' × '.join(map(str, shape))}"

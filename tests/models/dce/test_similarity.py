@@ -3,8 +3,22 @@ import pytest
 from scipy import ndimage
 
 from sonograde.models.dce.similarity import ring_mask, ring_similarity
-from sonograde.tools.benchmarks.dce import similarity_by_shifting
+from sonograde.tools.benchmarks.dce import similarity_by_ring_sum
 from support.cines import Cine, analysed
+
+
+def similarity_by_shifting(curves, step_mm):
+    """The definition: one product of whole arrays for each pixel of the ring."""
+    centred = curves - curves.mean(axis=2, keepdims=True)
+    unit = centred / np.linalg.norm(centred, axis=2, keepdims=True)
+    ring, (rows, columns, _) = ring_mask(step_mm), curves.shape
+    padded = np.pad(unit, [(side // 2, side // 2) for side in (*ring.shape, 0)], constant_values=np.nan)
+    total, count = np.zeros((2, rows, columns))
+    for row, column in np.argwhere(ring):
+        alike = np.einsum("ijk,ijk->ij", unit, padded[row : row + rows, column : column + columns])
+        total += np.nan_to_num(alike)
+        count += ~np.isnan(alike)
+    return np.where(count >= ring.sum() / 4, total, np.nan) / np.maximum(count, 1)
 
 
 @pytest.mark.parametrize(
@@ -23,6 +37,12 @@ def test_it_equals_numpy_by_shifting(shape, step_mm):
     expected = similarity_by_shifting(curves, step_mm)
     assert np.isfinite(expected).any()
     np.testing.assert_allclose(ring_similarity(curves, step_mm), expected, atol=1e-5)
+
+
+def test_the_benchmarks_baseline_computes_the_same():
+    curves = np.random.default_rng(0).standard_normal((25, 19, 35), np.float32)
+    expected = similarity_by_shifting(curves, (0.36, 0.66))
+    np.testing.assert_allclose(similarity_by_ring_sum(curves, (0.36, 0.66)), expected, atol=1e-5)
 
 
 def test_the_ring_runs_from_1_to_2_5_mm():
