@@ -27,7 +27,7 @@ _AHEAD_BYTES = 2 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class FileSource:
     site: Site
     """With what the file states filled in, and with only the streams that the file feeds."""
     events: Callable[[], Iterator[Event]]
@@ -42,7 +42,7 @@ class Source:
 
 def open_source(
     path: Path, site: Site | None = None, stream: Kind | None = None, *, calibrated: bool = True
-) -> Source:
+) -> FileSource:
     """`calibrated=False` is for passing frames on: their scale and layout are then the receiver's concern."""
     if formats.format_of(path) == formats.RECORDING:
         return _open_recording(path, site, stream)
@@ -55,16 +55,16 @@ def open_source(
     # [rf] has a default rate, but a default says nothing about this file.
     rate_hz = section.frame_rate_hz if "frame_rate_hz" in section.model_fields_set else None
     times = frame_times(path, clip, kind, rate_hz)
-    return Source(site=fitted, events=lambda: _events(clip, section, times), frame_count=clip.frame_count)
+    return FileSource(site=fitted, events=lambda: _events(clip, section, times), frame_count=clip.frame_count)
 
 
-def _open_recording(path: Path, site: Site | None, stream: Kind | None) -> Source:
+def _open_recording(path: Path, site: Site | None, stream: Kind | None) -> FileSource:
     from sonograde.adapters.files.recorded import fit_site, recorded_events
     from sonograde.adapters.recording.reader import Recording
 
     recording = Recording(path)
     fitted, renamed = fit_site(recording, site, stream)
-    return Source(
+    return FileSource(
         site=fitted,
         events=lambda: recorded_events(recording, renamed, own_models=site is None),
         frame_count=recording.frame_count,

@@ -98,7 +98,7 @@ class CoreRow(Row):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plane(Row):
+class PlaneRow(Row):
     """A contrast plane with its mask or, without a mask, one core in it."""
 
     mask: Path | None = None
@@ -127,8 +127,8 @@ def read_cores(path: Path, roots: Sequence[Root] = ()) -> list[CoreRow]:
     return _read(path, roots, CoreRow, "gleason", _core_fields)
 
 
-def read_planes(path: Path, roots: Sequence[Root] = ()) -> list[Plane]:
-    return _read(path, roots, Plane, "mask", _plane_fields)
+def read_planes(path: Path, roots: Sequence[Root] = ()) -> list[PlaneRow]:
+    return _read(path, roots, PlaneRow, "mask", _plane_fields)
 
 
 def _place_fields(cells: Cells, needs: str) -> dict[str, Any]:

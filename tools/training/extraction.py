@@ -13,7 +13,7 @@ import numpy as np
 
 from sonograde.adapters.export.staging import staged
 from sonograde.adapters.files.formats import files_of
-from sonograde.adapters.files.source import Source, open_source
+from sonograde.adapters.files.source import FileSource, open_source
 from sonograde.adapters.site import Site
 from sonograde.models.arrays import Array
 from sonograde.models.errors import NO_MEMORY, InputError
@@ -37,7 +37,7 @@ class Job:
     other_files: tuple[Path, ...] = ()
     """Read beside `path`, as a mask is."""
 
-    def open(self, stream: Kind) -> Source:
+    def open(self, stream: Kind) -> FileSource:
         source = open_source(self.path, self.site, stream)
         if source.recorded_on not in (None, self.site.scanner):
             raise InputError(

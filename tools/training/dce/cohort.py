@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from sonograde.adapters.sheets.pathology import Plane, read_planes
+from sonograde.adapters.sheets.pathology import PlaneRow, read_planes
 from sonograde.adapters.site import Site
 from sonograde.models.arrays import Bools, Floats, Ints
 from sonograde.models.dce.pixels import Pixels
@@ -26,7 +26,7 @@ LEAST_PATIENTS_A_CLASS = 2
 
 @dataclass(frozen=True, eq=False)
 class PlaneCohort:
-    rows: list[Plane]
+    rows: list[PlaneRow]
     features: dict[int, Features]
     left_out: dict[int, str]
     """These two are by position in `rows`. The second gives the reason."""
@@ -130,7 +130,7 @@ def read_cohort(study: Study) -> PlaneCohort:
     return cohort
 
 
-def _of_masks(study: Study, rows: list[Plane]) -> Iterable[tuple[int, Features | Failure]]:
+def _of_masks(study: Study, rows: list[PlaneRow]) -> Iterable[tuple[int, Features | Failure]]:
     jobs = {
         at: Job(row.path, _site_for(study, row), row.bolus, (row.mask,))
         for at, row in enumerate(rows)
@@ -139,7 +139,7 @@ def _of_masks(study: Study, rows: list[Plane]) -> Iterable[tuple[int, Features |
     return zip(jobs, extract(plane_features, list(jobs.values()), study.cache) if jobs else [], strict=True)
 
 
-def _of_cores(study: Study, rows: list[Plane]) -> Iterator[tuple[int, Features | Failure]]:
+def _of_cores(study: Study, rows: list[PlaneRow]) -> Iterator[tuple[int, Features | Failure]]:
     """Each file is read once for all its cores."""
     files: dict[Hashable, list[int]] = {}
     for at, row in enumerate(rows):
@@ -159,7 +159,7 @@ def _of_cores(study: Study, rows: list[Plane]) -> Iterator[tuple[int, Features |
             yield at, outcome if isinstance(outcome, Failure) else of_core(outcome, number, pathology.cancer)
 
 
-def _site_for(study: Study, row: Plane) -> Site:
+def _site_for(study: Study, row: PlaneRow) -> Site:
     site = study.site_for(row)
     if site.dce is None:
         raise InputError(f"{study.sheet}, row {row.line}: {row.site} has no [dce] section. Add one.")

@@ -6,7 +6,7 @@ from typing import cast, get_args
 
 import numpy as np
 
-from sonograde.adapters.files.source import Source
+from sonograde.adapters.files.source import FileSource
 from sonograde.adapters.files.targets import with_targets
 from sonograde.models.errors import InputError
 from sonograde.models.rf.grading import CORE_ROIS
@@ -31,7 +31,7 @@ class Place:
     core: int | None
     position_mm: tuple[float, float] | None
 
-    def is_marked_in(self, source: Source) -> bool:
+    def is_marked_in(self, source: FileSource) -> bool:
         return source.recorded and self.target is not None
 
     @property
@@ -68,7 +68,7 @@ def read_windows(job: Job) -> Features:
     return {name: np.array([(row | stream)[name] for row in rows]) for name in rows[0] | stream}
 
 
-def events_for(source: Source, places: Sequence[Place]) -> Iterator[Event]:
+def events_for(source: FileSource, places: Sequence[Place]) -> Iterator[Event]:
     """The file's events, with a target at each place that needs one, and with an End."""
     added = {
         place.added_name: place.position_mm
@@ -88,7 +88,7 @@ def events_for(source: Source, places: Sequence[Place]) -> Iterator[Event]:
 class _Reading:
     """An engine with no model, and what it has said of the file so far."""
 
-    def __init__(self, source: Source, places: Sequence[Place]) -> None:
+    def __init__(self, source: FileSource, places: Sequence[Place]) -> None:
         assert source.site.rf
         self._source, self._settings = source, source.site.rf
         self._engine = Engine(source.site, {}, training=True)
