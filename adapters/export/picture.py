@@ -1,10 +1,17 @@
-"""Draws a map in colour over its ultrasound picture."""
+"""Draws a map in colour over its ultrasound picture, as a PNG with a legend and a scale bar.
+
+Everything is placed in pixels of the PNG. The "canvas" is the part that shows the scan plane: it has square
+pixels, and a caption above and a legend below it. matplotlib is imported only when something is drawn, so
+that `serve` starts without it.
+"""
 
 import io
+import warnings
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from sonograde.adapters.export.fan import within_fan
 from sonograde.adapters.export.findings import PICTURES
@@ -15,15 +22,29 @@ from sonograde.streamer.results import Map
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM
 from sonograde.streamer.transforms import apply
 
-_SIDE_PX = 720
-_TOP_PX, _BOTTOM_PX = 34, 58
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.colors import Colormap
+    from matplotlib.figure import Figure
+
+_WIDTH_PX = 720
+"""The PNG's width, and the length of the canvas's longer side."""
+_CAPTION_PX = 34
+_LEGEND_PX = 58
+_MARGIN_PX = 10
+_COLOUR_BAR_PX = 280
+_DPI = 72
+"""At this resolution a point, in which matplotlib measures lines and text, is one pixel."""
 _OPACITY = 0.55
-_RISK = ((40, 90, 220), (235, 225, 70), (220, 30, 30))
-_QUANTITY = ((68, 1, 84), (49, 104, 142), (53, 183, 121), (253, 231, 37))
-_CLASSES = {"benign": (40, 90, 220), "other": (90, 200, 220), "G3": (245, 190, 50), "G4": (220, 30, 30)}
-_SCALE_MM = 10
+"""The opacity of a map over a picture, which leaves the anatomy visible."""
+_RISK_COLOURS = ("#285adc", "#ebe146", "#dc1e1e")
+_CLASS_COLOURS = {"benign": "#285adc", "other": "#5ac8dc", "G3": "#f5be32", "G4": "#dc1e1e"}
+"""The colours of the values 1 to 4 of `rf.class`."""
+_SCALE_BAR_MM = 10
 _STRIP_MM = (2, 10)
-"""Across the needle, and along it."""
+"""The size of the graded strip, across the needle and along it."""
+_TEXT: dict[str, Any] = {"color": "white", "fontsize": 14, "parse_math": False, "usetex": False}
+"""A target's name is the user's text, so it is never parsed as a formula."""
 
 
 def overlay_png(
@@ -32,57 +53,78 @@ def overlay_png(
     targets: Sequence[tuple[str, Point]] = (),
     needle_angle_deg: float | None = None,
 ) -> bytes:
-    """A PNG with a legend and a scale. Targets are labels at world positions, drawn if in the plane.
+    """Draw `overlay` over `picture`. To draw a picture alone, give it as both.
 
-    A picture from another plane is left out too. To draw a picture alone, give it as both. With a
-    needle's angle, each target is drawn as the strip that was graded, and not as a ring.
+    `targets` are labels at world positions. A target or a picture that lies in another plane is left out.
+    Each target is a ring or, when the needle's angle is given, the strip that was graded.
     """
+    from matplotlib.figure import Figure
+
     if picture is not None and not _in_one_plane(overlay, picture):
         picture = None
-    canvas_to_world, size, pixel_mm = _canvas(picture or overlay)
-    page = Image.new("RGB", (_SIDE_PX, _TOP_PX + size[1] + _BOTTOM_PX))
-    corner = (_SIDE_PX - size[0]) // 2, _TOP_PX
+    world_to_canvas, (columns, rows), pixel_mm = _canvas(picture or overlay)
+    height = _CAPTION_PX + rows + _LEGEND_PX
+    figure = Figure(figsize=(_WIDTH_PX / _DPI, height / _DPI), dpi=_DPI, facecolor="black")
+    page = figure.add_axes((0, 0, 1, 1), xlim=(0, _WIDTH_PX), ylim=(height, 0))
+    left = (_WIDTH_PX - columns) // 2
+    canvas = page.inset_axes(
+        (left, _CAPTION_PX, columns, rows), transform=page.transData, xlim=(0, columns), ylim=(rows, 0)
+    )
+    for axes in (page, canvas):
+        axes.set_axis_off()
+
     if picture:
-        grey = Image.fromarray(within_fan(picture).pixels)
-        page.paste(_on_canvas(grey, picture, canvas_to_world, size, Image.Resampling.BILINEAR), corner)
-    span = _span(overlay)
+        grey = within_fan(picture).pixels
+        _show(canvas, grey, world_to_canvas @ unit_normal(picture), "bilinear", cmap="gray", vmin=0, vmax=255)
     if overlay.name not in PICTURES.values():
-        painted = _painted(overlay, span, _OPACITY if picture else 1)
-        painted = _on_canvas(painted, overlay, canvas_to_world, size, Image.Resampling.NEAREST)
-        page.paste(painted, corner, painted)
-    pen = ImageDraw.Draw(page)
-    pen.font = ImageFont.load_default(15)
+        colours, (low, high) = _colour_map(overlay.name), _value_range(overlay)
+        values = overlay.pixels.astype(float)
+        known = values > 0 if overlay.name == "rf.class" else np.isfinite(values)
+        rgba = colours((np.where(known, values, low) - low) / (high - low), bytes=True)
+        rgba[..., 3] = known * round(255 * (_OPACITY if picture else 1))
+        _show(canvas, rgba, world_to_canvas @ unit_normal(overlay), "nearest")
+        _draw_legend(page, overlay.name, colours, (low, high), top=height - _LEGEND_PX + 12)
     for label, position in targets:
-        column, row, off_mm = apply(np.linalg.inv(canvas_to_world), position)
-        if abs(off_mm) <= PLANE_TOLERANCE_MM and 0 <= column < size[0] and 0 <= row < size[1]:
-            at = column + corner[0], row + corner[1]
-            if needle_angle_deg is None:
-                pen.circle(at, 7, outline="white", width=2)
-            else:
-                corners = apply(np.linalg.inv(canvas_to_world), _strip(overlay, position, needle_angle_deg))
-                outline = [(x + corner[0], y + corner[1]) for x, y, _ in corners[[0, 1, 2, 3, 0, 1]].tolist()]
-                pen.line(outline, fill="black", width=5, joint="curve")
-                pen.line(outline, fill="white", width=2, joint="curve")
-            pen.text(
-                (at[0] + 11, at[1]), " ".join(label.split()), anchor="lm", stroke_width=2, stroke_fill="black"
-            )
-    _caption(pen, overlay, page.height, pixel_mm)
-    if overlay.name not in PICTURES.values():
-        _legend(pen, overlay.name, span, page.height - _BOTTOM_PX + 12)
-    data = io.BytesIO()
-    page.save(data, "PNG", compress_level=1)
-    return data.getvalue()
+        x, y, off_plane_mm = apply(world_to_canvas, position)
+        if abs(off_plane_mm) <= PLANE_TOLERANCE_MM and 0 <= x < columns and 0 <= y < rows:
+            strip = None if needle_angle_deg is None else _strip_corners(overlay, position, needle_angle_deg)
+            _draw_target(canvas, label, (x, y), None if strip is None else apply(world_to_canvas, strip))
+    _draw_caption(page, overlay)
+    _draw_scale_bar(page, pixel_mm, top=height - _LEGEND_PX + 18)
+    return _as_png(figure)
 
 
 def unit_normal(shown: Map) -> Floats:
-    """The map's matrix, with a third axis that is 1 mm long and square to its plane."""
+    """The map's (4, 4) index-to-world matrix, with a third axis that is 1 mm long and normal to its plane."""
     matrix = np.array(shown.index_to_world, dtype=float)
     normal = np.cross(matrix[:3, 0], matrix[:3, 1])
     matrix[:3, 2] = normal / np.linalg.norm(normal)
     return matrix
 
 
-def _strip(shown: Map, centre_mm: Point, angle_deg: float) -> Floats:
+def _in_one_plane(overlay: Map, picture: Map) -> bool:
+    rows, columns = overlay.pixels.shape
+    corners = [(column, row, 0) for column in (0, columns) for row in (0, rows)]
+    off_plane_mm = apply(np.linalg.inv(unit_normal(picture)) @ unit_normal(overlay), corners)[:, 2]
+    return bool(np.abs(off_plane_mm).max() <= PLANE_TOLERANCE_MM)
+
+
+def _canvas(shown: Map) -> tuple[Floats, tuple[int, int], float]:
+    """The canvas that just covers a map: its matrix from the world, its columns and rows, and mm a pixel.
+
+    The matrix gives x and y in pixels from the canvas's top left corner, and z in mm off the plane.
+    """
+    index_to_world = unit_normal(shown)
+    spacing_mm = np.linalg.norm(index_to_world[:3, :2], axis=0)
+    extent_mm = spacing_mm * shown.pixels.shape[::-1]
+    pixel_mm = float(extent_mm.max()) / _WIDTH_PX
+    index_to_canvas = np.diag([*(spacing_mm / pixel_mm), 1, 1])
+    index_to_canvas[:2, 3] = spacing_mm / pixel_mm / 2  # An index names the centre of a map's pixel.
+    columns, rows = np.maximum(np.round(extent_mm / pixel_mm), 1).astype(int).tolist()
+    return index_to_canvas @ np.linalg.inv(index_to_world), (columns, rows), pixel_mm
+
+
+def _strip_corners(shown: Map, centre_mm: Point, angle_deg: float) -> Floats:
     """The strip's corners in the world, (4, 3). An RF map's columns run along x, and its rows along y."""
     x_axis, y_axis = (shown.index_to_world[:3, :2] / np.linalg.norm(shown.index_to_world[:3, :2], axis=0)).T
     sine, cosine = np.sin(np.radians(angle_deg)), np.cos(np.radians(angle_deg))
@@ -91,45 +133,10 @@ def _strip(shown: Map, centre_mm: Point, angle_deg: float) -> Floats:
     return corners
 
 
-def _in_one_plane(overlay: Map, picture: Map) -> bool:
-    rows, columns = overlay.pixels.shape
-    corners = [(column, row, 0) for column in (0, columns) for row in (0, rows)]
-    off_mm = apply(np.linalg.inv(unit_normal(picture)) @ unit_normal(overlay), corners)[:, 2]
-    return bool(np.abs(off_mm).max() <= PLANE_TOLERANCE_MM)
-
-
-def _canvas(shown: Map) -> tuple[Floats, tuple[int, int], float]:
-    """Square pixels over the whole map: their matrix, their count across and down, and their size."""
-    axes = unit_normal(shown)
-    step_mm = np.linalg.norm(axes[:3, :2], axis=0)
-    extent_mm = step_mm * shown.pixels.shape[::-1]
-    pixel_mm = float(extent_mm.max()) / _SIDE_PX
-    to_index = np.diag([*(pixel_mm / step_mm), 1, 1])
-    to_index[:2, 3] = (pixel_mm / step_mm - 1) / 2
-    across, down = np.maximum(np.round(extent_mm / pixel_mm), 1).astype(int).tolist()
-    return axes @ to_index, (across, down), pixel_mm
-
-
-def _on_canvas(
-    image: Image.Image, shown: Map, canvas_to_world: Floats, size: tuple[int, int], resample: Image.Resampling
-) -> Image.Image:
-    """An image on the map's pixels, moved to the canvas's."""
-    matrix = (np.linalg.inv(unit_normal(shown)) @ canvas_to_world)[:2][:, [0, 1, 3]]
-    matrix[:, 2] += 0.5 - matrix[:, :2].sum(axis=1) / 2  # Pillow counts from a pixel's corner
-    return image.transform(size, Image.Transform.AFFINE, matrix.ravel().tolist(), resample)
-
-
-def _painted(overlay: Map, span: tuple[float, float], opacity: float) -> Image.Image:
-    """Clear where the map is unknown."""
-    values = overlay.pixels
-    known = values > 0 if overlay.name == "rf.class" else np.isfinite(values)
-    colours = np.zeros((*values.shape, 4), np.uint8)
-    colours[known, :3], colours[known, 3] = _colours(overlay.name, values[known], span), round(255 * opacity)
-    return Image.fromarray(colours)
-
-
-def _span(overlay: Map) -> tuple[float, float]:
-    """Probabilities always run from 0 to 1; other maps from their 2nd to their 98th percentile."""
+def _value_range(overlay: Map) -> tuple[float, float]:
+    """The values at the ends of the colour map: 0 and 1 for probabilities, else percentiles 2 and 98."""
+    if overlay.name == "rf.class":
+        return 0.5, len(_CLASS_COLOURS) + 0.5
     known = overlay.pixels[np.isfinite(overlay.pixels)]
     if overlay.name.endswith((".malignancy", ".confidence")) or not known.size:
         return 0, 1
@@ -137,35 +144,86 @@ def _span(overlay: Map) -> tuple[float, float]:
     return low, high if high > low else low + 1
 
 
-def _colours(name: str, values: Array, span: tuple[float, float]) -> Floats:
+def _colour_map(name: str) -> "Colormap":
+    from matplotlib import colormaps
+    from matplotlib.colors import LinearSegmentedColormap, ListedColormap
+
     if name == "rf.class":
-        return np.asarray(np.take([*_CLASSES.values()], values.astype(int) - 1, axis=0), dtype=float)
-    stops = np.array(_RISK if name.endswith(".malignancy") else _QUANTITY)
-    return np.stack([np.interp(values, np.linspace(*span, len(stops)), each) for each in stops.T], axis=-1)
+        return ListedColormap(list(_CLASS_COLOURS.values()))
+    if name.endswith(".malignancy"):
+        return LinearSegmentedColormap.from_list("risk", _RISK_COLOURS)
+    return colormaps["viridis"]
 
 
-def _caption(pen: ImageDraw.ImageDraw, overlay: Map, height: int, pixel_mm: float) -> None:
+def _show(axes: "Axes", pixels: Array, index_to_axes: Floats, interpolation: str, **style: Any) -> None:
+    """Draw an image where a (4, 4) matrix puts its pixels, and leave the limits of the axes as they are."""
+    from matplotlib.transforms import Affine2D
+
+    in_plane = Affine2D(index_to_axes[np.ix_((0, 1, 3), (0, 1, 3))])
+    axes.imshow(
+        pixels,
+        transform=in_plane + axes.transData,
+        origin="upper",
+        aspect="auto",
+        interpolation=interpolation,
+        **style,
+    )
+
+
+def _draw_target(canvas: "Axes", label: str, centre: tuple[float, float], strip: Floats | None) -> None:
+    from matplotlib.patches import Circle, Polygon
+    from matplotlib.patheffects import withStroke
+
+    black_edge = [withStroke(linewidth=4, foreground="black")]
+    outline = Circle(centre, 6) if strip is None else Polygon(strip[:, :2])
+    outline.set(fill=False, edgecolor="white", linewidth=2, path_effects=black_edge)
+    canvas.add_patch(outline)
+    one_line = " ".join(label.split())
+    canvas.text(centre[0] + 11, centre[1], one_line, va="center", path_effects=black_edge, **_TEXT)
+
+
+def _draw_caption(page: "Axes", overlay: Map) -> None:
     provisional = overlay.name.startswith("dce.") and not overlay.final and overlay.name != PICTURES["dce"]
-    pen.text((10, 9), f"{overlay.name} at {overlay.time:.1f} s" + (", provisional" if provisional else ""))
+    title = f"{overlay.name} at {overlay.time:.1f} s" + (", provisional" if provisional else "")
+    page.text(_MARGIN_PX, _MARGIN_PX, title, va="top", **_TEXT)
     warning = "SIMULATED MODEL: not for patients" if overlay.simulated else "For research use only"
-    pen.text((_SIDE_PX - 10, 9), warning, anchor="ra", fill="orange" if overlay.simulated else "silver")
-    length_mm = _SCALE_MM if _SCALE_MM / pixel_mm < _SIDE_PX / 3 else 1
-    right, row = _SIDE_PX - 10, height - _BOTTOM_PX + 18
-    pen.line((right - length_mm / pixel_mm, row, right, row), width=3)
-    pen.text((right, row + 12), f"{length_mm} mm", anchor="ra")
+    style = _TEXT | {"color": "orange" if overlay.simulated else "silver"}
+    page.text(_WIDTH_PX - _MARGIN_PX, _MARGIN_PX, warning, ha="right", va="top", **style)
 
 
-def _legend(pen: ImageDraw.ImageDraw, name: str, span: tuple[float, float], top: int) -> None:
+def _draw_scale_bar(page: "Axes", pixel_mm: float, top: int) -> None:
+    length_mm = _SCALE_BAR_MM if _SCALE_BAR_MM / pixel_mm < _WIDTH_PX / 3 else 1
+    right = _WIDTH_PX - _MARGIN_PX
+    page.plot((right - length_mm / pixel_mm, right), (top, top), "white", linewidth=3, solid_capstyle="butt")
+    page.text(right, top + 14, f"{length_mm} mm", ha="right", va="top", **_TEXT)
+
+
+def _draw_legend(page: "Axes", name: str, colours: "Colormap", ends: tuple[float, float], top: int) -> None:
+    """Draw the colour bar, with the names of the classes or else the values at its ends and their unit."""
+    left, right = _MARGIN_PX, _MARGIN_PX + _COLOUR_BAR_PX
+    bar = colours(np.linspace(0, 1, _COLOUR_BAR_PX)[np.newaxis], bytes=True)
+    page.imshow(bar, extent=(left, right, top + 12, top), aspect="auto", interpolation="nearest")
     if name == "rf.class":
-        for number, (label, colour) in enumerate(_CLASSES.items()):
-            pen.rectangle((10 + 70 * number, top, 74 + 70 * number, top + 12), fill=colour)
-            pen.text((10 + 70 * number, top + 18), label)
-        return
-    for column, colour in enumerate(_colours(name, np.linspace(*span, 280), span).astype(int).tolist()):
-        pen.line((10 + column, top, 10 + column, top + 12), fill=tuple(colour))
-    pen.text((10, top + 18), f"{span[0]:.3g}")
-    pen.text((290, top + 18), f"{span[1]:.3g}", anchor="ra")
-    unit = (
-        UNITS.get(name.removeprefix("dce."), "").replace("×", "x").replace("²", "^2")
-    )  # the font has neither
-    pen.text((150, top + 18), unit, anchor="ma")
+        width = _COLOUR_BAR_PX / len(_CLASS_COLOURS)
+        labels = [(left + (at + 0.5) * width, each, "center") for at, each in enumerate(_CLASS_COLOURS)]
+    else:
+        unit = UNITS.get(name.removeprefix("dce."), "")
+        low, high = (f"{value:.3g}" for value in ends)
+        labels = [(left, low, "left"), ((left + right) / 2, unit, "center"), (right, high, "right")]
+    for x, label, alignment in labels:
+        page.text(x, top + 20, label, ha=alignment, va="top", **_TEXT)
+
+
+def _as_png(figure: "Figure") -> bytes:
+    """Render the figure as RGB. `savefig` would add an alpha channel."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    renderer = FigureCanvasAgg(figure)
+    with warnings.catch_warnings():
+        # A letter of a target's name that the font lacks is drawn as a box.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        renderer.draw()  # type: ignore[no-untyped-call]
+    png = io.BytesIO()
+    rgba = np.asarray(renderer.buffer_rgba())  # type: ignore[no-untyped-call]
+    Image.fromarray(rgba).convert("RGB").save(png, "PNG", compress_level=1)
+    return png.getvalue()

@@ -1,4 +1,4 @@
-"""Output that replaces earlier output only once it is whole, so that a full disk loses nothing."""
+"""Writes output in a staging folder first, so that a failure such as a full disk keeps the earlier output."""
 
 import secrets
 import shutil
@@ -13,12 +13,12 @@ _ABANDONED_S = 3600.0
 
 @contextmanager
 def staged(folder: Path, *, private: bool = False) -> Iterator[Path]:
-    """Gives a folder to write files in. They move to `folder` if the block ends well, and else are gone.
+    """Give a folder to write files in. They move to `folder` if the block succeeds, and are deleted if not.
 
-    `private` is for files that name patients: only their owner can read them.
+    Set `private` for files that name patients, so that only their owner can read them.
     """
     _remove_abandoned(folder)
-    # Not `tempfile`'s, which on Windows tries names without end in a folder that may not be written.
+    # `tempfile` is not used: on Windows it tries names without end in a folder that cannot be written.
     staging = folder / f".unfinished-{secrets.token_hex(4)}"
     try:
         staging.mkdir(mode=0o700 if private else 0o777, parents=True)
@@ -33,6 +33,6 @@ def staged(folder: Path, *, private: bool = False) -> Iterator[Path]:
 
 def _remove_abandoned(folder: Path) -> None:
     for staging in folder.glob(".unfinished-" + "[0-9a-f]" * 8):
-        with suppress(OSError):  # its owner has just finished, or it is another user's
+        with suppress(OSError):  # Its owner may have just finished, or it may be another user's.
             if time.time() - staging.stat().st_mtime > _ABANDONED_S:
                 shutil.rmtree(staging)

@@ -63,3 +63,10 @@ def test_the_needles_strip_is_drawn_10_mm_long_and_leans_towards_x():
     np.testing.assert_allclose(
         [along.min(), along.max(), across.min(), across.max()], [-5, 5, -1, 1], atol=0.2
     )
+
+
+def test_a_targets_name_is_drawn_as_text_whatever_it_holds(recwarn):
+    unnamed = drawn(spot(), picture(), [("", (0, 10, 0))])
+    for name in (r"$\nosuchcommand{$", "左"):
+        assert np.any(drawn(spot(), picture(), [(name, (0, 10, 0))]) != unnamed)
+    assert not [each for each in recwarn if "Glyph" in str(each.message)]
