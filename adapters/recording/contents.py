@@ -1,4 +1,4 @@
-"""What `inspect` says of a recording, and its cores as the rows of an RF sheet."""
+"""Describes a recording for `inspect`, and lists its cores as the rows of an RF sheet."""
 
 import logging
 import os
@@ -19,7 +19,10 @@ _COLUMNS = ("patient", "file", "target", "core", "mri", "gleason", "size_mm", "z
 
 
 def describe_recording(path: Path) -> dict[str, Any]:
-    """Reads every frame, to find any damage. The case's label may name a patient, and is left out."""
+    """Summarise a recording, reading every frame to find any damage.
+
+    The case's label may name a patient, and is left out.
+    """
     recording = Recording(path)
     frames: Counter[str] = Counter()
     marks: Counter[str] = Counter()
@@ -58,7 +61,7 @@ def describe_recording(path: Path) -> dict[str, Any]:
 
 
 def write_sheet(sheet: Path, paths: Sequence[Path]) -> int:
-    """A row for each marked core, in the order in which they were taken, as their jars are. Counts them."""
+    """Write a row for each marked core, in the order in which they were taken. Return the number of rows."""
     if sheet.exists():
         raise InputError(
             f"{sheet} exists, and may hold pathology that someone has typed in. Name a new file."
@@ -69,7 +72,7 @@ def write_sheet(sheet: Path, paths: Sequence[Path]) -> int:
         )
     rows: list[dict[str, object]] = []
     for path in paths:
-        case = {"patient": path.stem, "file": _as_seen_from(sheet.parent, path)}
+        case = {"patient": path.stem, "file": _relative_path(sheet.parent, path)}
         try:
             cores = read_record(Recording(path), with_holds=False).findings.cores
         except (InputError, OSError) as error:
@@ -90,6 +93,6 @@ def write_sheet(sheet: Path, paths: Sequence[Path]) -> int:
     return len(rows)
 
 
-def _as_seen_from(folder: Path, path: Path) -> str:
+def _relative_path(folder: Path, path: Path) -> str:
     folder, path = folder.resolve(), path.resolve()
     return Path(os.path.relpath(path, folder) if path.drive == folder.drive else path).as_posix()

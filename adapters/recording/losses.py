@@ -1,4 +1,4 @@
-"""What a recording lacks, in words."""
+"""Describes what is missing from a recording, and why, in words for the user."""
 
 from dataclasses import dataclass, replace
 
@@ -16,10 +16,12 @@ _MAX_LISTED = 1000
 
 @dataclass(frozen=True)
 class Loss:
+    """A stretch of a recording from which `count` events or messages are missing."""
+
     cause: Cause
     start_s: float
     end_s: float
-    """Both count from the recording's start."""
+    """The start and the end are in seconds from the recording's start."""
     count: int
 
     def __str__(self) -> str:
@@ -35,7 +37,7 @@ class Loss:
 
 
 def add_loss(losses: list[Loss], loss: Loss) -> None:
-    """Join it to the last one if it continues that, or if the list is as long as anyone would read."""
+    """Append a loss, or join it to the last one if it continues that or the list is at its limit."""
     last = losses[-1] if losses and loss.cause != "cut" else None
     if last and (
         len(losses) >= _MAX_LISTED or (last.cause == loss.cause and loss.start_s - last.end_s < _SAME_LOSS_S)

@@ -1,4 +1,9 @@
-"""An MCAP file that grows by whole chunks, straight to the operating system."""
+"""Writes an MCAP file that grows by whole chunks, each handed straight to the operating system.
+
+The mcap library's record classes serialise everything but the chunks. Its `Writer` is not used: it took
+1.25 ms of CPU for each MiB of frames where this takes 0.22 ms (see chunks.py), and it can neither undo a
+write that a full disk cut short nor continue a file that a killed service left.
+"""
 
 import os
 import stat
@@ -15,27 +20,30 @@ from mcap import records
 from mcap.data_stream import RecordBuilder
 from mcap.opcode import Opcode
 
-from sonograde.adapters.recording.chunks import MAGIC, Message, pack
+from sonograde.adapters.recording.chunks import MAGIC, RecordedMessage, pack
 from sonograde.adapters.recording.entries import CHANNELS, FORMAT_VERSION, PIXEL_CHANNELS, SPARE_CHANNEL
 
-LIBRARY = f"sonograde recording {FORMAT_VERSION}"
+LIBRARY_NAME = "sonograde recording"
+LIBRARY = f"{LIBRARY_NAME} {FORMAT_VERSION}"
 _LOCKED_BYTE = 1 << 43
 """Windows keeps readers from a locked range, so it lies beyond the end of any recording."""
 
 
 class McapFile:
+    """An open MCAP file that only ever ends with a whole chunk."""
+
     def __init__(self, path: Path, file: BinaryIO, size: int = 0) -> None:
-        """With a `size`, it goes on from there in a file that a killed service had begun."""
+        """Start an empty file or, given a `size`, continue from that offset in an unclosed one."""
         self.path, self._file, self.size = path, file, size
         self._indexed = not size
-        """Indexing the chunks of an earlier run would mean seeking through gigabytes, so that has none."""
+        """A continued file gets no chunk index, since finding its earlier chunks would take too long."""
         if size:
             file.truncate(size)
         self._index = bytearray()
         self._counts: Counter[int] = Counter()
         self._chunks = self._first_ns = self._last_ns = 0
 
-    def append(self, chunks: Sequence[Sequence[Message]]) -> None:
+    def append(self, chunks: Sequence[Sequence[RecordedMessage]]) -> None:
         """Write all of these chunks or, raising OSError, none."""
         parts: list[bytes | memoryview] = []
         if not self.size:
@@ -47,12 +55,12 @@ class McapFile:
             parts += packed.parts
             start = at
             end = at = start + sum(map(len, packed.parts))
-            lists, places = [], {}
+            message_indexes, index_offsets = [], {}
             for channel, offsets in packed.offsets.items():
-                lists.append(_serialise([records.MessageIndex(channel, offsets)]))
-                places[channel] = at
-                at += len(lists[-1])
-            parts.append(b"".join(lists))
+                message_indexes.append(_serialise([records.MessageIndex(channel, offsets)]))
+                index_offsets[channel] = at
+                at += len(message_indexes[-1])
+            parts.append(b"".join(message_indexes))
             index.append(
                 records.ChunkIndex(
                     chunk_start_offset=start,
@@ -62,7 +70,7 @@ class McapFile:
                     uncompressed_size=packed.size,
                     message_start_time=messages[0].time_ns,
                     message_end_time=messages[-1].time_ns,
-                    message_index_offsets=places,
+                    message_index_offsets=index_offsets,
                     message_index_length=at - end,
                 )
             )
@@ -82,7 +90,7 @@ class McapFile:
             self.path.unlink()
 
     def mark_ended(self) -> None:
-        """For a disk that has no room to say so in the file. The case must not be resumed."""
+        """Make the file read-only, so that its case is not resumed though the disk took no `Closing`."""
         with suppress(OSError):
             self.path.chmod(stat.S_IRUSR)
 
@@ -126,7 +134,7 @@ class McapFile:
 
 
 def create(folder: Path, stem: str) -> McapFile:
-    """A new file that only its owner can read. It is locked for as long as it is open."""
+    """Create a file that only its owner can read. It is locked for as long as it is open."""
     path, copies = folder / f"{stem}.mcap", count(2)
     while True:
         try:
@@ -139,7 +147,7 @@ def create(folder: Path, stem: str) -> McapFile:
 
 
 def lock(file: BinaryIO) -> bool:
-    """False if another has it. The system lets go when the file is closed, or its process ends in any way."""
+    """Lock the file, or return False if it is locked. Closing it, or the end of the process, unlocks it."""
     try:
         if sys.platform == "win32":
             import msvcrt
@@ -156,7 +164,7 @@ def lock(file: BinaryIO) -> bool:
 
 
 def has_ended(path: Path) -> bool:
-    """See `McapFile.mark_ended`."""
+    """Return whether `McapFile.mark_ended` has marked this file."""
     return not path.stat().st_mode & stat.S_IWUSR
 
 
@@ -173,9 +181,9 @@ def _channels() -> list[records.McapRecord]:
     ]
 
 
-def _serialise(some: Iterable[records.McapRecord]) -> bytes:
+def _serialise(mcap_records: Iterable[records.McapRecord]) -> bytes:
     builder = RecordBuilder()
-    for record in some:
+    for record in mcap_records:
         record.write(builder)
     data: bytes = builder.end()  # type: ignore[no-untyped-call]
     return data

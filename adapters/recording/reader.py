@@ -1,19 +1,21 @@
-"""Reads a recording, whole or not, one chunk at a time."""
+"""Reads a recording as a stream of entries, and reports whatever is missing from it.
+
+The messages come from chunks.py if the file is as Sonograde wrote it, whole or damaged, and from rewritten.py
+if another tool has compressed it or laid it out anew. Neither loads the whole file.
+"""
 
 import logging
 import os
-from collections.abc import Iterator
-from functools import cached_property, partial
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
-from sonograde.adapters.recording import chunks
-from sonograde.adapters.recording.chunks import MAGIC, Message, Place
+from sonograde.adapters.recording import chunks, rewritten
+from sonograde.adapters.recording.chunks import MAGIC, JournalItem, RecordedMessage
 from sonograde.adapters.recording.codec import NoPixels, decode, without_paths
 from sonograde.adapters.recording.entries import (
     CHANNELS,
-    PIXEL_CHANNELS,
     SPARE_CHANNEL,
     Closing,
     Entry,
@@ -30,27 +32,30 @@ from sonograde.streamer.results import Map, Result
 
 log = logging.getLogger(__name__)
 
-_PIXELS_OF = {CHANNELS[kind][0]: number for kind, (number, _) in PIXEL_CHANNELS.items()}
-_MOST_IN_A_CHUNK = 10_000
-"""Frames or maps. The writer puts in about 2,000 at most."""
-
 
 def is_recording(path: Path) -> bool:
-    """By its first bytes or, since those may be damaged, by its name."""
+    """Return whether a file is a recording, by its first bytes or, as those may be damaged, by its name."""
     with path.open("rb") as file:
         return file.read(len(MAGIC)) == MAGIC or path.suffix.lower() == ".mcap"
 
 
 class Recording:
+    """One case's recording. Each method that yields entries makes a new pass through the file."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.losses: list[Loss] = []
-        """What the latest pass found missing. Damage to pixels shows only in a pass that reads them."""
-        opening = next((entry for entry in self.entries(Opening) if isinstance(entry, Opening)), None)
+        """The losses that the latest pass found. Damage to pixels may show only in a pass that reads them."""
+        with path.open("rb") as file:
+            self.is_rewritten = rewritten.is_rewritten(file)
+        opening = self._find_opening()
+        if opening is None and self.is_rewritten:  # damage to the start of our own file can look the same
+            self.is_rewritten = False
+            opening = self._find_opening()
         if opening is None:
             raise InputError(
                 f"{path} is not a recording that Sonograde wrote, or both copies of its opening are lost. "
-                "If another tool compressed or filtered it, use the original."
+                "If another tool filtered it or dropped its sequence numbers, use the original."
             )
         self.opening = opening
         self.site = without_paths(parse_site(opening.site, f"The settings recorded in {path}"))
@@ -61,12 +66,10 @@ class Recording:
     @cached_property
     def frame_count(self) -> int:
         with self.path.open("rb") as file:
-            journal = (place for place in chunks.find(file) if place.channel not in _PIXELS_OF.values())
-            frames = CHANNELS[Frame][0]
-            return sum(message.channel == frames for place in journal for message in place.read(file) or ())
+            return sum(item[0].channel == CHANNELS[Frame][0] for item in self._journal(file) if item)
 
     def events(self) -> Iterator[Event]:
-        """What a new engine must be fed to relive the case, short of an `End`. Losses are logged."""
+        """Yield the events that replay the case in a new engine, without an `End`. Losses are logged."""
         for entry in self._within_case(get_args(Event)):
             if isinstance(entry, Event) and not isinstance(entry, End):
                 yield entry
@@ -74,16 +77,25 @@ class Recording:
             log.warning("%s: %s", self.path.name, loss)
 
     def results(self) -> Iterator[Result]:
-        """What the service said during the case."""
+        """Yield the results that the service published during the case."""
         return (entry for entry in self._within_case(get_args(Result)) if isinstance(entry, Result))
 
     def entries(self, *kinds: type) -> Iterator[Entry]:
-        """The entries of these kinds, or of all, in order. Pixels are read only for the kinds asked for."""
+        """Yield the entries of these kinds, or of all, in order. Only their pixels are decoded."""
         self.losses = []
         with self.path.open("rb") as file:
-            for entry in _Pass(file, kinds or tuple(CHANNELS), self.losses).entries():
+            decoder = _EntryDecoder(kinds or tuple(CHANNELS), self.losses)
+            for entry in decoder.entries(self._journal(file)):
                 if not kinds or isinstance(entry, kinds):
                     yield entry
+            file.seek(max(0, file.seek(0, os.SEEK_END) - len(MAGIC)))
+            decoder.finish(has_footer=file.read() == MAGIC)
+
+    def _journal(self, file: BinaryIO) -> Iterator[JournalItem]:
+        return rewritten.read_journal(file) if self.is_rewritten else chunks.read_journal(file)
+
+    def _find_opening(self) -> Opening | None:
+        return next((entry for entry in self.entries(Opening) if isinstance(entry, Opening)), None)
 
     def _within_case(self, kinds: tuple[Any, ...]) -> Iterator[Entry]:
         over = False
@@ -93,38 +105,34 @@ class Recording:
                 yield entry
 
 
-class _Pass:
-    """One walk through the file. It yields a `Gap` wherever events are missing, for whatever cause."""
+class _EntryDecoder:
+    """Decodes the messages of one pass through a file. It yields a `Gap` wherever events are missing."""
 
-    def __init__(self, file: BinaryIO, kinds: tuple[type, ...], losses: list[Loss]) -> None:
-        self._file = file
+    def __init__(self, kinds: tuple[type, ...], losses: list[Loss]) -> None:
         self._wanted = {CHANNELS[kind][0] for kind in (*kinds, Gap, Closing)} | {SPARE_CHANNEL[0]}
         self._losses = losses
-        self._places: dict[int, Place] = {}
-        self._pixels: dict[int, dict[int, bytes | memoryview]] = {}
         self._sequence = 0
         self._first_ns: int | None = None
         self._now_s = 0.0
+        self._closed = False
 
-    def entries(self) -> Iterator[Entry]:
-        closed = False
-        for place in chunks.find(self._file):
-            if place.channel in _PIXELS_OF.values():
-                self._places[place.channel] = place
+    def entries(self, journal: Iterable[JournalItem]) -> Iterator[Entry]:
+        for item in journal:
+            if item is None:
+                self._note_loss(Gap(cause="damaged", count=0))  # the next entry's number tells how many
                 continue
-            messages = place.read(self._file)
-            if messages is None:
-                self._lose(Gap(cause="damaged", count=0))  # the next entry's number tells how many
-            for message in messages or ():
-                for entry in self._read(message):
-                    closed = closed or isinstance(entry, Closing)
-                    yield entry
-            self._places, self._pixels = {}, {}
-        self._file.seek(max(0, self._file.seek(0, os.SEEK_END) - len(MAGIC)))
-        if self._file.read() != MAGIC or not closed:
-            self._lose(Gap(cause="cut", count=0))
+            for entry in self._read(*item):
+                self._closed = self._closed or isinstance(entry, Closing)
+                yield entry
 
-    def _read(self, message: Message) -> Iterator[Entry]:
+    def finish(self, has_footer: bool) -> None:
+        """Note a loss if the file does not end as a closed recording does."""
+        if not (has_footer and self._closed):
+            self._note_loss(Gap(cause="cut", count=0))
+
+    def _read(
+        self, message: RecordedMessage, pixels: Callable[[], bytes | memoryview | None]
+    ) -> Iterator[Entry]:
         missing = message.sequence - self._sequence - 1
         if missing < 0:
             return  # a spare copy that is not needed
@@ -133,29 +141,22 @@ class _Pass:
             self._first_ns = message.time_ns
         now_s = (message.time_ns - self._first_ns) / 1e9
         if missing:
-            yield self._lose(Gap(cause="damaged", count=missing, seconds=now_s - self._now_s))
+            yield self._note_loss(Gap(cause="damaged", count=missing, seconds=now_s - self._now_s))
         self._now_s = now_s
         if message.channel not in self._wanted:
             return
         try:
-            entry = decode(bytes(message.data), partial(self._pixels_of, message))
+            entry = decode(bytes(message.data), pixels)
         except NoPixels as lost:
-            gap = self._lose(Gap(cause="damaged", device=lost.device))
+            gap = self._note_loss(Gap(cause="damaged", device=lost.device))
             if message.channel != CHANNELS[Map][0]:  # nothing depends on a map
                 yield gap
         except ValueError:
-            yield self._lose(Gap(cause="damaged"))
+            yield self._note_loss(Gap(cause="damaged"))
         else:
-            yield self._lose(entry) if isinstance(entry, Gap) else entry
+            yield self._note_loss(entry) if isinstance(entry, Gap) else entry
 
-    def _pixels_of(self, message: Message) -> bytes | memoryview | None:
-        channel = _PIXELS_OF.get(message.channel, 0)
-        if place := self._places.pop(channel, None):
-            messages = islice(place.read(self._file) or (), _MOST_IN_A_CHUNK)
-            self._pixels[channel] = {each.sequence: each.data for each in messages}
-        return self._pixels.get(channel, {}).get(message.sequence)
-
-    def _lose(self, gap: Gap) -> Gap:
+    def _note_loss(self, gap: Gap) -> Gap:
         if gap.cause != "no_tissue":  # nothing of the patient is missing there
             add_loss(self._losses, Loss(gap.cause, self._now_s, self._now_s + gap.seconds, gap.count))
         return gap

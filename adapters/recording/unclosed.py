@@ -12,7 +12,7 @@ from typing import BinaryIO
 from pydantic_core import from_json
 
 from sonograde.adapters.recording import chunks
-from sonograde.adapters.recording.chunks import Message
+from sonograde.adapters.recording.chunks import RecordedMessage
 from sonograde.adapters.recording.codec import decode
 from sonograde.adapters.recording.entries import (
     CHANNELS,
@@ -30,7 +30,7 @@ from sonograde.streamer.events import End
 log = logging.getLogger(__name__)
 
 MAX_AGE_S = 600.0
-"""After this long, another patient may be on the table."""
+"""An older recording is not resumed, since another patient may be on the table by then."""
 _CLOCK_SLACK_S = 60.0
 """A recording that is dated further ahead than this has an age that cannot be known."""
 _FIRST_TAIL_BYTES = 16 << 20
@@ -41,21 +41,23 @@ _ENDINGS = {CHANNELS[kind][0] for kind in (End, NextCase, Closing)}
 
 @dataclass(frozen=True, kw_only=True)
 class Unclosed:
+    """A recording whose service was killed, with all that is needed to continue it."""
+
     path: Path
     file: BinaryIO
-    """Open and locked, so that no other service takes it up as well."""
+    """The file is open and locked, so that no other service resumes it as well."""
     opening: Opening
     checkpoint: Checkpoint
     size: int
-    """Up to the end of the last write that was completed."""
+    """The file's size in bytes up to the end of the last completed write."""
     sequence: int
     time_ns: int
-    """These two are of the last entry."""
+    """The sequence number and the log time are those of the last entry."""
     last_arrival: float
 
 
 def find_unclosed(folder: Path, is_ours: Callable[[Opening], bool]) -> Unclosed | None:
-    """This room's newest recording, if its case had not ended, it is recent, and no service is writing it.
+    """Return this room's newest recording, if its case had not ended, it is recent, and it is not in use.
 
     An older one never counts, since a later recording shows that the room has moved on.
     """
@@ -70,10 +72,12 @@ def find_unclosed(folder: Path, is_ours: Callable[[Opening], bool]) -> Unclosed 
                 file = stack.enter_context(path.open("rb" if has_ended(path) else "r+b", buffering=0))
                 if not lock(file):
                     continue
-                opening = Recording(path).opening
+                recording = Recording(path)
+                opening = recording.opening
                 if not is_ours(opening):
                     continue
-                unclosed = None if has_ended(path) else _read_tail(path, file, opening)
+                resumable = not (has_ended(path) or recording.is_rewritten)
+                unclosed = _read_tail(path, file, opening) if resumable else None
                 if unclosed and -_CLOCK_SLACK_S < time.time() - unclosed.time_ns / 1e9 < MAX_AGE_S:
                     stack.pop_all()
                     return unclosed
@@ -91,15 +95,18 @@ def _changed_at(path: Path) -> float:
 
 
 def _read_tail(path: Path, file: BinaryIO, opening: Opening) -> Unclosed | None:
-    """A checkpoint is written every few seconds, so the time this takes does not grow with the file."""
-    length, reach = file.seek(0, os.SEEK_END), _FIRST_TAIL_BYTES
+    """Find the last checkpoint and event by reading ever more of the file's end.
+
+    A checkpoint is written every few seconds, so the time this takes does not grow with the file.
+    """
+    length, tail_bytes = file.seek(0, os.SEEK_END), _FIRST_TAIL_BYTES
     while True:
-        last: dict[str, Message] = {}
+        last: dict[str, RecordedMessage] = {}
         size = 0
-        for place in chunks.find(file, max(length - reach, 0)):
-            if place.channel in _PIXELS or (messages := place.read(file)) is None:
+        for chunk in chunks.find(file, max(length - tail_bytes, 0)):
+            if chunk.channel in _PIXELS or (messages := chunk.read(file)) is None:
                 continue
-            size = place.start + place.size
+            size = chunk.start + chunk.size
             for message in messages:
                 if message.channel in _ENDINGS:
                     return None
@@ -122,6 +129,6 @@ def _read_tail(path: Path, file: BinaryIO, opening: Opening) -> Unclosed | None:
                 time_ns=last["any"].time_ns,
                 last_arrival=float(from_json(bytes(last["event"].data))["arrival"]),
             )
-        if reach >= length or opening.format_version == 1:  # which has no checkpoints
+        if tail_bytes >= length or opening.format_version == 1:  # which has no checkpoints
             return None
-        reach *= 4
+        tail_bytes *= 4

@@ -11,7 +11,7 @@ from mcap.writer import Writer
 
 from sonograde.adapters.recording.batches import RecordBatch
 from sonograde.adapters.recording.case_file import CaseFile
-from sonograde.adapters.recording.chunks import Message
+from sonograde.adapters.recording.chunks import RecordedMessage
 from sonograde.adapters.recording.codec import encode
 from sonograde.adapters.recording.entries import CHANNELS, Opening
 from sonograde.adapters.recording.mcap_file import create
@@ -112,10 +112,10 @@ def forge(folder, *messages, **opening):
     entries = [(Opening, first), *messages, (Tick, {"type": "tick", "arrival": 1})]
     file = create(folder, "forged")
     chunk = [
-        Message(CHANNELS[kind][0], number, 1, json.dumps(fields).encode())
+        RecordedMessage(CHANNELS[kind][0], number, 1, json.dumps(fields).encode())
         for number, (kind, fields) in enumerate(entries, 1)
     ]
-    file.append([[Message(60, 2, 1, b"\0" * 16)], chunk])
+    file.append([[RecordedMessage(60, 2, 1, b"\0" * 16)], chunk])
     file.close()
     return file.path
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sonograde.adapters.recording import mcap_file, syncer, writer
+from sonograde.adapters.recording import mcap_file, writer
 from sonograde.adapters.recording.mcap_file import McapFile
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.errors import InputError
@@ -202,7 +202,7 @@ def test_a_folder_that_cannot_be_made_stops_start_up(start, folder):
 
 def test_what_is_written_is_soon_synced_and_a_slow_sync_holds_up_no_write(start, folder, monkeypatch):
     synced, go_on = [], threading.Event()
-    monkeypatch.setattr(syncer, "SYNC_S", 0.01)
+    monkeypatch.setattr(writer, "SYNC_S", 0.01)
     monkeypatch.setattr(os, "fsync", lambda file: (synced.append(os.fstat(file.fileno())), go_on.wait(60)))
     recorder = start()
     give(recorder, range(3))
