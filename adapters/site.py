@@ -2,27 +2,28 @@
 
 import tomllib
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tomli_w
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, create_model
 
 from sonograde.adapters.console.settings import ConsoleSettings
 from sonograde.adapters.links.igtl.settings import IgtlSettings
 from sonograde.adapters.links.zeromq.settings import ZmqSettings
 from sonograde.models.errors import InputError
-from sonograde.models.folder import PHANTOM_MODELS
+from sonograde.models.folder import PHANTOM_MODELS, ModelFolder, read_folder
+from sonograde.streamer.built_in import METHODS
+from sonograde.streamer.method import Method
 from sonograde.streamer.settings import Settings
 
 PHANTOM = "phantom:"
 """`model = "phantom:"` names the stream's built-in model."""
 
-# Every setting that holds a path, by section.
+# Every setting that holds a path, by section, besides each method's `model`.
 _PATHS = {
     "": ("recordings",),
-    "rf": ("model",),
-    "dce": ("model",),
     "zmq": ("secret_key", "client_keys"),
     "console": ("token", "certificate", "private_key"),
 }
@@ -46,7 +47,8 @@ class Site(Settings):
     """The console."""
 
 
-def load_site(path: Path) -> Site:
+def load_site(path: Path, methods: tuple[Method, ...] = METHODS) -> Site:
+    """Read a site file, which may have a section for each method. Its paths count from its own folder."""
     try:
         with path.open("rb") as file:
             raw = file.read(_MAX_BYTES + 1)
@@ -64,28 +66,45 @@ def load_site(path: Path) -> Site:
         ) from error
     if given.get("recordings", True) is True:
         given["recordings"] = "recordings"
-    _anchor_paths(given, path.resolve().parent)
-    return parse_site(given, str(path))
+    _anchor_paths(given, path.resolve().parent, methods)
+    return parse_site(given, str(path), methods)
 
 
-def parse_site(given: Mapping[str, Any], source: str) -> Site:
+def parse_site(given: Mapping[str, Any], source: str, methods: tuple[Method, ...] = METHODS) -> Site:
     """Validate settings from anywhere. `source` names their origin in the error."""
     try:
-        return Site.model_validate(given)
+        return _site_class(methods).model_validate(given)
     except ValidationError as error:
         problems = dict.fromkeys(_describe(problem) for problem in error.errors())
         raise InputError(f"{source}: " + "; ".join(problems) + ".") from error
 
 
+def read_models(site: Settings) -> dict[str, ModelFolder]:
+    """Read the model folders that a site names, by the name of their method."""
+    return {name: read_folder(section.model, name) for name, section in site.streams.items() if section.model}
+
+
 def site_text(site: Site) -> str:
-    """A site file that gives this site."""
+    """Return the text of a site file that gives this site."""
     return tomli_w.dumps(
         site.model_dump(mode="json", exclude_none=True, exclude=None if site.igtl else {"igtl"})
     )
 
 
-def _anchor_paths(given: dict[str, Any], folder: Path) -> None:
-    for name, keys in _PATHS.items():
+@cache
+def _site_class(methods: tuple[Method, ...]) -> type[Site]:
+    """Return `Site`, with a section added for each method that it does not have."""
+    added: dict[str, Any] = {
+        method.name: (method.settings | None, None)
+        for method in methods
+        if method.name not in Site.model_fields
+    }
+    return create_model("Site", __base__=Site, **added) if added else Site
+
+
+def _anchor_paths(given: dict[str, Any], folder: Path, methods: tuple[Method, ...]) -> None:
+    """Make each path absolute, in place."""
+    for name, keys in (_PATHS | {method.name: ("model",) for method in methods}).items():
         section = given.get(name) if name else given
         for key in keys:
             if isinstance(section, dict) and isinstance(text := section.get(key), str):
@@ -94,6 +113,7 @@ def _anchor_paths(given: dict[str, Any], folder: Path) -> None:
 
 
 def _describe(problem: Any) -> str:
+    """Put one of pydantic's errors in words for whoever wrote the site file."""
     # pydantic's location also holds list positions and the branches of unions.
     where = ".".join(part for part in problem["loc"] if isinstance(part, str) and part.isidentifier())
     if problem["type"] == "extra_forbidden":

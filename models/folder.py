@@ -21,19 +21,27 @@ PHANTOM_MODELS = Path(__file__).parent / "phantom"
 """Holds the built-in models, `rf` and `dce`, which are trained on the simulator."""
 
 Kind = Literal["rf", "dce"]
+"""The methods that scanners' files can feed, and that `sonograde train` makes models for."""
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
 
 
 class _Versioned(BaseModel):
+    """The part of a manifest that every format version has, which is read first."""
+
     model_config = ConfigDict(frozen=True)
 
     format_version: int = FORMAT_VERSION
 
 
 class Manifest(_Versioned):
-    kind: Kind
+    """The contents of a model folder's `manifest.json`."""
+
+    kind: Annotated[str, StringConstraints(pattern=r"^[a-z]\w{0,31}$")]
+    """The name of the method that the model is for."""
     scanner: str
+    """The scanner that the model was trained on, which is the only one that it serves."""
     simulated: bool
+    """The model was trained on simulated data."""
     settings: dict[str, Any]
     """How features are made and judged. Each kind of model validates its own."""
     provenance: dict[str, Any] = {}
@@ -41,6 +49,7 @@ class Manifest(_Versioned):
     held_out: dict[str, Any] = {}
     """Accuracy on patients that the model was not fitted to."""
     checksums: Annotated[dict[FileName, str], Field(max_length=MAX_FILES)] = {}
+    """The SHA-256 of each data file, by its name."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +67,13 @@ class ModelFolder:
         return f"{self.manifest.kind}-{_checksum(decisive.encode())[:12]}"
 
     def file(self, name: str) -> bytes:
+        """Return the bytes of one data file, or raise InputError if the manifest does not list it."""
         if name not in self.files:
             raise InputError(f"{self.path}: the manifest does not list {name}. Train the model again.")
         return self.files[name]
 
     def arrays(self, name: str) -> dict[str, Array]:
+        """Return the arrays in one npz file. Pickles and oversized contents raise InputError."""
         data = io.BytesIO(self.file(name))
         try:
             if sum(member.file_size for member in zipfile.ZipFile(data).infolist()) > MAX_FILE_BYTES:
@@ -74,14 +85,14 @@ class ModelFolder:
 
 
 def pack_arrays(arrays: Mapping[str, Array]) -> bytes:
-    """The bytes of an npz file."""
+    """Return the bytes of an npz file that holds these arrays."""
     data = io.BytesIO()
     np.savez(data, allow_pickle=False, **arrays)
     return data.getvalue()
 
 
 def write_folder(path: Path, manifest: Manifest, files: Mapping[str, bytes]) -> None:
-    """Write the manifest last, so that an interrupted write never passes its checksums."""
+    """Write a model folder. The manifest goes last, so that an interrupted write fails its checksums."""
     path.mkdir(parents=True, exist_ok=True)
     for name, data in files.items():
         (path / name).write_bytes(data)
@@ -90,7 +101,8 @@ def write_folder(path: Path, manifest: Manifest, files: Mapping[str, bytes]) -> 
     (path / MANIFEST).write_bytes(f"{text}\n".encode())
 
 
-def read_folder(path: Path, kind: Kind | None = None) -> ModelFolder:
+def read_folder(path: Path, kind: str | None = None) -> ModelFolder:
+    """Read and verify a model folder. With `kind`, a model for any other method raises InputError."""
     if not (path / MANIFEST).is_file():
         raise InputError(f"{path} is not a model folder: it has no {MANIFEST}. `sonograde train` writes one.")
     text = _read(path, MANIFEST)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sonograde.models.folder import Kind, ModelFolder
+from sonograde.streamer.built_in import METHODS
 from sonograde.streamer.case import Case, CaseOverError
 from sonograde.streamer.counters import FrameCounters
 from sonograde.streamer.dce.stream import DceStream
@@ -53,6 +54,7 @@ class Engine:
         self._settings, self._contain_faults = settings, contain_faults
         self._pipelines = Pipelines(settings, models, training)
         self.streams = tuple(self._pipelines.settings)
+        self.methods = METHODS
         self._ledger = FrameCounters(settings.devices)
         self._long_names = settings.long_names
         self._boards = {kind: MapBoard() for kind in self.streams}

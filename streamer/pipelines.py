@@ -37,7 +37,8 @@ class Pipelines:
             )
         settings = self.settings[kind]
         if isinstance(settings, RfSettings):
-            self._rf = rf.RfStream(settings, RfModel(folder)).model
+            rf.RfStream(settings, model := RfModel(folder))
+            self._rf = model
         else:
             self._dce = dce.DceStream(settings, DceModel(folder)).model
         self.folders[kind] = folder
@@ -50,15 +51,7 @@ class Pipelines:
 
     def hand_over(self, stream: Stream) -> bool:
         """Give a running stream the current model. False if what it holds was measured another way."""
-        if isinstance(stream, dce.DceStream):
-            stream.model = self._dce
-            return True
-        if isinstance(stream, rf.RfStream) and stream.model and self._rf:
-            old, new = stream.model.features, self._rf.features
-            if old == new:
-                stream.model = self._rf
-                return True
-        return False
+        return stream.change_model(self._dce if isinstance(stream, dce.DceStream) else self._rf)
 
     def warm(self) -> None:
         """Compile or load every kernel, so that no frame waits for one."""

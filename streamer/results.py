@@ -1,4 +1,9 @@
-"""Everything that the engine can say. `time` is the scanner's time of the newest frame used."""
+"""Everything that the engine can say. `time` is the scanner's time of the newest frame used.
+
+A result is a frozen dataclass under `Result`. Its forms on the links and in a recording follow from its
+fields, so the adapters need no code for a new one. To add a result, define it here and list it in
+`RESULT_TYPES`. A method's reading is a `Reading`, which its `Method` names instead.
+"""
 
 import math
 from collections.abc import Mapping
@@ -30,6 +35,84 @@ _LOCAL = {"local": True}
 """Marks a field that `as_fields` leaves out."""
 _PLAIN = frozenset({type(None), bool, int, str})
 
+Key = tuple[str, str]
+"""A result's type, and which one of that type it is."""
+Row = dict[str, object]
+"""The cells of a table's row, by column."""
+
+
+class Result:
+    """Anything that the engine publishes."""
+
+    type: ClassVar[str]
+    """The result's name on the links and in recordings."""
+    repeats_on_replay: ClassVar[bool] = True
+    """The same events give the same result, so the replay check compares it. Load decides the others."""
+
+    @property
+    def key(self) -> Key:
+        """A result replaces the earlier one with the same key."""
+        return self.type, ""
+
+    def outlasts(self, scene: "Scene") -> bool:
+        """Whether the result is still true once this scene is published."""
+        return True
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Reading(Result):
+    """What one method says of one target now.
+
+    A subclass is declared with the same options as this class, and each field that it adds has a default:
+    the engine makes a reading from a status alone when there is no evidence.
+    """
+
+    title: ClassVar[str]
+    """What a summary calls the reading."""
+
+    target: str
+    """The target's name."""
+    time: float | None
+    """The scanner's time, in seconds, of the newest frame used."""
+    status: Status
+    """Whether there is a result. Only `ok` has one."""
+    reason: str | None = None
+    """Plain words for the operator: why there is no result, and what to do."""
+    progress: float = 0.0
+    """How much of the evidence has been gathered, from 0 to 1."""
+    model: str | None = None
+    """The identity of the model that gave this result."""
+    simulated: bool | None = None
+    """True if that model was trained on the simulator."""
+
+    @property
+    def key(self) -> Key:
+        return self.type, self.target
+
+    def outlasts(self, scene: "Scene") -> bool:
+        return any(target.name == self.target for target in scene.targets)
+
+    @property
+    def shows_cancer(self) -> bool:
+        """Whether a viewer should give the target its warning colour."""
+        return False
+
+    def label(self) -> list[str]:
+        """Short phrases for the target's label in a viewer, the most important first, if it has a result."""
+        return []
+
+    def summary(self) -> str:
+        """The reading in one line."""
+        return with_reason(", ".join(self.label()) or self.status, self.reason)
+
+    def row(self) -> Row:
+        """The reading's cells in a table. Its type begins each column's name, since methods share a row."""
+        return {
+            f"{self.type}_{name}": value
+            for name, value in as_fields(self).items()
+            if name not in ("type", "target") and not isinstance(value, list | dict)
+        }
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Strip:
@@ -46,15 +129,12 @@ class Strip:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Grade:
+class Grade(Reading):
     """The RF reading of one target. Each target gets one for every RF frame served."""
 
     type: ClassVar[str] = "grade"
+    title: ClassVar[str] = "RF"
 
-    target: str
-    """The target's name."""
-    time: float | None
-    """The scanner's time, in seconds, of the newest frame used."""
     status: Status
     """Whether there is a grade. Only `ok` has one, with its scores, counts and model."""
     reason: str | None = None
@@ -83,12 +163,8 @@ class Grade:
     about 35 dB."""
     firing_time: float | None = None
     """The scanner's time of the latest frame in this case that showed a needle firing."""
-    model: str | None = None
-    """The identity of the model that gave this result."""
-    simulated: bool | None = None
-    """True if that model was trained on the simulator."""
     strip: Strip | None = field(default=None, metadata=_LOCAL)
-    # The engine adds the rest.
+    # The record of findings adds the rest.
     combined_grade: str | None = None
     """The grade together with the target's MRI level: `benign` for `low`, `GS>=4+3` for `high`, and `grade`
     for `intermediate`."""
@@ -99,6 +175,40 @@ class Grade:
     """The target's latest `ok` result in this case, while `status` is not `ok`."""
     pre_core: "Grade | None" = None
     """The `ok` result that stands for the target's first core."""
+
+    @property
+    def shows_cancer(self) -> bool:
+        return self.status == "ok" and self.grade not in (None, "benign")
+
+    def label(self) -> list[str]:
+        if self.status != "ok" or not self.grade:
+            return []
+        counts = self.counts or {}
+        verdict = f"{self.grade} ({counts.get('G3', 0) + counts.get('G4', 0)}/{sum(counts.values())})"
+        if self.flags:
+            verdict += " after " + "+".join(flag.removeprefix("after_") for flag in self.flags)
+        phrases = [verdict]
+        if self.pre_core:
+            phrases.append(f"was {self.pre_core.grade}")
+        if self.combined_grade not in (None, self.grade):
+            phrases.append(f"with MRI {self.combined_grade}")
+        return phrases
+
+    def summary(self) -> str:
+        if self.status != "ok":
+            return with_reason(self.status, self.reason)
+        notes = [str(self.grade), f"score {self.score:.2f}"]
+        if self.aggressive_score is not None:
+            notes.append(f"aggressive {self.aggressive_score:.2f}")
+        notes.append(f"at {self.time:.1f} s")
+        if self.combined_grade:
+            notes.append(f"with MRI {self.combined_grade}")
+        return with_reason(", ".join([*notes, *(self.flags or ())]), self.reason)
+
+    def row(self) -> Row:
+        """A grade's columns have no prefix."""
+        cells = {name.removeprefix("grade_"): value for name, value in super().row().items()}
+        return cells | {"flags": " ".join(self.flags or ())}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -133,15 +243,12 @@ class BolusStatus:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Perfusion:
+class Perfusion(Reading):
     """The contrast reading of one target."""
 
     type: ClassVar[str] = "perfusion"
+    title: ClassVar[str] = "Contrast"
 
-    target: str
-    """The target's name."""
-    time: float | None
-    """The scanner's time, in seconds, of the newest frame used."""
     status: Status
     """Whether there is a score. Only `ok` has one. `unfamiliar` has parameters whose class is not settled,
     and `bad_signal` is a bolus that the method cannot explain."""
@@ -163,19 +270,40 @@ class Perfusion:
     """The probability of malignancy."""
     confidence: float | None = None
     """The confidence of the likelier class, from 0 to 1."""
-    model: str | None = None
-    """The identity of the model that gave this result."""
-    simulated: bool | None = None
-    """True if that model was trained on the simulator."""
     curve: Curve | None = None
     """The target's curve. Only a final reading has it."""
 
+    def label(self) -> list[str]:
+        if self.status != "ok" or self.score is None:
+            return []
+        return [f"contrast {self.score:.2f}" + ("" if self.final else " provisional")]
+
+    def summary(self) -> str:
+        units = {"pt": " s", "mu": " s", "kappa": " /s", "r": "", "r2": ""}
+        values = {name: value for name, value in (self.parameters or {}).items() if math.isfinite(value)}
+        notes = [f"{name} {values[name]:.3g}{unit}" for name, unit in units.items() if name in values]
+        if self.score is not None and self.confidence is not None:
+            notes = [f"score {self.score:.2f}", f"confidence {self.confidence:.2f}", *notes]
+        status = with_reason(self.status, self.reason)
+        stage = "final" if self.final else "provisional"
+        return f"{', '.join([stage, *notes])}; {status}" if notes else status
+
+    def row(self) -> Row:
+        """Each parameter and each end of an interval has a column, and all begin with `dce_`."""
+        cells = {name.removeprefix("perfusion_"): value for name, value in super().row().items()}
+        cells |= self.parameters or {}
+        cells |= {"bolus": self.bolus and self.bolus.number, "flags": " ".join(self.flags or ())}
+        for name, (low, high) in (self.intervals or {}).items():
+            cells |= {f"{name}_low": low, f"{name}_high": high}
+        return {f"dce_{name}": value for name, value in cells.items()}
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Map:
+class Map(Result):
     """One picture or parameter map, placed in the world."""
 
     type: ClassVar[str] = "map"
+    repeats_on_replay: ClassVar[bool] = False  # the check makes again those that were recorded
 
     name: str
     """The stream and the quantity, such as `rf.malignancy`."""
@@ -199,6 +327,10 @@ class Map:
     """True if that model was trained on the simulator."""
     blank: bool | None = None
     """True on the all-unknown map that replaces one that has stopped being true."""
+
+    @property
+    def key(self) -> Key:
+        return self.type, self.name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -228,7 +360,7 @@ class PlacedTarget:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scene:
+class Scene(Result):
     """The case and its targets. A viewer drops what it holds for any other."""
 
     type: ClassVar[str] = "scene"
@@ -271,6 +403,8 @@ class Core:
     perfusion: Perfusion | None = None
     """The reading of the last bolus before the core or, without one, the first after it. It has no
     `curve`."""
+    others: Mapping[str, Reading] | None = None
+    """What any further method showed at the target when the core was marked, by the reading's type."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -287,10 +421,12 @@ class TargetFinding:
     """Its latest `ok` reading, if that is not `grade`."""
     perfusions: tuple[Perfusion, ...] = ()
     """One for each bolus that was measured here, without its `curve`, or else one that says why none was."""
+    others: Mapping[str, Reading] | None = None
+    """Any further method's latest `ok` reading or, without one, its latest, by the reading's type."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Findings:
+class Findings(Result):
     """The record of a case. Whatever shows, lists or trains on a core takes it from here."""
 
     type: ClassVar[str] = "findings"
@@ -301,6 +437,9 @@ class Findings:
     """Every marked core, in the order marked."""
     targets: tuple[TargetFinding, ...] = ()
     """An entry for each place where a target was read."""
+
+    def outlasts(self, scene: Scene) -> bool:
+        return self.case == scene.case
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -373,10 +512,11 @@ class RecordingHealth:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Health:
+class Health(Result):
     """The state of the service, sent once a second."""
 
     type: ClassVar[str] = "health"
+    repeats_on_replay: ClassVar[bool] = False
 
     time: float | None
     """The scanner's time, in seconds, of the newest frame used."""
@@ -397,7 +537,13 @@ class Health:
     maps, from a frame's arrival to the links."""
 
 
-Result = Grade | Perfusion | Map | Scene | Findings | Health
+RESULT_TYPES: tuple[type[Result], ...] = (Grade, Perfusion, Map, Scene, Findings, Health)
+"""The results that this module defines, by which a recording is read back."""
+
+
+def with_reason(text: str, reason: str | None) -> str:
+    """Join a status or a result and its reason in one line."""
+    return f"{text}. {reason}" if reason else text
 
 
 def as_fields(result: Result) -> dict[str, Any]:

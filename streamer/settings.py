@@ -1,6 +1,7 @@
 """The part of a site's settings that decides results."""
 
 from abc import abstractmethod
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -39,16 +40,20 @@ Depths = Annotated[tuple[Millimetres, Millimetres], AfterValidator(_growing)]
 
 
 class Section(BaseModel):
+    """A table of the site file. It cannot be changed, and refuses keys that it does not know."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class _Probe(Section):
+    """Where the samples of an RF frame lie in the image plane."""
+
     @property
     @abstractmethod
     def outline(self) -> Outline: ...
 
     def positions(self, lines: int, samples: int) -> tuple[Floats, Floats]:
-        """x and y in mm of every sample, each (lines, samples)."""
+        """Return x and y in mm of every sample, each of shape (lines, samples)."""
         return self.outline.place(np.linspace(0, 1, lines)[:, None], np.linspace(0, 1, samples))
 
 
@@ -89,6 +94,8 @@ class Convex(_Probe):
 
 
 Geometry = Annotated[Linear | Convex, Field(discriminator="kind")]
+FrameSizes = dict[tuple[int, int] | None, Geometry | None]
+"""The frame sizes that a site's scale holds for, each with any geometry. None means the first size seen."""
 
 
 class StreamSettings(Section):
@@ -105,6 +112,10 @@ class StreamSettings(Section):
     calibration: Annotated[tuple[float, ...], AfterValidator(_rigid)] | None = None
     """The rigid transform from the image plane, in mm, to the probe, as 16 numbers row by row. It is required
     with `pose`."""
+
+    def frame_sizes(self) -> FrameSizes:
+        """Return the sizes of the frames that these settings describe. Others are refused as a zoom."""
+        return {None: None}
 
     @model_validator(mode="after")
     def _pose_is_calibrated(self) -> Self:
@@ -163,6 +174,9 @@ class RfSettings(PictureSettings, StreamSettings):
     needle_angle_deg: Degrees = 0
     """The needle's angle from the depth axis towards +x, for targets that state none."""
 
+    def frame_sizes(self) -> FrameSizes:
+        return {each.shape: each for each in self.geometry} if self.geometry else {self.shape: None}
+
     @model_validator(mode="after")
     def _settings_suit_the_samples(self) -> Self:
         if self.samples == "bmode" and (self.geometry or self.orientation):
@@ -186,6 +200,9 @@ class DceSettings(PictureSettings, StreamSettings):
     frame_rate_hz: Annotated[float, Field(gt=0, le=MAX_FRAME_RATE_HZ)] | None = None
     """The frame rate of files that hold no frame times. Live frames do not use it."""
 
+    def frame_sizes(self) -> FrameSizes:
+        return {self.shape: None}
+
 
 class Settings(Section):
     """The settings of a room that decide its results."""
@@ -201,15 +218,20 @@ class Settings(Section):
     """The contrast stream."""
 
     @property
+    def streams(self) -> dict[str, StreamSettings]:
+        """The methods' sections that the site has, by the method's name."""
+        return {name: section for name, section in self if isinstance(section, StreamSettings)}
+
+    @property
     def devices(self) -> set[str]:
         """The names of the frames and transforms that the site uses."""
-        streams = [each for each in (self.rf, self.dce) if each]
+        streams = self.streams.values()
         names = (self.registration, *(each.device for each in streams), *(each.pose for each in streams))
         return {name for name in names if name}
 
     @property
     def long_names(self) -> dict[str, str]:
-        """By the 20 bytes of each that an OpenIGTLink header holds, unless those fit another name too."""
+        """The names that an OpenIGTLink header cuts short, by their first 20 bytes, if those are unique."""
         cut = {name: name.encode()[:20].decode(errors="ignore") for name in self.devices}
         shorts = [*cut.values()]
         return {short: name for name, short in cut.items() if short != name and shorts.count(short) == 1}
@@ -227,8 +249,10 @@ class Settings(Section):
                 "[rf] needs `origin_px = [column, row]`, where the probe's axis meets its face, "
                 "when there is a [dce] section or a `pose`"
             )
-        if rf and dce and rf.device == dce.device:
-            raise ValueError("[rf] and [dce] name the same `device`; give each its own")
-        if rf and dce and (rf.pose is None) != (dce.pose is None):
-            raise ValueError("[rf] and [dce] share their targets, so give both a `pose`, or neither")
+        for (first, one), (second, other) in combinations(self.streams.items(), 2):
+            both = f"[{first}] and [{second}]"
+            if one.device == other.device:
+                raise ValueError(f"{both} name the same `device`; give each its own")
+            if (one.pose is None) != (other.pose is None):
+                raise ValueError(f"{both} share their targets, so give both a `pose`, or neither")
         return self

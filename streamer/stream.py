@@ -1,16 +1,17 @@
-"""What the engine asks of the RF stream and of the contrast stream.
+"""What the engine asks of a method's stream.
 
-The engine routes frames, keeps the books, mends clocks, pairs poses and tracks targets and cases. A
-stream judges its own frames and turns them into readings and maps. A new case gets a new stream.
+The engine routes and counts frames, repairs their timestamps, pairs them with poses, and keeps the targets
+and the case. A stream judges its own frames and turns them into readings and maps. Each case gets a new
+stream, so that nothing of one patient can reach the next.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from sonograde.models.arrays import Floats
 from sonograde.streamer.events import Frame
-from sonograde.streamer.results import Grade, Map, Perfusion, PlacedTarget, Status
+from sonograde.streamer.results import BolusStatus, Curve, Map, PlacedTarget, Point, Reading, Status
 from sonograde.streamer.settings import Geometry
 
 PLANE_TOLERANCE_MM = 2.0
@@ -19,13 +20,13 @@ PLANE_TOLERANCE_MM = 2.0
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PlacedFrame:
-    """A frame with its time and place worked out."""
+    """A frame with its time and its place in the world worked out."""
 
     frame: Frame
     time: float
-    """For results: the scanner's time or, where it sends none, seconds since its first frame."""
+    """The time that results carry: the scanner's or, where it sends none, seconds since its first frame."""
     clock_s: float
-    """For intervals: always grows, also when the scanner's clock steps back."""
+    """The time to measure intervals by. It always grows, also when the scanner's clock steps back."""
     stamped: bool
     """False when the times come from arrival, and so jitter more."""
     stepped: bool
@@ -33,6 +34,7 @@ class PlacedFrame:
     plane_to_world: Floats | None
     """(4, 4) rigid, from (x, y, 0, 1) in mm. The identity when untracked; None when tracking is lost."""
     tracking_problem: str | None = None
+    """Why there is no `plane_to_world`, in words for the operator."""
     geometry: Geometry | None = None
     """For RF: the site's geometry for this frame's size."""
 
@@ -50,10 +52,10 @@ class Condition:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MapJob:
-    """Maps of one moment. It is cheap to make, and may be run later on another thread, or never."""
+    """The work of making one moment's maps. It may be run later on another thread, or never."""
 
     run: Callable[[], list[Map]]
-    """Spends its time outside the GIL, and changes nothing that a result depends on."""
+    """Makes the maps. It spends its time outside the GIL, and changes nothing that a result depends on."""
     intact: Callable[[], bool]
     """Asked on the engine's thread after `run`: false if newer frames have overwritten its input."""
     final: bool = False
@@ -61,32 +63,92 @@ class MapJob:
 
 
 class Stream(Protocol):
-    """Only the engine's thread calls these."""
+    """One method's state during one case. Only the engine's thread calls it.
+
+    A stream subclasses this, and implements the first six members. The others have defaults.
+    """
 
     @property
-    def condition(self) -> Condition: ...
+    def condition(self) -> Condition:
+        """The stream's status, which `health` shows."""
+        ...
 
-    def take(self, shot: PlacedFrame) -> str | None:
+    def take(self, placed: PlacedFrame, /) -> str | None:
         """Use a frame, or return the snake_case reason why it was dropped."""
+        ...
 
-    def interrupt(self, condition: Condition) -> None:
-        """Frames have stopped. This is the stream's condition until it next takes one."""
+    def interrupt(self, condition: Condition, /) -> None:
+        """Note that usable frames have stopped. This is the stream's condition until it next takes one."""
+        ...
 
-    def end(self) -> None:
-        """No more frames will come: make final whatever can be."""
+    def readings(self, targets: Sequence[PlacedTarget], /) -> Sequence[Reading]:
+        """Return one current reading for each target, in order. Every target has a position.
 
-    def readings(self, targets: Sequence[PlacedTarget]) -> Sequence[Grade | Perfusion]:
-        """One current reading for each target, in order. Every target has a position.
-
-        Asked after each frame and each change. A reading is published unless it is the very object that
-        was returned last time. What a stream keeps for a target, it keeps by `serial`.
+        The engine asks after each frame and each change. It publishes a reading unless that is the very
+        object that was returned last time. What a stream keeps for a target, it keeps by `serial`.
         """
+        ...
 
     def showing(self) -> Mapping[str, int]:
-        """The maps that may be shown now, each with a number that changes when the old one turns false.
+        """Name the maps that may be shown now, each with a number that changes when the last one is outdated.
 
         When a name leaves or its number changes, the engine blanks that map and discards any in the making.
         """
+        ...
 
     def job(self) -> MapJob | None:
-        """The newest maps, or None. The very same object is returned until there is something newer."""
+        """Return the job for the newest maps. It is the very same object until there is something newer."""
+        ...
+
+    def end(self) -> None:
+        """Make final whatever can be, since no more frames will come."""
+        return
+
+    def pass_time(self, arrival: float, /) -> None:
+        """Take the arrival time of the case's newest event, for timers that run on without frames."""
+        return
+
+    def change_model(self, model: Any, /) -> bool:
+        """Go on with another model, or return False to be replaced by a new stream that has it."""
+        return False
+
+    @property
+    def shows_tissue(self) -> bool:
+        """Whether a frame that the stream could use proves that a patient is there, so the case goes on."""
+        return True
+
+    def shows_no_tissue(self, examined: bool, since_contrast_s: float, /) -> bool:
+        """Whether the newest frame is known to be empty, so that a recording may leave it out.
+
+        `examined` says that the frame had the right form, size and pose for the stream to look at it.
+        `since_contrast_s` is the time since the case last had bubbles or a bolus mark.
+        """
+        return self.condition.no_tissue
+
+    def curve_at(self, world_mm: Point, /) -> Curve | None:
+        """Return the time-intensity curve at a place, for a viewer that clicks there."""
+        return None
+
+    # The rest concerns only streams that follow injections of contrast.
+
+    @property
+    def bolus(self) -> BolusStatus | None:
+        """How far the newest bolus has come."""
+        return None
+
+    @property
+    def bubbles(self) -> bool:
+        """Whether the newest frame lies within a bolus's passage. The case then flags RF grades."""
+        return False
+
+    def mark_bolus(self, time: float | None, /) -> None:
+        """Note that the operator has marked an injection, at this time on the scanner's clock or now."""
+        return
+
+    def forget_bolus(self) -> None:
+        """Drop a finished bolus that is so old that its patient may have left."""
+        return
+
+    def number_boluses_from(self, first: int, /) -> None:
+        """Give the next bolus this number, in a case that has had boluses before this stream."""
+        return

@@ -14,10 +14,9 @@ from pathlib import Path
 from sonograde.adapters.links.igtl.link import IgtlLink
 from sonograde.adapters.links.zeromq.link import ZmqLink
 from sonograde.adapters.recording.recorder import Recorder
-from sonograde.adapters.site import Site, load_site
-from sonograde.adapters.site_models import read_models
+from sonograde.adapters.site import Site, load_site, read_models
 from sonograde.models.errors import InputError
-from sonograde.models.folder import Kind, ModelFolder
+from sonograde.models.folder import ModelFolder
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import ModelChange
 from sonograde.streamer.scheduler import Scheduler
@@ -100,7 +99,7 @@ class Service:
         self._scheduler.stop(timeout_s=0.7)
         self._close_outputs()
 
-    def _change_models(self, named: Mapping[Kind, ModelFolder]) -> list[str]:
+    def _change_models(self, named: Mapping[str, ModelFolder]) -> list[str]:
         """Returns the identities of those that are new."""
         if gone := self._identities.keys() - named.keys():
             raise InputError(f"The site file names no {min(gone)} model now. Restart to run without one.")

@@ -36,7 +36,7 @@ class FileSource:
     recorded: bool = False
     recorded_on: str | None = None
     """The `scanner` that a recording names."""
-    models: Mapping[Kind, ModelFolder] = field(default_factory=dict)
+    models: Mapping[str, ModelFolder] = field(default_factory=dict)
     """Those inside a recording, when it is relived with its own site."""
 
 

@@ -15,12 +15,12 @@ from sonograde.adapters.recording.batches import RecordBatch, has_pixels
 from sonograde.adapters.recording.chunks import RecordedMessage
 from sonograde.adapters.recording.codec import encode
 from sonograde.adapters.recording.entries import (
-    CHANNELS,
     PIXEL_CHANNELS,
     SPARE_CHANNEL,
     Closing,
     Gap,
     Opening,
+    channel_of,
     is_vital,
 )
 from sonograde.adapters.recording.mcap_file import McapFile, create
@@ -60,7 +60,7 @@ class CaseFile:
                 except Exception:  # such as a name that is not Unicode; it must not end the recording
                     entry = Gap(cause="unwritable")
                     data = encode(entry)
-                journal.append(RecordedMessage(CHANNELS[type(entry)][0], sequence, time_ns, data))
+                journal.append(RecordedMessage(channel_of(type(entry)), sequence, time_ns, data))
                 if has_pixels(entry):
                     raw = np.ascontiguousarray(entry.pixels).reshape(-1).view(np.uint8).data
                     message = RecordedMessage(PIXEL_CHANNELS[type(entry)][0], sequence, time_ns, raw)

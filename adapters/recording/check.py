@@ -5,8 +5,7 @@ from collections.abc import Callable
 from sonograde.adapters.recording.comparison import Comparison, Outcome
 from sonograde.adapters.recording.entries import MapsTaken, NextCase
 from sonograde.adapters.recording.reader import Recording
-from sonograde.adapters.site import Site
-from sonograde.adapters.site_models import read_models
+from sonograde.adapters.site import Site, read_models
 from sonograde.models.folder import Kind, ModelFolder
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Event, Frame, ModelChange

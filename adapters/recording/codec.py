@@ -1,4 +1,4 @@
-"""Entries as JSON. Pixels travel apart, as raw bytes."""
+"""Writes a recording's entries as JSON, and reads them back. Pixels are stored apart, as raw bytes."""
 
 import base64
 import math
@@ -17,13 +17,15 @@ from sonograde.models import folder as model_folder
 from sonograde.models.arrays import Array
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Manifest, ModelFolder
+from sonograde.streamer.built_in import METHODS
 from sonograde.streamer.events import Frame, ModelChange
 from sonograde.streamer.limits import MAX_FRAME_BYTES, MAX_FRAME_SIDE, MAX_METADATA_BYTES
-from sonograde.streamer.results import Map, Result, as_fields
+from sonograde.streamer.method import Method
+from sonograde.streamer.results import RESULT_TYPES, Map, Result, as_fields
 from sonograde.streamer.settings import Settings
 
-_NAMES = {kind: topic.rpartition("/")[2] for kind, (_, topic) in CHANNELS.items()}
-_KINDS = {name: kind for kind, name in _NAMES.items()}
+_NAMES = {kind: topic.rpartition("/")[2] for kind, (_, topic) in CHANNELS.items() if kind is not Result}
+_KINDS = {name: kind for kind, name in _NAMES.items()} | {kind.type: kind for kind in RESULT_TYPES}
 _MAX_AXES = 8  # the engine refuses a frame that is no picture, and must do so again on replay
 _LONG_ENTRIES = re.compile(rb'{"type":"(opening|model_change|checkpoint|resume|findings)"')
 """These hold models or all the findings of a case, and may be as long as a model's file."""
@@ -37,14 +39,14 @@ class NoPixels(Exception):
 
 
 def without_paths(site: Site) -> Site:
-    """Only what decides results. Links, keys and paths neither enter a recording nor are taken from one."""
+    """Keep only what decides results. Links, keys and paths neither enter a recording nor come from one."""
     kept = {name: getattr(site, name) for name in (*Settings.model_fields, "simulated")}
-    for stream in ("rf", "dce"):
-        kept[stream] = kept[stream] and kept[stream].model_copy(update={"model": None})
-    return Site(**kept)
+    kept |= {name: section.model_copy(update={"model": None}) for name, section in site.streams.items()}
+    return type(site)(**kept)
 
 
 def encode(entry: Entry) -> bytes:
+    """Return an entry as JSON, without its pixels."""
     if isinstance(entry, Result):
         return to_json(as_fields(entry))
     fields = {name: value for name, value in vars(entry).items() if value is not None}
@@ -58,13 +60,19 @@ def encode(entry: Entry) -> bytes:
     return to_json({"type": _NAMES[type(entry)], **fields}, inf_nan_mode="strings", fallback=array_to_json)
 
 
-def decode(data: bytes, pixels: Callable[[], bytes | memoryview | None]) -> Entry:
-    """Raises ValueError if the message is not an entry, and NoPixels."""
+def decode(
+    data: bytes, pixels: Callable[[], bytes | memoryview | None], methods: tuple[Method, ...] = METHODS
+) -> Entry:
+    """Read an entry from its JSON. `pixels` loads those of a frame or a map.
+
+    Raises ValueError if the message is not an entry, and NoPixels if its pixels are lost.
+    """
     if len(data) > (model_folder.MAX_FILE_BYTES if _LONG_ENTRIES.match(data) else MAX_METADATA_BYTES):
         raise ValueError("the message is too long")
     try:
         fields = from_json(data)
-        kind = _KINDS[fields.pop("type")]
+        name, readings = fields.pop("type"), tuple(method.reading for method in methods)
+        kind = _KINDS.get(name) or {reading.type: reading for reading in readings}[name]
         if kind is Opening:
             _check_version("format", fields["format_version"], FORMAT_VERSION)
             fields["models"] = {stream: _unpack_model(model) for stream, model in fields["models"].items()}
@@ -72,7 +80,7 @@ def decode(data: bytes, pixels: Callable[[], bytes | memoryview | None]) -> Entr
             fields["folder"] = _unpack_model(fields["folder"])
         elif kind is Frame or kind is Map:
             fields["pixels"] = _pixels(fields, pixels)
-        entry: Entry = from_fields(kind, fields)
+        entry: Entry = from_fields(kind, fields, readings)
     except (AttributeError, KeyError, OverflowError, TypeError) as error:
         raise ValueError(f"the message is not an entry: {error!r}") from error
     if not math.isfinite(getattr(entry, "arrival", 0.0)):

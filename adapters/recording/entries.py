@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from sonograde.models.folder import Kind, ModelFolder
+from sonograde.models.folder import ModelFolder
 from sonograde.streamer import events, results
 
 FORMAT_VERSION = 2
@@ -28,7 +28,7 @@ class Opening:
     carried: int = 0
     """How many of the first events only restate what the last case left behind."""
     site: Mapping[str, Any]
-    models: Mapping[Kind, ModelFolder] = field(repr=False)
+    models: Mapping[str, ModelFolder] = field(repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ class MapsTaken:
     """A refresh was taken from the engine here. Its maps come later, if they were still true."""
 
     refresh: int
-    stream: Kind
+    stream: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class Checkpoint:
     """What a service needs to go on from here, if this one is killed. It follows its event's results."""
 
     snapshot: events.CaseSnapshot
-    models: Mapping[Kind, str]
+    models: Mapping[str, str]
     """The identities of those in use."""
 
 
@@ -111,6 +111,7 @@ CHANNELS: dict[type, tuple[int, str]] = {
     results.Scene: (43, "/results/scene"),
     results.Health: (44, "/results/health"),
     results.Findings: (45, "/results/findings"),
+    results.Result: (46, "/results/other"),  # any other result, told apart by its `type`
 }
 PIXEL_CHANNELS: dict[type, tuple[int, str]] = {
     events.Frame: (60, "/pixels/frame"),
@@ -132,6 +133,17 @@ _VITAL = (
     events.Resume,
     results.Scene,
 )
+
+
+def channel_of(kind: type) -> int:
+    """Return the number of the channel that entries of this class are written to."""
+    return CHANNELS.get(kind, CHANNELS[results.Result])[0]
+
+
+def channels_of(kinds: tuple[type, ...]) -> set[int]:
+    """Return the numbers of the channels that may hold entries of these classes or of their subclasses."""
+    subclasses = (each for each in CHANNELS if issubclass(each, kinds))
+    return set(map(channel_of, (*kinds, *subclasses)))
 
 
 def is_vital(entry: Entry, case: Opening) -> bool:

@@ -14,21 +14,26 @@ import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
 from sonograde.models.arrays import Array
-from sonograde.streamer.results import Curve
+from sonograde.streamer.results import Curve, Reading
 
 Converter = Callable[[Any], Any]
+ReadingTypes = tuple[type[Reading], ...]
 
 _MATRIX_NAMES = ("matrix", "_to_world", "registration")
 """An array whose name ends in one of these is 4 × 4, and is written as 16 numbers."""
 
 
 def array_to_json(value: Array) -> Any:
+    """Return an array as nested lists, or a 4 × 4 matrix as 16 numbers."""
     return (value.ravel() if value.shape == (4, 4) else value).tolist()
 
 
-def from_fields(kind: type, given: dict[str, Any]) -> Any:
-    """Raises ValueError, TypeError or AttributeError if the fields do not make a `kind`."""
-    return _validator(kind).validate_python([_complete(kind, given)])[0]
+def from_fields(kind: type, given: dict[str, Any], readings: ReadingTypes) -> Any:
+    """Build a `kind` from its fields, or raise ValueError, TypeError, KeyError or AttributeError.
+
+    A field that maps reading types to readings may hold any of `readings`.
+    """
+    return _validator(kind).validate_python([_complete(kind, readings, given)])[0]
 
 
 @cache
@@ -37,10 +42,11 @@ def _validator(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))
 
 
-def _complete(kind: type, given: Any) -> Any:
+def _complete(kind: type, readings: ReadingTypes, given: Any) -> Any:
+    """Add the fields that were left out as None, and convert those that pydantic cannot."""
     if not isinstance(given, dict):
         return given
-    optional, converters = _plan(kind)
+    optional, converters = _plan(kind, readings)
     complete = optional | given
     for name, convert in converters.items():
         if complete.get(name) is not None:
@@ -51,7 +57,7 @@ def _complete(kind: type, given: Any) -> Any:
 
 
 @cache
-def _plan(kind: Any) -> tuple[dict[str, None], dict[str, Converter]]:
+def _plan(kind: Any, readings: ReadingTypes) -> tuple[dict[str, None], dict[str, Converter]]:
     """The class's fields that may be None and have no default, and those that hold arrays or dataclasses."""
     hints = get_type_hints(kind)
     optional = {
@@ -59,24 +65,27 @@ def _plan(kind: Any) -> tuple[dict[str, None], dict[str, Converter]]:
         for each in fields(kind)
         if each.default is MISSING and NoneType in get_args(hints[each.name])
     }
-    converters = {each.name: _converter(each.name, hints[each.name]) for each in fields(kind)}
+    converters = {each.name: _converter(each.name, hints[each.name], readings) for each in fields(kind)}
     return optional, {name: convert for name, convert in converters.items() if convert and name != "pixels"}
 
 
-def _converter(name: str, hint: Any) -> Converter | None:
-    """None where pydantic needs no help. Of a union, the first member that does need it is taken."""
+def _converter(name: str, hint: Any, readings: ReadingTypes) -> Converter | None:
+    """Return None where pydantic needs no help. Of a union, the first member that needs help is taken."""
     origin, parts = get_origin(hint), get_args(hint)
     if isinstance(hint, type) and is_dataclass(hint):
-        return partial(_complete, hint)
+        return partial(_complete, hint, readings)
+    if origin is Mapping and parts[1] is Reading:
+        kinds = {kind.type: kind for kind in readings}
+        return lambda items: {key: from_fields(kinds[key], item, readings) for key, item in items.items()}
     if origin is np.ndarray or origin is np.typing.NDArray:
         return _matrix if name.endswith(_MATRIX_NAMES) else _array
-    inner = next(filter(None, (_converter(name, part) for part in parts)), None)
+    inner = next(filter(None, (_converter(name, part, readings) for part in parts)), None)
     if inner is None or origin in (Union, UnionType):
         return inner
     if origin in (dict, Mapping):
         return lambda items: {key: inner(item) for key, item in items.items()}
     if origin is tuple and ... not in parts:
-        each = [_converter(name, part) or (lambda item: item) for part in parts]
+        each = [_converter(name, part, readings) or (lambda item: item) for part in parts]
         return lambda items: [item and convert(item) for convert, item in zip(each, items, strict=True)]
     return lambda items: [item and inner(item) for item in items]
 

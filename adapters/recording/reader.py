@@ -22,12 +22,15 @@ from sonograde.adapters.recording.entries import (
     Gap,
     NextCase,
     Opening,
+    channels_of,
 )
 from sonograde.adapters.recording.losses import Loss, add_loss
 from sonograde.adapters.site import parse_site
 from sonograde.models.errors import InputError
-from sonograde.models.folder import Kind, ModelFolder
+from sonograde.models.folder import ModelFolder
+from sonograde.streamer.built_in import METHODS
 from sonograde.streamer.events import End, Event, Frame
+from sonograde.streamer.method import Method
 from sonograde.streamer.results import Map, Result
 
 log = logging.getLogger(__name__)
@@ -42,8 +45,8 @@ def is_recording(path: Path) -> bool:
 class Recording:
     """One case's recording. Each method that yields entries makes a new pass through the file."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, methods: tuple[Method, ...] = METHODS) -> None:
+        self.path, self.methods = path, methods
         self.losses: list[Loss] = []
         """The losses that the latest pass found. Damage to pixels may show only in a pass that reads them."""
         with path.open("rb") as file:
@@ -58,8 +61,8 @@ class Recording:
                 "If another tool filtered it or dropped its sequence numbers, use the original."
             )
         self.opening = opening
-        self.site = without_paths(parse_site(opening.site, f"The settings recorded in {path}"))
-        self.folders: dict[Kind, ModelFolder] = dict(opening.models)
+        self.site = without_paths(parse_site(opening.site, f"The settings recorded in {path}", methods))
+        self.folders: dict[str, ModelFolder] = dict(opening.models)
         """The models that the case began with. They are inside the file."""
         self.models = {stream: folder.identity for stream, folder in self.folders.items()}
 
@@ -78,13 +81,13 @@ class Recording:
 
     def results(self) -> Iterator[Result]:
         """Yield the results that the service published during the case."""
-        return (entry for entry in self._within_case(get_args(Result)) if isinstance(entry, Result))
+        return (entry for entry in self._within_case((Result,)) if isinstance(entry, Result))
 
     def entries(self, *kinds: type) -> Iterator[Entry]:
         """Yield the entries of these kinds, or of all, in order. Only their pixels are decoded."""
         self.losses = []
         with self.path.open("rb") as file:
-            decoder = _EntryDecoder(kinds or tuple(CHANNELS), self.losses)
+            decoder = _EntryDecoder(kinds or tuple(CHANNELS), self.losses, self.methods)
             for entry in decoder.entries(self._journal(file)):
                 if not kinds or isinstance(entry, kinds):
                     yield entry
@@ -108,8 +111,9 @@ class Recording:
 class _EntryDecoder:
     """Decodes the messages of one pass through a file. It yields a `Gap` wherever events are missing."""
 
-    def __init__(self, kinds: tuple[type, ...], losses: list[Loss]) -> None:
-        self._wanted = {CHANNELS[kind][0] for kind in (*kinds, Gap, Closing)} | {SPARE_CHANNEL[0]}
+    def __init__(self, kinds: tuple[type, ...], losses: list[Loss], methods: tuple[Method, ...]) -> None:
+        self._methods = methods
+        self._wanted = channels_of((*kinds, Gap, Closing)) | {SPARE_CHANNEL[0]}
         self._losses = losses
         self._sequence = 0
         self._first_ns: int | None = None
@@ -146,7 +150,7 @@ class _EntryDecoder:
         if message.channel not in self._wanted:
             return
         try:
-            entry = decode(bytes(message.data), pixels)
+            entry = decode(bytes(message.data), pixels, self._methods)
         except NoPixels as lost:
             gap = self._note_loss(Gap(cause="damaged", device=lost.device))
             if message.channel != CHANNELS[Map][0]:  # nothing depends on a map

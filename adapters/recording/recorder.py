@@ -30,6 +30,7 @@ from sonograde.adapters.recording.writer import DISK_FULL, Writer, free_bytes
 from sonograde.adapters.site import Site
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind, ModelFolder
+from sonograde.streamer.built_in import METHODS
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import (
     CaseSnapshot,
@@ -70,6 +71,7 @@ class Recorder:
                     f"Cannot record to {site.recordings}: {error.strerror}. "
                     "Set `recordings` to a folder that can be written, or to false."
                 ) from error
+        self._methods = engine.methods if engine else METHODS
         self._site = without_paths(site).model_dump(
             mode="json", exclude_none=True, exclude={"recordings", "reserve_gb", "igtl"}
         )
@@ -198,7 +200,9 @@ class Recorder:
 
     def _find_case_to_resume(self, folder: Path) -> Unclosed | None:
         room = _machine(), self._site.get("scanner")
-        old = find_unclosed(folder, lambda opening: (opening.machine, opening.site.get("scanner")) == room)
+        old = find_unclosed(
+            folder, lambda opening: (opening.machine, opening.site.get("scanner")) == room, self._methods
+        )
         if old is None:
             return None
         snapshot = old.checkpoint.snapshot

@@ -26,6 +26,7 @@ from sonograde.adapters.recording.mcap_file import has_ended, lock
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import End
+from sonograde.streamer.method import Method
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,9 @@ class Unclosed:
     last_arrival: float
 
 
-def find_unclosed(folder: Path, is_ours: Callable[[Opening], bool]) -> Unclosed | None:
+def find_unclosed(
+    folder: Path, is_ours: Callable[[Opening], bool], methods: tuple[Method, ...]
+) -> Unclosed | None:
     """Return this room's newest recording, if its case had not ended, it is recent, and it is not in use.
 
     An older one never counts, since a later recording shows that the room has moved on.
@@ -72,12 +75,12 @@ def find_unclosed(folder: Path, is_ours: Callable[[Opening], bool]) -> Unclosed 
                 file = stack.enter_context(path.open("rb" if has_ended(path) else "r+b", buffering=0))
                 if not lock(file):
                     continue
-                recording = Recording(path)
+                recording = Recording(path, methods)
                 opening = recording.opening
                 if not is_ours(opening):
                     continue
                 resumable = not (has_ended(path) or recording.is_rewritten)
-                unclosed = _read_tail(path, file, opening) if resumable else None
+                unclosed = _read_tail(path, file, opening, methods) if resumable else None
                 if unclosed and -_CLOCK_SLACK_S < time.time() - unclosed.time_ns / 1e9 < MAX_AGE_S:
                     stack.pop_all()
                     return unclosed
@@ -94,7 +97,7 @@ def _changed_at(path: Path) -> float:
         return 0.0
 
 
-def _read_tail(path: Path, file: BinaryIO, opening: Opening) -> Unclosed | None:
+def _read_tail(path: Path, file: BinaryIO, opening: Opening, methods: tuple[Method, ...]) -> Unclosed | None:
     """Find the last checkpoint and event by reading ever more of the file's end.
 
     A checkpoint is written every few seconds, so the time this takes does not grow with the file.
@@ -117,7 +120,7 @@ def _read_tail(path: Path, file: BinaryIO, opening: Opening) -> Unclosed | None:
                 if "any" not in last or message.sequence > last["any"].sequence:  # spares are out of order
                     last["any"] = message
         if {"checkpoint", "event"} <= last.keys():
-            checkpoint = decode(bytes(last["checkpoint"].data), lambda: None)
+            checkpoint = decode(bytes(last["checkpoint"].data), lambda: None, methods)
             assert isinstance(checkpoint, Checkpoint)
             return Unclosed(
                 path=path,

@@ -27,7 +27,7 @@ from sonograde.streamer.events import Frame, Point
 from sonograde.streamer.limits import MAX_TARGETS
 from sonograde.streamer.results import BolusStatus, Curve, Perfusion, PlacedTarget
 from sonograde.streamer.settings import DceSettings
-from sonograde.streamer.stream import Condition, MapJob, PlacedFrame
+from sonograde.streamer.stream import Condition, MapJob, PlacedFrame, Stream
 
 _REFRESH_S = 0.5
 _UNUSABLE_S, _UNCHANGING_S = 1.0, 30.0
@@ -35,6 +35,8 @@ _UNUSABLE_S, _UNCHANGING_S = 1.0, 30.0
 _HAND_OVER_S = 1.0
 """Maps that become final as they stop being true still go out for this long, so that they can be kept.
 So they do at a file's end."""
+_WASH_OUT_S = 120.0
+"""For this long after a bolus or its mark, contrast frames are worth recording whatever they show."""
 _FINAL_READINGS = 8
 """Final readings that are made for one frame. Provisional ones cost more, and get one."""
 _QUICK_FRAMES_S = 0.3 * BIN_S
@@ -57,7 +59,7 @@ _SLID = Condition("out_of_plane", "The picture has slid from where the bolus was
 _WAITING = "Waiting for contrast. Hold the probe still."
 
 
-class DceStream:
+class DceStream(Stream):
     def __init__(self, settings: DceSettings, model: DceModel | None) -> None:
         _, self._db_per_grey = calibration(settings)
         if model and not model.beats_chance:
@@ -135,6 +137,14 @@ class DceStream:
         if self._slid:
             return _SLID
         return Condition("ok", progress=1.0) if self.model else Condition("no_model", readings.NO_MODEL, 1.0)
+
+    def shows_no_tissue(self, examined: bool, since_contrast_s: float) -> bool:
+        return examined and not self.shows_tissue and since_contrast_s > _WASH_OUT_S
+
+    def change_model(self, model: DceModel) -> bool:
+        """A bolus's parameters do not depend on the model, so the bolus goes on."""
+        self.model = model
+        return True
 
     def pass_time(self, arrival: float) -> None:
         """Take the arrival time of the case's newest event, which keeps the timers going without frames."""

@@ -23,7 +23,7 @@ from sonograde.streamer.rf.quality import FROZEN, unusable_values
 from sonograde.streamer.rf.ring import slots_for
 from sonograde.streamer.rf.warm import rehearse
 from sonograde.streamer.settings import RfSettings
-from sonograde.streamer.stream import Condition, MapJob, PlacedFrame
+from sonograde.streamer.stream import Condition, MapJob, PlacedFrame, Stream
 
 _CATCHING_UP = Condition("no_signal", "The service is catching up with the frames. Keep holding still.", 1.0)
 _NOTHING_TO_SEE = ("no_signal", "bad_signal")
@@ -40,7 +40,7 @@ class _Setup:
     maps: MapMaker
 
 
-class RfStream:
+class RfStream(Stream):
     def __init__(self, settings: RfSettings, model: RfModel | None, training: bool = False) -> None:
         """For `training`, each strip has the spectra of every recipe."""
         _check(settings, model)
@@ -60,15 +60,14 @@ class RfStream:
         self._job: MapJob | None = None
         self._readings: dict[PlacedTarget, Grade] = {}
 
-    @property
-    def model(self) -> RfModel | None:
-        return self._model
-
-    @model.setter
-    def model(self, model: RfModel | None) -> None:
+    def change_model(self, model: RfModel) -> bool:
+        """Keep the running hold only if both models measure the same features."""
+        if self._model is None or self._model.features != model.features:
+            return False
         self._model = model
         self._windows += 1
         self._renew()
+        return True
 
     @property
     def condition(self) -> Condition:
@@ -112,9 +111,6 @@ class RfStream:
             self._setup.hold.interrupt(condition)
         self._newest, self._stopped = None, condition
         self._renew()
-
-    def end(self) -> None:
-        """Every RF result is complete when it is given."""
 
     def readings(self, targets: Sequence[PlacedTarget]) -> Sequence[Grade]:
         if new := [target for target in targets if target not in self._readings]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from numba.core.dispatcher import Dispatcher
 
-from sonograde.adapters.site_models import read_models
+from sonograde.adapters.site import read_models
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Frame
 from sonograde.streamer.results import Grade, Perfusion

@@ -12,8 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from sonograde.adapters.export import folder
 from sonograde.adapters.sheets.pathology import read_cores
-from sonograde.adapters.site import load_site
-from sonograde.adapters.site_models import read_models
+from sonograde.adapters.site import load_site, read_models
 from sonograde.streamer.events import Mark, Pose, Target, Targets
 from sonograde.tools.commands import analyze
 from sonograde.tools.simulator.dce import Bolus

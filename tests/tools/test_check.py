@@ -8,7 +8,7 @@ from sonograde.adapters.recording.case_file import CaseFile
 from sonograde.adapters.recording.check import check_recording
 from sonograde.adapters.recording.entries import Closing, Gap, Opening
 from sonograde.adapters.recording.reader import Recording
-from sonograde.adapters.site_models import read_models
+from sonograde.adapters.site import read_models
 from sonograde.streamer.events import Frame, Mark, ModelChange, Target, Targets, Tick
 from sonograde.streamer.results import Grade, Map, Perfusion
 from sonograde.tools.simulator.rf import Hold, RfScanner

@@ -17,8 +17,7 @@ import pytest
 from sonograde.adapters.recording.check import check_recording
 from sonograde.adapters.recording.codec import decode, encode
 from sonograde.adapters.recording.reader import Recording
-from sonograde.adapters.site import site_text
-from sonograde.adapters.site_models import read_models
+from sonograde.adapters.site import read_models, site_text
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import CoreEdit, Frame, Mark, Resume, Target, TargetEdit, Targets, Tick
 from sonograde.streamer.results import Findings, Grade, Scene, as_fields

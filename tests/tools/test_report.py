@@ -4,7 +4,7 @@ import pytest
 
 from sonograde.adapters.recording.findings import read_record
 from sonograde.adapters.recording.reader import Recording
-from sonograde.adapters.site_models import read_models
+from sonograde.adapters.site import read_models
 from sonograde.streamer.events import Mark, Target, Targets, Tick
 from sonograde.streamer.results import Grade, as_fields
 from sonograde.tools.reports.page import css_string

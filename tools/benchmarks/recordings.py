@@ -10,8 +10,7 @@ from pathlib import Path
 from sonograde.adapters.recording.check import check_recording
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.recording.recorder import Recorder
-from sonograde.adapters.site import Site
-from sonograde.adapters.site_models import read_models
+from sonograde.adapters.site import Site, read_models
 from sonograde.models.folder import PHANTOM_MODELS
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Event, Target, Targets

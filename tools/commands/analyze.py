@@ -16,7 +16,7 @@ from sonograde.adapters.export.summary import summary
 from sonograde.adapters.files import formats
 from sonograde.adapters.files.source import open_source
 from sonograde.adapters.files.targets import parse_targets, with_targets
-from sonograde.adapters.site import Site, load_site
+from sonograde.adapters.site import Site, load_site, read_models
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
 from sonograde.streamer.events import Event, Frame
@@ -87,7 +87,6 @@ def _results(
 ) -> Iterator[Result]:
     source = open_source(file, site, stream)
     # The kernels take longest to import, so a wrong file is refused first.
-    from sonograde.adapters.site_models import read_models
     from sonograde.streamer.engine import Engine
     from sonograde.streamer.offline import run_offline
 

@@ -6,7 +6,7 @@ import pytest
 from sonograde.adapters.recording.check import check_recording
 from sonograde.adapters.recording.entries import Gap
 from sonograde.adapters.recording.reader import Recording
-from sonograde.adapters.site_models import read_models
+from sonograde.adapters.site import read_models
 from sonograde.streamer.events import Frame, Mark, Pose, Target, Targets
 from sonograde.streamer.results import Findings, Perfusion
 from support.recordings import SMALL, record

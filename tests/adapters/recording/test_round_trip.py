@@ -53,7 +53,7 @@ def only(folder):
 
 
 def test_every_kind_of_entry_has_a_channel_of_its_own():
-    assert set(CHANNELS) == set(get_args(Entry))
+    assert set(CHANNELS) == {*get_args(Entry), *r.RESULT_TYPES}
     assert len(set(dict(CHANNELS.values()))) == len(CHANNELS)
 
 

@@ -1,0 +1,99 @@
+"""The seam that a method implements. A method is one way from frames to readings and maps.
+
+RF and contrast are the two in `built_in.METHODS`. The site file, the engine, the recording and the export
+each take a tuple of methods, and learn all that they need of one from its `Method`. To add a method, write
+a `StreamSettings`, a `Stream` and a `Reading`, name them in a `Method`, and add that to the tuple.
+tests/test_third_method.py is a whole example.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sonograde.models.errors import InputError
+from sonograde.models.folder import ModelFolder
+from sonograde.streamer.results import Reading
+from sonograde.streamer.settings import StreamSettings
+from sonograde.streamer.stream import Stream
+
+
+@dataclass(frozen=True)
+class MapSpec:
+    """What one of a method's maps holds."""
+
+    name: str
+    """The method's name, a dot, and the quantity, as in `rf.malignancy`."""
+    unit: str = ""
+    range: tuple[float, float] | None = None
+    """The values at the ends of its colour scale. Without one, the scale follows the data."""
+    is_picture: bool = False
+    """This is the grey ultrasound picture, which the method's other maps are drawn over."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """All that the rest of Sonograde knows of a method."""
+
+    name: str
+    """Names its section of the site file, its stream in `health`, and its models' `kind`."""
+    title: str
+    """What a sentence for the operator calls it."""
+    settings: type[StreamSettings]
+    """Validates its section of the site file."""
+    load_model: Callable[[ModelFolder], Any]
+    """Makes a model from a verified folder, or raises InputError."""
+    new_stream: Callable[[Any, Any, bool], Stream]
+    """Makes a stream from the settings, the model or None, and whether its readings are for training.
+    It raises InputError if the settings are incomplete, or if the model does not suit them."""
+    reading: type[Reading]
+    maps: tuple[MapSpec, ...]
+    warm: Callable[[Any, Any], None] = lambda settings, model: None
+    """Compiles or loads every kernel before the service starts, so that no frame waits for one."""
+    memory: Callable[[Any], tuple[float, int]] = lambda settings: (0.0, 1)
+    """Gives, from the settings, the seconds and the number of frames that a result reaches back over. The
+    replay check cannot verify a result until both have passed since a gap in the recording."""
+    repeatable: bool = True
+    """A broken measurement is soon made again, as a hold is. A bolus is not: its readings are kept for the
+    rest of the case, and a timestamp that steps back is believed only if the next frame confirms it."""
+    low_latency: bool = False
+    """The operator waits for each frame's readings. `health` reports their latency, and the recorder writes
+    in the pause after this method's maps."""
+    recorded_map_interval_s: float = 2.0
+    """A recording keeps each of its maps this often, and every final one."""
+    baseline_s: float = 0.0
+    """How long before tissue is recognised the frames still matter. A paused recording holds them back."""
+
+    @property
+    def picture(self) -> str | None:
+        """The name of the map that its other maps are drawn over."""
+        return next((each.name for each in self.maps if each.is_picture), None)
+
+
+class ActiveMethod:
+    """A method as one site runs it: with its settings and its current model. It outlives the cases."""
+
+    def __init__(self, method: Method, settings: StreamSettings, scanner: str | None, training: bool) -> None:
+        self.method, self.settings = method, settings
+        self.folder: ModelFolder | None = None
+        self.model: Any = None
+        self._scanner, self._training = scanner, training
+
+    def use(self, folder: ModelFolder) -> None:
+        """Take up a model. One that does not suit the site raises InputError, and changes nothing."""
+        if folder.manifest.scanner != self._scanner:
+            site = f"is for {self._scanner!r}" if self._scanner else "names no `scanner`"
+            raise InputError(
+                f"The model in {folder.path} was trained on scanner {folder.manifest.scanner!r}, and the "
+                f"site file {site}. A model serves only the scanner that it was trained on."
+            )
+        model = self.method.load_model(folder)
+        self.method.new_stream(self.settings, model, self._training)  # which checks it against the settings
+        self.folder, self.model = folder, model
+
+    def new_stream(self) -> Stream:
+        """Make a stream that has seen no frame."""
+        return self.method.new_stream(self.settings, self.model, self._training)
+
+    def warm(self) -> None:
+        """Compile or load the kernels that these settings and this model need."""
+        self.method.warm(self.settings, self.model)
