@@ -1,4 +1,4 @@
-"""Gives the engine a control that was posted to the console, and waits to hear what became of it."""
+"""Passes a control that was posted to the console to the engine, and waits for the outcome."""
 
 import asyncio
 import json
@@ -24,7 +24,7 @@ LIFETIME_S = 5.0
 class Controls:
     submit: Callable[[Event], None]
     command: Callable[[Command, float], Future[str | None]]
-    """Takes a deadline, and gives the reason for a refusal."""
+    """Gives the engine a command and its deadline. The future holds the reason for a refusal, or None."""
 
     async def take(self, body: bytes, given_at: float | None) -> None:
         """Return once the control has been carried out. If this raises, it never will be.
@@ -45,7 +45,7 @@ class Controls:
             raise InputError(f"It was refused: {refusal}.")
 
     def _parse(self, body: bytes, arrival: float) -> Command:
-        """The engine still hears of a list that cannot be read, since it may have moved a target."""
+        """Parse a control. The engine is told of an unreadable list too, since it may have moved a target."""
         try:
             return parse_control(json.loads(body), arrival)
         except (ValueError, RecursionError, RefusedMessage) as error:

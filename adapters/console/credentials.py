@@ -23,7 +23,7 @@ class Credentials:
 
 
 def read_credentials(settings: ConsoleSettings) -> Credentials | None:
-    """None for a console that only this machine can reach, and that asks for none."""
+    """Read the token and the certificate. Return None for a console on loopback that has none."""
     if settings.token and settings.certificate and settings.private_key:
         return Credentials(
             _read_token(settings.token),

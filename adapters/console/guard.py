@@ -49,6 +49,8 @@ class Refusals:
 
 
 class Guard:
+    """ASGI middleware that checks each request's host, origin and token, and adds security headers."""
+
     def __init__(
         self,
         app: ASGIApp,
@@ -77,7 +79,7 @@ class Guard:
             await (answer or self._app)(scope, receive, send_with_headers)
 
     def _intercept(self, request: HTTPConnection) -> Response | None:
-        """Our own answer, or None for a request that may pass."""
+        """Return the guard's own answer, or None for a request that may pass."""
         path = request.scope["path"]
         if not self._is_our_host(request.headers.get("host", "")):
             return self._refuse("foreign_host", 403, "This console does not answer to that host name.")
@@ -86,17 +88,17 @@ class Guard:
         if self._token is None or path in _SIGN_IN_FILES:
             return None
         if path == "/sign-out" and request.scope.get("method") == "POST":
-            farewell = Response(status_code=204)
-            farewell.delete_cookie(_COOKIE, secure=True, httponly=True, samesite="strict")
-            return farewell
+            signed_out = Response(status_code=204)
+            signed_out.delete_cookie(_COOKIE, secure=True, httponly=True, samesite="strict")
+            return signed_out
         if not self._has_token(request, self._token):
             if path == "/":
                 return Response(self._sign_in_page, 401, media_type="text/html")
             return self._refuse("wrong_token", 401, "Send the console's token: Authorization: Bearer TOKEN")
         if path == "/sign-in":
-            welcome = Response(status_code=204)
-            welcome.set_cookie(_COOKIE, self._token, secure=True, httponly=True, samesite="strict")
-            return welcome
+            signed_in = Response(status_code=204)
+            signed_in.set_cookie(_COOKIE, self._token, secure=True, httponly=True, samesite="strict")
+            return signed_in
         return None
 
     def _refuse(self, reason: str, status: int, message: str) -> Response:
@@ -104,7 +106,7 @@ class Guard:
         return PlainTextResponse(message, status, {"www-authenticate": "Bearer"} if status == 401 else None)
 
     def _is_our_host(self, header: str) -> bool:
-        """Any port passes, since a tunnel may give the console another."""
+        """Check the Host header. Any port passes, since a tunnel may give the console another."""
         try:
             address = parse_address(header if header.rpartition(":")[2].isdigit() else f"{header}:80")
         except ValueError:
@@ -112,7 +114,9 @@ class Guard:
         return address.is_loopback or any(fnmatchcase(address.host, host) for host in self._hosts)
 
     def _is_our_origin(self, headers: Headers) -> bool:
-        """Programs send neither header. A link from elsewhere may open the page, but do no more."""
+        """Check where a request comes from. Programs do not say; a link from elsewhere may only open the
+        page.
+        """
         ours = f"{self._scheme}://{headers['host']}"
         foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
         opens_a_page = headers.get("sec-fetch-dest") == "document"
@@ -128,5 +132,5 @@ class Guard:
 
 
 def _digest(token: str) -> str:
-    """Fits in a cookie, whatever the token's characters."""
+    """Return a hash of the token, which fits in a cookie whatever the token's characters."""
     return hashlib.sha256(token.encode()).hexdigest()

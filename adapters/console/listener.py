@@ -15,15 +15,15 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from sonograde.streamer.limits import MAX_CLIENTS
 
 MAX_REQUEST_BYTES = 8 << 10
-"""For a request's body, and for a message on the WebSocket."""
+"""The limit for a request's body, and for a message on the WebSocket."""
 MAX_CONNECTIONS = 8 * MAX_CLIENTS
-"""A browser opens up to six while it loads the page."""
+"""A browser opens up to six connections while it loads the page."""
 REQUEST_DEADLINE_S = 10.0
 _CLOSE_S = 0.4
 
 
-class _Port(socket.socket):
-    """uvicorn takes any number of connections, and hears of one only after its TLS handshake."""
+class _LimitedListeningSocket(socket.socket):
+    """Limits the connections. uvicorn takes any number, and hears of one only after its TLS handshake."""
 
     _open: tuple[socket.socket, ...] = ()
 
@@ -37,8 +37,8 @@ class _Port(socket.socket):
         return connection, address
 
 
-class _Connection(H11Protocol):
-    """uvicorn itself waits for ever for half a request."""
+class _HttpWithDeadline(H11Protocol):
+    """Drops a connection whose request is not complete in time. uvicorn would wait for ever."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -49,13 +49,15 @@ class _Connection(H11Protocol):
             self.transport.abort()
 
 
-class Listener(uvicorn.Server):
+class WebServer(uvicorn.Server):
+    """A uvicorn server that starts at once, on its own thread, with the given event loop."""
+
     def __init__(
         self, app: ASGIApp, port: socket.socket, tls: ssl.SSLContext | None, loop: asyncio.SelectorEventLoop
     ) -> None:
         config = uvicorn.Config(
             app,
-            http=_Connection,
+            http=_HttpWithDeadline,
             ws="websockets-sansio",
             ws_max_size=MAX_REQUEST_BYTES,
             ws_per_message_deflate=False,
@@ -80,10 +82,10 @@ class Listener(uvicorn.Server):
 
     def _run(self, port: socket.socket) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self.serve([_Port(fileno=port.detach())]))
+            runner.run(self.serve([_LimitedListeningSocket(fileno=port.detach())]))
 
     async def main_loop(self) -> None:
-        """uvicorn's own wakes ten times a second."""
+        """Sleep until closed. uvicorn's own loop would wake ten times a second and take the GIL."""
         await self._closing.wait()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

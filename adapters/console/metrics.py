@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from sonograde.streamer.results import Health
 
 Samples = Mapping[Any, float]
-"""By the tuple of their labels' values."""
+"""A metric's values, by the tuple of their labels' values."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascrip
 
 
 def read_page_files() -> dict[str, bytes]:
-    """By name. `facts.js` is made here, from the constants that the page shares with the service."""
+    """Return the files by name. `facts.js` is made here, from constants that the page shares with Python."""
     facts = {
         "units": UNITS,
         "command_lifetime_s": LIFETIME_S,

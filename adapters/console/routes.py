@@ -99,7 +99,7 @@ class Routes:
             raise HTTPException(503, _STALLED) from error
 
     async def _healthz(self, request: Request) -> Response:
-        """A silent scanner is a problem, but no reason to restart the service: only a stall fails."""
+        """Report the health. Only a stall fails, since a silent scanner is no reason for a restart."""
         if self.feed.stalled:
             return JSONResponse({"status": "stalled", "problems": [_STALLED]}, 503)
         problems = health.problems if (health := self._health) else ()
@@ -115,7 +115,7 @@ async def _bad_input(request: Request, error: Exception) -> Response:
 
 
 def _in_background(work: Callable[[], str]) -> Future[str]:
-    """On a daemon thread, since an executor's would keep the process alive behind a blocked disk."""
+    """Run `work` on a daemon thread. An executor's would keep the process alive behind a blocked disk."""
     outcome: Future[str] = Future()
     outcome.set_running_or_notify_cancel()
 

@@ -1,4 +1,4 @@
-"""The console as the service sees it: one more output, and one more source of events."""
+"""Assembles the console. To the service it is one more output, and one more source of events."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -8,12 +8,12 @@ from sonograde.adapters.console.controls import Controls
 from sonograde.adapters.console.credentials import read_credentials
 from sonograde.adapters.console.feed import Feed
 from sonograde.adapters.console.guard import Guard, Refusals
-from sonograde.adapters.console.listener import Listener
+from sonograde.adapters.console.listener import WebServer
 from sonograde.adapters.console.page_files import read_page_files
 from sonograde.adapters.console.routes import Routes
 from sonograde.adapters.console.settings import ConsoleSettings
 from sonograde.adapters.links.address import Address, parse_address
-from sonograde.adapters.links.listening import listen
+from sonograde.adapters.links.tcp import listen
 from sonograde.streamer.events import Command, Event, Point
 from sonograde.streamer.results import Curve, Result
 from sonograde.streamer.state import State
@@ -29,7 +29,7 @@ class Console:
         command: Callable[[Command, float], Future[str | None]],
         reload: Callable[[], str],
     ) -> None:
-        """`reload` may block. It returns a message for the operator, or raises InputError."""
+        """Start serving. `reload` may block; it returns a message for the operator, or raises InputError."""
         credentials = read_credentials(settings)
         page_files = read_page_files()
         address = parse_address(settings.listen)
@@ -49,11 +49,11 @@ class Console:
             page_files=page_files,
         )
         guard = Guard(routes.app(), address, credentials, page_files["sign-in.html"], refusals)
-        self._listener = Listener(guard, port, credentials.tls if credentials else None, loop)
+        self._web_server = WebServer(guard, port, credentials.tls if credentials else None, loop)
 
     def publish(self, results: Sequence[Result]) -> None:
-        """Viewers read the state, which already holds these."""
+        """Wake the viewers. They read the state, which already holds these results."""
         self._feed.changed()
 
     def close(self) -> None:
-        self._listener.close()
+        self._web_server.close()

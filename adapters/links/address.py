@@ -11,7 +11,7 @@ class Address(NamedTuple):
 
     @property
     def is_loopback(self) -> bool:
-        """Judged without a look-up, so any name but `localhost` counts as reachable by others."""
+        """Whether only this machine can reach it. No name is looked up, so only `localhost` counts."""
         try:
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:

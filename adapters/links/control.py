@@ -1,6 +1,6 @@
-"""Targets and marks as plain fields, the same in a ZeroMQ header and in an OpenIGTLink command string.
+"""Parses targets and marks from plain fields, as sent in a ZeroMQ header or an OpenIGTLink command.
 
-Only their form is checked here. The engine judges their values, and tells the room of either refusal.
+Only their form is checked here. The engine judges their values, and reports either kind of refusal.
 """
 
 from collections.abc import Iterator, Mapping
@@ -25,23 +25,23 @@ Count = Annotated[int, Field(ge=1, le=1 << 31)]
 _ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 
 
-class Fields(BaseModel):
-    """Fields that we do not know are ignored, so that a sender may add its own."""
+class MessageFields(BaseModel):
+    """The base of a message's schema. Unknown fields are ignored, so that a sender may add its own."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
-class _Place(Fields):
+class _NamedPosition(MessageFields):
     name: Name
     position_mm: Point
 
 
-class _Target(_Place):
+class _Target(_NamedPosition):
     mri: Annotated[Mri | None, _ANY_CASE] = None
     needle_angle_deg: float | None = None
 
 
-class _Command(Fields):
+class _Command(MessageFields):
     case: Count | None = None
 
 
@@ -73,8 +73,8 @@ class _CoreEdit(_Command):
     target: Name | None = None
 
 
-_Message = _Targets | _TargetEdit | _Mark | _CoreEdit
-_CONTROL: TypeAdapter[_Message] = TypeAdapter(Annotated[_Message, Field(discriminator="type")])
+_ControlMessage = _Targets | _TargetEdit | _Mark | _CoreEdit
+_CONTROL: TypeAdapter[_ControlMessage] = TypeAdapter(Annotated[_ControlMessage, Field(discriminator="type")])
 _TYPE_NAMES = {Targets: "targets", TargetEdit: "target_edit", Mark: "mark", CoreEdit: "core_edit"}
 _KINDS: dict[str, type[Control]] = {name: kind for kind, name in _TYPE_NAMES.items()}
 
@@ -91,6 +91,7 @@ def validate(schema: TypeAdapter[Parsed], fields: object) -> Parsed:
 
 
 def parse_control(fields: Mapping[str, Any], arrival: float) -> Control:
+    """Return the event that a control's fields describe, or raise RefusedMessage."""
     try:
         message = validate(_CONTROL, fields)
     except RefusedMessage as refusal:
@@ -98,7 +99,7 @@ def parse_control(fields: Mapping[str, Any], arrival: float) -> Control:
             case {"type": "mark", "what": "case"}:  # or the last patient's results would stay
                 return Mark(arrival=arrival, what="case")
             case {"type": "targets", "targets": list(listed)}:
-                refusal.control, refusal.targets = "targets", tuple(_places(listed[:MAX_LISTED]))
+                refusal.control, refusal.targets = "targets", tuple(_readable_targets(listed[:MAX_LISTED]))
             case {"type": "targets" | "target_edit"}:
                 refusal.control = "targets"
             case _:
@@ -110,14 +111,15 @@ def parse_control(fields: Mapping[str, Any], arrival: float) -> Control:
     return _KINDS[message.type](arrival=arrival, **message.model_dump(exclude={"type"}))
 
 
-def _places(listed: list[object]) -> Iterator[Target]:
+def _readable_targets(listed: list[object]) -> Iterator[Target]:
+    """Yield the names and positions that can still be read from a list that was refused."""
     for fields in listed:
         with suppress(ValidationError):
-            yield Target(**dict(_Place.model_validate(fields)))
+            yield Target(**dict(_NamedPosition.model_validate(fields)))
 
 
 def control_fields(event: Control) -> dict[str, Any]:
-    """The inverse of `parse_control`."""
+    """Return the fields that `parse_control` would turn into this event."""
     fields = {"type": _TYPE_NAMES[type(event)], **as_plain(event)}
     del fields["arrival"]
     return fields

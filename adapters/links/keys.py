@@ -1,4 +1,4 @@
-"""Makes the secrets that listening beyond loopback needs."""
+"""Makes the CURVE keys, the token and the TLS certificate that listening beyond loopback needs."""
 
 import datetime
 import ipaddress
@@ -25,6 +25,7 @@ _HOST_NAME = re.compile(r"[\w-]+(\.[\w-]+)*", re.ASCII)
 
 
 def write_keys(folder: Path, hosts: Sequence[str]) -> None:
+    """Write a new set of keys into `folder`, with a console certificate for `hosts`."""
     server_public, server_secret = curve.new_certificates()
     client_public, client_secret = curve.new_certificates()
     certificate, private_key = _self_signed(hosts)
@@ -41,7 +42,7 @@ def write_keys(folder: Path, hosts: Sequence[str]) -> None:
 
 
 def add_client(folder: Path, name: str) -> Path:
-    """A further ZeroMQ client. Returns the folder to hand to it."""
+    """Make the keys of a further ZeroMQ client, and return the folder to hand to it."""
     if not _HOST_NAME.fullmatch(name):
         raise InputError(f"A client's name may hold only letters, digits, '-', '_' and '.', unlike {name!r}.")
     curve.read_public(folder / curve.SERVER_PUBLIC)
@@ -58,7 +59,7 @@ def add_client(folder: Path, name: str) -> Path:
 
 
 def _write_new(files: Mapping[Path, bytes]) -> None:
-    """All of them or none, since any that were left would stand in the way of the next try."""
+    """Write all these files or none, since any that were left would block the next attempt."""
     for path in files:
         if os.path.lexists(path):
             raise InputError(f"{path} exists already, and keys are never overwritten. Choose another name.")
@@ -72,7 +73,7 @@ def _write_new(files: Mapping[Path, bytes]) -> None:
 
 
 def _self_signed(hosts: Sequence[str]) -> tuple[bytes, bytes]:
-    """A certificate for these hosts and its private key, as PEM."""
+    """Return a certificate for these hosts and its private key, as PEM."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Sonograde console")])
     since = datetime.datetime.now(datetime.UTC) - datetime.timedelta(days=1)  # clocks differ

@@ -9,9 +9,9 @@ from sonograde.streamer.tracking import shares_clock
 
 
 def paced(events: Iterable[Event], speed: float) -> Iterator[Event]:
-    """The events that a link can carry, each when it is due. The clock starts at the first frame.
+    """Yield the events that a link can carry, each when it is due. The clock starts at the first frame.
 
-    Each is due by that one clock, so that a late event does not delay those after it.
+    All are timed by that one clock, so a late event does not delay those after it.
     """
     start_s: float | None = None
     for event in events:
@@ -26,8 +26,12 @@ def paced(events: Iterable[Event], speed: float) -> Iterator[Event]:
         yield event
 
 
-def relived(events: Iterable[Event]) -> Iterator[Event]:
-    """A recording's events for one connection: a case of their own, whose poses pair as they did."""
+def as_new_case(events: Iterable[Event]) -> Iterator[Event]:
+    """Prepare a recording's events for sending over one connection, as a case of their own.
+
+    A pose that came by another link, on another clock, loses its time, so that it is still paired with frames
+    by its arrival.
+    """
     yield Mark(arrival=0, what="case")
     frame: Frame | None = None
     for event in events:

@@ -13,7 +13,7 @@ from sonograde.models.arrays import Array
 from sonograde.streamer.events import Drop, Event, Frame, Pose, Target
 from sonograde.streamer.limits import MAX_FRAME_BYTES, MAX_FRAME_SIDE, MAX_NAME_CHARS
 
-PATIENCE_S = 5.0
+CLIENT_TIMEOUT_S = 5.0
 """How long a client waits for the other side to answer, or to take more data."""
 
 
@@ -26,7 +26,9 @@ class RefusedMessage(Exception):
         self.detail = detail
         self.device = device
         self.control: Literal["targets", "mark"] | None = None
+        """Set if the message was a control, so that the operator can be told what was not done."""
         self.targets: tuple[Target, ...] | None = None
+        """The targets that could still be read from a refused list."""
 
     def as_drop(self, arrival: float, link: str) -> Drop:
         device = self.device[:MAX_NAME_CHARS] or link
@@ -40,8 +42,8 @@ class RefusedMessage(Exception):
         )
 
 
-def through_connection(event: Event, handle: int) -> Event:
-    """Two peers of one port may have two clocks, so each is a way in of its own."""
+def tag_with_connection(event: Event, handle: int) -> Event:
+    """Add the connection's handle to a frame's or pose's link, since two peers may have two clocks."""
     return replace(event, link=f"{event.link}#{handle}") if isinstance(event, Frame | Pose) else event
 
 
@@ -52,7 +54,7 @@ def check_name(name: str) -> str:
 
 
 def read_pixels(raw: memoryview, dtype: np.dtype[Any], shape: Sequence[int]) -> Array:
-    """A frame in native byte order. It is a view of `raw` unless it must be swapped or aligned."""
+    """Return a frame's pixels in native byte order: a view of `raw`, unless it must be swapped or aligned."""
     size = math.prod(shape) * dtype.itemsize
     if max(shape) > MAX_FRAME_SIDE or size > MAX_FRAME_BYTES:
         raise RefusedMessage(
@@ -82,13 +84,13 @@ class Receiver(ABC):
 
     @abstractmethod
     def receive(self, timeout_s: float) -> Received | None:
-        """The next result, or None if there was none in time."""
+        """Return the next result, or None if none came in time."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     def results(self, timeout_s: float) -> Iterator[Received]:
-        """Every result that arrives until `timeout_s` has passed in all."""
+        """Yield every result that arrives until `timeout_s` has passed in all."""
         deadline = time.perf_counter() + timeout_s
         while (left_s := deadline - time.perf_counter()) > 0 and (received := self.receive(left_s)):
             yield received

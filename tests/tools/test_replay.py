@@ -33,7 +33,7 @@ def test_every_frame_arrives_with_its_own_time_after_the_targets(clip, open_rig)
     assert (edit.name, edit.position_mm) == ("left", (-4.5, 20, 0)) and edit.arrival <= frames[0].arrival
 
 
-def stand_in(path, port):
+def plus_server(path, port):
     url = f"igtl://127.0.0.1:{port}"
     command = [*SONOGRADE, "replay", path, "--to", url, "--listen", "--speed", "1000", "--as", "dce"]
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
@@ -41,7 +41,10 @@ def stand_in(path, port):
 
 def test_listening_it_stands_in_for_plus_and_gives_a_greeter_the_metadata(data):
     (port,) = free_ports(1)
-    with igtl_rig(port) as rig, stand_in(data / "plus/NwirePhantomFreehandCropped.igs.mha", port) as player:
+    with (
+        igtl_rig(port) as rig,
+        plus_server(data / "plus/NwirePhantomFreehandCropped.igs.mha", port) as player,
+    ):
         assert player.wait(120) == 0
         assert len(rig.wait(Frame, 20)) == 20
     assert [pose.time for pose in rig.of(Pose) if not pose.valid] == [frame.time for frame in rig.of(Frame)]
@@ -50,7 +53,7 @@ def test_listening_it_stands_in_for_plus_and_gives_a_greeter_the_metadata(data):
 
 def test_listening_it_speaks_version_1_to_a_client_that_says_nothing(data):
     (port,) = free_ports(1)
-    with stand_in(data / "plus/NwirePhantomFreehandCropped.igs.mha", port) as player:
+    with plus_server(data / "plus/NwirePhantomFreehandCropped.igs.mha", port) as player:
         wait_for(lambda: "Waiting for a client" in player.stderr.readline())
         with Peer.connect(port) as client:
             messages = client.read_to_end()
@@ -87,5 +90,5 @@ def test_a_recording_begins_a_case_and_a_tracker_on_another_clock_is_paired_by_a
     poses = [
         Pose(arrival=50, device="Probe", time=at, matrix=np.eye(4), link="tracker") for at in (995, 1000.1)
     ]
-    mark, *rest = replay.relived([frame, *poses])
+    mark, *rest = replay.as_new_case([frame, *poses])
     assert (mark.what, [event.time for event in rest]) == ("case", [1000, 0, 1000.1])

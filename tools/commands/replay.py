@@ -10,7 +10,7 @@ from rich.progress import Progress
 from sonograde.adapters.files.source import open_source
 from sonograde.adapters.files.targets import parse_targets, with_targets
 from sonograde.adapters.links.client import open_sender
-from sonograde.adapters.links.replay import paced, relived
+from sonograde.adapters.links.replay import as_new_case, paced
 from sonograde.adapters.recording.reader import is_recording
 from sonograde.adapters.site import load_site
 from sonograde.models.errors import InputError
@@ -54,7 +54,7 @@ def command(
     task, frames = progress.add_task("Playing", total=source.frame_count), 0
     with open_sender(url, listen=listen, keys=keys) as sender, progress:
         began = time.perf_counter()
-        for event in paced(relived(events) if is_recording(file) else events, speed):
+        for event in paced(as_new_case(events) if is_recording(file) else events, speed):
             sender.send(event)
             if isinstance(event, Frame):
                 frames += 1

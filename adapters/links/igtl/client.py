@@ -9,19 +9,52 @@ from contextlib import suppress
 
 from sonograde.adapters.links.address import Address
 from sonograde.adapters.links.igtl import devices
-from sonograde.adapters.links.igtl.framing import Framer, Message
+from sonograde.adapters.links.igtl.content import read_points, read_status, read_string
+from sonograde.adapters.links.igtl.framing import Framer, IgtlMessage
 from sonograde.adapters.links.igtl.images import read_image
 from sonograde.adapters.links.igtl.sending import message_for
-from sonograde.adapters.links.igtl.small import read_points, read_status, read_string
-from sonograde.adapters.links.igtl.sockets import connect, hang_up, read_message
-from sonograde.adapters.links.wire import PATIENCE_S, Received, Receiver
+from sonograde.adapters.links.tcp import hang_up, set_tcp_options
+from sonograde.adapters.links.wire import CLIENT_TIMEOUT_S, Received, Receiver
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Event
 
-_PARTING_S = 3.0
+_CLOSE_TIMEOUT_S = 3.0
+"""How long a sender waits for its peer to read the last messages."""
 
 
-class Feed:
+def connect(address: Address, timeout_s: float) -> socket.socket:
+    """Connect to an OpenIGTLink server, retrying for `timeout_s` since it may still be starting."""
+    deadline = time.perf_counter() + timeout_s
+    while True:
+        try:
+            return set_tcp_options(socket.create_connection(address, max(timeout_s, 1)))
+        except OSError as error:
+            if time.perf_counter() >= deadline:
+                raise InputError(
+                    f"Nothing answers at igtl://{address}: {error.strerror or error}. "
+                    "Start the other side, or check the address."
+                ) from error
+        time.sleep(0.1)
+
+
+def read_message(connection: socket.socket, framer: Framer, deadline: float) -> IgtlMessage | None:
+    """Return the next message, or None at the deadline. Raises EOFError when the peer has left."""
+    while (left_s := deadline - time.perf_counter()) > 0:
+        connection.settimeout(left_s)
+        try:
+            count = connection.recv_into(framer.space)
+        except TimeoutError:
+            break
+        except ConnectionError:
+            count = 0
+        if not count:
+            raise EOFError
+        if message := framer.filled(count):
+            return message
+    return None
+
+
+class SendOnlyConnection:
     """A connection that we send on, and whose input we discard.
 
     Closing a socket that has unread input resets it, and a reset throws away our last frames.
@@ -29,44 +62,46 @@ class Feed:
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
-        connection.settimeout(2 * PATIENCE_S)
+        connection.settimeout(2 * CLIENT_TIMEOUT_S)
         self.version = 1
         """The header version of the peer's first message."""
-        self.heard = threading.Event()
-        self._reader = threading.Thread(target=self._discard_input, name="igtl feed", daemon=True)
+        self.has_received = threading.Event()
+        self._reader = threading.Thread(target=self._discard_input, name="igtl sender", daemon=True)
         self._reader.start()
 
     def send(self, message: bytes) -> None:
         self._connection.sendall(message)
 
-    def close(self, patience_s: float = _PARTING_S) -> None:
-        """Says that we have finished, and waits for the peer to hang up once it has read everything."""
+    def close(self, timeout_s: float = _CLOSE_TIMEOUT_S) -> None:
+        """Stop sending, and wait for the peer to hang up once it has read everything."""
         hang_up(self._connection, socket.SHUT_WR)
-        self._reader.join(patience_s)
+        self._reader.join(timeout_s)
         hang_up(self._connection)
         self._connection.close()
 
     def _discard_input(self) -> None:
-        scrap = bytearray(1 << 20)
+        buffer = bytearray(1 << 20)
         with suppress(OSError):
             while True:
                 with suppress(TimeoutError):
-                    if not self._connection.recv_into(scrap):
+                    if not self._connection.recv_into(buffer):
                         return
-                    if not self.heard.is_set():
-                        self.version = 2 if scrap.startswith(b"\0\2") else 1
-                        self.heard.set()
+                    if not self.has_received.is_set():
+                        self.version = 2 if buffer.startswith(b"\0\2") else 1
+                        self.has_received.set()
 
 
 class IgtlSender:
+    """Sends events to the service, as a scanner, tracker or viewer would."""
+
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._feed = Feed(connect(address, PATIENCE_S))
+        self._connection = SendOnlyConnection(connect(address, CLIENT_TIMEOUT_S))
 
     def send(self, event: Event) -> None:
         try:
             if message := message_for(event):
-                self._feed.send(message)
+                self._connection.send(message)
         except OSError as error:
             raise InputError(
                 f"igtl://{self._address} stopped taking messages: {error.strerror or error}. "
@@ -74,19 +109,19 @@ class IgtlSender:
             ) from error
 
     def close(self) -> None:
-        self._feed.close()
+        self._connection.close()
 
 
 class IgtlReceiver(Receiver):
-    """Gives the state string's results one by one, images as `map`, and the rest as `points` and `status`."""
+    """Reads results: those of the state string one by one, images as `map`, and `points` and `status`."""
 
     def __init__(self, address: Address) -> None:
-        self._connection = connect(address, PATIENCE_S)
+        self._connection = connect(address, CLIENT_TIMEOUT_S)
         self._framer = Framer()
         self._waiting: deque[Received] = deque()
 
     def receive(self, timeout_s: float) -> Received | None:
-        """None also once the service has hung up."""
+        """Return the next result, or None if none came in time or the service has hung up."""
         deadline = time.perf_counter() + timeout_s
         with suppress(EOFError):
             while not self._waiting and (message := read_message(self._connection, self._framer, deadline)):
@@ -97,7 +132,7 @@ class IgtlReceiver(Receiver):
         self._connection.close()
 
 
-def _results_in(message: Message, arrival: float) -> list[Received]:
+def _results_in(message: IgtlMessage, arrival: float) -> list[Received]:
     if message.device == devices.STATE:
         return [Received(arrival, fields) for fields in json.loads(read_string(message.content))["results"]]
     if message.device == devices.TARGETS:

@@ -1,4 +1,4 @@
-"""What an operator sends from a viewer: a POINT list of targets, and commands typed as text."""
+"""Reads what an operator sends from a viewer: a POINT list of targets, and commands typed as text."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sonograde.adapters.links.control import Control, parse_control
-from sonograde.adapters.links.igtl.small import Marker
+from sonograde.adapters.links.igtl.content import Marker
 from sonograde.adapters.links.wire import RefusedMessage
 
 _LEVEL = "(?P<mri>low|intermediate|high)"
@@ -19,7 +19,7 @@ _USAGE = (
 
 
 def targets_from_points(markers: Sequence[Marker], arrival: float) -> Control:
-    """A label such as `T1 MRI high`, or a group such as `MRI high`, gives the MRI level.
+    """Turn a POINT list into targets. A label such as `T1 MRI high`, or a group, gives the MRI level.
 
     Viewers allow empty and repeated labels, so those are told apart by their place in the list.
     """
@@ -37,13 +37,13 @@ def targets_from_points(markers: Sequence[Marker], arrival: float) -> Control:
 
 
 def split_label(label: str) -> tuple[str, str | None]:
-    """The target's name, and the MRI level if the label ends in one."""
+    """Return the target's name, and the MRI level if the label ends in one."""
     found = _LABEL_WITH_MRI.fullmatch(label)
     return (found["name"], found["mri"].lower()) if found else (label, None)
 
 
 def read_command(text: str, arrival: float) -> Control:
-    """Words for people, or for programs the JSON of a ZeroMQ header."""
+    """Read a command, given in words such as `core T1` or as the JSON of a ZeroMQ header."""
     if text.startswith("{"):
         try:
             return parse_control(json.loads(text), arrival)

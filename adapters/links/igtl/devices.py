@@ -7,6 +7,6 @@ OVERLAYS = {"SonogradeRF": "rf.malignancy", "SonogradeDCE": "dce.malignancy"}
 IMAGES = {**OVERLAYS, "SonogradeBMode": "rf.bmode", "SonogradeContrast": "dce.picture"}
 """The map that each image shows."""
 OUTPUTS = (STATE, TARGETS, STATUS, *IMAGES)
-"""In the order of their urgency."""
+"""All the devices that the service sends, most urgent first."""
 
 COMMAND = "SonogradeCommand"

@@ -1,4 +1,4 @@
-"""IMAGE, both ways, and PLUS's TRACKEDFRAME."""
+"""Reads and writes IMAGE messages, and reads PLUS's TRACKEDFRAME."""
 
 import re
 import struct
@@ -9,7 +9,7 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
-from sonograde.adapters.links.igtl.framing import Message, unpack
+from sonograde.adapters.links.igtl.framing import IgtlMessage, unpack
 from sonograde.adapters.links.igtl.poses import poses_in_fields, status_is_ok
 from sonograde.adapters.links.wire import RefusedMessage, read_pixels
 from sonograde.models.arrays import Array, Floats
@@ -46,8 +46,8 @@ _SCALE_KEY = re.compile(
 )
 
 
-def read_image(message: Message, arrival: float, link: str) -> Frame:
-    """The matrix is taken as RAS whatever its flag says, since that is where Slicer shows the image."""
+def read_image(message: IgtlMessage, arrival: float, link: str) -> Frame:
+    """Read an IMAGE. Its matrix is taken as RAS whatever its flag says, since Slicer shows it so."""
     _, components, scalar, byte_order, _, *numbers = unpack(_IMAGE, message.content)
     size, part = numbers[:3], numbers[15:]
     axes, centre = [numbers[3:6], numbers[6:9], numbers[9:12]], numbers[12:15]
@@ -73,8 +73,8 @@ def read_image(message: Message, arrival: float, link: str) -> Frame:
     )
 
 
-def read_tracked_frame(message: Message, arrival: float, link: str) -> list[Pose | Frame]:
-    """The poses in its XML, then its frame if it has one."""
+def read_tracked_frame(message: IgtlMessage, arrival: float, link: str) -> list[Pose | Frame]:
+    """Return the poses in a TRACKEDFRAME's XML, and then its frame if it has one."""
     scalar, components, layout, *size, pixel_bytes, xml_bytes, orientation, matrix = unpack(
         _TRACKED, message.content
     )
@@ -130,7 +130,7 @@ def _scanner_settings(fields: Mapping[str, str]) -> str:
 
 
 def image_content(pixels: Array, index_to_world: Floats | None) -> list[bytes | memoryview]:
-    """An IMAGE's content, for (rows, columns) or (rows, columns, colours)."""
+    """Return an IMAGE's content for pixels of shape (rows, columns) or (rows, columns, colours)."""
     scalar = pixels.dtype.str[1:] if pixels.dtype.str[1:] in _SCALAR_CODES else "f4"
     pixels = np.ascontiguousarray(pixels, "<" + scalar)
     rows, columns, components = (*pixels.shape, 1)[:3]
@@ -145,7 +145,7 @@ def image_content(pixels: Array, index_to_world: Floats | None) -> list[bytes | 
 
 
 def frame_metadata(frame: Frame) -> dict[str, str]:
-    """What a frame states that a plain IMAGE would lose. The defaults go without saying."""
+    """Return as metadata what a plain IMAGE would lose of a frame. Default values are left out."""
     metadata = {
         _LAYOUT_KEY: _LAYOUT_NAMES[frame.samples] if frame.samples and frame.samples != "real" else "",
         _ORIENTATION_KEY: frame.orientation if frame.orientation and frame.orientation != "FM" else "",

@@ -1,22 +1,22 @@
-"""Turns a message into events."""
+"""Turns an OpenIGTLink message into events."""
 
 from collections.abc import Sequence
 from typing import Literal
 
 from sonograde.adapters.links.igtl import devices
 from sonograde.adapters.links.igtl.commands import read_command, targets_from_points
-from sonograde.adapters.links.igtl.framing import Message
+from sonograde.adapters.links.igtl.content import read_points, read_string
+from sonograde.adapters.links.igtl.framing import IgtlMessage
 from sonograde.adapters.links.igtl.images import read_image, read_tracked_frame
 from sonograde.adapters.links.igtl.poses import read_position, read_tracking_data, read_transform
-from sonograde.adapters.links.igtl.small import read_points, read_string
 from sonograde.adapters.links.wire import RefusedMessage
 from sonograde.streamer.events import Event
 
 _CONTROLS: dict[str, Literal["targets", "mark"]] = {"POINT": "targets", "STRING": "mark"}
 
 
-def events_from(message: Message, arrival: float, link: str) -> Sequence[Event]:
-    """No events for a message that is not for us, and a Drop for one that is but cannot be used."""
+def events_from(message: IgtlMessage, arrival: float, link: str) -> Sequence[Event]:
+    """Return a message's events: none if it is not for the service, and a Drop if it cannot be used."""
     # A viewer may send our own results back, or a copy that it has named `SonogradeTargets_1`.
     if message.device.partition("_")[0] in devices.OUTPUTS:
         return ()
@@ -28,7 +28,7 @@ def events_from(message: Message, arrival: float, link: str) -> Sequence[Event]:
         return [refusal.as_drop(arrival, link)]
 
 
-def _read(message: Message, arrival: float, link: str) -> Sequence[Event]:
+def _read(message: IgtlMessage, arrival: float, link: str) -> Sequence[Event]:
     match message.type:
         case "IMAGE":
             return [read_image(message, arrival, link)]
@@ -52,5 +52,5 @@ def _read(message: Message, arrival: float, link: str) -> Sequence[Event]:
     return ()
 
 
-def is_keep_alive(message: Message) -> bool:
+def is_keep_alive(message: IgtlMessage) -> bool:
     return message.type == "STATUS" and not message.device

@@ -1,7 +1,7 @@
 """How a target looks in a viewer that knows nothing of us: a label of 63 bytes and one of two colours."""
 
+from sonograde.adapters.links.igtl.content import LABEL_BYTES, Marker
 from sonograde.adapters.links.igtl.framing import cut_text
-from sonograde.adapters.links.igtl.small import LABEL_BYTES, Marker
 from sonograde.streamer.events import Point
 from sonograde.streamer.results import Grade, Perfusion
 

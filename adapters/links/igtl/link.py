@@ -1,4 +1,4 @@
-"""One `[[igtl]]` table at work: it accepts or reconnects its peers, and reports the link's state."""
+"""Runs one `[[igtl]]` link: accepts or reconnects its peers, and reports the link's state."""
 
 import socket
 import threading
@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Literal
 
+from sonograde.adapters.links.igtl.content import GREETING
 from sonograde.adapters.links.igtl.outputs import Outputs, devices_showing
 from sonograde.adapters.links.igtl.peer import Peer
 from sonograde.adapters.links.igtl.settings import IgtlSettings
-from sonograde.adapters.links.igtl.sockets import GREETING, hang_up, tune
-from sonograde.adapters.links.listening import listen
+from sonograde.adapters.links.tcp import hang_up, listen, set_tcp_options
 from sonograde.streamer.events import Drop, Event, LinkChange
 from sonograde.streamer.limits import MAX_CLIENTS
 from sonograde.streamer.results import Result
@@ -22,6 +22,7 @@ _CONNECT_TIMEOUT_S = 2.0
 _WATCH_S = 1.0
 """How often peers are checked for a stall."""
 _FLUSH_S = 0.3
+"""How long viewers are given to take the blanked outputs when the link closes."""
 
 
 class IgtlLink:
@@ -45,7 +46,7 @@ class IgtlLink:
         if self._outputs and (names := devices_showing(results)):
             self._outputs.changed(names)
             for peer in self._peers:
-                peer.owe(names)
+                peer.mark_due(names)
 
     def close(self) -> None:
         deadline = time.perf_counter() + _FLUSH_S
@@ -96,7 +97,7 @@ class IgtlLink:
                 self._report(getattr(error, "strerror", None) or str(error))
             else:
                 peer = self._add(connection)
-                while peer and not peer.gone.wait(_WATCH_S):
+                while peer and not peer.closed.wait(_WATCH_S):
                     peer.cut_if_stalled()
             self._closing.wait(_RETRY_S)
 
@@ -106,7 +107,7 @@ class IgtlLink:
                 connection.close()
                 return None
             with suppress(OSError):  # it has left already, and the reader will say so
-                tune(connection)
+                set_tcp_options(connection)
             peer = Peer(connection, self.name, self._submit, self._outputs, self._report)
             self._peers += (peer,)
             self._report()
@@ -117,8 +118,8 @@ class IgtlLink:
         """Forget the peers that have left, and submit the link's state if it has changed."""
         with self._lock:
             if not self._listener:
-                detail = next((peer.parting for peer in self._peers if peer.gone.is_set()), detail)
-            self._peers = tuple(peer for peer in self._peers if not peer.gone.is_set())
+                detail = next((peer.close_reason for peer in self._peers if peer.closed.is_set()), detail)
+            self._peers = tuple(peer for peer in self._peers if not peer.closed.is_set())
             now = (self._state(), len(self._peers), detail)
             if now != self._reported and not self._closing.is_set():
                 self._reported = now

@@ -7,10 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from sonograde.adapters.links.igtl import devices
-from sonograde.adapters.links.igtl.framing import pack
-from sonograde.adapters.links.igtl.images import image_content
-from sonograde.adapters.links.igtl.labels import marker_for
-from sonograde.adapters.links.igtl.small import (
+from sonograde.adapters.links.igtl.content import (
     STATUS_NOT_READY,
     STATUS_OK,
     Marker,
@@ -18,6 +15,9 @@ from sonograde.adapters.links.igtl.small import (
     status_content,
     string_content,
 )
+from sonograde.adapters.links.igtl.framing import pack
+from sonograde.adapters.links.igtl.images import image_content
+from sonograde.adapters.links.igtl.labels import marker_for
 from sonograde.adapters.links.igtl.state_string import StateString
 from sonograde.models.arrays import Array
 from sonograde.streamer.results import Grade, Health, Map, Perfusion, Result, Scene

@@ -1,7 +1,7 @@
-"""One connection of the service, with a thread that reads it and a thread that writes to it.
+"""One OpenIGTLink connection of the service, with a thread that reads it and one that writes to it.
 
-Reading never waits for writing, so a peer that never reads still has all its frames taken. What is owed
-to a peer is only a set of device names: a slow one skips to the newest message of each, and holds no queue.
+Reading never waits for writing, so a peer that never reads still has all its frames taken. No messages are
+queued for a peer, only the names of the devices that are due, so a slow one skips to the newest of each.
 """
 
 import socket
@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable, Iterable
 
 from sonograde.adapters.links.igtl import devices
-from sonograde.adapters.links.igtl.framing import Framer, FramingLost, Message
+from sonograde.adapters.links.igtl.framing import Framer, FramingLost, IgtlMessage
 from sonograde.adapters.links.igtl.inputs import events_from, is_keep_alive
 from sonograde.adapters.links.igtl.outputs import Outputs
-from sonograde.adapters.links.igtl.sockets import hang_up
-from sonograde.adapters.links.wire import RefusedMessage, through_connection
+from sonograde.adapters.links.tcp import hang_up
+from sonograde.adapters.links.wire import RefusedMessage, tag_with_connection
 from sonograde.streamer.events import Event, Frame, Pose
 
 STALL_S = 10.0
@@ -34,7 +34,9 @@ class Peer:
         outputs: Outputs | None,
         on_change: Callable[[], None],
     ) -> None:
-        """Without `outputs` it is only a source. `on_change` is called as it freezes, thaws or leaves."""
+        """Without `outputs` the peer is only a source. `on_change` is called when it freezes, resumes or
+        leaves.
+        """
         self._connection = connection
         self._link = link
         self._submit = submit
@@ -49,19 +51,20 @@ class Peer:
         self._reader = threading.Thread(target=self._read, name=f"{link} reader", daemon=True)
         self._writer = threading.Thread(target=self._write, name=f"{link} writer", daemon=True)
         self.is_source = outputs is None
-        self.gone = threading.Event()
-        self.parting = _CLOSED
+        self.closed = threading.Event()
+        self.close_reason = _CLOSED
 
     @property
     def frozen(self) -> bool:
-        """A source sends only keep-alives. One is not enough, since Slicer's greeting looks the same."""
+        """Whether a source sends only keep-alives. It takes two, since Slicer's greeting looks like one."""
         return self.is_source and self._keep_alives > 1
 
     def start(self) -> None:
         self._writer.start()
         self._reader.start()
 
-    def owe(self, names: Iterable[str]) -> None:
+    def mark_due(self, names: Iterable[str]) -> None:
+        """Have the newest message of each of these devices sent."""
         with self._wake:
             self._due.update(names)
             self._wake.notify()
@@ -69,11 +72,11 @@ class Peer:
     def cut_if_stalled(self) -> None:
         began = self._message_began
         if began is not None and time.perf_counter() - began > STALL_S:
-            self.parting = f"the peer stalled for {STALL_S:g} s"
+            self.close_reason = f"the peer stalled for {STALL_S:g} s"
             hang_up(self._connection)
 
     def finish(self, deadline: float = 0) -> None:
-        """Send what is still owed until the deadline, then end the connection."""
+        """Send what is still due until the deadline, then end the connection."""
         with self._wake:
             self._finishing = True
             self._wake.notify()
@@ -86,13 +89,13 @@ class Peer:
             while self._read_some(framer):
                 pass
         except FramingLost as refusal:
-            self.parting = refusal.detail
+            self.close_reason = refusal.detail
             self._submit(refusal.as_drop(time.perf_counter(), self._link))
         finally:
             self.finish()
             self._writer.join()
             self._connection.close()
-            self.gone.set()
+            self.closed.set()
             self._on_change()
 
     def _read_some(self, framer: Framer) -> bool:
@@ -103,12 +106,14 @@ class Peer:
             count = self._connection.recv_into(framer.space, 0, socket.MSG_WAITALL if mid_message else 0)
         except OSError as error:
             count = 0
-            if self.parting == _CLOSED:  # or else this is how Windows reports our own hang-up
-                self.parting = error.strerror or str(error)
+            if self.close_reason == _CLOSED:  # or else this is how Windows reports our own hang-up
+                self.close_reason = error.strerror or str(error)
         arrival = time.perf_counter()
         if not count:
             if mid_message:
-                raise FramingLost("truncated", f"{self.parting} in the middle of a message", framer.device)
+                raise FramingLost(
+                    "truncated", f"{self.close_reason} in the middle of a message", framer.device
+                )
             return False
         try:
             if message := framer.filled(count):
@@ -120,7 +125,7 @@ class Peer:
         self._message_began = (self._message_began or arrival) if framer.mid_message else None
         return True
 
-    def _take(self, message: Message, arrival: float) -> None:
+    def _take(self, message: IgtlMessage, arrival: float) -> None:
         self._version = max(self._version, message.version)
         was_frozen = self.frozen
         events = events_from(message, arrival, self._link)
@@ -132,7 +137,7 @@ class Peer:
         if self.frozen != was_frozen:
             self._on_change()
         for event in events:
-            self._submit(through_connection(event, self._connection.fileno()))
+            self._submit(tag_with_connection(event, self._connection.fileno()))
 
     def _write(self) -> None:
         if self._outputs is None:
@@ -150,7 +155,7 @@ class Peer:
             raise
 
     def _next_round(self) -> list[str]:
-        """The devices that are due, most urgent first. None once the peer is finished with."""
+        """Wait for devices to be due and return them, most urgent first. Return none once finishing."""
         with self._wake:
             self._wake.wait_for(lambda: self._due or self._finishing)
             due, self._due = self._due, set()

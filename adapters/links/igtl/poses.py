@@ -1,4 +1,4 @@
-"""Poses from TRANSFORM, POSITION and TDATA, and from a TRACKEDFRAME's fields."""
+"""Reads poses from TRANSFORM, POSITION and TDATA messages, and from a TRACKEDFRAME's fields."""
 
 import math
 import struct
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sonograde.adapters.links.igtl.framing import Message, read_text, unpack
+from sonograde.adapters.links.igtl.framing import IgtlMessage, read_text, unpack
 from sonograde.adapters.links.wire import RefusedMessage, check_name
 from sonograde.models.arrays import Floats
 from sonograde.streamer.events import Pose
@@ -19,36 +19,41 @@ _TOOL = struct.Struct(">20s2x12f")
 
 
 def status_is_ok(metadata: Mapping[str, str], key: str = STATUS_KEY) -> bool:
-    """A sender that reports no status is believed."""
+    """Return whether the sender calls its transform valid. One that reports no status is believed."""
     return metadata.get(key, "OK").upper() == "OK"
 
 
-def read_transform(message: Message, arrival: float, link: str) -> Pose:
+def read_transform(message: IgtlMessage, arrival: float, link: str) -> Pose:
     return _pose(message, _from_columns(unpack(_TRANSFORM, message.content)), arrival, link)
 
 
-def read_position(message: Message, arrival: float, link: str) -> Pose:
-    """A position, alone or with a quaternion whose w may be left out."""
+def read_position(message: IgtlMessage, arrival: float, link: str) -> Pose:
+    """Read a position, alone or with a quaternion whose w may be left out."""
     if len(message.content) not in (12, 24, 28):
         raise RefusedMessage("malformed", f"a POSITION has 12, 24 or 28 bytes, not {len(message.content)}")
     numbers = struct.unpack(f">{len(message.content) // 4}f", message.content)
     x, y, z = numbers[3:6] or (0, 0, 0)
     w = numbers[6] if len(numbers) == 7 else math.sqrt(max(0, 1 - x * x - y * y - z * z))
-    norm = x * x + y * y + z * z + w * w
-    s = 2 / norm if norm else math.nan
-    matrix = [
-        (1 - s * (y * y + z * z), s * (x * y - z * w), s * (x * z + y * w), numbers[0]),
-        (s * (x * y + z * w), 1 - s * (x * x + z * z), s * (y * z - x * w), numbers[1]),
-        (s * (x * z - y * w), s * (y * z + x * w), 1 - s * (x * x + y * y), numbers[2]),
-        (0, 0, 0, 1),
-    ]
-    return _pose(message, np.array(matrix), arrival, link)
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = _rotation_matrix((x, y, z, w)), numbers[:3]
+    return _pose(message, matrix, arrival, link)
 
 
-def read_tracking_data(message: Message, arrival: float, link: str) -> list[Pose]:
-    """PLUS gives each tool's full name and status as the metadata `<name>Index` and `<name>Status`."""
-    count, spare = divmod(len(message.content), _TOOL.size)
-    if spare:
+def _rotation_matrix(quaternion: tuple[float, float, float, float]) -> Floats:
+    """Return the (3, 3) rotation for (x, y, z, w), or NaN, which the engine takes as lost tracking."""
+    # The import takes 27 ms and few trackers send POSITION, so start-up does not pay. A pose costs 8 µs.
+    from scipy.spatial.transform import Rotation
+
+    if not 0 < math.hypot(*quaternion) < math.inf:
+        return np.full((3, 3), np.nan)
+    matrix: Floats = Rotation.from_quat(quaternion).as_matrix()
+    return matrix
+
+
+def read_tracking_data(message: IgtlMessage, arrival: float, link: str) -> list[Pose]:
+    """Read a pose for each tool. PLUS adds full names and statuses as `<name>Index` and `<name>Status`."""
+    count, remainder = divmod(len(message.content), _TOOL.size)
+    if remainder:
         raise RefusedMessage("malformed", f"a TDATA is not a whole number of {_TOOL.size}-byte tools")
     _check_count(count)
     metadata = message.metadata
@@ -66,7 +71,7 @@ def read_tracking_data(message: Message, arrival: float, link: str) -> list[Pose
 
 
 def poses_in_fields(fields: Mapping[str, str], time: float, arrival: float, link: str) -> list[Pose]:
-    """Each `<name>Transform`, judged by its `<name>TransformStatus`. A garbled one is an invalid pose."""
+    """Read each `<name>Transform` with its `<name>TransformStatus`. A garbled one is an invalid pose."""
     keys = [key for key in fields if key.endswith("Transform")]
     _check_count(len(keys))
     poses = []
@@ -90,7 +95,7 @@ def _from_columns(numbers: Sequence[float]) -> Floats:
     return np.array([numbers[0::3], numbers[1::3], numbers[2::3], (0, 0, 0, 1)])
 
 
-def _pose(message: Message, matrix: Floats, arrival: float, link: str) -> Pose:
+def _pose(message: IgtlMessage, matrix: Floats, arrival: float, link: str) -> Pose:
     valid = status_is_ok(message.metadata)
     return Pose(
         arrival=arrival, device=message.device, time=message.time, matrix=matrix, valid=valid, link=link

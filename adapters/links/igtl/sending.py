@@ -5,21 +5,21 @@ import json
 from sonograde.adapters.links.control import control_fields
 from sonograde.adapters.links.igtl import devices
 from sonograde.adapters.links.igtl.commands import split_label
-from sonograde.adapters.links.igtl.framing import NAME_BYTES, cut_text, pack
-from sonograde.adapters.links.igtl.images import frame_metadata, image_content
-from sonograde.adapters.links.igtl.poses import STATUS_KEY
-from sonograde.adapters.links.igtl.small import (
+from sonograde.adapters.links.igtl.content import (
     LABEL_BYTES,
     Marker,
     points_content,
     string_content,
     transform_content,
 )
+from sonograde.adapters.links.igtl.framing import NAME_BYTES, cut_text, pack
+from sonograde.adapters.links.igtl.images import frame_metadata, image_content
+from sonograde.adapters.links.igtl.poses import STATUS_KEY
 from sonograde.streamer.events import Command, Event, Frame, Pose, Target, Targets
 
 
 def message_for(event: Event, max_version: int = 2) -> bytes:
-    """Header version 1 wherever that loses nothing. Empty for an event that has no message."""
+    """Return an event's message, or no bytes if it has none. Version 1 is used where it loses nothing."""
 
     def version(device: str, metadata: dict[str, str]) -> int:
         return max_version if metadata or len(device.encode()) > NAME_BYTES else 1

@@ -1,4 +1,4 @@
-"""An `[[igtl]]` table of the site file."""
+"""The settings of an `[[igtl]]` table in the site file."""
 
 import ipaddress
 from typing import Annotated, Self

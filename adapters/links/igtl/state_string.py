@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
+from sonograde.adapters.links.igtl.content import MAX_STRING_BYTES
 from sonograde.adapters.links.igtl.framing import cut_text
-from sonograde.adapters.links.igtl.small import MAX_STRING_BYTES
 from sonograde.streamer.results import Grade, Health, Perfusion
 
 Reading = Grade | Perfusion | Health

@@ -12,17 +12,18 @@ import zmq
 
 from sonograde.adapters.links.address import Address
 from sonograde.adapters.links.client import parse_url
-from sonograde.adapters.links.igtl import sockets
+from sonograde.adapters.links.igtl.client import connect, read_message
+from sonograde.adapters.links.igtl.content import GREETING
 from sonograde.adapters.links.igtl.devices import IMAGES, STATE
-from sonograde.adapters.links.igtl.framing import Framer, FramingLost, Message
+from sonograde.adapters.links.igtl.framing import Framer, FramingLost, IgtlMessage
 from sonograde.adapters.links.igtl.images import read_image
 from sonograde.adapters.links.igtl.inputs import events_from, is_keep_alive
-from sonograde.adapters.links.listening import listen
-from sonograde.adapters.links.survey.starter_site import quoted, starter_site
-from sonograde.adapters.links.survey.tally import Device, Tally
+from sonograde.adapters.links.survey.starter_site import quoted, starter_site, toml_line
+from sonograde.adapters.links.survey.tally import DeviceTally, SurveyedDevice
+from sonograde.adapters.links.tcp import listen
 from sonograde.adapters.links.wire import RefusedMessage
 from sonograde.adapters.links.zeromq import client
-from sonograde.adapters.links.zeromq.gate import Socket, bind
+from sonograde.adapters.links.zeromq.access import Socket, bind
 from sonograde.adapters.links.zeromq.link import pull_socket, receive_event
 from sonograde.models.errors import InputError
 from sonograde.streamer.results import as_plain
@@ -35,7 +36,7 @@ _LINK = "the link"
 class Survey:
     url: str
     seconds: float
-    devices: tuple[Device, ...]
+    devices: tuple[SurveyedDevice, ...]
     dropped: dict[str, int]
     """How often each fault was met."""
     site: str | None
@@ -56,18 +57,20 @@ class Survey:
         return "\n".join([*lines, "", self.site] if self.site else lines)
 
 
-def _row(device: Device) -> tuple[str, ...]:
+def _row(device: SurveyedDevice) -> tuple[str, ...]:
     shape = f"{' x '.join(map(str, device.shape))} {device.dtype}" if device.shape else ""
     rate = f"{device.rate_hz:.1f} Hz" if device.rate_hz else ""
     return quoted(device.name), quoted(device.type)[1:-1], shape, rate, str(device.count)
 
 
 def survey(url: str, seconds: float = 3.0, keys: Path | None = None) -> Survey:
-    """A loopback port that nobody holds is opened for that long, as the service would open it."""
+    """Listen to a link for `seconds`. A free loopback port is opened, as the service would open it."""
     scheme, address = parse_url(url)
-    tally = Tally()
+    tally = DeviceTally()
     link = (
-        _hear_igtl(address, seconds, tally) if scheme == "igtl" else _hear_zmq(address, seconds, tally, keys)
+        _survey_igtl(address, seconds, tally)
+        if scheme == "igtl"
+        else _survey_zmq(address, seconds, tally, keys)
     )
     devices = tally.devices()
     return Survey(
@@ -79,10 +82,10 @@ def survey(url: str, seconds: float = 3.0, keys: Path | None = None) -> Survey:
     )
 
 
-def _hear_igtl(address: Address, seconds: float, tally: Tally) -> str | None:
-    """Returns the site file's lines for this link, unless it is a running service's."""
+def _survey_igtl(address: Address, seconds: float, tally: DeviceTally) -> str | None:
+    """Count the link's messages. Return its section of a site file, or None for a running service."""
     try:
-        connection, role = sockets.connect(address, 0), "connect"
+        connection, role = connect(address, 0), "connect"
     except InputError:
         if not address.is_loopback:
             raise
@@ -90,10 +93,10 @@ def _hear_igtl(address: Address, seconds: float, tally: Tally) -> str | None:
     framer, deadline = Framer(), time.perf_counter() + seconds
     with connection, suppress(EOFError):
         if role == "connect":
-            connection.sendall(sockets.GREETING)
+            connection.sendall(GREETING)
         while time.perf_counter() < deadline:
             try:
-                if message := sockets.read_message(connection, framer, deadline):
+                if message := read_message(connection, framer, deadline):
                     _count(message, time.perf_counter(), tally)
             except RefusedMessage as refusal:
                 tally.take(refusal.as_drop(0, _LINK), "")
@@ -102,10 +105,10 @@ def _hear_igtl(address: Address, seconds: float, tally: Tally) -> str | None:
     names = [device.name for device in tally.devices()]
     if not names and tally.faults:
         raise InputError(f"Nothing usable came from igtl://{address}: {quoted(next(iter(tally.faults)))}.")
-    return None if STATE in names else f"[[igtl]]\n{role} = {quoted(str(address))}"
+    return None if STATE in names else "[[igtl]]\n" + toml_line(role, str(address))
 
 
-def _count(message: Message, arrival: float, tally: Tally) -> None:
+def _count(message: IgtlMessage, arrival: float, tally: DeviceTally) -> None:
     """Unlike the service, a survey also lists Sonograde's own images and the types that it skips."""
     is_own_image = message.type == "IMAGE" and message.device in IMAGES
     events = [read_image(message, arrival, _LINK)] if is_own_image else events_from(message, arrival, _LINK)
@@ -127,10 +130,10 @@ def _await_client(address: Address, seconds: float) -> socket.socket:
             ) from None
 
 
-def _hear_zmq(address: Address, seconds: float, tally: Tally, keys: Path | None) -> str | None:
+def _survey_zmq(address: Address, seconds: float, tally: DeviceTally, keys: Path | None) -> str | None:
     pull = _open_frames_port(address) if address.is_loopback else None
     if pull is None:
-        _hear_results(address, seconds, tally, keys)
+        _survey_results(address, seconds, tally, keys)
         return None
     deadline = time.perf_counter() + seconds
     try:
@@ -144,7 +147,7 @@ def _hear_zmq(address: Address, seconds: float, tally: Tally, keys: Path | None)
             f"Nothing was sent to zmq://{address} in {seconds:g} s. Start the scanner's bridge, whose PUSH "
             "socket must connect to that address, or listen for longer with --seconds."
         )
-    return f'[zmq]\nframes = "tcp://{address}"'
+    return "[zmq]\n" + toml_line("frames", f"tcp://{address}")
 
 
 def _open_frames_port(address: Address) -> Socket | None:
@@ -157,8 +160,8 @@ def _open_frames_port(address: Address) -> Socket | None:
     return pull
 
 
-def _hear_results(address: Address, seconds: float, tally: Tally, keys: Path | None) -> None:
-    """A running service's results, and the devices that its health lists."""
+def _survey_results(address: Address, seconds: float, tally: DeviceTally, keys: Path | None) -> None:
+    """Count a running service's results, and the devices that its health lists."""
     with closing(client.ZmqReceiver(address, keys, _HANDSHAKE_S)) as receiver:
         for result in receiver.results(seconds):
             fields = result.fields
@@ -167,7 +170,7 @@ def _hear_results(address: Address, seconds: float, tally: Tally, keys: Path | N
             if fields["type"] == "health":
                 tally.faults = Counter()
                 for device, health in fields["devices"].items():
-                    tally.adopt(Device(device, "input", health["received"], health["rate_hz"]))
+                    tally.add_counted(SurveyedDevice(device, "input", health["received"], health["rate_hz"]))
                     tally.faults.update(
                         {f"{device} ({why})": count for why, count in health["dropped"].items()}
                     )

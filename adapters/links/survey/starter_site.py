@@ -1,18 +1,29 @@
-"""A first site file for the devices on a link. What the link cannot tell is marked, never guessed."""
+"""Writes a first site file for the devices on a link. What the link cannot tell is marked, never guessed.
+
+tomli-w writes the settings that the link gave. It cannot write comments, so the rest is a template.
+"""
 
 from collections.abc import Sequence
 
-from sonograde.adapters.links.survey.tally import Device
+import tomli_w
+
+from sonograde.adapters.links.survey.tally import SurveyedDevice
+
+
+def toml_line(key: str, value: str | float) -> str:
+    """Return one setting as TOML that is also safe to show in a terminal, whatever a peer has sent."""
+    line = tomli_w.dumps({key: value}).removesuffix("\n")
+    # TOML lets some control characters stand, such as those that reverse the direction of text.
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in line)
 
 
 def quoted(text: str) -> str:
-    """A TOML string, which is also safe to show in a terminal."""
-    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
-    return '"' + "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in escaped) + '"'
+    """Return text as a TOML string that is safe to show in a terminal."""
+    return toml_line("text", text).removeprefix("text = ")
 
 
-def starter_site(devices: Sequence[Device], link: str) -> str:
-    """`link` is the section for the link itself."""
+def starter_site(devices: Sequence[SurveyedDevice], link: str) -> str:
+    """Return the site file's text. `link` is the section for the link itself."""
     frames = sorted((each for each in devices if each.shape and each.name), key=lambda each: -each.count)
     rf = [each for each in frames if each.samples or (each.dtype != "uint8" and len(each.shape or ()) == 2)]
     pictures = [each for each in frames if each not in rf]
@@ -31,18 +42,18 @@ def starter_site(devices: Sequence[Device], link: str) -> str:
     return "\n\n".join([*sections, '[console]\nlisten = "127.0.0.1:8080"'])
 
 
-def _rf(device: Device) -> str:
+def _rf(device: SurveyedDevice) -> str:
     shape = f"shape = {list(device.shape or ())}"
     lines = [
         "[rf]",
-        f"device = {quoted(device.name)}",
-        f"frame_rate_hz = {device.rate_hz:.3g}  # as measured"
+        toml_line("device", device.name),
+        toml_line("frame_rate_hz", float(f"{device.rate_hz:.3g}")) + "  # as measured"
         if device.rate_hz
         else "# frame_rate_hz = ?  # FILL IN: too few frames came to measure it",
-        f'samples = "{device.samples}"  # as the sender labels it, which may be wrong'
+        toml_line("samples", device.samples) + "  # as the sender labels it, which may be wrong"
         if device.samples
         else '# samples = "?"  # FILL IN: real, iq_interleaved or iq_rows',
-        f'orientation = "{device.orientation}"  # as the sender labels it'
+        toml_line("orientation", device.orientation) + "  # as the sender labels it"
         if device.orientation
         else '# orientation = "FM"  # NM if depth runs backwards, U in place of M if mirrored',
         f'# geometry = {{ kind = "convex", radius_mm = [?, ?], angle_deg = [?, ?], {shape} }}  # FILL IN',
@@ -51,10 +62,10 @@ def _rf(device: Device) -> str:
     return "\n".join(lines)
 
 
-def _contrast(device: Device) -> str:
+def _contrast(device: SurveyedDevice) -> str:
     lines = [
         '[dce]  # if the picture is only B-mode, remove this section, or make it [rf] with samples = "bmode"',
-        f"device = {quoted(device.name)}",
+        toml_line("device", device.name),
         f"shape = {list(device.shape or ())[:2]}",
         "# spacing_mm = ?  # FILL IN: the size of a pixel",
         "# dynamic_range_db = ?  # FILL IN: from the scanner's screen",

@@ -9,7 +9,9 @@ from sonograde.streamer.limits import MAX_DEVICES
 
 
 @dataclass(frozen=True)
-class Device:
+class SurveyedDevice:
+    """What one device sent during a survey, as one row of its table."""
+
     name: str
     type: str
     count: int
@@ -19,22 +21,22 @@ class Device:
     samples: str | None = None
     orientation: str | None = None
     valid: bool | None = None
-    """Only for a pose: whether the newest was."""
+    """Whether the newest pose was valid. None for a device that sends no poses."""
 
 
-class Tally:
-    """A device that changes its frame size gets a row for each size."""
+class DeviceTally:
+    """Counts messages by device. A device that changes its frame size gets a row for each size."""
 
     def __init__(self) -> None:
         self.faults: Counter[str] = Counter()
-        self._devices: dict[tuple[object, ...], Device] = {}
+        self._devices: dict[tuple[object, ...], SurveyedDevice] = {}
         self._began: dict[tuple[object, ...], tuple[float, float]] = {}
 
-    def devices(self) -> tuple[Device, ...]:
+    def devices(self) -> tuple[SurveyedDevice, ...]:
         return tuple(self._devices.values())
 
     def take(self, event: Event, kind: str, device: str = "") -> None:
-        """`device` names an event that has no device of its own."""
+        """Count an event. `device` names one that has no device of its own."""
         if isinstance(event, Drop):
             fault = f"{event.device} ({event.reason}): {event.detail}"
             self.faults[fault if fault in self.faults or len(self.faults) < MAX_DEVICES else "others"] += 1
@@ -44,7 +46,7 @@ class Tally:
             )
             self._add(seen, event.arrival, event.time)
         elif isinstance(event, Pose):
-            self._add(Device(event.device, kind, 1, valid=event.valid), event.arrival, event.time)
+            self._add(SurveyedDevice(event.device, kind, 1, valid=event.valid), event.arrival, event.time)
         else:
             self.count(device, kind, event.arrival)
 
@@ -53,11 +55,11 @@ class Tally:
     ) -> None:
         self._add(_seen(name, kind, pixels), arrival, time)
 
-    def adopt(self, device: Device) -> None:
+    def add_counted(self, device: SurveyedDevice) -> None:
         """Take a row that has been counted elsewhere."""
         self._devices[_key(device)] = device
 
-    def _add(self, seen: Device, arrival: float, time: float) -> None:
+    def _add(self, seen: SurveyedDevice, arrival: float, time: float) -> None:
         key = _key(seen)
         if key not in self._devices and len(self._devices) >= 4 * MAX_DEVICES:
             return
@@ -69,13 +71,13 @@ class Tally:
         self._devices[key] = replace(seen, count=earlier + 1, rate_hz=rate_hz)
 
 
-def _seen(name: str, kind: str, pixels: Array | None) -> Device:
+def _seen(name: str, kind: str, pixels: Array | None) -> SurveyedDevice:
     return (
-        Device(name, kind, 1)
+        SurveyedDevice(name, kind, 1)
         if pixels is None
-        else Device(name, kind, 1, None, pixels.shape, pixels.dtype.name)
+        else SurveyedDevice(name, kind, 1, None, pixels.shape, pixels.dtype.name)
     )
 
 
-def _key(device: Device) -> tuple[object, ...]:
+def _key(device: SurveyedDevice) -> tuple[object, ...]:
     return device.name, device.type, device.shape, device.dtype

@@ -6,18 +6,18 @@ from pathlib import Path
 import zmq
 
 from sonograde.adapters.links.address import Address
-from sonograde.adapters.links.wire import PATIENCE_S, Received, Receiver
+from sonograde.adapters.links.wire import CLIENT_TIMEOUT_S, Received, Receiver
 from sonograde.adapters.links.zeromq import curve
-from sonograde.adapters.links.zeromq.gate import Socket
+from sonograde.adapters.links.zeromq.access import Socket
 from sonograde.adapters.links.zeromq.messages import parts_for_event, read_result
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Event
 
-_TAKING_MS = round(2000 * PATIENCE_S)
+_SEND_TIMEOUT_MS = round(2000 * CLIENT_TIMEOUT_S)
 
 
-def connect(kind: int, address: Address, keys: Path | None, patience_s: float) -> Socket:
-    """A socket whose handshake is done, in a context of its own: end it with `disconnect`."""
+def connect(kind: int, address: Address, keys: Path | None, timeout_s: float) -> Socket:
+    """Return a socket whose handshake is done, in a context of its own. End it with `disconnect`."""
     server = curve.read_public(keys / curve.SERVER_PUBLIC) if keys else None
     pair = curve.read_pair(keys / curve.CLIENT_SECRET) if keys else None
     socket: Socket = zmq.Context().socket(kind)
@@ -31,7 +31,7 @@ def connect(kind: int, address: Address, keys: Path | None, patience_s: float) -
     with socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED) as monitor:
         try:
             socket.connect(f"tcp://{address}")
-            answered = bool(monitor.poll(round(1000 * patience_s)))
+            answered = bool(monitor.poll(round(1000 * timeout_s)))
         except zmq.ZMQError:
             answered = False
         socket.disable_monitor()
@@ -52,9 +52,9 @@ def disconnect(socket: Socket, linger_ms: int = 0) -> None:
 
 class ZmqSender:
     def __init__(self, address: Address, keys: Path | None = None) -> None:
-        self._socket = connect(zmq.PUSH, address, keys, PATIENCE_S)
-        self._socket.sndtimeo = self._linger_ms = _TAKING_MS
-        self._stopped = f"zmq://{address} stopped taking messages. See the service's log for why."
+        self._socket = connect(zmq.PUSH, address, keys, CLIENT_TIMEOUT_S)
+        self._socket.sndtimeo = self._linger_ms = _SEND_TIMEOUT_MS
+        self._stopped_message = f"zmq://{address} stopped taking messages. See the service's log for why."
 
     def send(self, event: Event) -> None:
         try:
@@ -62,18 +62,20 @@ class ZmqSender:
                 self._socket.send_multipart(parts)
         except zmq.Again as error:
             self._linger_ms = 0
-            raise InputError(self._stopped) from error
+            raise InputError(self._stopped_message) from error
 
     def close(self) -> None:
         began = time.perf_counter()
         disconnect(self._socket, self._linger_ms)
         if 0 < self._linger_ms <= 1000 * (time.perf_counter() - began) + 1:
-            raise InputError(self._stopped)
+            raise InputError(self._stopped_message)
 
 
 class ZmqReceiver(Receiver):
-    def __init__(self, address: Address, keys: Path | None = None, patience_s: float = PATIENCE_S) -> None:
-        self._socket = connect(zmq.SUB, address, keys, patience_s)
+    def __init__(
+        self, address: Address, keys: Path | None = None, timeout_s: float = CLIENT_TIMEOUT_S
+    ) -> None:
+        self._socket = connect(zmq.SUB, address, keys, timeout_s)
 
     def receive(self, timeout_s: float) -> Received | None:
         if not self._socket.poll(round(1000 * timeout_s)):

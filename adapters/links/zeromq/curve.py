@@ -16,7 +16,7 @@ _KEY_CHARS = 40
 
 
 def new_certificates() -> tuple[bytes, bytes]:
-    """A new pair's public certificate, and the one that also holds its secret."""
+    """Make a key pair. Return its public certificate, and the one that also holds its secret."""
     public, secret = zmq.curve_keypair()
     shareable = b'metadata\ncurve\n    public-key = "%b"\n' % public
     return shareable, shareable + b'    secret-key = "%b"\n' % secret
@@ -34,7 +34,7 @@ def read_pair(path: Path) -> tuple[bytes, bytes]:
 
 
 def read_client_keys(path: Path) -> set[bytes]:
-    """The public keys of a folder's `.key` files, or of one such file."""
+    """Return the public keys of a folder's `.key` files, or of one such file."""
     keys = {read_public(file) for file in (sorted(path.glob("*.key")) if path.is_dir() else [path])}
     if not keys:
         raise InputError(f"{path} holds no client's .key file, so no one could connect. Add one.")

@@ -1,4 +1,4 @@
-"""The `[zmq]` section at work: a PULL socket for events and a publisher for results."""
+"""Runs the `[zmq]` link: a PULL socket for events and a publisher for results."""
 
 import logging
 import threading
@@ -8,13 +8,13 @@ from contextlib import suppress
 
 import zmq
 
-from sonograde.adapters.links.wire import through_connection
-from sonograde.adapters.links.zeromq.gate import Gate, Socket
+from sonograde.adapters.links.wire import tag_with_connection
+from sonograde.adapters.links.zeromq.access import AccessControl, Socket
 from sonograde.adapters.links.zeromq.messages import event_from
-from sonograde.adapters.links.zeromq.plain_pull import MAX_MESSAGE_BYTES, PlainPull
 from sonograde.adapters.links.zeromq.port import WATCH_S, Port
 from sonograde.adapters.links.zeromq.publisher import Publisher
 from sonograde.adapters.links.zeromq.settings import ZmqSettings
+from sonograde.adapters.links.zeromq.zmtp import MAX_MESSAGE_BYTES, ZmtpPullPort
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Event
 from sonograde.streamer.limits import MAX_FRAME_BYTES
@@ -24,10 +24,10 @@ from sonograde.streamer.state import State
 log = logging.getLogger(__name__)
 
 MAX_PART_BYTES = MAX_FRAME_BYTES + 33
-"""With CURVE's envelope. libzmq cuts off a sender that declares more, before it makes any room."""
+"""The largest frame with CURVE's envelope. libzmq cuts off a sender that declares more."""
 
 _SENDER_QUEUE = 4
-"""Messages that libzmq holds for us from each sender, which then waits."""
+"""How many messages libzmq holds from each sender, before that sender has to wait."""
 _MAX_SUBSCRIPTIONS_BYTES = 1 << 20
 """All that a subscriber may send, besides heartbeats."""
 
@@ -39,7 +39,7 @@ def pull_socket(context: zmq.Context[Socket]) -> Socket:
 
 
 def receive_event(socket: Socket, link: str) -> tuple[Event, int]:
-    """With the handle of the connection that it came by. A frame's pixels are a view of libzmq's buffer."""
+    """Return the next event and its connection's handle. A frame's pixels view libzmq's buffer."""
     parts = [socket.recv(copy=False)]
     while parts[-1].more and len(parts) < 3:  # three are enough to refuse it by
         parts.append(socket.recv(copy=False))
@@ -55,32 +55,32 @@ class ZmqLink:
         self._context: zmq.Context[Socket] = zmq.Context()
         self._context.linger = 0
         self._publisher: Publisher | None = None
-        self._plain: PlainPull | None = None
+        self._zmtp: ZmtpPullPort | None = None
         frames: tuple[Socket, Port] | None = None
         try:
-            gate = Gate(self._context, settings)
+            access = AccessControl(self._context, settings)
             if settings.frames and settings.secret_key:
                 port = Port(settings.frames, f"{MAX_FRAME_BYTES >> 20} MiB", MAX_MESSAGE_BYTES, submit)
                 frames = pull_socket(self._context), port
-                gate.open(*frames)
+                access.open(*frames)
             elif settings.frames:
-                self._plain = PlainPull(settings.frames, submit)
+                self._zmtp = ZmtpPullPort(settings.frames, submit)
             if settings.results:
                 port = Port(settings.results, "1 KiB", _MAX_SUBSCRIPTIONS_BYTES, submit)
                 self._publisher = Publisher(self._context, port, state)
-                gate.open(self._publisher.socket, port)
+                access.open(self._publisher.socket, port)
         except InputError:
             if self._publisher:
                 self._publisher.close()
-            if self._plain:
-                self._plain.close()
+            if self._zmtp:
+                self._zmtp.close()
             self._context.destroy()
             raise
-        _start("zmq gate", gate.watch)
+        _start("zmq access", access.watch)
         if frames:
             _start("zmq frames", self._receive, *frames)
-        if self._plain:
-            _start("zmq senders", self._plain.accept_senders)
+        if self._zmtp:
+            _start("zmq senders", self._zmtp.accept_senders)
         self._publishing = _start("zmq results", self._publisher.run) if self._publisher else None
 
     def publish(self, results: Sequence[Result]) -> None:
@@ -88,8 +88,8 @@ class ZmqLink:
             self._publisher.publish(results)
 
     def close(self) -> None:
-        if self._plain:
-            self._plain.close()
+        if self._zmtp:
+            self._zmtp.close()
         if self._publisher and self._publishing:
             self._publisher.finish()
             self._publishing.join(0.2)
@@ -105,11 +105,11 @@ class ZmqLink:
                 port.cut_endless(messages_wait=lambda: socket.poll(0))
 
     def _take(self, socket: Socket, port: Port) -> bool:
-        """Whether a message came in time."""
+        """Submit the next message's event, and return whether a message came in time."""
         try:
             event, handle = receive_event(socket, port.name)
             port.message_ended(handle)
-            self._submit(through_connection(event, handle))
+            self._submit(tag_with_connection(event, handle))
         except zmq.Again:
             return False
         except zmq.ContextTerminated:

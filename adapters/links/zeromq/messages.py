@@ -1,4 +1,4 @@
-"""ZeroMQ's messages, both ways. No I/O happens here."""
+"""Converts between ZeroMQ messages and events or results. No I/O happens here."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 from pydantic import Field, TypeAdapter
 
-from sonograde.adapters.links.control import Fields, Seconds, control_fields, parse_control, validate
+from sonograde.adapters.links.control import MessageFields, Seconds, control_fields, parse_control, validate
 from sonograde.adapters.links.wire import Received, RefusedMessage, read_pixels
 from sonograde.models.arrays import Array
 from sonograde.streamer.events import Command, Event, Frame, Layout, Orientation, Pose
@@ -23,7 +23,7 @@ _Matrix = Annotated[list[float], Field(min_length=16, max_length=16)]
 """It may hold NaN, since the engine must hear at once that tracking is lost."""
 
 
-class _Timed(Fields):
+class _Timed(MessageFields):
     device: Name
     time: Seconds
 
@@ -50,7 +50,7 @@ _CONTROLS = ("targets", "target_edit", "mark", "core_edit")
 
 
 def event_from(parts: Sequence[memoryview], arrival: float, link: str) -> Event:
-    """Every message gives one event, which is a Drop if it cannot be used."""
+    """Return a message's one event, which is a Drop if the message cannot be used."""
     header: dict[str, Any] = {}
     try:
         header = _read_header(parts[0])
@@ -120,7 +120,7 @@ def _read_frame(header: _Frame, raw: memoryview, arrival: float, link: str) -> F
 
 
 def _as_plane(pixels: Array) -> Array:
-    """(rows, columns), or (rows, columns, colours) with three or four colours."""
+    """Return pixels as (rows, columns), or as (rows, columns, colours) with three or four colours."""
     if pixels.ndim == 2 or (pixels.shape[2] in (3, 4) and pixels.dtype.kind != "c"):
         return pixels
     if 1 not in (pixels.shape[0], pixels.shape[2]):
@@ -131,7 +131,7 @@ def _as_plane(pixels: Array) -> Array:
 
 
 def parts_for_event(event: Event) -> list[Part]:
-    """No parts for an event that has no message."""
+    """Return the parts of an event's message, or none if it has no message."""
     if isinstance(event, Command):
         return [_pack(control_fields(event))]
     if not isinstance(event, Frame | Pose):

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import zmq
 
-from sonograde.adapters.links.zeromq.gate import Socket
+from sonograde.adapters.links.zeromq.access import Socket
 from sonograde.adapters.links.zeromq.messages import Part, parts_for_result
 from sonograde.adapters.links.zeromq.port import WATCH_S, Port
 from sonograde.streamer.results import Map, Result

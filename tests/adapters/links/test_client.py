@@ -91,14 +91,14 @@ def test_a_wrong_url_is_explained(url):
 @pytest.mark.parametrize("scheme", ["igtl", "zmq"])
 def test_a_port_that_nobody_holds_is_named(monkeypatch, scheme):
     monkeypatch.setattr(
-        f"sonograde.adapters.{'zeromq' if scheme == 'zmq' else scheme}.client.PATIENCE_S", 0.1
+        f"sonograde.adapters.links.{'zeromq' if scheme == 'zmq' else scheme}.client.CLIENT_TIMEOUT_S", 0.1
     )
     url = f"{scheme}://127.0.0.1:{free_ports(1)[0]}"
     with pytest.raises(InputError, match=f"Nothing answers at {url}"):
         open_sender(url)
 
 
-def test_the_stand_in_for_plus_listens_only_on_loopback(monkeypatch):
-    monkeypatch.setattr("sonograde.adapters.links.igtl.stand_in.listen", pytest.fail)
+def test_the_simulated_plus_server_listens_only_on_loopback(monkeypatch):
+    monkeypatch.setattr("sonograde.adapters.links.igtl.plus_server.listen", pytest.fail)
     with pytest.raises(InputError, match="tunnel"):
         open_sender("igtl://0.0.0.0:18944", listen=True)

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sonograde.adapters.links.igtl.framing import Framer, FramingLost, Message, pack
+from sonograde.adapters.links.igtl.content import read_status, read_string
+from sonograde.adapters.links.igtl.framing import Framer, FramingLost, IgtlMessage, pack
 from sonograde.adapters.links.igtl.inputs import events_from
-from sonograde.adapters.links.igtl.small import read_status, read_string
 from sonograde.adapters.links.wire import RefusedMessage
 from sonograde.streamer.limits import MAX_MESSAGE_BYTES, MAX_METADATA_BYTES
 from support import igtl
@@ -115,7 +115,7 @@ def test_any_body_is_read_or_refused_and_the_next_message_still_is(kind, version
     first, second = cut_up(
         igtl.header(kind, "SonogradeCommand", len(body), 0, version) + body + igtl.status()
     )
-    if isinstance(first, Message):
+    if isinstance(first, IgtlMessage):
         events_from(first, 0, "link")
     assert second.type == "STATUS"
 

@@ -78,7 +78,7 @@ def test_a_fault_in_the_parser_costs_one_message(connect, monkeypatch):
     with zmq_rig() as rig:
         sender = connect(zmq.PUSH, rig.frames)
         with monkeypatch.context() as patch:
-            patch.setattr("sonograde.adapters.links.zeromq.plain_pull.event_from", lambda *_: 1 / 0)
+            patch.setattr("sonograde.adapters.links.zeromq.zmtp.event_from", lambda *_: 1 / 0)
             sender.send(MARK)
             rig.wait_drop("internal_error")
         sender.send(MARK)

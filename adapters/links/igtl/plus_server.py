@@ -1,14 +1,13 @@
-"""A server that behaves as PLUS does, for playing a file to whoever connects."""
+"""An OpenIGTLink server that behaves as PLUS does, to play a file to whoever connects."""
 
 import logging
 import threading
 from contextlib import suppress
 
 from sonograde.adapters.links.address import Address
-from sonograde.adapters.links.igtl.client import Feed
+from sonograde.adapters.links.igtl.client import SendOnlyConnection
 from sonograde.adapters.links.igtl.sending import message_for
-from sonograde.adapters.links.igtl.sockets import hang_up, tune
-from sonograde.adapters.links.listening import listen
+from sonograde.adapters.links.tcp import hang_up, listen, set_tcp_options
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Event
 from sonograde.streamer.limits import MAX_CLIENTS
@@ -19,7 +18,7 @@ _GREETING_S = 0.3
 """How long a new client has to ask for header version 2."""
 
 
-class PlusStandIn:
+class SimulatedPlusServer:
     """Every client gets every message from the moment it joins, and the slowest sets the pace."""
 
     def __init__(self, address: Address) -> None:
@@ -29,40 +28,42 @@ class PlusStandIn:
                 "Listen on 127.0.0.1, and reach it through a tunnel."
             )
         self._listener = listen(address, "OpenIGTLink")
-        self._feeds: list[Feed] = []
+        self._clients: list[SendOnlyConnection] = []
         self._joined = threading.Condition()
-        threading.Thread(target=self._accept, name="igtl stand-in", daemon=True).start()
+        threading.Thread(target=self._accept, name="igtl plus server", daemon=True).start()
         log.info("Waiting for a client on igtl://%s", address)
         self._await_client()
 
     def send(self, event: Event) -> None:
-        """With no client left it waits for the next, so that nothing is played to nobody."""
+        """Send an event to every client. With none left, wait for the next, so that no event is lost."""
         while True:
-            feeds = self._await_client()
-            messages = {version: message_for(event, version) for version in {feed.version for feed in feeds}}
-            delivered = [self._deliver(feed, messages[feed.version]) for feed in feeds]
+            clients = self._await_client()
+            messages = {
+                version: message_for(event, version) for version in {client.version for client in clients}
+            }
+            delivered = [self._deliver(client, messages[client.version]) for client in clients]
             if any(delivered):
                 return
 
     def close(self) -> None:
         hang_up(self._listener)
         self._listener.close()
-        for feed in list(self._feeds):
-            feed.close()
+        for client in list(self._clients):
+            client.close()
 
-    def _await_client(self) -> list[Feed]:
+    def _await_client(self) -> list[SendOnlyConnection]:
         with self._joined:
-            while not self._feeds:
+            while not self._clients:
                 self._joined.wait(0.5)  # on Windows, Ctrl-C cannot interrupt a wait without an end
-            return list(self._feeds)
+            return list(self._clients)
 
-    def _deliver(self, feed: Feed, message: bytes) -> bool:
+    def _deliver(self, client: SendOnlyConnection, message: bytes) -> bool:
         try:
-            feed.send(message)
+            client.send(message)
         except OSError as error:
             log.warning("A client has left: %s", error.strerror or error)
-            self._feeds.remove(feed)
-            feed.close(0)
+            self._clients.remove(client)
+            client.close(0)
             return False
         return True
 
@@ -70,11 +71,11 @@ class PlusStandIn:
         with suppress(OSError):  # the listener has been closed
             while True:
                 connection, _ = self._listener.accept()
-                if len(self._feeds) >= MAX_CLIENTS:
+                if len(self._clients) >= MAX_CLIENTS:
                     connection.close()
                     continue
-                feed = Feed(tune(connection))
-                feed.heard.wait(_GREETING_S)
+                client = SendOnlyConnection(set_tcp_options(connection))
+                client.has_received.wait(_GREETING_S)
                 with self._joined:
-                    self._feeds.append(feed)
+                    self._clients.append(client)
                     self._joined.notify()

@@ -1,8 +1,9 @@
 """The frames port without CURVE: the PULL side of ZMTP 3 (ZeroMQ RFC 23 and 37), read by our own threads.
 
-libzmq keeps every part of a message until the last has come, at 64 bytes each, and has no limit on their
-number. An empty part is two bytes on the wire, so any local program could make it use up the memory. Here a
-message is counted as it comes. With CURVE only the holder of a key can send, and libzmq reads the port.
+libzmq is not used here because it keeps every part of a message until the last has come, and has no limit on
+their number. Measured: 2 MiB of empty parts made it hold 66 MiB, whatever its `maxmsgsize` and high-water
+mark. So any local program could use up the memory. Here a message's parts and bytes are counted as they
+come. With CURVE only the holder of a key can send, and libzmq reads the port.
 """
 
 import logging
@@ -15,9 +16,8 @@ from contextlib import suppress
 import numpy as np
 
 from sonograde.adapters.links.address import parse_address
-from sonograde.adapters.links.igtl.sockets import hang_up, tune
-from sonograde.adapters.links.listening import listen
-from sonograde.adapters.links.wire import RefusedMessage, through_connection
+from sonograde.adapters.links.tcp import hang_up, listen, set_tcp_options
+from sonograde.adapters.links.wire import RefusedMessage, tag_with_connection
 from sonograde.adapters.links.zeromq.messages import event_from
 from sonograde.streamer.events import Drop, Event, LinkChange
 from sonograde.streamer.limits import MAX_CLIENTS, MAX_FRAME_BYTES
@@ -36,7 +36,9 @@ _READ_AHEAD_BYTES = 8192
 _ACCEPT_S = 0.2
 
 
-class PlainPull:
+class ZmtpPullPort:
+    """Accepts PUSH senders, and reads each on a thread of its own."""
+
     def __init__(self, endpoint: str, submit: Callable[[Event], None]) -> None:
         self._name = endpoint.replace("tcp://", "zmq://")
         self._submit = submit
@@ -48,7 +50,7 @@ class PlainPull:
         self._report()
 
     def accept_senders(self) -> None:
-        """Runs until the port is closed."""
+        """Accept senders until the port is closed."""
         while not self._closed:
             try:
                 connection, _ = self._listener.accept()
@@ -78,8 +80,8 @@ class PlainPull:
 
     def _receive(self, connection: socket.socket) -> None:
         try:
-            sender = _Sender(connection)
-            sender.shake_hands()
+            sender = _ZmtpConnection(connection)
+            sender.handshake()
             for parts in sender.messages():
                 self._take(parts, connection.fileno())
                 del parts  # or a frame would be held until the next has come
@@ -95,7 +97,7 @@ class PlainPull:
 
     def _take(self, parts: list[memoryview], handle: int) -> None:
         try:
-            self._submit(through_connection(event_from(parts, time.perf_counter(), self._name), handle))
+            self._submit(tag_with_connection(event_from(parts, time.perf_counter(), self._name), handle))
         except Exception:
             log.exception("A message on %s could not be read", self._name)
             self._drop("internal_error")
@@ -113,14 +115,14 @@ class PlainPull:
             )
 
 
-class _Sender:
-    """One connection. Its methods raise EOFError when the peer has left, and Refusal to cut it off."""
+class _ZmtpConnection:
+    """One sender. Its methods raise EOFError when it has left, and RefusedMessage to cut it off."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self._connection = tune(connection)
-        self._ahead = memoryview(b"")
+        self._connection = set_tcp_options(connection)
+        self._read_ahead = memoryview(b"")
 
-    def shake_hands(self) -> None:
+    def handshake(self) -> None:
         refusal = RefusedMessage("not_allowed", "a handshake failed; a peer must be PUSH, and use no CURVE")
         self._connection.settimeout(_HANDSHAKE_S)
         self._connection.sendall(_GREETING)
@@ -141,7 +143,7 @@ class _Sender:
         self._connection.settimeout(None)
 
     def messages(self) -> Iterator[list[memoryview]]:
-        """The first three parts of each, which are enough to refuse a longer one by."""
+        """Yield at most three parts of each message, which are enough to refuse a longer one."""
         while True:
             yield self._read_message()
 
@@ -166,7 +168,7 @@ class _Sender:
                 return parts
 
     def _answer(self, command: memoryview) -> None:
-        """A sender with heartbeats hangs up unless its PING, less two bytes of time-out, comes back."""
+        """Answer a heartbeat's PING with its context, or the sender would hang up."""
         if bytes(command[:5]) == b"\4PING":
             with suppress(OSError):  # it has left, and what it sent before can still be read
                 self._send_command(b"\4PONG" + command[7:23])
@@ -179,10 +181,10 @@ class _Sender:
         return flags, int.from_bytes(self._read(8 if flags & _LONG else 1))
 
     def _read(self, size: int) -> memoryview:
-        """Small parts share one call to the system, and a frame's pixels go straight to their own buffer."""
-        if size and not self._ahead and size <= _READ_AHEAD_BYTES:
-            self._ahead = memoryview(self._connection.recv(_READ_AHEAD_BYTES))
-        head, self._ahead = self._ahead[:size], self._ahead[size:]
+        """Read `size` bytes. Small parts share one system call; pixels go straight to their own buffer."""
+        if size and not self._read_ahead and size <= _READ_AHEAD_BYTES:
+            self._read_ahead = memoryview(self._connection.recv(_READ_AHEAD_BYTES))
+        head, self._read_ahead = self._read_ahead[:size], self._read_ahead[size:]
         if len(head) == size <= 8:  # a part's flags or length
             return head
         data = np.empty(size, np.uint8).data

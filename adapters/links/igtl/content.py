@@ -1,4 +1,4 @@
-"""The content of the small messages: POINT, STRING, STATUS, and TRANSFORM on its way out."""
+"""Reads and writes the content of POINT, STRING and STATUS messages, and writes that of TRANSFORM."""
 
 import struct
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyigtl
 
 from sonograde.adapters.links.control import MAX_LISTED
-from sonograde.adapters.links.igtl.framing import HEADER, character_set, cut_text, read_text, unpack
+from sonograde.adapters.links.igtl.framing import HEADER, character_set, cut_text, pack, read_text, unpack
 from sonograde.adapters.links.wire import RefusedMessage
 from sonograde.models.arrays import Floats
 from sonograde.streamer.events import Point
@@ -32,8 +32,8 @@ class Marker(NamedTuple):
 
 
 def read_points(content: memoryview) -> list[Marker]:
-    count, spare = divmod(len(content), _POINT.size)
-    if spare:
+    count, remainder = divmod(len(content), _POINT.size)
+    if remainder:
         raise RefusedMessage("malformed", f"a POINT list is not a whole number of {_POINT.size}-byte points")
     if count > MAX_LISTED:
         raise RefusedMessage(
@@ -58,7 +58,10 @@ def transform_content(matrix: Floats) -> bytes:
 
 
 def _content_of(message: pyigtl.MessageBase) -> bytes:
-    """Every header is our own, so that a pose's timestamp rounds exactly as its frame's does."""
+    """Return a pyigtl message without its header.
+
+    Every header is packed by framing.py, so that a pose's timestamp rounds exactly as its frame's does.
+    """
     packed: bytes = message.pack()
     return packed[HEADER.size :]
 
@@ -75,10 +78,14 @@ def string_content(text: bytes) -> bytes:
 
 
 def read_status(content: memoryview) -> tuple[int, str]:
-    """The code and the text."""
+    """Return a STATUS message's code and text."""
     code, _ = unpack(_STATUS, content)
     return code, read_text(bytes(content[_STATUS.size :]))
 
 
 def status_content(code: int = STATUS_OK, name: str = "", text: str = "") -> bytes:
     return _STATUS.pack(code, name.encode()) + text.encode(errors="replace") + b"\0"
+
+
+GREETING = pack("STATUS", "", 0, [status_content()], version=2)
+"""This message tells a server that we read header version 2, as Slicer's greeting does."""

@@ -1,4 +1,4 @@
-"""Binds the link's sockets, decides who may connect to them, and tells each port who has."""
+"""Binds the ZeroMQ link's sockets, decides who may connect, and tells each `Port` of its connections."""
 
 from contextlib import suppress
 
@@ -6,7 +6,7 @@ import zmq
 from zmq.utils import z85
 from zmq.utils.monitor import parse_monitor_message
 
-from sonograde.adapters.links.listening import cannot_listen
+from sonograde.adapters.links.tcp import cannot_listen
 from sonograde.adapters.links.zeromq.curve import read_client_keys, read_pair
 from sonograde.adapters.links.zeromq.port import Port
 from sonograde.adapters.links.zeromq.settings import ZmqSettings
@@ -15,7 +15,7 @@ from sonograde.streamer.limits import MAX_CLIENTS
 Socket = zmq.Socket[bytes]
 
 _ZAP = "inproc://zeromq.zap.01"
-"""Where libzmq asks about each new client (ZeroMQ RFC 27)."""
+"""The address at which libzmq asks about each new client (ZeroMQ RFC 27)."""
 _ADMIT, _TRY_LATER, _REFUSE = b"200", b"300", b"400"
 _WATCHED = (
     zmq.EVENT_ACCEPTED
@@ -33,16 +33,19 @@ def bind(socket: Socket, endpoint: str) -> None:
         raise cannot_listen("ZeroMQ", endpoint, zmq.strerror(error.errno or 0)) from error
 
 
-class Gate:
+class AccessControl:
+    """Answers libzmq's authentication requests and follows its socket monitors, on one thread."""
+
     def __init__(self, context: zmq.Context[Socket], settings: ZmqSettings) -> None:
         self._pair = read_pair(settings.secret_key) if settings.secret_key else None
         self._client_keys = read_client_keys(settings.client_keys) if settings.client_keys else None
         self._ports: list[tuple[Port, Socket]] = []
-        """Each with its monitor."""
-        self._questions = context.socket(zmq.REP)
-        self._questions.bind(_ZAP)
+        """Each port with its monitor socket."""
+        self._zap_requests = context.socket(zmq.REP)
+        self._zap_requests.bind(_ZAP)
 
     def open(self, socket: Socket, port: Port) -> None:
+        """Configure a socket, monitor it, and bind it to the port's endpoint."""
         socket.zap_domain = b"%d" % len(self._ports)
         socket.handshake_ivl = 5000
         socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 3, 1
@@ -56,9 +59,9 @@ class Gate:
         port.report()
 
     def watch(self) -> None:
-        """Runs until the context is terminated."""
+        """Serve requests and monitors until the context is terminated."""
         poller = zmq.Poller()
-        for socket in (self._questions, *(monitor for _, monitor in self._ports)):
+        for socket in (self._zap_requests, *(monitor for _, monitor in self._ports)):
             poller.register(socket, zmq.POLLIN)
         try:
             with suppress(zmq.ContextTerminated):
@@ -66,30 +69,30 @@ class Gate:
                     ready = dict(poller.poll())
                     for port, monitor in self._ports:
                         while monitor.poll(0):
-                            self._note(port, monitor.recv_multipart())
-                    if self._questions in ready:
-                        self._answer(self._questions.recv_multipart())
+                            self._on_monitor_event(port, monitor.recv_multipart())
+                    if self._zap_requests in ready:
+                        self._authenticate(self._zap_requests.recv_multipart())
         finally:
-            self._questions.close(0)
+            self._zap_requests.close(0)
             for port, monitor in self._ports:
                 monitor.close(0)
                 port.close()
 
-    def _note(self, port: Port, message: list[bytes]) -> None:
-        news = parse_monitor_message(message)
-        match news["event"]:
+    def _on_monitor_event(self, port: Port, message: list[bytes]) -> None:
+        event = parse_monitor_message(message)
+        match event["event"]:
             case zmq.EVENT_ACCEPTED:
-                port.accepted(news["value"])
+                port.accepted(event["value"])
             case zmq.EVENT_HANDSHAKE_SUCCEEDED:
-                port.shook_hands()
+                port.handshake_succeeded()
             case zmq.EVENT_DISCONNECTED:
-                port.disconnected(news["value"])
+                port.disconnected(event["value"])
             case _:
                 needs = "CURVE with this service's public key" if self._pair else "no CURVE"
                 port.drop("not_allowed", f"a handshake failed; a peer must be PUSH or SUB, and use {needs}")
 
-    def _answer(self, question: list[bytes]) -> None:
-        version, request, domain, address, _, _, *credentials = question
+    def _authenticate(self, zap_request: list[bytes]) -> None:
+        version, request, domain, address, _, _, *credentials = zap_request
         port, host, verdict = self._ports[int(domain)][0], address.decode(errors="replace"), _ADMIT
         if self._client_keys is not None and z85.encode(b"".join(credentials)) not in self._client_keys:
             verdict = _REFUSE
@@ -97,4 +100,4 @@ class Gate:
         elif port.peers > MAX_CLIENTS:
             verdict = _TRY_LATER
             port.drop("too_many_clients", f"{host} was refused: the limit is {MAX_CLIENTS} clients")
-        self._questions.send_multipart([version, request, verdict, b"", b"", b""])
+        self._zap_requests.send_multipart([version, request, verdict, b"", b"", b""])
