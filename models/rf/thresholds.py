@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from sonograde.models.arrays import Array, Bools, Floats, Ints
 from sonograde.models.metrics import beats_chance
@@ -33,8 +34,9 @@ _LINES = np.arange(0.1, 0.95, 0.05).round(2)
 """The shares of G4 that may part the Gleason grades. By their definition it is a half."""
 _MARGINS = np.arange(0.15, 1.55, 0.05).round(2)
 """The least makes a tie too close to call."""
-_MOST_CROSSED = 0.15
-"""The margin is the least at which no more than this share of either Gleason grade gets the other."""
+_MOST_CROSSED, _CONFIDENCE = 0.25, 0.9
+"""The margin is the least at which it is this sure that no more than this share of either Gleason grade gets
+the other in new patients (Clopper and Pearson's bound)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,12 +101,21 @@ def _gleason_line(graded: Sequence[CoreGrade], grades: Ints) -> tuple[float, flo
     if high.all() or not high.any():
         return 0.5, float(_MARGINS[-1])
     evidence = np.array([[grade_evidence(core.counts, line) for core in graded] for line in _LINES])[:, found]
-    # A core counts for less the nearer it lies to a line, so that the line goes to the middle of a gap.
+    # A core counts for less the nearer it lies to a line, so that the line goes to the middle of a gap. It
+    # counts by its size too, since the rim of a G4 lesion looks like G3, and a small lesion is mostly rim.
     agreement = np.tanh(2 * evidence)
-    chosen = _middle_best(agreement[:, high].mean(axis=1) - agreement[:, ~high].mean(axis=1))
+    sizes = np.array([core.counts["G3"] + core.counts["G4"] for core in graded])[found]
+    high_side, low_side = (np.average(agreement[:, side], 1, sizes[side]) for side in (high, ~high))
+    chosen = _middle_best(high_side - low_side)
     called_low, called_high = (sign * evidence[chosen] >= _MARGINS[:, None] for sign in (-1, 1))
-    crossed = np.maximum(called_low[:, high].mean(axis=1), called_high[:, ~high].mean(axis=1))
+    crossed = np.maximum(_upper_bound(called_low[:, high]), _upper_bound(called_high[:, ~high]))
     return float(_LINES[chosen]), float(_MARGINS[np.argmax(crossed <= max(_MOST_CROSSED, crossed[-1]))])
+
+
+def _upper_bound(wrong: Bools) -> Floats:
+    """For each row of (margins, cores), the share of wrong calls that new cores are unlikely to exceed."""
+    count = wrong.sum(axis=1)
+    return np.nan_to_num(special.betaincinv(count + 1, wrong.shape[1] - count, _CONFIDENCE), nan=1)
 
 
 def _middle_best(merits: Floats) -> int:
