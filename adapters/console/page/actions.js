@@ -1,12 +1,12 @@
 // What the operator can ask of the service. The page shows an effect only when the service reports it.
 
-import { likeliestTargets } from "./aim.js";
+import { likeliestTargets } from "./probe-plane.js";
 import { bolusClock, bolusUnderWay } from "./bolus.js";
 import { choices } from "./choices.js";
 import { sendCommand } from "./commands.js";
 import { warn } from "./messages.js";
 import { ask } from "./question.js";
-import { doubtAboutSelection, hasJustChanged, select, selectWhenAdded } from "./selection.js";
+import { reasonToConfirmSelection, hasJustChanged, select, selectWhenAdded } from "./selection.js";
 import { hasStream, store, taggedName, targetNamed } from "./store.js";
 import { BOLUS_STATES } from "./words.js";
 
@@ -20,13 +20,13 @@ export function addTarget(position_mm) {
   const name = `T${Math.max(0, ...numbers) + 1}`;
   store.namesUsed.add(name);
   selectWhenAdded(name);
-  edit({ name, position_mm }, { wish: `adding ${name}`, done: `Added ${name}` });
+  edit({ name, position_mm }, { description: `adding ${name}`, done: `Added ${name}` });
 }
 
 export function moveTarget({ name, position_mm }) {
   const target = targetNamed(name);
   if (!target) return warn(`Not done: ${name} has been removed.`);
-  const move = () => edit({ name, position_mm }, { wish: `moving ${name}`, done: `Moved ${name}` });
+  const move = () => edit({ name, position_mm }, { description: `moving ${name}`, done: `Moved ${name}` });
   if (!target.cores) return move();
   const distance_mm = Math.hypot(...position_mm.map((value, i) => value - target.position_mm[i]));
   const detail = "A core has been taken here. The core keeps its place and its findings.";
@@ -35,11 +35,12 @@ export function moveTarget({ name, position_mm }) {
 
 export function setMri(name, mri) {
   if (hasJustChanged()) return warn(`Not done: the selection has just changed to ${name}.`);
-  edit({ name, mri }, { wish: `MRI of ${name}: ${mri}`, done: `MRI of ${name}: ${mri}` });
+  edit({ name, mri }, { description: `MRI of ${name}: ${mri}`, done: `MRI of ${name}: ${mri}` });
 }
 
 export function removeTarget(name) {
-  const remove = () => edit({ name, remove: true }, { wish: `removing ${name}`, done: `Removed ${name}` });
+  const remove = () =>
+    edit({ name, remove: true }, { description: `removing ${name}`, done: `Removed ${name}` });
   confirm(
     `Remove ${name}?`,
     "Its grades and its contrast reading leave the screen with it.",
@@ -51,18 +52,21 @@ export function removeTarget(name) {
 /** `time` is the scanner's, for a mark that is sent some time after the pedal was pressed. */
 function markCoreAt(target, time) {
   select(target);
-  mark({ what: "core", target, time }, { wish: `core at ${target}`, done: `Core marked at ${target}` });
+  mark(
+    { what: "core", target, time },
+    { description: `core at ${target}`, done: `Core marked at ${target}` },
+  );
 }
 
 export function markCore() {
   if (!store.live) return warn("Not done: there is no connection to the service.");
   if (!store.scene.targets.length) return warn("Not marked: a core needs a target.");
-  const doubt = doubtAboutSelection();
-  if (!doubt) return markCoreAt(choices.selected);
+  const reason = reasonToConfirmSelection();
+  if (!reason) return markCoreAt(choices.selected);
   const time = store.maps.get("rf.bmode")?.time;
   ask({
     title: "At which target was the core?",
-    detail: doubt,
+    detail: reason,
     answers: likeliestTargets().map(({ name }) => ({
       label: `Core at ${taggedName(name)}`,
       act: () => markCoreAt(name, time),
@@ -74,7 +78,8 @@ export function markCore() {
 
 export function markBolus() {
   if (!hasStream("dce")) return warn("Not marked: this site has no contrast stream.");
-  const inject = () => mark({ what: "bolus" }, { wish: "marking the injection", done: "Injection marked" });
+  const inject = () =>
+    mark({ what: "bolus" }, { description: "marking the injection", done: "Injection marked" });
   const bolus = bolusUnderWay();
   if (!bolus) return inject();
   const detail = `This ends bolus ${bolus.number}. ${BOLUS_STATES[bolus.state]}: ${bolusClock(bolus)}.`;
@@ -82,7 +87,7 @@ export function markBolus() {
 }
 
 export function nextCase() {
-  const start = () => mark({ what: "case" }, { wish: "the next case", done: "New case started" });
+  const start = () => mark({ what: "case" }, { description: "the next case", done: "New case started" });
   confirm(
     "Start the next case?",
     "This patient's targets, grades and maps are cleared.",
@@ -95,7 +100,8 @@ const editCore = ({ id }, fields, words) => sendCommand({ type: "core_edit", id,
 
 export function undoCore(core) {
   const subject = `core ${core.number} at ${core.target.name}`;
-  const undo = () => editCore(core, { undo: true }, { wish: `undoing ${subject}`, done: `Undid ${subject}` });
+  const undo = () =>
+    editCore(core, { undo: true }, { description: `undoing ${subject}`, done: `Undid ${subject}` });
   confirm(`Undo ${subject}?`, "Its mark is withdrawn, as if no needle had been fired.", "Undo", undo);
 }
 
@@ -109,7 +115,7 @@ export function moveCore(core) {
   if (!others.length) return warn("Not done: there is no other target.");
   const answers = others.map(({ name }) => {
     const change = `core ${core.number} to ${name}`;
-    const words = { wish: `moving ${change}`, done: `Moved ${change}` };
+    const words = { description: `moving ${change}`, done: `Moved ${change}` };
     return { label: `Move to ${taggedName(name)}`, act: () => editCore(core, { target: name }, words) };
   });
   const detail = `It was marked at ${core.target.name}. It gets what the other target showed at that time.`;

@@ -1,12 +1,12 @@
 // What the page says of the newest bolus, and of the bolus that a map or a reading comes from.
 
-import { conditionOf } from "./store.js";
+import { streamHealth } from "./store.js";
 import { BOLUS_STATES, clock, statusWords } from "./words.js";
 
-/** { state, number, elapsed_s, marked, ended }, or nothing before the service has said. */
-export const newestBolus = () => conditionOf("dce")?.bolus;
+/** Returns { state, number, elapsed_s, marked, ended }, or nothing until the service has reported it. */
+export const newestBolus = () => streamHealth("dce")?.bolus;
 
-/** The bolus that another injection's mark would end, if there is one. */
+/** Returns the bolus that another injection's mark would end, if there is one. */
 export function bolusUnderWay() {
   const bolus = newestBolus();
   const isOpen = ["waiting", "running", "interrupted"].includes(bolus?.state) && !bolus.ended;
@@ -15,9 +15,9 @@ export function bolusUnderWay() {
 
 export const bolusClock = (bolus) => (bolus?.elapsed_s === undefined ? "" : clock(bolus.elapsed_s));
 
-/** { headline, reason } for the contrast stream. */
+/** Returns the { headline, reason } to show for the contrast stream. */
 export function bolusWords() {
-  const condition = conditionOf("dce");
+  const condition = streamHealth("dce");
   if (!condition) return { headline: "", reason: "" };
   const { bolus, status } = condition;
   const words = statusWords(condition, "dce");
@@ -30,8 +30,8 @@ export function bolusWords() {
 /** Whether a later injection has followed the bolus of this number. */
 export const isEarlierBolus = (number) => number < newestBolus()?.number;
 
-/** Such as "final" or "earlier bolus 1", for a map or a reading. `bolus` is as much of its own as is known. */
-export function stageOf(isFinal, bolus) {
+/** Returns words such as "final" or "earlier bolus 1" for a map or a reading, given its `bolus`. */
+export function bolusStage(isFinal, bolus) {
   const newest = newestBolus();
   if (isEarlierBolus(bolus?.number)) return `earlier bolus ${bolus.number}`;
   const state = newest && newest.number === bolus?.number ? newest.state : bolus?.state;

@@ -17,8 +17,11 @@ import { select } from "./selection.js";
 import { coresAt, hasStream, store, tagOf } from "./store.js";
 import { GRADES, clock, roisOf } from "./words.js";
 
-/** There is room for so many whole cards. Beyond that only the selected one is whole, and then they pair up. */
-const ROOM = { wide: { whole: 3, rows: 8 }, tall: { whole: 2, rows: 4 } };
+/**
+ * Up to `whole` cards are shown in full. With more, only the selected one is, and the others shrink to rows.
+ * With more than `rows`, they stand in two columns.
+ */
+const CAPACITY = { wide: { whole: 3, rows: 8 }, tall: { whole: 2, rows: 4 } };
 /** A card has room for its target's latest cores. The cores view has them all. */
 const CORES_SHOWN = 2;
 const portrait = matchMedia("(orientation: portrait)");
@@ -29,9 +32,9 @@ let cards = new Map();
 export function drawCards() {
   const { scene, grades, perfusions } = store;
   arrange(JSON.stringify(scene.targets.map((target) => target.name)));
-  const room = portrait.matches ? ROOM.tall : ROOM.wide;
-  list.classList.toggle("some", scene.targets.length > room.whole);
-  list.classList.toggle("many", scene.targets.length > room.rows);
+  const capacity = portrait.matches ? CAPACITY.tall : CAPACITY.wide;
+  list.classList.toggle("some", scene.targets.length > capacity.whole);
+  list.classList.toggle("many", scene.targets.length > capacity.rows);
   for (const target of scene.targets) {
     const { name } = target;
     cards
@@ -133,7 +136,7 @@ function newRoi(code) {
   return node;
 }
 
-/** A past grade keeps its own caveats. */
+/** Draws the last grade, with the flags that it had. */
 function drawPast(node, grade) {
   show(node, grade);
   if (!grade) return;
@@ -142,7 +145,7 @@ function drawPast(node, grade) {
   setText(node.querySelector("small"), flagWords(grade).join(", "));
 }
 
-/** A line for each core. That every core but the first came after another goes without saying. */
+/** Draws a line for each core. Only the first shows the `after_core` flag, which is obvious for the rest. */
 function drawCores(node, cores) {
   show(node, cores.length);
   setText(

@@ -16,7 +16,7 @@ export const choices = {
   /** The name of the target that the controls act on. Only selection.js changes it. */
   selected: undefined,
   /** The world point whose curve is shown. Without one, the selected target's is. */
-  spot: undefined,
+  curvePoint: undefined,
   /** { name, position_mm } while a target is being dragged. */
   dragged: undefined,
 };

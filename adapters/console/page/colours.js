@@ -4,10 +4,10 @@ import { whenChanged } from "./dom.js";
 
 const style = getComputedStyle(document.documentElement);
 const theme = {};
-/** A colour or font from base.css. */
-export const themed = (name) => (theme[name] ??= style.getPropertyValue(`--${name}`));
+/** Returns a colour or font from base.css. */
+export const themeValue = (name) => (theme[name] ??= style.getPropertyValue(`--${name}`));
 
-/** 256 entries of [red, green, blue, opacity], through evenly spaced stops. */
+/** Returns 256 entries of [red, green, blue, opacity], through evenly spaced stops. */
 function ramp(...stops) {
   return Array.from({ length: 256 }, (_, level) => {
     const at = (level / 255) * (stops.length - 1);
@@ -27,10 +27,13 @@ const VIRIDIS = ramp(
 );
 /** The share of its opacity that a pixel keeps at a confidence of 0. */
 const FAINTEST = 0.2;
-/** Plain log compression leaves tissue near white, which glares in a dark room and washes out the overlay. */
+/**
+ * The mean brightness that B-mode is darkened to. Plain log compression leaves tissue near white, which
+ * glares in a dark room and washes out the overlay.
+ */
 const MEAN_GREY = 0.33;
 
-/** { ramp, low, high, fades } for a map. A parameter's range leaves out 2% at each end, rounded outwards. */
+/** Returns a map's { ramp, low, high, fades }. A parameter's range leaves out 2% at each end. */
 export const scaleOf = whenChanged((map) => {
   if (map.name.endsWith(".malignancy")) return { ramp: MALIGNANCY, low: 0, high: 1, fades: true };
   const known = map.pixels.filter(Number.isFinite).sort();
@@ -41,14 +44,14 @@ export const scaleOf = whenChanged((map) => {
   return { ramp: VIRIDIS, low, high: Math.max(step * Math.ceil(most / step), low + step) };
 });
 
-/** The least of 1, 2 and 5 times a power of ten that is `size` or more. */
+/** Returns the least of 1, 2 and 5 times a power of ten that is `size` or more. */
 export function roundStep(size) {
   const power = 10 ** Math.floor(Math.log10(size));
   return power * [1, 2, 5, 10].find((factor) => power * factor >= size);
 }
 
 /** Returns a function that paints a canvas of its own, given the shape and a way to fill in RGBA bytes. */
-function painter() {
+function canvasPainter() {
   const canvas = document.createElement("canvas");
   const context = canvas.getContext("2d");
   const imageOf = whenChanged((rows, columns) => {
@@ -63,9 +66,9 @@ function painter() {
   };
 }
 
-const [paintPicture, paintOverlay] = [painter(), painter()];
+const [paintPicture, paintOverlay] = [canvasPainter(), canvasPainter()];
 
-/** The power that darkens a picture to MEAN_GREY. It never brightens one. */
+/** Returns the gamma that darkens a picture to MEAN_GREY. It never brightens one. */
 function gammaFor(pixels) {
   let [sum, count] = [0, 0];
   for (let i = 0; i < pixels.length; i += 7) {
@@ -81,8 +84,8 @@ export const pictureImage = whenChanged(({ name, shape, pixels }) =>
     const gamma = name === "rf.bmode" ? gammaFor(pixels) : 1;
     const grey = (level) => 0xff000000 | (0x010101 * Math.round(255 * (level / 255) ** gamma));
     const greys = Uint32Array.from({ length: 256 }, (_, level) => grey(level));
-    const words = new Uint32Array(rgba.buffer);
-    for (let i = 0; i < pixels.length; i++) words[i] = greys[pixels[i]];
+    const packed = new Uint32Array(rgba.buffer);
+    for (let i = 0; i < pixels.length; i++) packed[i] = greys[pixels[i]];
   }),
 );
 
@@ -95,7 +98,7 @@ function confidenceAt(confidenceMap, i) {
   return Number.isFinite(confidence) ? confidence : confidenceMap.final ? 0 : 1;
 }
 
-/** How many of a map's pixels are known, how many of those the threshold hides, and how many it cannot judge. */
+/** Counts a map's known pixels, those that the threshold hides, and those that have no confidence. */
 export const countPixels = whenChanged((map, confidenceMap, threshold) => {
   const counts = { known: 0, hidden: 0, unjudged: 0 };
   map.pixels.forEach((value, i) => {

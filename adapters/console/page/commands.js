@@ -1,29 +1,29 @@
 // Sends marks and changes to targets, and says what became of each.
 //
 // A command names the case that it was given in, and when it was given by the service's clock. The service
-// refuses it in any other case, or once it is late, so nothing happens after the page has given it up.
+// refuses it in any other case, or once it is late, so nothing happens after the page has stopped waiting.
 
 import facts from "./facts.js";
-import { say, warn } from "./messages.js";
+import { inform, warn } from "./messages.js";
 import { store } from "./store.js";
 import { serviceClock } from "./stream.js";
 
-/** The same command again within this time is a second stamp on the pedal. */
+/** The same mark again within this time is taken as an accidental second press of the pedal. */
 export const REPEAT_MS = 1500;
-/** An answer that takes longer than this is said to be awaited. */
-const PROMPT_MS = 700;
-/** By now the service would refuse the command, and has had a second to say so. */
+/** When an answer takes longer than this, the page says that it is waiting. */
+const SLOW_ANSWER_MS = 700;
+/** After this long the service would refuse the command, and has had a second to say so. */
 const GIVE_UP_MS = 1000 * (facts.command_lifetime_s + 1);
 
-/** { identity, at, isAwaited } of the latest command of each kind. */
+/** The latest command of each kind, as { identity, at, isAwaited }. */
 const latest = new Map();
 
-/** `wish` names the command in a warning, and `done` is said when the service has carried it out. */
-export async function sendCommand(fields, { wish, done }) {
-  const notDone = (why) => warn(`Not done: ${wish}. ${why}`);
+/** Sends a command. `description` names it in a warning, and `done` is shown once it is carried out. */
+export async function sendCommand(fields, { description, done }) {
+  const notDone = (why) => warn(`Not done: ${description}. ${why}`);
   if (!store.live) return notDone("There is no connection to the service.");
   const kind = fields.what ?? fields.type;
-  const command = { identity: `${store.scene.case} ${wish}`, at: performance.now(), isAwaited: true };
+  const command = { identity: `${store.scene.case} ${description}`, at: performance.now(), isAwaited: true };
   const before = latest.get(kind);
   if (before?.identity === command.identity) {
     if (before.isAwaited) return; // its own answer is still to come
@@ -31,9 +31,9 @@ export async function sendCommand(fields, { wish, done }) {
   }
   latest.set(kind, command);
 
-  const unknown = () => warn(`No answer: ${wish}. If it is not done by now, it will not be.`);
+  const unknown = () => warn(`No answer: ${description}. If it is not done by now, it will not be.`);
   const timers = [
-    setTimeout(() => say(`Waiting for the service: ${wish}…`), PROMPT_MS),
+    setTimeout(() => inform(`Waiting for the service: ${description}…`), SLOW_ANSWER_MS),
     setTimeout(() => {
       command.isAwaited = false;
       unknown();
@@ -42,7 +42,7 @@ export async function sendCommand(fields, { wish, done }) {
   try {
     const body = JSON.stringify({ ...fields, case: store.scene.case });
     const { ok, text } = await post(`control?given_at=${serviceClock()}`, body);
-    if (ok) say(`✓ ${done}`);
+    if (ok) inform(`✓ ${done}`);
     else notDone(text);
   } catch {
     unknown();
@@ -52,7 +52,7 @@ export async function sendCommand(fields, { wish, done }) {
   }
 }
 
-/** Resolves to { ok, text }. */
+/** Posts to the service, and resolves to { ok, text }. */
 export async function post(path, body) {
   const response = await fetch(path, { method: "POST", body });
   if (response.status === 401) location.reload(); // to the sign-in form

@@ -2,8 +2,8 @@
 
 import { bolusClock, bolusWords, newestBolus } from "./bolus.js";
 import { choices, choose, hasContrastModel, shownParameter } from "./choices.js";
-import { byId, element, segments, setText } from "./dom.js";
-import { conditionOf } from "./store.js";
+import { byId, element, buttonGroup, setText } from "./dom.js";
+import { streamHealth } from "./store.js";
 import { MAPS, mapTitle, unitOf } from "./words.js";
 
 const FROM_THE_MODEL = ["malignancy", "confidence"];
@@ -12,7 +12,7 @@ for (const [value, [symbol]] of Object.entries(MAPS)) {
   const unit = element("small", {}, unitOf(value));
   byId("parameters").append(element("button", { value, title: mapTitle(value) }, symbol, unit));
 }
-const showParameter = segments("parameters", (parameter) => choose({ parameter }));
+const showParameter = buttonGroup("parameters", (parameter) => choose({ parameter }));
 const slider = byId("threshold");
 slider.addEventListener("input", () => choose({ threshold: slider.valueAsNumber }));
 
@@ -28,6 +28,6 @@ export function drawContrast() {
   setText(byId("bolus-origin"), bolusClock(bolus) && `Bolus ${bolus.number}, from ${since}`);
   setText(byId("bolus-state"), headline);
   setText(byId("bolus-reason"), reason);
-  byId("bolus-progress").value = conditionOf("dce")?.progress ?? 0;
+  byId("bolus-progress").value = streamHealth("dce")?.progress ?? 0;
   byId("bolus").classList.toggle("failed", ["interrupted", "never_arrived"].includes(bolus?.state));
 }

@@ -7,26 +7,26 @@ import { contrastFinding, flagWords } from "./findings.js";
 import { valueAt } from "./geometry.js";
 import { plot } from "./plot.js";
 import { store, taggedName, targetNamed } from "./store.js";
-import { MAPS, figure, unitOf } from "./words.js";
+import { MAPS, formatNumber, unitOf } from "./words.js";
 
-/** { subject, curve }. A curve is shown only for the subject that it was fetched for. */
+/** The last curve fetched, as { subject, curve }. It is shown only while its subject is the present one. */
 let fetched;
 let isFetching = false;
 
 byId("add-here").addEventListener("click", () => {
-  addTarget(choices.spot);
-  choose({ spot: undefined });
+  addTarget(choices.curvePoint);
+  choose({ curvePoint: undefined });
 });
 
-/** A new object whenever a curve in hand may have stopped being true. */
+/** Returns a new object whenever an argument changes, which makes the fetched curve out of date. */
 const subjectOf = whenChanged((place) => ({ place }));
 
 export function drawCurve() {
-  const target = choices.spot ? undefined : targetNamed(choices.selected);
-  const point = choices.spot ?? target?.position_mm;
+  const target = choices.curvePoint ? undefined : targetNamed(choices.selected);
+  const point = choices.curvePoint ?? target?.position_mm;
   const map = store.maps.get(`dce.${shownParameter()}`);
   const subject = subjectOf(
-    choices.spot ?? point?.map(Math.round).join(),
+    choices.curvePoint ?? point?.map(Math.round).join(),
     store.scene.case,
     store.live,
     Boolean(map),
@@ -37,14 +37,14 @@ export function drawCurve() {
   const curve = fetched?.subject === subject ? fetched.curve : undefined;
   setText(
     byId("curve-title"),
-    target ? `Curve at ${taggedName(target.name)}` : choices.spot ? "Curve at the cross" : "Curve",
+    target ? `Curve at ${taggedName(target.name)}` : choices.curvePoint ? "Curve at the cross" : "Curve",
   );
   setText(byId("curve-value"), point && map ? reading(map, point) : "");
   const perfusion = store.perfusions.get(target?.name);
   setText(byId("curve-finding"), findingOf(perfusion));
   setText(byId("curve-interval"), intervalOf(perfusion));
   for (const id of ["curve-finding", "curve-value"]) show(byId(id).parentElement, byId(id).textContent);
-  show(byId("add-here"), choices.spot);
+  show(byId("add-here"), choices.curvePoint);
   draw(
     curve,
     point && curve === null ? "No curve here" : "Click the picture to see a pixel's curve",
@@ -53,7 +53,7 @@ export function drawCurve() {
   );
 }
 
-/** Runs again for each new map, and once a second. */
+/** Fetches the curve. It runs again for each new map, and once a second with the health. */
 const refresh = whenChanged(async (subject, [x, y, z]) => {
   isFetching = true;
   const answer = fetch(`curve?${new URLSearchParams({ x, y, z })}`).then((response) => response.json());
@@ -68,19 +68,19 @@ function findingOf(perfusion) {
   return [value, detail, ...flagWords(perfusion)].join(". ");
 }
 
-/** The target's own value of the shown parameter, where the fit says how sure it is. */
+/** Describes the target's value of the shown parameter, with its 90% interval if the fit gives one. */
 function intervalOf(perfusion) {
   const parameter = shownParameter();
   const [value, interval] = [perfusion?.parameters?.[parameter], perfusion?.intervals?.[parameter]];
   if (value === undefined) return "";
-  const range = interval?.every(Number.isFinite) ? ` (90%: ${interval.map(figure).join(" to ")})` : "";
-  return `${MAPS[parameter][1]}: ${figure(value)} ${unitOf(parameter)}${range}`;
+  const range = interval?.every(Number.isFinite) ? ` (90%: ${interval.map(formatNumber).join(" to ")})` : "";
+  return `${MAPS[parameter][1]}: ${formatNumber(value)} ${unitOf(parameter)}${range}`;
 }
 
 function reading(map, point) {
   const parameter = shownParameter();
   const value = valueAt(map, point);
-  const amount = Number.isFinite(value) ? `${figure(value)} ${unitOf(parameter)}` : "unknown";
+  const amount = Number.isFinite(value) ? `${formatNumber(value)} ${unitOf(parameter)}` : "unknown";
   return `${MAPS[parameter][1]}: ${amount}`;
 }
 

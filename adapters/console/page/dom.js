@@ -32,7 +32,7 @@ export function fillTable(table, headings, rows) {
 }
 
 /** A group of buttons of which one is chosen. Returns the function that shows which. */
-export function segments(id, onChoose) {
+export function buttonGroup(id, onChoose) {
   const buttons = [...byId(id).querySelectorAll("button")];
   for (const button of buttons) button.addEventListener("click", () => onChoose(button.value));
   return (chosen, isPossible = () => true) => {

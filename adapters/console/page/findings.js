@@ -1,13 +1,13 @@
 // What a card says about a target: its headline, and each method's finding as { value, detail, tone }.
 
-import { stageOf } from "./bolus.js";
+import { bolusStage } from "./bolus.js";
 import { hasStream } from "./store.js";
-import { FLAGS, GRADES, figure, sentenceCase, statusWords } from "./words.js";
+import { FLAGS, GRADES, formatNumber, sentenceCase, statusWords } from "./words.js";
 
 const NONE = { value: "–", detail: "" };
 const UNUSED = { value: "–", detail: "Not set up" };
 
-/** A card leads with the reading of the stream whose picture is shown. */
+/** Returns a card's headline, from the reading of the stream whose picture is shown. */
 export function headlineOf(reading, stream) {
   if (!reading) return { headline: "–", reason: "", progress: 0 };
   const { progress } = reading;
@@ -34,7 +34,7 @@ export function rfFinding(grade) {
   return { value: `${G3 + G4}/${total}`, detail: `Cancer score ${grade.score.toFixed(2)}` };
 }
 
-/** What the service has recorded for a core: the grade of the hold before it, or why there is none. */
+/** Returns a core's RF finding: the grade of the hold before it, or why there is none. */
 export function coreFinding(core) {
   if (!hasStream("rf")) return UNUSED;
   if (!core.hold?.grade) {
@@ -48,7 +48,7 @@ export function coreFinding(core) {
 
 export const flagWords = (reading) => (reading?.flags ?? []).map((flag) => FLAGS[flag] ?? flag);
 
-/** How good the window was, for whoever wonders why a grade is slow or doubtful. */
+/** Describes the window's motion and SNR, which explain a slow or doubtful grade. */
 export function qualityOf({ motion_mm, snr_db } = {}) {
   const motion = motion_mm === undefined ? [] : [`Motion ${motion_mm.toFixed(1)} mm`];
   const noise = snr_db === undefined ? [] : [`SNR ${snr_db.toFixed(0)} dB`];
@@ -59,13 +59,13 @@ export function contrastFinding(perfusion) {
   if (!hasStream("dce")) return UNUSED;
   if (!perfusion) return NONE;
   const { status, score, final, parameters } = perfusion;
-  const stage = stageOf(final, perfusion.bolus);
+  const stage = bolusStage(final, perfusion.bolus);
   if (score !== undefined) {
     const [value, tone] = score >= 0.5 ? ["Suspicious", "suspicious"] : ["Not suspicious", "benign"];
     return { value, detail: `Score ${score.toFixed(2)}, ${stage}`, tone };
   }
   if (status === "no_model" && parameters?.pt !== undefined) {
-    return { value: `Peak at ${figure(parameters.pt)} s`, detail: `No model, ${stage}` };
+    return { value: `Peak at ${formatNumber(parameters.pt)} s`, detail: `No model, ${stage}` };
   }
   // Under "Contrast", the words "No signal" would read as a finding.
   return {

@@ -7,13 +7,16 @@ const minus = (a, b) => a.map((value, i) => value - b[i]);
 const cross = (a, b) => [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]];
 const unit = (a) => a.map((value) => value / Math.hypot(...a));
 
-/** The outer corners of a map's pixels: first, end of the first row, end of the first column, last. */
+/** Returns a map's outer corners in the world: first, end of first row, end of first column, last. */
 export function corners({ index_to_world: m, shape: [rows, columns] }) {
   const at = (column, row) => [0, 4, 8].map((i) => m[i] * (column - 0.5) + m[i + 1] * (row - 0.5) + m[i + 3]);
   return [at(0, 0), at(columns, 0), at(0, rows), at(columns, rows)];
 }
 
-/** Millimetres along a map's rows, down its columns and away from it, from its first corner. */
+/**
+ * Returns a map's plane, whose coordinates are millimetres along its rows, down its columns and away from it,
+ * measured from its first corner.
+ */
 export function planeOf(map) {
   const [origin, right, below] = corners(map);
   const sides = [minus(right, origin), minus(below, origin)];
@@ -28,7 +31,7 @@ export function planeOf(map) {
 
 export const isInPlane = (away_mm) => Math.abs(away_mm) <= facts.plane_tolerance_mm;
 
-/** Without a tracker the world is the image plane, wherever the probe is. */
+/** Whether a map was made without a tracker, in which case the world is the image plane itself. */
 export const isUntracked = ({ index_to_world: m }) => [1, 4, 8, 9, 11].every((i) => m[i] === 0);
 
 export function liesIn(map, picture) {
@@ -36,7 +39,7 @@ export function liesIn(map, picture) {
   return corners(map).every((corner) => isInPlane(plane.fromWorld(corner)[2]));
 }
 
-/** The [row, column] of the pixel that holds a world point, or nothing. */
+/** Returns the [row, column] of the pixel that holds a world point, or nothing. */
 function pixelAt(map, point) {
   const plane = planeOf(map);
   const [x, y, away] = plane.fromWorld(point);
@@ -46,7 +49,7 @@ function pixelAt(map, point) {
   return inside ? [row, column] : undefined;
 }
 
-/** The value of the pixel that holds a world point, or NaN. */
+/** Returns the value of the pixel that holds a world point, or NaN. */
 export function valueAt(map, point) {
   const [row, column] = pixelAt(map, point) ?? [];
   return map.pixels[row * map.shape[1] + column] ?? NaN;
@@ -83,9 +86,9 @@ export function fitView(map, box, flipped) {
   const [left, top] = [box.left + (box.width - width) / 2, box.top + (box.height - height) / 2];
   const [firstRow, down] = flipped ? [top + height, -1] : [top, 1];
   return {
-    /** Pixels to a millimetre. */
+    /** Screen pixels per millimetre. */
     scale,
-    /** Which way the rows run on the screen. */
+    /** 1 if the rows run down the screen, and -1 if the picture is flipped. */
     down,
     box: { left, top, width, height },
     toScreen(point) {
@@ -93,6 +96,6 @@ export function fitView(map, box, flipped) {
       return { x: left + x * scale, y: firstRow + down * y * scale, away_mm };
     },
     toWorld: ({ x, y }) => plane.toWorld((x - left) / scale, (down * (y - firstRow)) / scale),
-    holds: ({ x, y }) => x >= left && x <= left + width && y >= top && y <= top + height,
+    contains: ({ x, y }) => x >= left && x <= left + width && y >= top && y <= top + height,
   };
 }

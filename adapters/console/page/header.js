@@ -2,7 +2,7 @@
 
 import { choices, choose } from "./choices.js";
 import { post } from "./commands.js";
-import { byId, segments, setAttribute, setText, show } from "./dom.js";
+import { byId, buttonGroup, setAttribute, setText, show } from "./dom.js";
 import { store } from "./store.js";
 
 const RECORDING = {
@@ -11,7 +11,7 @@ const RECORDING = {
   stopped: "⚠ Recording stopped",
 };
 
-const showView = segments("views", (view) => choose({ view }));
+const showView = buttonGroup("views", (view) => choose({ view }));
 byId("wellness").addEventListener("click", () => choose({ view: "health" }));
 // Only a console with a token is served over TLS.
 show(byId("sign-out"), location.protocol === "https:");

@@ -3,10 +3,10 @@
 import { post } from "./commands.js";
 import { byId, element, fillTable, setText, whenChanged, withDetail } from "./dom.js";
 import { store } from "./store.js";
-import { STREAMS, figure, sentenceCase, statusWords } from "./words.js";
+import { STREAMS, formatNumber, sentenceCase, statusWords } from "./words.js";
 
 const count = (value) => value.toLocaleString("en");
-const gigabytes = (bytes) => (bytes === undefined ? "–" : `${figure(bytes / 1e9)} GB`);
+const gigabytes = (bytes) => (bytes === undefined ? "–" : `${formatNumber(bytes / 1e9)} GB`);
 const warning = (text) => element("span", { className: "warning" }, `⚠ ${text}`);
 
 byId("reload").addEventListener("click", reloadModels);

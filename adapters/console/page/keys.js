@@ -2,7 +2,7 @@
 
 import { markBolus, markCore, nextCase, undoLastCore } from "./actions.js";
 import { choose } from "./choices.js";
-import { decline, offerKey } from "./question.js";
+import { decline, handleQuestionKey } from "./question.js";
 import { selectNext } from "./selection.js";
 
 const KEYS = {
@@ -29,7 +29,7 @@ addEventListener("keydown", (event) => {
   const key = keyOf(event);
   if (!(key in KEYS) || event.ctrlKey || event.altKey || event.metaKey) return;
   event.preventDefault();
-  if (offerKey(key)) return;
+  if (handleQuestionKey(key)) return;
   decline();
   KEYS[key]();
 });

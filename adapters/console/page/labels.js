@@ -1,6 +1,6 @@
 // Writes labels on the picture so that none covers another.
 
-import { themed } from "./colours.js";
+import { themeValue } from "./colours.js";
 
 /** The steps from a marker at which its label is tried, in order: up, down, sideways, and then diagonally. */
 const DIRECTIONS = [
@@ -20,17 +20,17 @@ const RINGS = 8;
 const overlap = (a, b) =>
   Math.abs(a.x - b.x) < a.halfWidth + b.halfWidth && Math.abs(a.y - b.y) < a.halfHeight + b.halfHeight;
 
-export const boxHolds = (box, { x, y }) => overlap(box, { x, y, halfWidth: 0, halfHeight: 0 });
+export const boxContains = (box, { x, y }) => overlap(box, { x, y, halfWidth: 0, halfHeight: 0 });
 
 function setFont(context, size) {
   Object.assign(context, {
-    font: `600 ${size}px ${themed("font")}`,
+    font: `600 ${size}px ${themeValue("font")}`,
     textAlign: "center",
     textBaseline: "middle",
   });
 }
 
-/** The half sizes of the box that a label fills. */
+/** Returns the half width and half height of the box that a label fills. */
 export function measureLabel(context, text, size) {
   setFont(context, size);
   return { halfWidth: context.measureText(text).width / 2 + 0.35 * size, halfHeight: 0.7 * size };
@@ -54,13 +54,13 @@ export function placeLabel(context, label, anchor, taken) {
   }
 }
 
-/** Centred on (x, y). */
+/** Writes a label centred on (x, y). */
 export function writeLabel(context, text, x, y, size, inverted = false) {
   const { halfWidth, halfHeight } = measureLabel(context, text, size);
-  context.fillStyle = inverted ? themed("text") : "rgb(0 0 0 / 80%)";
+  context.fillStyle = inverted ? themeValue("text") : "rgb(0 0 0 / 80%)";
   context.beginPath();
   context.roundRect(x - halfWidth, y - halfHeight, 2 * halfWidth, 2 * halfHeight, 0.25 * size);
   context.fill();
-  context.fillStyle = inverted ? "black" : themed("text");
+  context.fillStyle = inverted ? "black" : themeValue("text");
   context.fillText(text, x, y + 0.05 * size);
 }

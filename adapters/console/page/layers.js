@@ -4,13 +4,13 @@ import { choices, shownParameter } from "./choices.js";
 import { isUntracked, liesIn } from "./geometry.js";
 import { hasStream, store } from "./store.js";
 
-/** The stream whose picture is shown. In the live view, contrast stands in while there is no RF picture. */
+/** Returns the stream whose picture is shown. The live view falls back on contrast when there is no RF. */
 export function pictureStream() {
-  const standsIn = !hasStream("rf") || (!store.maps.has("rf.bmode") && store.maps.has("dce.picture"));
-  return choices.view === "contrast" || standsIn ? "dce" : "rf";
+  const isFallback = !hasStream("rf") || (!store.maps.has("rf.bmode") && store.maps.has("dce.picture"));
+  return choices.view === "contrast" || isFallback ? "dce" : "rf";
 }
 
-/** "rf", "dce" or "none". */
+/** Returns the stream whose map is overlaid: "rf", "dce" or "none". */
 export function overlayStream() {
   if (choices.view === "contrast") return choices.layers === "picture" ? "none" : "dce";
   return choices.overlay === "rf" ? pictureStream() : choices.overlay;
@@ -22,7 +22,7 @@ function overlayNames() {
   return stream === "none" ? [] : [`${stream}.${parameter}`, `${stream}.confidence`];
 }
 
-/** Every view needs a picture, if only to know which target a core can be at. */
+/** Names the maps to pull. Every view needs a picture, if only to know which target a core can be at. */
 export function wantedMaps() {
   const showsContrast = choices.view === "contrast" || (choices.view === "live" && choices.overlay === "dce");
   const needsContrast = showsContrast || !store.maps.has("rf.bmode");
@@ -30,8 +30,8 @@ export function wantedMaps() {
   return ["rf.bmode", ...(needsContrast ? ["dce.picture"] : []), ...overlays];
 }
 
-/** Why a map must not be drawn over this picture, if there is a reason. */
-function objection(map, picture) {
+/** Returns why a map must not be drawn over this picture, if there is a reason. */
+function reasonToHide(map, picture) {
   if (!liesIn(map, picture)) return "The map was measured in another plane, so it is hidden.";
   // Untracked, only the contrast stream can tell that the probe has left the bolus's plane.
   if (map.name.startsWith("dce.") && isUntracked(map) && !store.maps.has("dce.picture")) {
@@ -49,6 +49,6 @@ export function currentLayers() {
   const picture = mapAlone ? undefined : store.maps.get(stream === "rf" ? "rf.bmode" : "dce.picture");
   const [map, confidence] = overlayNames().map((name) => store.maps.get(name));
   const frame = picture ?? (choices.view === "contrast" ? map : undefined);
-  const whyHidden = map && picture && objection(map, picture);
+  const whyHidden = map && picture && reasonToHide(map, picture);
   return { stream, frame, picture, overlay: frame && !whyHidden ? map : undefined, confidence, whyHidden };
 }

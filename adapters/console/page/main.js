@@ -14,9 +14,9 @@ import "./keys.js";
 import { wantedMaps } from "./layers.js";
 import { cancelPress } from "./pointer.js";
 import { decline } from "./question.js";
-import { followService } from "./selection.js";
+import { updateSelection } from "./selection.js";
 import { drawStage } from "./stage.js";
-import { caseKey, keepOnlyMaps, loseService, store, takeResults } from "./store.js";
+import { caseKey, keepOnlyMaps, markDisconnected, store, takeResults } from "./store.js";
 import { openStream } from "./stream.js";
 import { drawTargetPanel } from "./target-panel.js";
 
@@ -28,45 +28,45 @@ const VIEWS = {
   cores: [drawCores],
 };
 
-let asked = [];
-let unanswered;
+let requestedMaps = [];
+let pendingPull;
 let frame;
 
 const send = openStream({
   onOpen() {
-    unanswered = undefined;
+    pendingPull = undefined;
     pull();
   },
   onUpdate(results) {
-    unanswered = undefined;
+    pendingPull = undefined;
     const caseBefore = caseKey();
     takeResults(results);
-    if (caseKey() !== caseBefore) abandonInput("the case has changed.");
-    keepOnlyMaps(asked); // an update may answer an earlier pull
-    followService();
+    if (caseKey() !== caseBefore) cancelInput("the case has changed.");
+    keepOnlyMaps(requestedMaps); // an update may answer an earlier pull
+    updateSelection();
     drawSoon();
   },
   onLoss(why) {
-    loseService();
-    abandonInput("the connection to the service was lost.");
+    markDisconnected();
+    cancelInput("the connection to the service was lost.");
     setText(byId("loss-title"), why);
     draw();
   },
 });
 
-/** What the operator has begun was meant for a state that is gone, and must not be finished in another. */
-function abandonInput(why) {
+/** Cancels a press or a question, since it was begun in a state that no longer holds. */
+function cancelInput(why) {
   cancelPress();
   decline(why);
-  choices.spot = undefined;
+  choices.curvePoint = undefined;
 }
 
 function pull() {
-  asked = wantedMaps();
-  keepOnlyMaps(asked); // the others would go stale unseen
-  const request = JSON.stringify({ maps: asked, spectrum: choices.selected });
-  if (request !== unanswered) send(request);
-  unanswered = request;
+  requestedMaps = wantedMaps();
+  keepOnlyMaps(requestedMaps); // the others would go stale unseen
+  const request = JSON.stringify({ maps: requestedMaps, spectrum: choices.selected });
+  if (request !== pendingPull) send(request);
+  pendingPull = request;
 }
 
 function draw() {

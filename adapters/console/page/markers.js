@@ -1,9 +1,9 @@
-// Draws the targets, their needle strips and the spot whose curve is shown.
+// Draws the targets, their needle strips and the point whose curve is shown.
 
 import { choices } from "./choices.js";
-import { themed } from "./colours.js";
+import { themeValue } from "./colours.js";
 import { isInPlane } from "./geometry.js";
-import { boxHolds, measureLabel, placeLabel, writeLabel } from "./labels.js";
+import { boxContains, measureLabel, placeLabel, writeLabel } from "./labels.js";
 import { store, tagOf } from "./store.js";
 import { GRADES, roisOf } from "./words.js";
 
@@ -12,7 +12,7 @@ const [ACROSS, ALONG] = [2, 10];
 /** Targets out of the plane are drawn up to this far from it, unless the picture would be crowded. */
 const NEARBY_MM = 10;
 /** With more targets than this in view, only the selected one gets its strip and a large label. */
-const FEW = 6;
+const MAX_DETAILED = 6;
 /** The corners of the diamond for G3 and of the triangle for cancer of unknown grade, in a unit square. */
 const OUTLINES = {
   3: [
@@ -31,8 +31,8 @@ const RING_REM = 0.7;
 const SMALLEST_LABEL_PX = 13;
 
 /**
- * Returns each drawn target as { name, x, y, away_mm, covers, labelCovers }. The last two test whether a place
- * on the screen is on its strip and its label. Grades belong on the RF picture alone.
+ * Returns each drawn target as { name, x, y, away_mm, covers, labelCovers }. The last two test whether a
+ * place on the screen is on its strip and its label. Grades belong on the RF picture alone.
  */
 export function drawMarkers(context, view, rem, withGrades) {
   const nearby = store.scene.targets
@@ -43,18 +43,19 @@ export function drawMarkers(context, view, rem, withGrades) {
       ...view.toScreen(position_mm),
       selected: name === choices.selected,
     }))
-    .filter((marker) => view.holds(marker) && (marker.selected || Math.abs(marker.away_mm) < NEARBY_MM));
+    .filter((marker) => view.contains(marker) && (marker.selected || Math.abs(marker.away_mm) < NEARBY_MM));
   const markers = nearby
-    .filter((marker) => nearby.length <= FEW || marker.selected || isInPlane(marker.away_mm))
+    .filter((marker) => nearby.length <= MAX_DETAILED || marker.selected || isInPlane(marker.away_mm))
     .sort((a, b) => a.selected - b.selected);
 
   for (const marker of markers) {
     const isGradedHere = withGrades && isInPlane(marker.away_mm) && marker.name !== choices.dragged?.name;
     const grade = isGradedHere ? store.grades.get(marker.name) : undefined;
-    drawMarker(context, view, rem, marker, grade, marker.selected || markers.length <= FEW);
+    drawMarker(context, view, rem, marker, grade, marker.selected || markers.length <= MAX_DETAILED);
   }
   drawLabels(context, markers, rem);
-  if (choices.view === "contrast" && choices.spot) drawSpot(context, view.toScreen(choices.spot), rem);
+  if (choices.view === "contrast" && choices.curvePoint)
+    drawCurvePoint(context, view.toScreen(choices.curvePoint), rem);
   return markers;
 }
 
@@ -63,8 +64,8 @@ function drawMarker(context, view, rem, marker, grade, inFull) {
   if (hasStrip) marker.covers = drawStrip(context, view, marker, grade, rem);
   else drawRing(context, marker, grade, rem);
 
-  const reach = { halfWidth: RING_REM * rem, halfHeight: RING_REM * rem };
-  marker.box = { x: marker.x, y: marker.y, ...(hasStrip ? stripReach(grade, view.scale) : reach) };
+  const ringExtent = { halfWidth: RING_REM * rem, halfHeight: RING_REM * rem };
+  marker.box = { x: marker.x, y: marker.y, ...(hasStrip ? stripExtent(grade, view.scale) : ringExtent) };
   marker.label = labelOf(marker, hasStrip ? grade : undefined);
   marker.labelSize = Math.max((inFull ? 1.2 : 0.85) * rem, SMALLEST_LABEL_PX);
 }
@@ -75,7 +76,7 @@ function drawLabels(context, markers, rem) {
   const placed = [];
   for (const marker of markers.toReversed()) {
     const box = placeLabel(context, measureLabel(context, marker.label, marker.labelSize), marker.box, taken);
-    marker.labelCovers = (place) => box && boxHolds(box, place);
+    marker.labelCovers = (place) => box && boxContains(box, place);
     if (!box) continue;
     taken.push(box);
     placed.push([marker, box]);
@@ -85,7 +86,7 @@ function drawLabels(context, markers, rem) {
     writeLabel(context, label, x, y, labelSize, selected);
 }
 
-/** A line from the edge of a marker's box to its label. */
+/** Draws a line from the edge of a marker's box to its label. */
 function drawLeader(context, from, to, rem) {
   const [across, down] = [to.x - from.x, to.y - from.y];
   const start = 1 / Math.hypot(across / from.halfWidth, down / from.halfHeight);
@@ -101,8 +102,8 @@ function labelOf({ name, away_mm }, grade) {
   return grade?.grade ? `${GRADES[grade.grade].symbol} ${short}` : short;
 }
 
-/** How far a strip extends from its centre, in pixels. */
-function stripReach({ needle_angle_deg }, scale) {
+/** Returns how far a strip extends from its centre, in pixels. */
+function stripExtent({ needle_angle_deg }, scale) {
   const angle = (needle_angle_deg * Math.PI) / 180;
   const [cos, sin] = [Math.abs(Math.cos(angle)), Math.abs(Math.sin(angle))];
   return {
@@ -111,7 +112,7 @@ function stripReach({ needle_angle_deg }, scale) {
   };
 }
 
-/** Returns the test of whether a place on the screen is on the strip. */
+/** Draws a needle strip, and returns a function that tests whether a place on the screen is on it. */
 function drawStrip(context, view, marker, grade, rem) {
   const mm = view.scale;
   const rois = roisOf(grade);
@@ -136,11 +137,11 @@ function drawStrip(context, view, marker, grade, rem) {
   };
 }
 
-/** Each class has its own shape, as in cards.css. */
+/** Draws one ROI. Each class has its own shape, as in cards.css. */
 function drawRoi(context, x, y, side, code) {
   const inset = 0.1 * side;
   const [left, top, size] = [x + inset, y + inset, side - 2 * inset];
-  context.fillStyle = context.strokeStyle = themed(
+  context.fillStyle = context.strokeStyle = themeValue(
     ["dim", "benign", "benign", "low-grade", "high-grade", "cancer"][code ?? 0],
   );
   context.lineWidth = 1;
@@ -170,7 +171,7 @@ function drawRing(context, { x, y, away_mm, selected }, grade, rem) {
   context.setLineDash([]);
 }
 
-function drawSpot(context, { x, y, away_mm }, rem) {
+function drawCurvePoint(context, { x, y, away_mm }, rem) {
   if (!isInPlane(away_mm)) return;
   context.beginPath();
   for (const [u, v] of [
@@ -185,12 +186,12 @@ function drawSpot(context, { x, y, away_mm }, rem) {
   outline(context, true, rem);
 }
 
-/** Light on dark, so that it shows on any picture. */
+/** Strokes the present path light on dark, so that it shows on any picture. */
 function outline(context, bold, rem) {
   const width = (bold ? 0.16 : 0.08) * rem;
   for (const [style, lineWidth] of [
     ["black", width + 0.14 * rem],
-    [themed("text"), width],
+    [themeValue("text"), width],
   ]) {
     Object.assign(context, { strokeStyle: style, lineWidth });
     context.stroke();

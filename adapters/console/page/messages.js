@@ -2,7 +2,7 @@
 
 import { byId, setText } from "./dom.js";
 
-const NEWS_MS = 8000;
+const MESSAGE_MS = 8000;
 const WARNING_MS = 24_000;
 
 let timer;
@@ -12,8 +12,8 @@ function showMessage(text, isWarning) {
   setText(message, text);
   message.classList.toggle("warning", isWarning);
   clearTimeout(timer);
-  timer = setTimeout(() => setText(message, ""), isWarning ? WARNING_MS : NEWS_MS);
+  timer = setTimeout(() => setText(message, ""), isWarning ? WARNING_MS : MESSAGE_MS);
 }
 
-export const say = (text) => showMessage(text, false);
+export const inform = (text) => showMessage(text, false);
 export const warn = (text) => showMessage(`⚠ ${text}`, true);

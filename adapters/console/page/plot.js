@@ -1,7 +1,7 @@
 // Line plots in SVG.
 
 import { roundStep } from "./colours.js";
-import { figure } from "./words.js";
+import { formatNumber } from "./words.js";
 
 function shape(tag, attributes, text = "") {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -10,7 +10,7 @@ function shape(tag, attributes, text = "") {
   return node;
 }
 
-/** Round ticks at least `gap` apart, and a function that spreads the values between `from` and `to`. */
+/** Returns round ticks at least `gap` apart, and a function that maps values to between `from` and `to`. */
 function axis(values, from, to, gap) {
   const least = Math.min(...values);
   const span = Math.max(...values) - least || 1;
@@ -40,10 +40,10 @@ export function plot(svg, { x, lines, rule, caption, absent }) {
   for (const tick of up.ticks) {
     const y = up.place(tick);
     parts.push(shape("path", { d: `M${left} ${y}H${right}`, class: "grid" }));
-    parts.push(shape("text", { x: left - 0.4 * em, y, class: "end" }, figure(tick)));
+    parts.push(shape("text", { x: left - 0.4 * em, y, class: "end" }, formatNumber(tick)));
   }
   for (const tick of across.ticks) {
-    parts.push(shape("text", { x: across.place(tick), y: bottom + em, class: "middle" }, figure(tick)));
+    parts.push(shape("text", { x: across.place(tick), y: bottom + em, class: "middle" }, formatNumber(tick)));
   }
   for (const { y, style } of lines) {
     const shown = y.map(

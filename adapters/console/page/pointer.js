@@ -9,16 +9,16 @@ import { warn } from "./messages.js";
 import { select } from "./selection.js";
 import { onScreen } from "./stage.js";
 
-/** How near to a target a press must be, and how far it may slip and still be a click and no drag. */
-const MOUSE = { reach_px: 24, slip_px: 12 };
-const FINGER = { reach_px: 32, slip_px: 28 };
+/** How near to a target a press must be, and how far it must move to become a drag. */
+const MOUSE = { hit_radius_px: 24, drag_threshold_px: 12 };
+const FINGER = { hit_radius_px: 32, drag_threshold_px: 28 };
 
 const canvas = byId("picture");
 const placeOf = (event) => ({ x: event.offsetX, y: event.offsetY });
 const distance = (a, b) => Math.hypot(a.x - b.x, a.y - b.y);
 const limitsOf = (event) => (event.pointerType === "mouse" ? MOUSE : FINGER);
 
-/** { x, y, marker, isDrag } from the press until its release. */
+/** The present press as { x, y, marker, isDrag }, until its release. */
 let press;
 /** The place of a press on no target that has just been released. Its click is still to be debounced. */
 let tapped;
@@ -31,7 +31,7 @@ export function cancelPress() {
 function markerAt(event) {
   const place = placeOf(event);
   const near = onScreen?.markers.filter(
-    (marker) => distance(marker, place) < limitsOf(event).reach_px || marker.covers?.(place),
+    (marker) => distance(marker, place) < limitsOf(event).hit_radius_px || marker.covers?.(place),
   );
   const nearest = near?.sort((a, b) => distance(a, place) - distance(b, place))[0];
   return nearest ?? onScreen?.markers.find((marker) => marker.labelCovers(place));
@@ -50,11 +50,11 @@ canvas.addEventListener("pointermove", (event) => {
   if (!press || !event.isPrimary) return;
   const { marker } = press;
   const place = placeOf(event);
-  press.isDrag ||= distance(press, place) > limitsOf(event).slip_px;
+  press.isDrag ||= distance(press, place) > limitsOf(event).drag_threshold_px;
   // Dragging a target that lies in another plane would pull it into this one.
   if (!press.isDrag || !marker || !isInPlane(marker.away_mm) || choices.view !== "live") return;
   const to = { x: marker.x + place.x - press.x, y: marker.y + place.y - press.y };
-  const isOnPicture = onScreen?.view.holds(to);
+  const isOnPicture = onScreen?.view.contains(to);
   choose({
     dragged: isOnPicture ? { name: marker.name, position_mm: onScreen.view.toWorld(to) } : undefined,
   });
@@ -72,7 +72,7 @@ canvas.addEventListener("click", () => {
   const point = tapped;
   tapped = undefined;
   if (!point || !onScreen?.showsTissueAt(point)) return;
-  if (choices.view === "contrast") choose({ spot: point });
+  if (choices.view === "contrast") choose({ curvePoint: point });
   else addTarget(point);
 });
 

@@ -5,7 +5,7 @@ import { byId, element, setAttribute, setText, show } from "./dom.js";
 import { warn } from "./messages.js";
 
 /** An unanswered question goes away, so that it cannot be agreed to much later. */
-const PATIENCE_MS = 10_000;
+const TIMEOUT_MS = 10_000;
 
 const dialog = byId("question");
 /** The open question, with `proposed`, the index of the answer that agreeing gives. */
@@ -32,7 +32,7 @@ export function ask({ title, detail, answers, key, unanswered }) {
 }
 
 /** Returns whether the open question has used the key. */
-export function offerKey(key) {
+export function handleQuestionKey(key) {
   if (!open) return false;
   const { answers, proposed } = open;
   if (key === "y") answer(proposed);
@@ -60,7 +60,7 @@ function propose(index) {
   buttons[index].scrollIntoView({ block: "nearest" });
   setText(byId("agree-label"), open.answers[index].label);
   clearTimeout(timer);
-  timer = setTimeout(decline, PATIENCE_MS);
+  timer = setTimeout(decline, TIMEOUT_MS);
 }
 
 function answer(index) {

@@ -4,9 +4,9 @@
 // The page changes the selection only when the target goes, or the probe has plainly gone to another, and it
 // always says so.
 
-import { doubtAbout, isFarFromPlane, targetsInPlane } from "./aim.js";
+import { reasonToConfirm, isFarFromPlane, targetsInPlane } from "./probe-plane.js";
 import { choices, choose } from "./choices.js";
-import { say, warn } from "./messages.js";
+import { inform, warn } from "./messages.js";
 import { caseKey, store, targetNamed } from "./store.js";
 
 /** The probe must stay on a target for this long, so that sweeping past one does not select it. */
@@ -15,33 +15,33 @@ const DWELL_MS = 700;
 const REACTION_MS = 1000;
 
 /**
- * { case, id, name, chosenIn, isDefault }. `chosenIn` is where the picture lay when the target was selected.
- * `isDefault` marks the first target of a case, which nobody has chosen.
+ * The selection, as { case, id, name, selectedIn, isDefault }. `selectedIn` is where the picture lay when the
+ * target was selected. `isDefault` marks the first target of a case, which nobody has chosen.
  */
-let held = JSON.parse(sessionStorage.getItem("selection")) ?? {};
+let selection = JSON.parse(sessionStorage.getItem("selection")) ?? {};
 /** The name of the target that this page has just added, which is selected once the service confirms it. */
-let awaited;
-/** { name, since } of the target that the probe has come to. */
-let reached;
+let pendingName;
+/** The target that the probe has come to, as { name, since }, until it has stayed for DWELL_MS. */
+let candidate;
 let changedByPageAt = -Infinity;
 
-function remember(selection) {
-  held = selection;
-  sessionStorage.setItem("selection", JSON.stringify(held));
+function save(next) {
+  selection = next;
+  sessionStorage.setItem("selection", JSON.stringify(selection));
 }
 
-function hold(target, isDefault = false) {
+function setSelection(target, isDefault = false) {
   const { name, shape, index_to_world } = store.lastPicture ?? {};
-  const chosenIn = name && { name, shape, index_to_world };
-  remember({ case: caseKey(), id: target.id, name: target.name, chosenIn, isDefault });
+  const selectedIn = name && { name, shape, index_to_world };
+  save({ case: caseKey(), id: target.id, name: target.name, selectedIn, isDefault });
   choices.selected = target.name;
 }
 
 export function select(name) {
   const target = targetNamed(name);
   if (!target) return;
-  hold(target);
-  choose({ spot: undefined });
+  setSelection(target);
+  choose({ curvePoint: undefined });
 }
 
 export function selectNext(step) {
@@ -51,47 +51,48 @@ export function selectNext(step) {
 }
 
 export function selectWhenAdded(name) {
-  awaited = name;
+  pendingName = name;
 }
 
 export const hasJustChanged = () => performance.now() - changedByPageAt < REACTION_MS;
 
-/** Why a core should not be put down to the selected target unasked, if there is a reason. */
-export function doubtAboutSelection() {
+/** Returns why the operator should confirm that a core is at the selected target, if there is a reason. */
+export function reasonToConfirmSelection() {
   const target = targetNamed(choices.selected);
-  return target ? doubtAbout(target, held.chosenIn) : "No target is selected.";
+  return target ? reasonToConfirm(target, selection.selectedIn) : "No target is selected.";
 }
 
-/** Keeps the selection true after an update. */
-export function followService() {
+/** Brings the selection up to date with the case, the target list and the probe's position. */
+export function updateSelection() {
   const { targets } = store.scene;
-  if (held.case !== caseKey()) {
-    [held, awaited, choices.selected] = [{ case: caseKey() }, undefined, undefined];
+  if (selection.case !== caseKey()) {
+    [selection, pendingName, choices.selected] = [{ case: caseKey() }, undefined, undefined];
   }
-  if (targetNamed(awaited)) {
-    select(awaited);
-    awaited = undefined;
+  if (targetNamed(pendingName)) {
+    select(pendingName);
+    pendingName = undefined;
   }
-  if (held.name === undefined && targets.length)
-    hold(targetsInPlane(store.lastPicture)[0] ?? targets[0], true);
-  const target = targets.find(({ id }) => id && id === held.id) ?? targetNamed(held.name);
-  followList(target);
+  if (selection.name === undefined && targets.length)
+    setSelection(targetsInPlane(store.lastPicture)[0] ?? targets[0], true);
+  const target = targets.find(({ id }) => id && id === selection.id) ?? targetNamed(selection.name);
+  followTargetList(target);
   followProbe(target);
 }
 
-function followList(target) {
+function followTargetList(target) {
   const before = choices.selected;
   choices.selected = target?.name;
   if (!target) {
-    if (before !== undefined) say(`${before} has been removed. No target is selected.`);
+    if (before !== undefined) inform(`${before} has been removed. No target is selected.`);
     return;
   }
   const { id, name } = target;
-  if (id !== held.id) warn(`${name} is selected. It is a new target, with the name of the last one.`);
-  else if (name !== held.name) say(`${held.name} is now named ${name}.`);
-  if (id !== held.id || name !== held.name) remember({ ...held, id, name });
+  if (id !== selection.id) warn(`${name} is selected. It is a new target, with the name of the last one.`);
+  else if (name !== selection.name) inform(`${selection.name} is now named ${name}.`);
+  if (id !== selection.id || name !== selection.name) save({ ...selection, id, name });
   // The two streams' pictures have grids of their own, so a shift is measured within one stream.
-  if (store.lastPicture && store.lastPicture.name !== held.chosenIn?.name) hold(target, held.isDefault);
+  if (store.lastPicture && store.lastPicture.name !== selection.selectedIn?.name)
+    setSelection(target, selection.isDefault);
 }
 
 function followProbe(selected) {
@@ -101,14 +102,14 @@ function followProbe(selected) {
   };
   const alone = aloneIn(store.lastPicture);
   // If it was alone in the plane then too, the operator chose another on purpose.
-  const isNew = alone && (held.isDefault || alone !== aloneIn(held.chosenIn));
+  const isNew = alone && (selection.isDefault || alone !== aloneIn(selection.selectedIn));
   if (!isNew || !selected || !isFarFromPlane(selected)) {
-    reached = undefined;
+    candidate = undefined;
     return;
   }
-  if (reached?.name !== alone.name) reached = { name: alone.name, since: performance.now() };
-  if (performance.now() - reached.since < DWELL_MS) return;
-  hold(alone);
+  if (candidate?.name !== alone.name) candidate = { name: alone.name, since: performance.now() };
+  if (performance.now() - candidate.since < DWELL_MS) return;
+  setSelection(alone);
   changedByPageAt = performance.now();
   warn(`${alone.name} is now selected: the probe has come to its plane.`);
 }

@@ -1,20 +1,20 @@
 // The picture with its overlay, scale and legend.
 
-import { bolusWords, stageOf } from "./bolus.js";
+import { bolusWords, bolusStage } from "./bolus.js";
 import { choices, choose, flip, shownParameter } from "./choices.js";
-import { countPixels, overlayImage, pictureImage, scaleOf, themed } from "./colours.js";
-import { byId, segments, setAttribute, setText, show, whenChanged } from "./dom.js";
+import { countPixels, overlayImage, pictureImage, scaleOf, themeValue } from "./colours.js";
+import { byId, buttonGroup, setAttribute, setText, show, whenChanged } from "./dom.js";
 import { corners, fitView, isInFan } from "./geometry.js";
 import { writeLabel } from "./labels.js";
 import { currentLayers, overlayStream } from "./layers.js";
 import { drawMarkers } from "./markers.js";
-import { conditionOf, hasStream, store } from "./store.js";
-import { STREAMS, figure, mapTitle, sentenceCase, statusWords } from "./words.js";
+import { streamHealth, hasStream, store } from "./store.js";
+import { STREAMS, formatNumber, mapTitle, sentenceCase, statusWords } from "./words.js";
 
 const canvas = byId("picture");
 const context = canvas.getContext("2d", { alpha: false });
-const showOverlay = segments("overlays", (overlay) => choose({ overlay }));
-const showLayers = segments("layers", (layers) => choose({ layers }));
+const showOverlay = buttonGroup("overlays", (overlay) => choose({ overlay }));
+const showLayers = buttonGroup("layers", (layers) => choose({ layers }));
 byId("flip").addEventListener("click", () => flip(currentLayers().stream));
 
 /** What is on the screen now, for the pointer: the view, the markers' places, and where the tissue is. */
@@ -43,19 +43,19 @@ export function drawStage() {
     canvas.clientHeight,
     devicePixelRatio,
     store.scene,
-    looks(),
+    appearanceKey(),
   );
 }
 
-/** All else that the canvas shows. Most new grades look like the last, and a repaint is dear. */
-function looks() {
+/** Returns a key for all else that the canvas shows, to skip a repaint when a new grade looks the same. */
+function appearanceKey() {
   const grades = [...store.grades.values()].map((each) => [each.grade, each.rois, each.needle_angle_deg]);
   return JSON.stringify([choices, grades]);
 }
 
 const shownThreshold = () => (choices.view === "contrast" ? choices.threshold : 0);
 
-/** There is no RF map while contrast stands in for the RF picture. */
+/** Returns the stream that cannot be overlaid: RF, while the contrast picture is shown. */
 const unavailable = (layers) => (layers.stream === "dce" ? "rf" : undefined);
 
 const paint = whenChanged((stream, frame, picture, overlay, confidence, width, height) => {
@@ -69,8 +69,8 @@ const paint = whenChanged((stream, frame, picture, overlay, confidence, width, h
   const rem = parseFloat(getComputedStyle(document.documentElement).fontSize);
   const box = { left: 1.4 * rem, top: 0.4 * rem, width: width - 1.8 * rem, height: height - 0.8 * rem };
   const view = fitView(frame, box, choices.flipped.includes(stream));
-  if (picture) place(pictureImage(picture), picture, view, true);
-  if (overlay) place(overlayImage(overlay, confidence, shownThreshold()), overlay, view, false);
+  if (picture) drawPlaced(pictureImage(picture), picture, view, true);
+  if (overlay) drawPlaced(overlayImage(overlay, confidence, shownThreshold()), overlay, view, false);
   drawRuler(view, rem);
   const showsTissueAt = (point) => [picture, overlay].some((map) => map && isInFan(map, point));
   onScreen = { view, markers: drawMarkers(context, view, rem, stream === "rf"), showsTissueAt };
@@ -78,8 +78,8 @@ const paint = whenChanged((stream, frame, picture, overlay, confidence, width, h
 
 const resize = whenChanged((width, height) => Object.assign(canvas, { width, height }));
 
-/** Overlays are not smoothed: a colour between two measurements would be one that nothing measured. */
-function place(image, map, view, smooth) {
+/** Draws a map's image in its place. Overlays are not smoothed, as that would show unmeasured values. */
+function drawPlaced(image, map, view, smooth) {
   const [first, right, below] = corners(map).map(view.toScreen);
   context.save();
   context.transform(
@@ -95,16 +95,16 @@ function place(image, map, view, smooth) {
   context.restore();
 }
 
-/** A tick for each millimetre down the side, and a bar of ten across. */
+/** Draws a tick for each millimetre down the side, and a bar of 10 mm across. */
 function drawRuler({ box, scale, down }, rem) {
   const [x, start] = [box.left - 1.1 * rem, down > 0 ? box.top : box.top + box.height];
-  context.fillStyle = themed("dim");
+  context.fillStyle = themeValue("dim");
   for (let mm = 0; mm * scale <= box.height; mm++) {
     const length = mm % 10 === 0 ? 0.9 : mm % 5 === 0 ? 0.55 : 0.25;
     context.fillRect(x, Math.round(start + down * mm * scale) - 1, length * rem, mm % 5 ? 1 : 2);
   }
   const [left, y] = [box.left + 0.4 * rem, box.top + box.height - 0.4 * rem];
-  context.fillStyle = themed("text");
+  context.fillStyle = themeValue("text");
   context.fillRect(left, y - 0.2 * rem, 10 * scale, 0.2 * rem);
   writeLabel(context, "10 mm", left + 5 * scale, y - 1.1 * rem, rem);
 }
@@ -116,7 +116,7 @@ function describe({ stream, frame, picture, overlay, whyHidden }, counts) {
 
   const badge = byId("map-state");
   show(badge, overlay?.name.startsWith("dce."));
-  const stage = stageOf(overlay?.final, { number: overlay?.bolus_number });
+  const stage = bolusStage(overlay?.final, { number: overlay?.bolus_number });
   setText(badge, sentenceCase(stage));
   badge.classList.toggle("provisional", stage !== "final");
 
@@ -139,13 +139,13 @@ function describe({ stream, frame, picture, overlay, whyHidden }, counts) {
 function whyNothing(stream) {
   if (!hasStream(stream))
     return { headline: `No ${STREAMS[stream]} stream`, reason: `The site file has no [${stream}] section.` };
-  const condition = conditionOf(stream);
+  const condition = streamHealth(stream);
   const isFaulty = ["no_signal", "bad_signal", "tracking_lost"].includes(condition?.status);
   return isFaulty ? statusWords(condition, stream) : { headline: "Nothing to show yet", reason: "" };
 }
 
 function whyNoOverlay(stream) {
-  const condition = conditionOf(stream);
+  const condition = streamHealth(stream);
   if (!condition) return "";
   if (!condition.model && choices.view === "live") return `No ${STREAMS[stream]} model, so no overlay.`;
   // The condition may be a second old, so of a hold it says only what stays true.
@@ -154,7 +154,7 @@ function whyNoOverlay(stream) {
   return condition.status === "ok" ? "" : `No overlay. ${statusWords(condition, stream).reason}`;
 }
 
-/** Why a map has no known pixel. */
+/** Says why a map has no known pixel. */
 function whyEmpty({ name, final }) {
   if (name === "dce.grey") return "This map is empty: it needs a B-mode panel beside the contrast.";
   if (name.startsWith("rf.")) return "The overlay is empty: no tissue in this hold could be graded.";
@@ -175,8 +175,8 @@ const drawLegend = whenChanged((map) => {
   const [stream, parameter] = map.name.split(".");
   const title = fades ? `Malignancy by ${STREAMS[stream]}. Fainter is less sure` : mapTitle(parameter);
   setText(byId("key-title"), `${title}. Clear is unknown`);
-  setText(byId("key-low"), fades ? "0 benign" : figure(low));
-  setText(byId("key-high"), fades ? "1 malignant" : figure(high));
+  setText(byId("key-low"), fades ? "0 benign" : formatNumber(low));
+  setText(byId("key-high"), fades ? "1 malignant" : formatNumber(high));
   const bar = new ImageData(
     Uint8ClampedArray.from(ramp.flatMap(([red, green, blue]) => [red, green, blue, 255])),
     256,

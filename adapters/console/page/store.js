@@ -9,7 +9,7 @@ export const store = {
   cores: [],
   grades: new Map(),
   perfusions: new Map(),
-  /** By name. A blank map is simply absent. */
+  /** The maps by name. A blank map is absent. */
   maps: new Map(),
   /** The newest picture of this case, kept when it is blanked: where the probe was last known to be. */
   lastPicture: undefined,
@@ -34,8 +34,8 @@ export function takeResults(results) {
   store.lastPicture = store.maps.get("rf.bmode") ?? store.maps.get("dce.picture") ?? store.lastPicture;
 }
 
-/** Without the service nothing is known. The targets stay only to keep their cards in place. */
-export function loseService() {
+/** Forgets all results. The targets stay only to keep their cards in place. */
+export function markDisconnected() {
   store.live = false;
   store.health = undefined;
   forgetCase();
@@ -45,30 +45,30 @@ export function keepOnlyMaps(names) {
   keepOnly(store.maps, names);
 }
 
-/** Differs between any two cases, also from one run of the service to the next. */
+/** Returns a key that differs between any two cases, even across restarts of the service. */
 export const caseKey = (scene = store.scene) => `${scene.case} ${scene.started}`;
 
 export const targetNamed = (name) => store.scene.targets.find((target) => target.name === name);
 
-/** The cores that were taken at a target where it now is. */
+/** Returns the cores that were taken at a target in its present position. */
 export function coresAt(target) {
   return target.cores ? store.cores.filter((core) => core.target.id === target.id).slice(-target.cores) : [];
 }
 
-/** For a long name, such as "#3": its place in the list, which stands for it where there is little room. */
+/** Returns a short tag such as "#3", the target's place in the list, if its name is long. */
 export function tagOf(name) {
   const at = store.scene.targets.findIndex((target) => target.name === name);
   return at >= 0 && [...name].length > SHORT_NAME_CHARACTERS ? `#${at + 1}` : "";
 }
 
-/** Its start tells the target from every other, even if the end is cut off. */
+/** Returns the name after its tag, so that targets can be told apart even if the end is cut off. */
 export const taggedName = (name) => `${tagOf(name)} ${name}`.trimStart();
 
 /** Whether the site has this stream. Until the service has said, it may have either. */
 export const hasStream = (stream) => !store.health || stream in store.health.streams;
 
-/** A stream's status and progress. Health comes once a second, so at first it tells of the last case. */
-export const conditionOf = (stream) => (isHealthOfThisCase ? store.health.streams[stream] : undefined);
+/** Returns a stream's status and progress, or nothing while the health is still the last case's. */
+export const streamHealth = (stream) => (isHealthOfThisCase ? store.health.streams[stream] : undefined);
 
 function takeScene(scene) {
   if (caseKey(scene) !== caseKey()) {
@@ -92,9 +92,9 @@ function forgetCase() {
   store.cores = [];
   isHealthOfThisCase = false;
   store.lastPicture = undefined;
-  for (const held of [store.grades, store.perfusions, store.maps]) held.clear();
+  for (const byName of [store.grades, store.perfusions, store.maps]) byName.clear();
 }
 
-function keepOnly(held, names) {
-  for (const name of held.keys()) if (!names.includes(name)) held.delete(name);
+function keepOnly(byName, names) {
+  for (const name of byName.keys()) if (!names.includes(name)) byName.delete(name);
 }

@@ -7,44 +7,46 @@ const STALL_MS = 1000 * facts.stall_s;
 const REFUSED = 1008;
 const PIXELS = { "|u1": Uint8Array, "<f4": Float32Array };
 
-/** The service's clock in seconds, less this page's. The time that an update took to come makes it low. */
+/** The service's clock minus this page's, in seconds. It errs low by an update's time in transit. */
 let clockOffset_s;
 
-/** The time on the service's clock, which is never overestimated. */
+/** Returns the time on the service's clock in seconds, never overestimated. */
 export const serviceClock = () => performance.now() / 1000 + clockOffset_s;
 
 /** Connects, and goes on reconnecting. Returns the function that sends a pull. */
 export function openStream({ onOpen, onUpdate, onLoss }) {
-  let socket, timer, heardAt;
+  let socket, timer, receivedAt;
 
   function connect() {
     socket = new WebSocket(new URL("stream", location.href.replace(/^http/, "ws")));
     socket.binaryType = "arraybuffer";
     socket.onopen = onOpen;
     socket.onclose = ({ code, reason }) => {
-      lose(code === REFUSED ? `The service refused this page. ${reason}` : "No connection to the service");
+      disconnect(
+        code === REFUSED ? `The service refused this page. ${reason}` : "No connection to the service",
+      );
       signInIfNeeded();
     };
     socket.onmessage = ({ data }) => {
       // After the page itself was suspended, an old update can be delivered before the timer fires.
-      if (performance.now() - heardAt > STALL_MS) return stall();
-      watch();
+      if (performance.now() - receivedAt > STALL_MS) return stall();
+      restartStallTimer();
       const { results, clock } = decode(data);
-      clockOffset_s = clock - heardAt / 1000;
+      clockOffset_s = clock - receivedAt / 1000;
       onUpdate(results);
     };
-    watch();
+    restartStallTimer();
   }
 
-  function watch() {
-    heardAt = performance.now();
+  function restartStallTimer() {
+    receivedAt = performance.now();
     clearTimeout(timer);
     timer = setTimeout(stall, STALL_MS);
   }
 
-  const stall = () => lose("The service is not answering");
+  const stall = () => disconnect("The service is not answering");
 
-  function lose(why) {
+  function disconnect(why) {
     socket.onopen = socket.onclose = socket.onmessage = null;
     socket.close();
     clearTimeout(timer);
@@ -54,7 +56,7 @@ export function openStream({ onOpen, onUpdate, onLoss }) {
 
   // A hidden page is not redrawn, so it would come back showing old results.
   document.addEventListener("visibilitychange", () => {
-    lose("Connecting to the service");
+    disconnect("Connecting to the service");
     if (!document.hidden) {
       clearTimeout(timer);
       connect();
@@ -71,7 +73,7 @@ async function signInIfNeeded() {
   if (response?.status === 401) location.reload();
 }
 
-/** The format is described in update.py. */
+/** Decodes an update, whose format is described in update.py. */
 function decode(buffer) {
   const headerBytes = new DataView(buffer).getUint32(0, true);
   const { results, clock } = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, headerBytes)));

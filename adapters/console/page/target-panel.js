@@ -2,11 +2,11 @@
 
 import { removeTarget, setMri } from "./actions.js";
 import { choices } from "./choices.js";
-import { byId, segments, setText, show, whenChanged } from "./dom.js";
+import { byId, buttonGroup, setText, show, whenChanged } from "./dom.js";
 import { plot } from "./plot.js";
 import { store, taggedName, targetNamed } from "./store.js";
 
-const showMri = segments("mri", (level) => setMri(choices.selected, level));
+const showMri = buttonGroup("mri", (level) => setMri(choices.selected, level));
 byId("remove").addEventListener("click", () => removeTarget(choices.selected));
 
 export function drawTargetPanel() {

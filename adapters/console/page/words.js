@@ -5,8 +5,8 @@ import facts from "./facts.js";
 export const STREAMS = { rf: "RF", dce: "contrast" };
 
 /**
- * Each grade has the shape and the colour of one class of ROI, so that neither is needed alone. `cancer`, which
- * is neither G3 nor G4, has its own.
+ * Each grade has the shape and the colour of one class of ROI, so that neither is needed alone. `cancer`,
+ * which is neither G3 nor G4, has its own.
  */
 export const GRADES = {
   benign: { words: "Benign", symbol: "●", roi: 1, tone: "benign" },
@@ -15,7 +15,7 @@ export const GRADES = {
   "GS>=4+3": { words: "GS ≥ 4+3", symbol: "■", roi: 4, tone: "high-grade" },
 };
 
-/** The class of each of a grade's ROIs as it is drawn. Where the grade cannot tell G3 from G4, nor do they. */
+/** Returns the class to draw for each ROI. If the grade cannot tell G3 from G4, the ROIs do not either. */
 export const roisOf = ({ grade, rois }) =>
   grade === "cancer" ? rois?.map((code) => (code >= GRADES["GS<=3+4"].roi ? GRADES.cancer.roi : code)) : rois;
 
@@ -25,7 +25,7 @@ export const FLAGS = {
   plane_unverified: "Plane unverified",
 };
 
-/** A headline, and the advice to give when the service has given none. */
+/** Each status's headline, and the advice to give when the service has given none. */
 const STATUSES = {
   ok: ["Measuring", ""],
   filling: ["Hold still", "Keep the probe steady until the ring closes."],
@@ -46,7 +46,7 @@ export const BOLUS_STATES = {
   complete: "Bolus complete",
 };
 
-/** For a reading, or for a stream's own condition. */
+/** Returns the { headline, reason } for a reading, or for a stream's health. */
 export function statusWords({ status, reason, bolus }, stream) {
   const [headline, advice] = STATUSES[status];
   if (stream === "dce" && status === "filling") {
@@ -86,8 +86,8 @@ export function mapTitle(parameter) {
   return MAPS[parameter][1] + (unit ? ` (${unit})` : "");
 }
 
-/** To three significant figures. */
-export const figure = (value) => Number(value.toPrecision(3)).toLocaleString("en");
+/** Formats a number to three significant figures. */
+export const formatNumber = (value) => Number(value.toPrecision(3)).toLocaleString("en");
 
 export function clock(seconds) {
   const whole = Math.floor(seconds);

@@ -1,4 +1,4 @@
-// Where the targets lie in a picture, which tells what the probe is aimed at.
+// Finds where the targets lie relative to the probe's image plane, and which one a core was likeliest at.
 
 import { isInPlane, planeOf } from "./geometry.js";
 import { store } from "./store.js";
@@ -8,30 +8,31 @@ const FAR_MM = 5;
 /** When a target has shifted this far in the picture, the probe has been aimed anew. */
 const SHIFTED_MM = 3;
 
-/** [across, down, away] in millimetres. They are NaN where the target or the picture has no place. */
-const placeIn = (picture, target) =>
+/** Returns a target's [across, down, away] in millimetres, or NaNs if it or the picture has no position. */
+const positionIn = (picture, target) =>
   picture && target.position_mm ? planeOf(picture).fromWorld(target.position_mm) : [NaN, NaN, NaN];
 
-export const distanceFromPlane = (target) => Math.abs(placeIn(store.lastPicture, target)[2]);
+export const distanceFromPlane = (target) => Math.abs(positionIn(store.lastPicture, target)[2]);
 
 export const isFarFromPlane = (target) => distanceFromPlane(target) > FAR_MM;
 
 export const targetsInPlane = (picture) =>
-  store.scene.targets.filter((target) => isInPlane(placeIn(picture, target)[2]));
+  store.scene.targets.filter((target) => isInPlane(positionIn(picture, target)[2]));
 
 /**
- * From the line that leaves the middle of the probe at the needle's angle. The site does not say where its
- * needle guide is, so this only ranks targets for a question, and never chooses one unasked.
+ * Returns a target's distance in millimetres from the line that leaves the middle of the probe at the
+ * needle's angle. The site does not say where its needle guide is, so this only ranks targets for a question,
+ * and never chooses one unasked.
  */
 function distanceFromNeedle(target) {
-  const [across, down] = placeIn(store.lastPicture, target);
+  const [across, down] = positionIn(store.lastPicture, target);
   const degrees = target.needle_angle_deg ?? store.grades.get(target.name)?.needle_angle_deg ?? 0;
   const angle = (degrees * Math.PI) / 180;
   const middle = planeOf(store.lastPicture).size[0] / 2;
   return Math.abs((across - middle) * Math.cos(angle) - down * Math.sin(angle));
 }
 
-/** Those in the plane by their distance from the needle, and then the others by theirs from the plane. */
+/** Ranks the targets in the plane by distance from the needle, then the rest by distance from the plane. */
 export function likeliestTargets() {
   const inPlane = targetsInPlane(store.lastPicture);
   const others = store.scene.targets.filter((target) => !inPlane.includes(target));
@@ -40,8 +41,8 @@ export function likeliestTargets() {
   return [...ranked(inPlane, distanceFromNeedle), ...ranked(others, distanceFromPlane)];
 }
 
-/** Why the needle may not be aimed at a target that was selected in the picture `chosenIn`, if it may not. */
-export function doubtAbout(target, chosenIn) {
+/** Returns why the needle may not be at a target that was selected in the picture `selectedIn`, if so. */
+export function reasonToConfirm(target, selectedIn) {
   const away_mm = distanceFromPlane(target);
   if (isNaN(away_mm)) {
     const reading = store.grades.get(target.name) ?? store.perfusions.get(target.name);
@@ -50,7 +51,7 @@ export function doubtAbout(target, chosenIn) {
   const [likeliest] = likeliestTargets();
   if (isFarFromPlane(target) || (!isInPlane(away_mm) && likeliest !== target))
     return `${target.name} is ${away_mm.toFixed(0)} mm off the plane.`;
-  const [then, now] = [chosenIn, store.lastPicture].map((picture) => placeIn(picture, target));
+  const [then, now] = [selectedIn, store.lastPicture].map((picture) => positionIn(picture, target));
   const shift_mm = Math.hypot(...now.map((value, i) => value - then[i]));
   if (shift_mm > SHIFTED_MM && likeliest !== target)
     return `The probe has moved since ${target.name} was selected.`;
