@@ -51,33 +51,33 @@ def has_pixels(entry: Entry) -> TypeGuard[Frame | Map]:
     return isinstance(entry, Frame) or (isinstance(entry, Map) and not entry.blank)
 
 
-def keep_vital(kept: list[RecordBatch], parcels: Iterable[RecordBatch], cause: Cause) -> int:
-    """Add the vital parcels to `kept`, and one gap for each run of the others. Returns the events lost."""
+def keep_vital(kept: list[RecordBatch], batches: Iterable[RecordBatch], cause: Cause) -> int:
+    """Add the vital batches to `kept`, and one gap for each run of the others. Returns the events lost."""
     lost = 0
-    for parcel in parcels:
-        if parcel.vital and len(kept) < _MAX_KEPT:
-            place = _superseded_by(parcel, kept)
+    for batch in batches:
+        if batch.vital and len(kept) < _MAX_KEPT:
+            place = _superseded_by(batch, kept)
             if place is None:
-                kept.append(parcel.without_pixels(cause))
-                lost += parcel.events - kept[-1].events
+                kept.append(batch.without_pixels(cause))
+                lost += batch.events - kept[-1].events
                 continue
             # What the earlier one led to still stands, but for the kinds of entry that have come again.
-            again = set(map(type, parcel.entries))
+            again = set(map(type, batch.entries))
             standing = (entry for entry in kept[place].entries if type(entry) not in again)
-            parcel = replace(parcel, entries=(parcel.entries[0], *standing, *parcel.entries[1:]))
-            kept[place] = replace(parcel, time_ns=kept[place].time_ns)
-        lost += parcel.events
-        _widen_gap(kept, parcel, cause)
+            batch = replace(batch, entries=(batch.entries[0], *standing, *batch.entries[1:]))
+            kept[place] = replace(batch, time_ns=kept[place].time_ns)
+        lost += batch.events
+        _widen_gap(kept, batch, cause)
     return lost
 
 
-def _superseded_by(parcel: RecordBatch, kept: list[RecordBatch]) -> int | None:
+def _superseded_by(batch: RecordBatch, kept: list[RecordBatch]) -> int | None:
     """Some senders repeat their targets or registration many times a second. Between marks, one will do."""
-    kind = type(parcel.entries[0])
-    if kind in (Targets, Pose) and parcel.events == 1:
+    kind = type(batch.entries[0])
+    if kind in (Targets, Pose) and batch.events == 1:
         for place in reversed(range(len(kept))):
             earlier = kept[place]
-            if earlier.case is not parcel.case or earlier.events > 1:
+            if earlier.case is not batch.case or earlier.events > 1:
                 break
             if isinstance(earlier.entries[0], kind):
                 return place
@@ -86,11 +86,11 @@ def _superseded_by(parcel: RecordBatch, kept: list[RecordBatch]) -> int | None:
     return None
 
 
-def _widen_gap(kept: list[RecordBatch], parcel: RecordBatch, cause: Cause) -> None:
-    missing = parcel.events + sum(entry.count for entry in parcel.entries if isinstance(entry, Gap))
+def _widen_gap(kept: list[RecordBatch], batch: RecordBatch, cause: Cause) -> None:
+    missing = batch.events + sum(entry.count for entry in batch.entries if isinstance(entry, Gap))
     match kept[-1:]:
-        case [RecordBatch(case=case, time_ns=since_ns, entries=(Gap() as gap,))] if case is parcel.case:
-            wider = Gap(cause=gap.cause, count=gap.count + missing, seconds=(parcel.time_ns - since_ns) / 1e9)
+        case [RecordBatch(case=case, time_ns=since_ns, entries=(Gap() as gap,))] if case is batch.case:
+            wider = Gap(cause=gap.cause, count=gap.count + missing, seconds=(batch.time_ns - since_ns) / 1e9)
             kept[-1] = RecordBatch(case, since_ns, (wider,))
         case _ if len(kept) <= _MAX_KEPT:
-            kept.append(replace(parcel, entries=(Gap(cause=cause, count=missing),)))
+            kept.append(replace(batch, entries=(Gap(cause=cause, count=missing),)))
