@@ -5,22 +5,15 @@ import os
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or onnxruntime reports to its maker from the moment of import
 
 import numpy as np
+import onnx
 import onnxruntime
-from google.protobuf.empty_pb2 import Empty
-from google.protobuf.unknown_fields import UnknownFieldSet
 
 from sonograde.models.arrays import Floats
 from sonograde.models.rf.spectra_kernel import BINS
 
 WIDTHS = (BINS, 100, 50, 6)
 INPUT, OUTPUT = "scaled_spectra", "latent"
-_OPERATORS = {b"Gemm", b"Sigmoid"}
-_GRAPH, _FUNCTIONS, _NODE, _OP_TYPE = (
-    7,
-    25,
-    1,
-    4,
-)  # fields in onnx.proto; `import onnx` takes most of a second
+_OPERATORS = {"Gemm", "Sigmoid"}
 
 
 class Network:
@@ -52,12 +45,8 @@ class Network:
         return Network, (self.onnx_bytes,)
 
 
-def _check_operators(model: bytes) -> None:
-    """ONNX has loops and functions, so a graph of any other operators could be a program."""
-    nodes = [node for graph in _field(model, _GRAPH) for node in _field(graph, _NODE)]
-    if _field(model, _FUNCTIONS) or {op for node in nodes for op in _field(node, _OP_TYPE)} - _OPERATORS:
+def _check_operators(onnx_bytes: bytes) -> None:
+    """Refuse all but a plain feed-forward graph. With loops or functions, a graph could be any program."""
+    model = onnx.load_model_from_string(onnx_bytes)
+    if model.functions or {node.op_type for node in model.graph.node} - _OPERATORS:
         raise ValueError("it may hold only Gemm and Sigmoid")
-
-
-def _field(message: bytes, number: int) -> list[bytes]:
-    return [each.data for each in UnknownFieldSet(Empty.FromString(message)) if each.field_number == number]
