@@ -7,6 +7,7 @@ FOLDERS := models streamer adapters tools
 demo: .venv/.run
 	$(BIN)/sonograde demo $(ARGS)
 
+# This includes the examples in the docstrings of models/, which tests/models/test_examples.py runs.
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 

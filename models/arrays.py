@@ -12,7 +12,11 @@ Ints = NDArray[np.integer[Any]]
 
 
 def read_only(array: Array) -> Array:
-    """A view that cannot be written to. numba would compile a kernel once for each kind."""
+    """Return a view of the array that cannot be written to.
+
+    numba compiles a kernel once for writable arrays and again for read-only ones. Passing every input through
+    this function spares the second compilation.
+    """
     view = array.view()
     view.flags.writeable = False
     return view

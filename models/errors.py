@@ -1,8 +1,11 @@
-"""The one error that users see."""
+"""The exception for mistakes in what the user gave, and messages that several commands share."""
 
 
 class InputError(Exception):
-    """Something the user gave is wrong. The message names the cause and the fix; commands exit with 2."""
+    """Something that the user gave is wrong. The message names the cause and the fix.
+
+    A command prints it without a traceback, and exits with status 2.
+    """
 
 
 NO_MEMORY = (

@@ -1,6 +1,9 @@
-"""How good a classifier is. Whatever is resampled or split, is resampled or split by patient.
+"""Measures of a classifier's accuracy: ROC curves, AUC, sensitivity and the like, with their intervals.
 
-A figure that the data cannot give, such as the AUC of one class, is NaN.
+The samples of one patient are not independent, so intervals and tests count patients and not samples.
+A figure that the data cannot give, such as the AUC of a single class, is NaN.
+
+scikit-learn and scipy.stats are imported inside the functions, because `serve` starts without them.
 """
 
 import math
@@ -13,9 +16,13 @@ from numpy.typing import ArrayLike
 from sonograde.models.arrays import Bools, Floats, Ints
 
 RATES = ("accuracy", "sensitivity", "specificity", "ppv", "npv")
+"""The figures of a yes-or-no call. `ppv` and `npv` are the positive and negative predictive values."""
+CHANCE = 0.05
+"""The greatest p-value at which a model counts as better than chance."""
+LEAST_RIGHT = 0.6
+"""The least mean of sensitivity and specificity at which a model counts as better than chance."""
 _DRAWS = 1000
-CHANCE, LEAST_RIGHT = 0.05, 0.6
-"""A distinction is shown if luck would give it this seldom, and this share of the calls is right."""
+"""The number of bootstrap samples, which leaves 25 beyond each end of a 95% interval."""
 
 
 @dataclass(frozen=True)
@@ -37,34 +44,53 @@ class Spread:
 
 
 def roc_curve(truth: ArrayLike, score: ArrayLike) -> tuple[Floats, Floats, Floats]:
-    """False and true positive rates of `score >= threshold`, and the thresholds, from infinity down."""
-    scores = np.asarray(score, dtype=float)
-    order = np.argsort(-scores)
-    ranked, positive = scores[order], np.asarray(truth, dtype=bool)[order]
-    last_of_tie = np.flatnonzero(np.diff(ranked, append=-np.inf))
-    false, true = (np.append(0, np.cumsum(own)[last_of_tie]) for own in (~positive, positive))
-    return false / (false[-1] or np.nan), true / (true[-1] or np.nan), np.append(np.inf, ranked[last_of_tie])
+    """Compute the ROC curve of the calls `score >= threshold`, from N true classes and N scores.
+
+    Returns the false positive rates, the true positive rates and their thresholds, from infinity down.
+    A NaN score ranks lowest. Unless both classes are present, the curve is a single point of NaN.
+    """
+    from sklearn import metrics
+
+    positive = np.asarray(truth, dtype=bool)
+    if positive.all() or not positive.any():
+        return np.array([np.nan]), np.array([np.nan]), np.array([np.inf])
+    scores = np.nan_to_num(np.asarray(score, dtype=float), nan=np.finfo(float).min)
+    false, true, thresholds = metrics.roc_curve(positive, scores, drop_intermediate=False)
+    return false, true, thresholds
 
 
 def auc(truth: ArrayLike, score: ArrayLike) -> float:
+    """Compute the area under the ROC curve, from N true classes and N scores.
+
+    >>> auc([False, False, True, True], [0.1, 0.4, 0.35, 0.8])
+    0.75
+    """
+    from sklearn import metrics
+
     false, true, _ = roc_curve(truth, score)
-    return min(float(np.trapezoid(true, false)), 1.0) if len(true) > 1 else math.nan
+    return min(float(metrics.auc(false, true)), 1.0) if len(true) > 1 else math.nan
 
 
 def confusion(truth: ArrayLike, called: ArrayLike, labels: Sequence[object]) -> Ints:
-    """Counts, with a row for each true label and a column for each called one."""
-    truths, calls = np.asarray(truth), np.asarray(called)
-    return np.array([[np.sum((truths == row) & (calls == column)) for column in labels] for row in labels])
+    """Count N calls in a (labels, labels) matrix, with a row for each true label."""
+    from sklearn import metrics
+
+    counts: Ints = metrics.confusion_matrix(truth, called, labels=labels)
+    return counts
 
 
 def rates(truth: ArrayLike, called: ArrayLike) -> dict[str, float]:
-    """Each of RATES, for yes-or-no calls."""
+    """Compute each of RATES from N true classes and N yes-or-no calls.
+
+    >>> rates([True, True, False], [True, False, False])["sensitivity"]
+    0.5
+    """
     counts = np.bincount(2 * np.asarray(truth, dtype=int) + np.asarray(called, dtype=int), minlength=4)
     return {name: float(rate) for name, rate in rates_of_counts(counts.reshape(2, 2)).items()}
 
 
 def rates_of_counts(counts: Ints) -> dict[str, Floats]:
-    """Each of RATES, from confusion matrices of shape (..., 2 truths, 2 calls) with the positives last."""
+    """Compute each of RATES from confusion matrices (..., 2 truths, 2 calls), with the positives last."""
     negatives, positives = counts[..., 0, 0], counts[..., 1, 1]
     with np.errstate(invalid="ignore"):
         return {
@@ -77,6 +103,7 @@ def rates_of_counts(counts: Ints) -> dict[str, Floats]:
 
 
 def spread(values: ArrayLike) -> Spread:
+    """Compute the mean and sample standard deviation of one figure for each patient, ignoring NaN."""
     given = np.asarray(values, dtype=float)
     known = given[np.isfinite(given)]
     mean = float(known.mean()) if len(known) else math.nan
@@ -84,10 +111,11 @@ def spread(values: ArrayLike) -> Spread:
 
 
 def bootstrap(statistic: Callable[[Ints], Floats], patients: ArrayLike, trials: int, seed: int) -> Estimate:
-    """A figure with the percentile interval from drawing whole patients again.
+    """Estimate a figure and its 95% percentile interval, by drawing whole patients with replacement.
 
-    `statistic` takes how often each row is drawn, (draws, rows), and gives a share for each draw. If that
-    is 0 or 1 no draw can differ, so the interval is Clopper and Pearson's for so many independent `trials`.
+    `patients` names the patient of each of N samples. `statistic` takes how often each sample is drawn,
+    (draws, N), and returns the figure of each draw, from 0 to 1. A figure of exactly 0 or 1 is the same in
+    every draw, so its interval is Clopper and Pearson's for that many independent `trials`.
     """
     names, patient = np.unique(np.asarray(patients), return_inverse=True)
     value = float(statistic(np.ones((1, len(patient)), int))[0])
@@ -102,12 +130,17 @@ def bootstrap(statistic: Callable[[Ints], Floats], patients: ArrayLike, trials: 
 
 
 def auc_estimate(truth: ArrayLike, score: ArrayLike, patients: ArrayLike, seed: int = 0) -> Estimate:
+    """Estimate the AUC of N scores, with its 95% bootstrap interval by patient.
+
+    The AUCs of all draws come from one sort and one cumulative sum. For 120 cores that takes 4 ms, where a
+    call of scikit-learn for each draw takes 1200 ms, and an RF report has about 50 such intervals.
+    """
     positive, scores = np.asarray(truth, dtype=bool), np.asarray(score, dtype=float)
     negatives = np.flatnonzero(~positive)[np.argsort(scores[~positive])]
     below, up_to = (np.searchsorted(scores[negatives], scores[positive], side) for side in ("left", "right"))
 
     def areas(drawn: Ints) -> Floats:
-        """The share of pairs in which the positive scores higher. A tie counts half."""
+        """Give each draw's share of pairs in which the positive scores higher. A tie counts half."""
         counted = np.pad(drawn[:, negatives], ((0, 0), (1, 0))).cumsum(axis=1)
         wins = (drawn[:, positive] * (counted[:, below] + counted[:, up_to])).sum(axis=1) / 2
         with np.errstate(invalid="ignore"):
@@ -119,7 +152,7 @@ def auc_estimate(truth: ArrayLike, score: ArrayLike, patients: ArrayLike, seed: 
 
 
 def rate_estimate(name: str, truth: Bools, called: Bools, patients: ArrayLike, seed: int = 0) -> Estimate:
-    """One of RATES."""
+    """Estimate one of RATES from N yes-or-no calls, with its 95% bootstrap interval by patient."""
     cells = np.eye(4, dtype=int)[2 * truth + called]
 
     def shares(drawn: Ints) -> Floats:
@@ -145,11 +178,13 @@ def patient_folds(patients: ArrayLike, strata: ArrayLike, count: int, seed: int 
 
 
 def beats_chance(truth: Bools, scores: Floats, called: Bools, patients: ArrayLike) -> bool:
-    """By the means of each patient's rows of one class, which are alike and would pass for more evidence.
+    """Test whether N scores, and the calls made from them, separate two classes better than chance.
 
-    The calls count too: scores can rank well while nearly everything gets the same call.
+    Each patient's samples of one class are first averaged, so that they count as one observation. The scores
+    must pass a one-sided Mann-Whitney test at CHANCE. The calls must also reach LEAST_RIGHT, because scores
+    can rank well while nearly every sample gets the same call.
     """
-    from scipy.stats import mannwhitneyu  # slow to import
+    from scipy.stats import mannwhitneyu
 
     if truth.all() or not truth.any():
         return False

@@ -1,4 +1,4 @@
-"""What the pathologist found in a core or a region, and the ways in which people write it."""
+"""A pathologist's result for a biopsy core or a region, and the parser for its usual spellings."""
 
 import re
 from dataclasses import dataclass
@@ -27,12 +27,14 @@ _DATE = re.compile(
 
 @dataclass(frozen=True)
 class Pathology:
+    """The pathology of one core or region."""
+
     isup: int
-    """The grade group, 1 to 5, or 0 for no cancer."""
+    """The ISUP grade group, 1 to 5, or 0 for no cancer."""
     patterns: tuple[int, int] | None = None
-    """Primary and secondary Gleason pattern. Groups 4 and 5 alone do not tell them."""
+    """The primary and secondary Gleason pattern. They are unknown if only grade group 4 or 5 was given."""
     finding: str = ""
-    """Without cancer: `benign`, `pin`, `atrophy`, `inflammation` or `fibromuscular`."""
+    """The non-cancerous finding: `benign`, `pin`, `atrophy`, `inflammation` or `fibromuscular`."""
 
     @property
     def cancer(self) -> bool:
@@ -40,18 +42,27 @@ class Pathology:
 
     @property
     def grade(self) -> str:
-        """As results give it."""
+        """The class that an RF model should give this core: `benign`, `GS<=3+4` or `GS>=4+3`."""
         return "benign" if not self.cancer else "GS<=3+4" if self.isup < 3 else "GS>=4+3"
 
     @property
     def label(self) -> str:
+        """The result as tables show it, such as `3+4`, `ISUP 5` or `atrophy`."""
         if self.patterns:
             return "{}+{}".format(*self.patterns)
         return f"ISUP {self.isup}" if self.cancer else self.finding
 
 
 def parse_pathology(text: str) -> Pathology:
-    """Read such as `3+4`, `7 (3+4)`, `GS 4+3`, `ISUP 2` or `atrophy`. What could mean two things fails."""
+    """Parse a result such as `3+4`, `7 (3+4)`, `GS 4+3`, `ISUP 2` or `atrophy`.
+
+    Gleason scores map to grade groups as in Epstein et al. 2016. Raises InputError if the text is unknown,
+    ambiguous (a bare `7`) or contradicts itself.
+
+    >>> result = parse_pathology("Gleason 7 (4+3)")
+    >>> result.isup, result.grade
+    (3, 'GS>=4+3')
+    """
     words = " ".join(text.casefold().split())
     if finding := _finding(words):
         return Pathology(0, finding=finding)
@@ -84,7 +95,7 @@ def parse_pathology(text: str) -> Pathology:
 
 
 def _finding(words: str) -> str | None:
-    """The most specific of a list of non-cancerous findings; None if anything else is in the list."""
+    """Return the most specific of a list of non-cancerous findings, or None if it holds anything else."""
     found = []
     for part in re.split(r" ?[,;/+&(] ?| and | with ", words.rstrip(".)")):
         part = re.sub(r"( prostat(e|ic))? (tissue|stroma)$", "", part)

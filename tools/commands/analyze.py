@@ -7,6 +7,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -25,7 +26,9 @@ from sonograde.streamer.results import Result, as_fields
 log = logging.getLogger(__name__)
 
 _ROLLING_MAPS_S = 20.0
-_TERMINAL_PERIOD_S, _LOG_PERIOD_S = 0.5, 3.0
+"""With --json, maps are made this often in the file's time. Otherwise only the final maps are made."""
+_LOG_PERIOD_S = 3.0
+"""Progress is written this often when standard error is not a terminal."""
 
 
 @click.command()
@@ -91,8 +94,8 @@ def _results(
     from sonograde.streamer.offline import run_offline
 
     engine = Engine(source.site, source.models or read_models(source.site))
-    with _Progress(source.frame_count) as progress:
-        events = progress.follow(source.events())
+    with _progress(source.frame_count) as count_frame:
+        events = _counted(source.events(), count_frame)
         events = with_targets(events, source.site, places) if places else events
         yield from run_offline(
             engine, events, maps=[stream] if stream else engine.streams, map_interval_s=map_interval_s
@@ -106,38 +109,35 @@ def _check(file: Path, site: Site | None, take: Callable[[Result], None]) -> boo
     from sonograde.adapters.recording.reader import Recording
 
     recording = Recording(file)
-    with _Progress(recording.frame_count) as progress:
-        outcome = check_recording(recording, site, take, progress.count_frame)
+    with _progress(recording.frame_count) as count_frame:
+        outcome = check_recording(recording, site, take, count_frame)
     click.echo(outcome.summary(), err=True)
     return outcome.passed
 
 
-class _Progress:
-    """One line on standard error, rewritten on a terminal and repeated in a log. A short run shows none."""
+@contextmanager
+def _progress(frame_count: int) -> Iterator[Callable[[], None]]:
+    """Yield the function to call for each frame. It moves a bar on a terminal, or writes lines to a log."""
+    if sys.stderr.isatty():
+        from sonograde.tools.progress import progress_bar
 
-    def __init__(self, frame_count: int) -> None:
-        self._total, self._done = frame_count, 0
-        self._on_terminal = sys.stderr.isatty()
-        self._period_s = _TERMINAL_PERIOD_S if self._on_terminal else _LOG_PERIOD_S
-        self._start = self._shown = time.monotonic()
+        with progress_bar("Analysing", frame_count) as advance:
+            yield advance
+        return
+    done, shown = 0, time.monotonic()
 
-    def follow(self, events: Iterable[Event]) -> Iterator[Event]:
-        for event in events:
-            if isinstance(event, Frame):
-                self.count_frame()
-            yield event
+    def count_frame() -> None:
+        nonlocal done, shown
+        done += 1
+        if (now := time.monotonic()) - shown >= _LOG_PERIOD_S:
+            shown = now
+            click.echo(f"{done / max(frame_count, done):4.0%}, frame {done} of {frame_count}", err=True)
 
-    def count_frame(self) -> None:
-        self._done += 1
-        if (now := time.monotonic()) - self._shown >= self._period_s:
-            self._shown, share = now, self._done / max(self._total, self._done)
-            left_s = (now - self._start) * (1 / share - 1)
-            line = f"{share:4.0%}, frame {self._done} of {self._total}, about {left_s:.0f} s left"
-            click.echo(f"{line:<60}\r" if self._on_terminal else line, err=True, nl=not self._on_terminal)
+    yield count_frame
 
-    def __enter__(self) -> "_Progress":
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        if self._on_terminal and self._shown > self._start:
-            click.echo(f"{'':<60}\r", err=True, nl=False)
+def _counted(events: Iterable[Event], count_frame: Callable[[], None]) -> Iterator[Event]:
+    for event in events:
+        if isinstance(event, Frame):
+            count_frame()
+        yield event

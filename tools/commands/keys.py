@@ -4,9 +4,9 @@ import socket
 from pathlib import Path
 
 import click
+import tomli_w
 
 from sonograde.adapters.links import keys
-from sonograde.adapters.links.survey.starter_site import quoted
 from sonograde.adapters.links.zeromq import curve
 
 
@@ -38,7 +38,8 @@ def command(out: Path, hosts: tuple[str, ...], client: str | None) -> None:
         f"Give the ZeroMQ client {curve.CLIENT_SECRET} and {curve.SERVER_PUBLIC}. For the site file:",
         err=True,
     )
-    for section, files in sections.items():
-        click.echo(f"\n[{section}]")
-        for setting, name in files.items():
-            click.echo(f"{setting} = {quoted((out / name).as_posix())}")
+    paths = {
+        section: {setting: (out / name).as_posix() for setting, name in files.items()}
+        for section, files in sections.items()
+    }
+    click.echo(f"\n{tomli_w.dumps(paths)}", nl=False)

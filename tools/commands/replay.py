@@ -4,8 +4,6 @@ import time
 from pathlib import Path
 
 import click
-from rich.console import Console
-from rich.progress import Progress
 
 from sonograde.adapters.files.source import open_source
 from sonograde.adapters.files.targets import parse_targets, with_targets
@@ -16,6 +14,7 @@ from sonograde.adapters.site import load_site
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
 from sonograde.streamer.events import Frame
+from sonograde.tools.progress import progress_bar
 
 _PATH = click.Path(path_type=Path)
 
@@ -49,15 +48,16 @@ def command(
     places = parse_targets(targets)
     source = open_source(file, load_site(site) if site else None, stream, calibrated=False)
     events = with_targets(source.events(), source.site, places) if places else source.events()
-    console = Console(stderr=True)
-    progress = Progress(console=console, transient=True, disable=not console.is_terminal)
-    task, frames = progress.add_task("Playing", total=source.frame_count), 0
-    with open_sender(url, listen=listen, keys=keys) as sender, progress:
+    frames = 0
+    with (
+        open_sender(url, listen=listen, keys=keys) as sender,
+        progress_bar("Playing", source.frame_count) as advance,
+    ):
         began = time.perf_counter()
         for event in paced(as_new_case(events) if is_recording(file) else events, speed):
             sender.send(event)
             if isinstance(event, Frame):
                 frames += 1
-                progress.advance(task)
+                advance()
         took_s = time.perf_counter() - began
     click.echo(f"Sent {frames} frame{'s' * (frames != 1)} in {took_s:.1f} s.", err=True)

@@ -14,7 +14,7 @@ from queue import Empty, SimpleQueue
 import click
 
 from sonograde.models.errors import InputError
-from sonograde.tools.logs import logging_without_waiting, sum_up_repeats
+from sonograde.tools.logs import log_repeat_counts, logging_without_waiting
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def command(site: Path, until_eof: bool) -> None:
             if caught:
                 threading.Thread(target=_reload, args=(service.reload,), daemon=True).start()
             service.tidy()
-            sum_up_repeats()
+            log_repeat_counts()
         service.stop()
         log.info("Stopped.")
     os._exit(0)  # a thread that is stuck on a dead disk must not keep the process alive

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import tomli_w
 from PIL import Image
 
 from sonograde.adapters.sheets.table import write_table
@@ -61,8 +62,7 @@ def write_cohort(
 
 def site_file(scanner: DceScanner) -> str:
     settings = scanner.settings(device="Contrast").model_dump(mode="json", exclude_none=True)
-    lines = (f"{name} = {value!r}\n".replace("'", '"') for name, value in settings.items())
-    return 'scanner = "phantom"\nsimulated = true\n\n[dce]\n' + "".join(lines)
+    return tomli_w.dumps({"scanner": "phantom", "simulated": True, "dce": settings})
 
 
 def _place(random: np.random.Generator) -> tuple[float, float]:

@@ -1,12 +1,12 @@
 """A labelled phantom cohort: one hold for each biopsy core, with its sheet and site file."""
 
-import json
 import math
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import tomli_w
 
 from sonograde.adapters.sheets.table import write_table
 from sonograde.models.errors import InputError
@@ -150,21 +150,13 @@ def _write_hold(out: Path, scanner: RfScanner, clamped: bool, core: PlannedCore)
 
 
 def _site_file(scanner: RfScanner) -> str:
-    """It ends in [rf], so that a `model` can be added at the end."""
+    """Return the cohort's site file. [rf] is its last table, so that a `model` line can be appended."""
     fan = scanner.geometry
     assert isinstance(fan, Convex)
-    scale = (
-        "".join(f"{name} = {json.dumps(value)}\n" for name, value in scanner.screen.settings.items())
-        if scanner.layout == "bmode"
-        else f'geometry = {{ kind = "convex", radius_mm = {list(fan.radius_mm)}, '
-        f"angle_deg = {list(fan.angle_deg)} }}\n"
-    )
-    return f"""\
-scanner = "phantom"
-simulated = true
-
-[rf]
-device = "RF"
-samples = "{scanner.layout}"
-frame_rate_hz = {scanner.rate_hz:g}
-{scale}"""
+    top: dict[str, object] = {"scanner": "phantom", "simulated": True}
+    section = {"device": "RF", "samples": scanner.layout, "frame_rate_hz": scanner.rate_hz}
+    if scanner.layout == "bmode":
+        section |= scanner.screen.settings
+    else:
+        top["rf"] = {"geometry": {"kind": "convex", "radius_mm": fan.radius_mm, "angle_deg": fan.angle_deg}}
+    return f"{tomli_w.dumps(top)}\n{tomli_w.dumps({'rf': section})}"

@@ -8,11 +8,10 @@ from functools import partial
 from typing import TypeVar
 
 import joblib
-from rich.console import Console
-from rich.progress import track
 from threadpoolctl import threadpool_limits
 
 from sonograde.models.errors import InputError
+from sonograde.tools.progress import progress_bar
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -42,16 +41,11 @@ def as_finished(
     parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None)
     # Bound into the call, since joblib keeps a large argument on one Dask worker, where it dies with it.
     calls = (joblib.delayed(partial(_run, function, *numbered))() for numbered in enumerate(items))
-    console = Console(stderr=True)
     try:
-        yield from track(
-            parallel(calls),
-            label,
-            len(items),
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-        )
+        with progress_bar(label, len(items)) as advance:
+            for finished in parallel(calls):
+                advance()
+                yield finished
     except BrokenProcessPool as error:
         raise InputError(
             "A worker process died, perhaps for lack of memory. Run again with fewer --jobs: "

@@ -203,7 +203,7 @@ def test_a_model_for_another_frame_rate_is_refused(study, rows):
 def test_frames_of_another_size_are_not_measured_with_the_usual_geometry(study, rows, cohort):
     clip = np.load(cohort / rows[0]["file"])
     np.savez(cohort / "shallow.npz", frames=clip["frames"][..., :900], times=clip["times"])
-    (cohort / "shallow.toml").write_text((cohort / "site.toml").read_text().replace("50.0]", "45.2]"))
+    (cohort / "shallow.toml").write_text((cohort / "site.toml").read_text().replace("50.0,", "45.2,"))
     for site, left_out in (("", ["Its frames are 32 × 900"]), ("shallow.toml", [])):
         own = study([rows[0] | {"file": "shallow.npz", "site": site}, *rows[1:3]])
         assert [each.reason[:23] for each in measure(own, read_rows(own)).unusable.values()] == left_out
