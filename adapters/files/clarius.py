@@ -1,4 +1,4 @@
-"""Clarius `.raw`: a header of five integers, then each frame after its time in nanoseconds."""
+"""Reads Clarius `.raw`: a header of five integers, then each frame after its time in nanoseconds."""
 
 import struct
 from pathlib import Path
@@ -11,9 +11,9 @@ from sonograde.models.errors import InputError
 from sonograde.streamer.events import Layout
 
 _HEADER = struct.Struct("<5I")
-_STAMP = struct.Struct("<Q")
+_TIMESTAMP = struct.Struct("<Q")
 _LAYOUTS: dict[int, Layout] = {2: "real", 4: "iq_interleaved"}
-"""By bytes a sample. The file's name may say otherwise."""
+"""The layout for each sample size in bytes. The file's name is not used, since it may say otherwise."""
 
 
 def read_clip(path: Path) -> Clip:
@@ -29,7 +29,7 @@ def read_clip(path: Path) -> Clip:
         if sample_bytes not in _LAYOUTS:
             raise InputError("is no Clarius file of RF or I/Q. If it came as .tar or .lzo, unpack it first.")
         shape, dtype = (lines, samples * sample_bytes // 2), np.dtype("<i2")
-        step = _STAMP.size + check_size(count, shape, dtype)
+        step = _TIMESTAMP.size + check_size(count, shape, dtype)
         if (held := path.stat().st_size - _HEADER.size) != count * step:
             raise InputError(
                 f"is cut short or damaged: its header declares {count} frames of {step:,} bytes, "
@@ -38,13 +38,13 @@ def read_clip(path: Path) -> Clip:
         times = np.empty(count)
         for number in range(count):
             file.seek(_HEADER.size + number * step)
-            times[number] = _STAMP.unpack(file.read(_STAMP.size))[0] / 1e9
+            times[number] = _TIMESTAMP.unpack(file.read(_TIMESTAMP.size))[0] / 1e9
     return Clip(
         format="Clarius raw",
         frame_count=count,
         shape=shape,
         dtype=dtype,
-        frames=lambda: file_frames(path, _HEADER.size, count, shape, dtype, gap=_STAMP.size),
+        frames=lambda: file_frames(path, _HEADER.size, count, shape, dtype, gap=_TIMESTAMP.size),
         times=times,
         stream="rf",
         samples=_LAYOUTS[sample_bytes],

@@ -1,4 +1,4 @@
-"""What a scanner's file holds, in the same terms for every format."""
+"""Describes a scanner's file in the same terms for every format, and checks it against the size limits."""
 
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -19,7 +19,7 @@ MAX_FRAMES = 1_000_000
 
 @dataclass(frozen=True)
 class BadFrame:
-    """Stands in for a frame that cannot be used, when those after it still can."""
+    """Takes the place of a frame that cannot be used, when the frames after it still can."""
 
     reason: str
     detail: str
@@ -33,54 +33,59 @@ class Panel:
     """A part of the picture whose scale the file states."""
 
     box: tuple[int, int, int, int]
-    """Left, top, right and bottom, as `crop` gives them."""
+    """The left, top, right and bottom edges in pixels, as the site file's `crop` gives them."""
     spacing_mm: tuple[float, float]
-    """Across and down."""
+    """The size of a pixel, across and down."""
 
 
 @dataclass(frozen=True)
-class Transform:
+class TrackedTransform:
+    """A (4, 4) matrix in mm that is stored with a frame, and whether the tracker vouched for it."""
+
     matrix: Floats
     valid: bool
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Clip:
-    """A file's header, and the way to its frames. It holds nothing that names a patient."""
+    """What a file's header states, and a function that reads its frames. Nothing in it names a patient."""
 
     format: str
     frame_count: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    """These two describe a frame as it is stored."""
+    """`shape` and `dtype` describe one frame as it is stored."""
     frames: Callable[[], Frames]
-    """Opens the file anew, and gives exactly `frame_count` items."""
+    """Each call opens the file anew, and gives exactly `frame_count` items."""
     data_file: Path | None = None
-    """Where the frames are, in a format whose header may be a file of its own."""
+    """The file that holds the frames, in a format whose header may be a file of its own."""
     times: Floats | None = None
-    """Seconds; NaN for a frame that has none."""
-    no_times: str = "holds no frame times"
-    """Why `times` is None, worded to follow the file's name."""
+    """Each frame's time in seconds, or NaN for a frame that has none."""
+    why_no_times: str = "holds no frame times"
+    """The reason that `times` is None, worded to follow the file's name in a message."""
     stream: Kind | None = None
-    """Where the format can hold nothing else."""
+    """The stream that the frames belong to, if the format can hold no other."""
     samples: Layout | None = None
-    """Where the format leaves no doubt."""
+    """The layout of RF samples, if the format leaves no doubt of it. It overrides the site file."""
     labelled_samples: Layout | None = None
+    """The layout that the header's label claims. Labels can be wrong, so the site file overrides it."""
     orientation: str | None = None
-    """These two are labels, which are sometimes wrong."""
+    """PLUS's two orientation letters, such as MF. The site file overrides these too."""
     lines_may_be_columns: bool = False
-    """RF may be (samples, lines), as is MATLAB's habit. Its longer side is then taken as the samples."""
+    """Whether RF may be (samples, lines), as is usual in MATLAB. Its longer side is then the samples."""
     panels: tuple[Panel, ...] = ()
-    transforms: Sequence[Mapping[str, Transform]] = ()
-    """By name, for each frame; empty where the file has none."""
-    facts: Mapping[str, float | str] = field(default_factory=dict)
-    """More that `inspect` shows."""
+    transforms: Sequence[Mapping[str, TrackedTransform]] = ()
+    """Each frame's transforms by name. The sequence is empty if the file has none."""
+    details: Mapping[str, float | str] = field(default_factory=dict)
+    """Further values for `inspect` to show, such as the encoding."""
 
 
-def check_size(count: int, shape: tuple[int, ...], dtype: np.dtype[Any], *, whole: bool = False) -> int:
+def check_size(
+    count: int, shape: tuple[int, ...], dtype: np.dtype[Any], *, loaded_whole: bool = False
+) -> int:
     """Refuse frames that are empty, not numbers or past a limit. Returns one frame's size in bytes.
 
-    `whole` says that the frames can only be loaded all at once.
+    Set `loaded_whole` if the frames can only be loaded all at once, for which the limit is lower.
     """
     if dtype.kind not in "iufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
         raise InputError(f"holds samples of type {dtype.str}, which are not plain numbers.")
@@ -98,7 +103,7 @@ def check_size(count: int, shape: tuple[int, ...], dtype: np.dtype[Any], *, whol
             f"declares frames of {sides}, which is too large: the limit is {MAX_FRAME_SIDE} a side "
             f"and {MAX_FRAME_BYTES >> 20} MiB a frame."
         )
-    limit = MAX_LOADED_BYTES if whole else MAX_FILE_BYTES
+    limit = MAX_LOADED_BYTES if loaded_whole else MAX_FILE_BYTES
     if count > MAX_FRAMES or count * size > limit:
         raise InputError(
             f"declares {count} frames of {sides}, which is too large: the limit for such a file is "
@@ -107,8 +112,11 @@ def check_size(count: int, shape: tuple[int, ...], dtype: np.dtype[Any], *, whol
     return size
 
 
-def whole_picture(shape: tuple[int, ...], across_mm: float, down_mm: float) -> tuple[Panel, ...]:
-    """The panel of a format with one spacing. Writers that know none put 1 or 0, which is no spacing."""
+def whole_frame_panel(shape: tuple[int, ...], across_mm: float, down_mm: float) -> tuple[Panel, ...]:
+    """The one panel of a format that states a spacing for the whole frame.
+
+    Writers that do not know the spacing put 1 or 0, so those values give no panel.
+    """
     if not (across_mm > 0 and down_mm > 0) or across_mm == down_mm == 1:
         return ()
     # Six figures hide the rounding of formats that store single precision.
@@ -116,7 +124,7 @@ def whole_picture(shape: tuple[int, ...], across_mm: float, down_mm: float) -> t
 
 
 def checked_times(times: Array, count: int, name: str) -> Floats:
-    """An array of the file's, called `name`, as one time for each frame."""
+    """Convert the file's array called `name` to (count,) seconds, or refuse it if it is not that."""
     if times.dtype.kind not in "iuf" or times.size != count:
         raise InputError(
             f"has {count} frames but {times.size} values of type {times.dtype.str} in `{name}`. "

@@ -1,4 +1,7 @@
-"""What `inspect` says of a file. Only numbers, names of devices and our own words: never a header's text."""
+"""Describes a scanner's file for `inspect`.
+
+The description holds only numbers, names of devices and our own words. A header's text may name a patient.
+"""
 
 from collections import Counter
 from pathlib import Path
@@ -8,7 +11,7 @@ import numpy as np
 
 from sonograde.adapters.files import formats
 from sonograde.adapters.files.clip import Clip
-from sonograde.adapters.files.settings import evident_stream, picture_facts, rf_facts, stated_samples
+from sonograde.adapters.files.settings import evident_stream, picture_settings, rf_settings, stated_samples
 from sonograde.adapters.files.source import first_frame
 from sonograde.adapters.files.timing import frame_times, stated_times, usual_interval_s
 from sonograde.models.arrays import Array
@@ -17,7 +20,7 @@ from sonograde.models.folder import Kind
 
 
 def describe_clip(path: Path) -> dict[str, Any]:
-    """Reads the header and the first frame."""
+    """Describe a file from its header and its first frame."""
     clip = formats.read_clip(path)
     first = first_frame(path, clip)
     stream = evident_stream(clip, first)
@@ -39,7 +42,7 @@ def describe_clip(path: Path) -> dict[str, Any]:
             {"crop": each.box, "spacing_mm": each.spacing_mm} for each in clip.panels if stream != "rf"
         ],
         "frames_with_pose": {name: tracked[name] for held in clip.transforms for name in held},
-        **clip.facts,
+        **clip.details,
         "site_needs": [*problems, *_always_needed(clip, stream)],
     }
 
@@ -55,9 +58,11 @@ def _timing(clip: Clip) -> dict[str, float]:
 
 
 def _problems(path: Path, clip: Clip, first: Array, stream: Kind) -> list[str]:
-    """What `analyze` would say without a site file."""
+    """The refusals that `analyze` would give for this file without a site file."""
     checks = (
-        lambda: rf_facts(path, clip, first, {}) if stream == "rf" else picture_facts(path, clip, {}, stream),
+        lambda: (
+            rf_settings(path, clip, first, {}) if stream == "rf" else picture_settings(path, clip, {}, stream)
+        ),
         lambda: frame_times(path, clip, stream, None),
     )
     problems = []
@@ -70,6 +75,7 @@ def _problems(path: Path, clip: Clip, first: Array, stream: Kind) -> list[str]:
 
 
 def _always_needed(clip: Clip, stream: Kind | None) -> list[str]:
+    """The settings that the site file must give because no format stores them."""
     if stream is None:
         return ["It could hold RF or contrast pictures. Give the site file only that section, or use `--as`."]
     if stream == "dce":

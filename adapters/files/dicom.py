@@ -1,13 +1,15 @@
-"""DICOM ultrasound cines. Only the attributes listed here are read, so no patient's details are ever held."""
+"""Reads the header of a DICOM ultrasound cine with pydicom. `dicom_pixels` decodes its frames.
 
-import io
+Only the attributes in `_ATTRIBUTES` are read, so no patient's details are ever held.
+"""
+
 from pathlib import Path
 
 import numpy as np
 import pydicom
 
-from sonograde.adapters.files.clip import Clip, Panel, check_size, whole_picture
-from sonograde.adapters.files.dicom_pixels import open_pixels
+from sonograde.adapters.files.clip import Clip, Panel, check_size, whole_frame_panel
+from sonograde.adapters.files.dicom_pixels import LimitedReader, open_pixels
 from sonograde.models.arrays import Floats
 from sonograde.models.errors import InputError
 from sonograde.streamer.limits import MAX_FRAME_BYTES
@@ -33,28 +35,17 @@ _ATTRIBUTES = [
     ),
 ]
 _OTHER_MODALITIES = ("CR", "CT", "DX", "MG", "MR", "NM", "PT", "RTDOSE", "SEG", "XA")
-_FRAME_TIME = 0x00181063
+_FRAME_TIME_TAG = 0x00181063
 
-# Codes of a region, from PS3.3 C.8.5.5.
+# These codes describe an ultrasound region. They are from PS3.3 C.8.5.5.
 _TWO_DIMENSIONS = 1
 _TISSUE = 1
-_BARS = (0x0D, 0x0E)
+_COLOUR_AND_GREY_BARS = (0x0D, 0x0E)
 _CENTIMETRES = 3
 
 
-class _Wary(io.BufferedReader):
-    """pydicom reads as much as an element declares, and reads a deflated file whole to unpack it."""
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        if size is None or size < 0:
-            raise InputError("is deflated as a whole. Export it uncompressed, or as JPEG or RLE.")
-        if size > MAX_FRAME_BYTES:
-            raise InputError("is damaged: an element of its header is too large. Export it again.")
-        return super().read(size)
-
-
 def read_clip(path: Path) -> Clip:
-    with _Wary(io.FileIO(path)) as file:
+    with LimitedReader(path, MAX_FRAME_BYTES) as file:
         header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=_ATTRIBUTES)
         offset = file.tell()
     if header.get("Modality") in _OTHER_MODALITIES:
@@ -68,7 +59,7 @@ def read_clip(path: Path) -> Clip:
         raise InputError("has pixels of neither 8 nor 16 bits, which no ultrasound cine has.")
     dtype = np.dtype(f"u{header.BitsAllocated // 8}")
     check_size(count, shape, dtype)
-    times, no_times = _times(header, count)
+    times, why_no_times = _times(header, count)
     return Clip(
         format="DICOM",
         frame_count=count,
@@ -76,22 +67,27 @@ def read_clip(path: Path) -> Clip:
         dtype=dtype,
         frames=open_pixels(path, offset, header, count),
         times=times,
-        no_times=no_times,
+        why_no_times=why_no_times,
         stream="dce",
         panels=_panels(header, shape),
-        facts={"encoding": f"{header.file_meta.TransferSyntaxUID.name}, {header.PhotometricInterpretation}"},
+        details={
+            "encoding": f"{header.file_meta.TransferSyntaxUID.name}, {header.PhotometricInterpretation}"
+        },
     )
 
 
 def _times(header: pydicom.Dataset, count: int) -> tuple[Floats | None, str]:
-    """The times, or why there are none. `CineRate` may be for playback only, and is not used."""
+    """Each frame's time in seconds, or None and the reason.
+
+    `CineRate` is not used, because it may be only the rate for playback.
+    """
     interval_ms, vector = header.get("FrameTime"), header.get("FrameTimeVector")
-    if vector is None or (interval_ms and header.get("FrameIncrementPointer") == _FRAME_TIME):
+    if vector is None or (interval_ms and header.get("FrameIncrementPointer") == _FRAME_TIME_TAG):
         if not interval_ms or interval_ms < 0:
             return None, "has no frame timing: neither FrameTime nor FrameTimeVector"
         return np.arange(count) * float(interval_ms) / 1000, ""
     steps_ms = np.array(vector, dtype=float, ndmin=1)
-    if steps_ms.size not in (count, count - 1):  # some writers leave out the first frame's 0
+    if steps_ms.size not in (count, count - 1):  # Some writers leave out the first frame's 0.
         return None, f"contradicts itself: it has {count} frames but {steps_ms.size} in its FrameTimeVector"
     if np.any(steps_ms < 0) or (
         count > 10 and np.all(np.diff(steps_ms) > 0) and steps_ms[-1] > 5 * steps_ms[1]
@@ -101,12 +97,12 @@ def _times(header: pydicom.Dataset, count: int) -> tuple[Floats | None, str]:
 
 
 def _panels(header: pydicom.Dataset, shape: tuple[int, ...]) -> tuple[Panel, ...]:
-    """The pictures of tissue, without ECG strips, spectra, colour bars and a flow box within a picture."""
+    """The regions that show tissue. ECG strips, spectra, colour bars and flow boxes are left out."""
     regions = [
         region
         for region in header.get("SequenceOfUltrasoundRegions") or ()
         if region.get("RegionSpatialFormat", _TWO_DIMENSIONS) == _TWO_DIMENSIONS
-        and region.get("RegionDataType") not in _BARS
+        and region.get("RegionDataType") not in _COLOUR_AND_GREY_BARS
         and region.get("PhysicalUnitsXDirection") == region.get("PhysicalUnitsYDirection") == _CENTIMETRES
         and region.get("PhysicalDeltaX")
         and region.get("PhysicalDeltaY")
@@ -117,7 +113,7 @@ def _panels(header: pydicom.Dataset, shape: tuple[int, ...]) -> tuple[Panel, ...
     if tissue or others:
         return tuple(dict.fromkeys(tissue + others))
     down_mm, across_mm = header.get("PixelSpacing") or (0, 0)
-    return whole_picture(shape, float(across_mm), float(down_mm))
+    return whole_frame_panel(shape, float(across_mm), float(down_mm))
 
 
 def _panel(region: pydicom.Dataset, shape: tuple[int, ...]) -> Panel:

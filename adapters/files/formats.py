@@ -1,4 +1,8 @@
-"""Tells a file's format, and reads it with the module of that name. Each is imported only when needed."""
+"""Recognises a file's format, and reads the file with this package's module of that name.
+
+Each such module has a function `read_clip(path) -> Clip`, and is imported only when it is needed. It words
+an `InputError` to follow the file's name ("is cut short: ..."), which is added here.
+"""
 
 import importlib
 import warnings
@@ -35,12 +39,12 @@ _BY_SUFFIX = {
 
 
 def format_of(path: Path) -> str:
-    """By the file's first bytes where they tell, since DICOM files often have no suffix."""
+    """Name a file's format from its first bytes, or else its suffix. DICOM files often have no suffix."""
     if not path.is_file():
         raise InputError(
             f"{path} is a folder. Name one file." if path.is_dir() else f"There is no file {path}."
         )
-    with _naming(path), path.open("rb") as file:
+    with _errors_naming(path), path.open("rb") as file:
         head = file.read(132)
     if not head:
         raise InputError(f"{path} is empty. Copy it again.")
@@ -59,19 +63,19 @@ def format_of(path: Path) -> str:
 def read_clip(path: Path) -> Clip:
     """Read the header of any file but a recording."""
     name = format_of(path)
-    with _naming(path), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # a library's warning may quote the header, and so the patient
+    with _errors_naming(path), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # A library's warning may quote the header, and so name a patient.
         clip: Clip = importlib.import_module(f"sonograde.adapters.files.{name}").read_clip(path)
 
     def frames() -> Frames:
-        with _naming(path):
+        with _errors_naming(path):
             yield from clip.frames()
 
     return replace(clip, frames=frames)
 
 
 def files_of(path: Path) -> list[Path]:
-    """The file and, for a detached header, its data."""
+    """The files that make up a scan: this one and, if it is a detached header, its data file."""
     if path.suffix.lower() in (".mhd", ".nhdr"):
         with suppress(InputError):
             return [path, read_clip(path).data_file or path]
@@ -79,8 +83,8 @@ def files_of(path: Path) -> list[Path]:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """Put the file's name before a reader's complaint, and turn any other failure into one."""
+def _errors_naming(path: Path) -> Iterator[None]:
+    """Put the file's name before a reader's `InputError`, and turn any other failure into one."""
     try:
         yield
     except InputError as error:

@@ -1,4 +1,7 @@
-"""MATLAB `.mat`: which variable holds the frames, and along which axis."""
+"""Reads MATLAB `.mat`: chooses the variable that holds the frames, and the axis that counts them.
+
+`mat5` and `mat73` list the variables of the two kinds of MAT-file.
+"""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +11,7 @@ import numpy as np
 
 from sonograde.adapters.files import mat5
 from sonograde.adapters.files.clip import MAX_FRAMES, Clip, Frames, check_size, checked_times
-from sonograde.adapters.files.mat5 import Variable
+from sonograde.adapters.files.mat5 import MatVariable
 from sonograde.models.errors import InputError
 
 _TIME_NAMES = ("times", "timestamps", "time", "t")
@@ -26,38 +29,39 @@ def read_clip(path: Path) -> Clip:
     else:
         raise InputError("is no MATLAB file of version 5 to 7.3. Save it with -v7 or -v7.3.")
 
-    pictures = _pictures(variables)
-    name = next((name for name in _TIME_NAMES if name in variables and variables[name] is not pictures), None)
-    ticks = math.prod(variables[name].sizes) if name else None
-    sizes = pictures.sizes if len(pictures.sizes) > 2 else (*pictures.sizes, 1)
-    # MATLAB's habit is frames last. A file saved from numpy has them first, which its times reveal.
-    first = ticks == sizes[0] != sizes[-1] and len(pictures.sizes) > 2
-    count, shape = (sizes[0], sizes[1:]) if first else (sizes[-1], sizes[:-1])
-    check_size(count, shape, pictures.dtype, whole=first)
-    if name and ticks and ticks > MAX_FRAMES:
+    cine = _frames_variable(variables)
+    name = next((name for name in _TIME_NAMES if name in variables and variables[name] is not cine), None)
+    time_count = math.prod(variables[name].sizes) if name else None
+    sizes = cine.sizes if len(cine.sizes) > 2 else (*cine.sizes, 1)
+    # MATLAB users put the frames last. A file saved from numpy has them first, as the number of times shows.
+    frames_first = time_count == sizes[0] != sizes[-1] and len(cine.sizes) > 2
+    count, shape = (sizes[0], sizes[1:]) if frames_first else (sizes[-1], sizes[:-1])
+    check_size(count, shape, cine.dtype, loaded_whole=frames_first)
+    if name and time_count and time_count > MAX_FRAMES:
         raise InputError(
-            f"has {count} frames but {ticks} values in `{name}`. It needs one for each, in seconds."
+            f"has {count} frames but {time_count} values in `{name}`. It needs one for each, in seconds."
         )
 
     def frames() -> Frames:
-        if first or len(pictures.sizes) == 2:
-            yield from pictures.whole().reshape(count, *shape)
+        if frames_first or len(cine.sizes) == 2:
+            yield from cine.whole().reshape(count, *shape)
         else:
-            yield from pictures.slices()
+            yield from cine.slices()
 
     return Clip(
         format="MATLAB",
         frame_count=count,
         shape=shape,
-        dtype=pictures.dtype,
+        dtype=cine.dtype,
         frames=frames,
         times=checked_times(np.asarray(variables[name].whole()), count, name) if name else None,
-        no_times="has no variable called `times`",
-        lines_may_be_columns=not first,
+        why_no_times="has no variable called `times`",
+        lines_may_be_columns=not frames_first,
     )
 
 
-def _pictures(variables: Mapping[str, Variable]) -> Variable:
+def _frames_variable(variables: Mapping[str, MatVariable]) -> MatVariable:
+    """The variable called `frames`, or else the only one that could hold frames."""
     if "frames" in variables:
         return variables["frames"]
     stacks = [each for each in variables.values() if len(each.sizes) > 2]

@@ -1,12 +1,17 @@
-"""MetaImage: `.mha`, or an `.mhd` header beside its data. PLUS writes its sequences so."""
+"""Reads MetaImage: `.mha`, or an `.mhd` header beside its data. PLUS writes its sequences so.
+
+The header is plain `key = value` lines, which are parsed here, and `raster` streams the samples. The format's
+library is ITK. SimpleITK 2.6 took 250 MB on disk and 100 MB of memory to import, and loaded a cine whole. On
+a compressed file without `CompressedDataSize` it failed to inflate the samples, and raised no error.
+"""
 
 from pathlib import Path
 
 import numpy as np
 
-from sonograde.adapters.files.clip import Clip, check_size, whole_picture
-from sonograde.adapters.files.plus import as_sequence, header_lines
-from sonograde.adapters.files.raster import Packing, beside, check_length, file_frames
+from sonograde.adapters.files.clip import Clip, check_size, whole_frame_panel
+from sonograde.adapters.files.plus import header_lines, with_sequence_fields
+from sonograde.adapters.files.raster import Compression, check_length, detached_data_file, file_frames
 from sonograde.models.errors import InputError
 
 _TYPES = {
@@ -37,13 +42,13 @@ def read_clip(path: Path) -> Clip:
     dtype = np.dtype(code).newbyteorder(">" if big_endian else "<")
     needed = count * check_size(count, shape, dtype)
 
-    packing: Packing = "zlib" if _is_true(fields.get("CompressedData", "")) else "raw"
+    compression: Compression = "zlib" if _is_true(fields.get("CompressedData", "")) else "raw"
     data = path
     if fields["ElementDataFile"].upper() != "LOCAL":
-        data, offset = beside(path, fields["ElementDataFile"]), int(fields.get("HeaderSize", 0))
-        if offset < 0:  # the samples are the file's last bytes
+        data, offset = detached_data_file(path, fields["ElementDataFile"]), int(fields.get("HeaderSize", 0))
+        if offset < 0:  # This means that the samples are the file's last bytes.
             offset = max(data.stat().st_size - needed, 0)
-    check_length(data, offset, needed, packing)
+    check_length(data, offset, needed, compression)
 
     spacing = [float(word) for word in fields.get("ElementSpacing", "1 1").split()]
     clip = Clip(
@@ -51,14 +56,15 @@ def read_clip(path: Path) -> Clip:
         frame_count=count,
         shape=shape,
         dtype=dtype,
-        frames=lambda: file_frames(data, offset, count, shape, dtype, packing),
+        frames=lambda: file_frames(data, offset, count, shape, dtype, compression),
         data_file=data,
-        panels=whole_picture(shape, spacing[0], spacing[1]),
+        panels=whole_frame_panel(shape, spacing[0], spacing[1]),
     )
-    return as_sequence(clip, fields)
+    return with_sequence_fields(clip, fields)
 
 
 def _read_header(path: Path) -> tuple[dict[str, str], int]:
+    """The header's fields, and the offset of the data that follows them."""
     fields = {}
     with path.open("rb") as file:
         for line in header_lines(file):
@@ -74,7 +80,7 @@ def _read_header(path: Path) -> tuple[dict[str, str], int]:
 def _sizes(fields: dict[str, str]) -> tuple[int, tuple[int, ...]]:
     """The count and the shape of the frames. `DimSize` lists the fastest axis first."""
     words = fields.get("DimSize", "").split()
-    if len(words) == 4 and words[2] == "1":  # volumes of one slice
+    if len(words) == 4 and words[2] == "1":  # Each frame is stored as a volume of one slice.
         del words[2]
     if len(words) not in (2, 3) or not all(word.isdecimal() for word in words):
         raise InputError("is no sequence of 2D frames: `DimSize` must give columns, rows and frames.")

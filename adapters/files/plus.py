@@ -1,4 +1,4 @@
-"""The fields that PLUS adds to a MetaImage or NRRD header to make it a sequence of tracked frames."""
+"""Reads the fields that PLUS adds to a MetaImage or NRRD header for a sequence of tracked frames."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from sonograde.adapters.files.clip import BadFrame, Clip, Frames, Transform
+from sonograde.adapters.files.clip import BadFrame, Clip, Frames, TrackedTransform
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Layout
 from sonograde.streamer.limits import MAX_NAME_CHARS
@@ -28,7 +28,7 @@ _LAYOUTS: dict[str, Layout] = {
 
 
 def header_lines(file: IO[bytes]) -> Iterator[str]:
-    """Without their line ends. The file stands just after the last line given."""
+    """Read a text header's lines, without their line ends. The file is left just after the last one."""
     for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b"")):
         if len(line) == _MAX_LINE_BYTES or number > _MAX_LINES or file.tell() > _MAX_HEADER_BYTES:
             raise InputError(
@@ -38,10 +38,10 @@ def header_lines(file: IO[bytes]) -> Iterator[str]:
         yield line.decode("latin-1").rstrip("\r\n")
 
 
-def as_sequence(clip: Clip, fields: Mapping[str, str]) -> Clip:
-    """Add the times, poses, statuses and labels. Old files lack some fields, or all of one frame's."""
+def with_sequence_fields(clip: Clip, fields: Mapping[str, str]) -> Clip:
+    """Add PLUS's times, poses, statuses and labels to a clip. Any field may be missing."""
     times = np.full(clip.frame_count, np.nan)
-    poses: dict[int, dict[str, Transform]] = {}
+    poses: dict[int, dict[str, TrackedTransform]] = {}
     invalid = set()
     for key, value in fields.items():
         if not (match := _FRAME_FIELD.fullmatch(key)) or (number := int(match[1])) >= clip.frame_count:
@@ -53,7 +53,7 @@ def as_sequence(clip: Clip, fields: Mapping[str, str]) -> Clip:
         elif len(match[2]) <= MAX_NAME_CHARS and (name := _TRANSFORM.fullmatch(match[2])):
             matrix = np.reshape(_numbers(value, 16), (4, 4))
             valid = fields.get(f"{key}Status", "OK").upper() == "OK" and is_affine(matrix)
-            poses.setdefault(number, {})[name[1]] = Transform(matrix if valid else np.eye(4), valid)
+            poses.setdefault(number, {})[name[1]] = TrackedTransform(matrix if valid else np.eye(4), valid)
 
     def frames() -> Frames:
         for number, frame in enumerate(clip.frames()):
@@ -64,12 +64,12 @@ def as_sequence(clip: Clip, fields: Mapping[str, str]) -> Clip:
         fields.get("UltrasoundImageOrientation") or fields.get("ultrasound image orientation", "")
     )
     kind = fields.get("UltrasoundImageType") or fields.get("ultrasound image type", "")
-    empty: dict[str, Transform] = {}
+    empty: dict[str, TrackedTransform] = {}
     return replace(
         clip,
         frames=frames,
         times=times if np.isfinite(times).any() else None,
-        no_times="holds no timestamps",
+        why_no_times="holds no timestamps",
         labelled_samples=_LAYOUTS.get(kind),
         orientation=letters[0] if letters else None,
         transforms=[poses.get(number, empty) for number in range(clip.frame_count)] if poses else (),
@@ -77,7 +77,7 @@ def as_sequence(clip: Clip, fields: Mapping[str, str]) -> Clip:
 
 
 def _numbers(text: str, count: int) -> list[float]:
-    """NaN for a damaged field, which costs only its own frame."""
+    """Parse `count` numbers. A damaged field gives NaN, so that only its own frame is lost."""
     try:
         numbers = [float(word) for word in text.split()]
     except ValueError:

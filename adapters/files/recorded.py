@@ -1,4 +1,4 @@
-"""A recording as a source of events, for its own site or for another."""
+"""Replays a recording's events, with the site settings that it holds or with those of another site file."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -15,11 +15,14 @@ from sonograde.streamer.results import Health
 
 log = logging.getLogger(__name__)
 
-_SCALES = ("geometry", "spacing_mm", "dynamic_range_db")
+_SCALE_SETTINGS = ("geometry", "spacing_mm", "dynamic_range_db")
 
 
 def fit_site(recording: Recording, site: Site | None, stream: Kind | None) -> tuple[Site, dict[str, str]]:
-    """The site to relive the case with, and that site's word for each name that it does not share."""
+    """Combine a recording's site with the one that the user gives, if any.
+
+    Returns the site to analyse the recording with, and a map from recorded device names to that site's names.
+    """
     own, given = recording.site, as_given(site or recording.site)
     if site and stream == "rf" and own.dce and not site.dce:
         # A grade's `after_contrast` flag comes from the contrast stream, so RF keeps it.
@@ -30,7 +33,9 @@ def fit_site(recording: Recording, site: Site | None, stream: Kind | None) -> tu
     renamed: dict[str, str] = {}
 
     def match(old: str | None, new: str | None) -> str | None:
-        """A name that did arrive is kept: the new site may be mending a name that the old one had wrong."""
+        """The device name to use. A new name that occurs in the recording is used without renaming,
+        since the new site file may be correcting a name that the old one had wrong.
+        """
         if new in seen:
             return new
         if old and new:
@@ -42,7 +47,7 @@ def fit_site(recording: Recording, site: Site | None, stream: Kind | None) -> tu
         if new is None or (stream == "dce" and kind == "rf") or not match(old and old.device, new.device):
             given.pop(kind, None)
             continue
-        for name in _SCALES:
+        for name in _SCALE_SETTINGS:
             if (then := getattr(old, name, None)) and then != getattr(new, name):
                 log.warning(
                     "%s was recorded with another `%s`. The site's replaces it.", recording.path, name
@@ -62,11 +67,11 @@ def fit_site(recording: Recording, site: Site | None, stream: Kind | None) -> tu
 
 
 def recorded_events(recording: Recording, renamed: Mapping[str, str], own_models: bool) -> Iterator[Event]:
+    """The recording's events, with devices renamed. Model changes are kept only with `own_models`."""
     for count, event in enumerate(recording.events()):
         if count == 0 and recording.opening.case > 1 and not isinstance(event, CaseNumber):
-            yield CaseNumber(
-                arrival=event.arrival, case=recording.opening.case
-            )  # the first release wrote none
+            # Recordings of format 1 state their case's number only in their opening entry.
+            yield CaseNumber(arrival=event.arrival, case=recording.opening.case)
         if isinstance(event, Frame | Pose | Drop | SizeSeen) and event.device in renamed:
             yield replace(event, device=renamed[event.device])
         elif own_models or not isinstance(event, ModelChange):
@@ -74,12 +79,14 @@ def recorded_events(recording: Recording, renamed: Mapping[str, str], own_models
 
 
 def _names_seen(recording: Recording) -> set[str]:
+    """The names of all devices that sent anything during the recording."""
     return {
         name for entry in recording.entries(Health) if isinstance(entry, Health) for name in entry.devices
     }
 
 
 def _check_streams(recording: Recording, given: Mapping[str, Any], stream: Kind | None) -> None:
+    """Refuse a recording that has no stream in common with the site, or lacks the one asked for."""
     if stream in given or (stream is None and given.keys() & get_args(Kind)):
         return
     held = (

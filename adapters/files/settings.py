@@ -1,4 +1,7 @@
-"""Joins what a file states to what the site states, into the settings that the file is analysed with."""
+"""Combines what a file states with what the site file states, into the settings for analysing the file.
+
+Nothing is guessed: when both are silent, or the file contradicts itself, the error names the setting to add.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -19,35 +22,42 @@ from sonograde.streamer.settings import Section
 
 log = logging.getLogger(__name__)
 
-_WORDS = {"rf": "RF", "dce": "pictures"}
-_IF_BMODE = ' To grade B-mode pictures, put `samples = "bmode"` in [rf].'
-_RUN = 32
+_CONTENT_NAMES = {"rf": "RF", "dce": "pictures"}
+_BMODE_ADVICE = ' To grade B-mode pictures, put `samples = "bmode"` in [rf].'
+_RUN_SAMPLES = 32
+"""The number of samples that are averaged to tell unsigned RF from a picture. It spans several RF cycles."""
 _FLIPS = {"UF": "x", "MN": "y", "UN": "xy"}
+"""The flip that turns a picture of each PLUS orientation to MF."""
 
 
 def evident_stream(clip: Clip, first: Array) -> Kind | None:
-    """What the format, or else the first frame, leaves no doubt about. RF swings about zero."""
+    """The stream that the format or the first frame clearly shows, or None if it could be either.
+
+    RF is recognised by oscillating about zero, and pictures by being in colour or in unsigned bytes.
+    """
     if clip.stream:
         return clip.stream
     if first.ndim == 3:
         return "dce"
     if clip.dtype.kind == "c" or clip.labelled_samples or np.count_nonzero(first < 0) > first.size / 5:
         return "rf"
-    return "dce" if first.dtype == np.uint8 and not _swings_about_mid_scale(first) else None
+    return "dce" if first.dtype == np.uint8 and not _is_unsigned_rf(first) else None
 
 
-def _swings_about_mid_scale(frame: Array) -> bool:
-    """As unsigned RF does, so that little of its spread is left in the means of short runs of samples.
+def _is_unsigned_rf(frame: Array) -> bool:
+    """Whether 8-bit samples oscillate about 128, as unsigned RF does.
 
-    In the public scans that share is 0.04 to 0.47 for RF, and 0.74 or more for pictures.
+    Averaging short runs of samples removes most of RF's standard deviation, and little of a picture's. In the
+    public scans 0.04 to 0.47 of it remains for RF, and 0.74 or more for pictures, so the limit is 0.6.
     """
-    runs = frame[:, : frame.shape[1] // _RUN * _RUN].reshape(-1, _RUN)
-    if len(runs) < _RUN or abs(runs.mean() - 128) > 16:
+    runs = frame[:, : frame.shape[1] // _RUN_SAMPLES * _RUN_SAMPLES].reshape(-1, _RUN_SAMPLES)
+    if len(runs) < _RUN_SAMPLES or abs(runs.mean() - 128) > 16:
         return False
     return bool(runs.mean(axis=1).std() / 0.6 < runs.std() < 64)
 
 
 def choose_stream(path: Path, clip: Clip, first: Array, site: Site | None, asked: Kind | None) -> Kind:
+    """Decide which stream a file feeds: the one `asked` for, the evident one, or the site's only one."""
     evident = evident_stream(clip, first)
     certain = clip.stream is not None or first.ndim == 3 or clip.dtype.kind == "c"
     sections: list[Kind] = [kind for kind in get_args(Kind) if site and getattr(site, kind)]
@@ -59,17 +69,18 @@ def choose_stream(path: Path, clip: Clip, first: Array, site: Site | None, asked
         raise InputError(
             f"{path} could hold B-mode or contrast pictures. Say which, with `--as rf` or `--as dce`."
         )
-    advice = _IF_BMODE if evident == "dce" else ""
+    advice = _BMODE_ADVICE if evident == "dce" else ""
     if asked and evident and certain and asked != evident:
         raise InputError(
-            f"{path} holds {_WORDS[evident]}, so it can be read only as {evident}, not as {asked}.{advice}"
+            f"{path} holds {_CONTENT_NAMES[evident]}, so it can be read only as {evident}, "
+            f"not as {asked}.{advice}"
         )
     if asked:
         return asked
     if evident and sections and evident not in sections:
         other = "" if certain else f", or give `--as {sections[0]}` if that is what it holds"
         raise InputError(
-            f"{path} holds {_WORDS[evident]}, but the site file has no [{evident}] section. "
+            f"{path} holds {_CONTENT_NAMES[evident]}, but the site file has no [{evident}] section. "
             f"Add one{other}.{advice}"
         )
     if evident or len(sections) == 1:
@@ -78,7 +89,7 @@ def choose_stream(path: Path, clip: Clip, first: Array, site: Site | None, asked
 
 
 def as_given(site: Site) -> dict[str, Any]:
-    """The settings that the site file gave, short of its links, to be changed and parsed again."""
+    """The settings that the site file states, without its links, as a dictionary for `parse_site`."""
 
     def stated(section: Section) -> dict[str, Any]:
         return {
@@ -90,24 +101,25 @@ def as_given(site: Site) -> dict[str, Any]:
 
 
 def site_for(path: Path, clip: Clip, first: Array, site: Site | None, stream: Kind, calibrated: bool) -> Site:
-    """The site with only this stream, and with what the file states filled in."""
+    """The site with only this stream. If `calibrated`, the file's scale and layout are filled in."""
     given = as_given(site) if site else {}
     section: dict[str, Any] = given.pop(stream, {})
     given.pop("dce" if stream == "rf" else "rf", None)
-    given.pop("registration", None)  # it applies to targets from a planning system, which no clip holds
+    given.pop("registration", None)  # It applies to targets from a planning system, and a clip has none.
     if (pose := section.get("pose")) and not any(find_transform(pose, held) for held in clip.transforms):
         log.warning("%s holds no %s, so its results are placed in the image plane.", path, pose)
         del section["pose"], section["calibration"]
     if calibrated and stream == "rf" and section.get("samples") != "bmode":
-        section |= rf_facts(path, clip, first, section)
+        section |= rf_settings(path, clip, first, section)
     elif calibrated:
-        section |= picture_facts(path, clip, section, stream)
+        section |= picture_settings(path, clip, section, stream)
     return parse_site(given | {stream: section}, str(path))
 
 
-def rf_facts(path: Path, clip: Clip, first: Array, section: dict[str, Any]) -> dict[str, Any]:
+def rf_settings(path: Path, clip: Clip, first: Array, section: dict[str, Any]) -> dict[str, Any]:
+    """The `samples` and `orientation` of an RF file, given its first frame and the site's [rf] section."""
     if first.ndim == 2 and first.min() >= 0 and is_picture(first):
-        raise InputError(f"{path} holds pictures, and not RF.{_IF_BMODE}")
+        raise InputError(f"{path} holds pictures, and not RF.{_BMODE_ADVICE}")
     samples = stated_samples(clip) if clip.samples or clip.dtype.kind == "c" else section.get("samples")
     if section.get("samples") not in (None, samples):
         log.warning('%s holds samples = "%s", whatever the site file says.', path, samples)
@@ -128,11 +140,16 @@ def rf_facts(path: Path, clip: Clip, first: Array, section: dict[str, Any]) -> d
 
 
 def stated_samples(clip: Clip) -> Layout | None:
+    """The layout of RF samples according to the file alone."""
     return "iq_interleaved" if clip.dtype.kind == "c" else clip.samples or clip.labelled_samples
 
 
 def stated_orientation(clip: Clip) -> Orientation | None:
-    """For RF. Some writers give it a picture's letters, although each long row is plainly a line."""
+    """The orientation of RF according to the file alone.
+
+    Some writers give RF a picture's letters, which are in the reverse order. Those are accepted when the rows
+    are longer than the columns, since each row is then plainly a line.
+    """
     letters = clip.orientation or ""
     rows_are_lines = clip.shape[1] > clip.shape[0]
     matches = (
@@ -144,7 +161,10 @@ def stated_orientation(clip: Clip) -> Orientation | None:
 
 
 def _is_band_pass(frame: Array, label: Layout) -> bool:
-    """Read as I/Q, real RF has next to no power near 0 Hz, and has it on both sides."""
+    """Whether a frame that is labelled as I/Q has the spectrum of real RF.
+
+    Demodulated I/Q has its power near 0 Hz. Real RF read as I/Q has little there, and some on each side.
+    """
     pairs = np.nan_to_num(frame if label == "iq_rows" else frame.T, posinf=0, neginf=0).clip(-1e30, 1e30)
     iq = pairs[: len(pairs) // 2 * 2 : 2] + 1j * pairs[1::2].astype(float)
     lines = iq if label == "iq_rows" else iq.T
@@ -155,8 +175,9 @@ def _is_band_pass(frame: Array, label: Layout) -> bool:
     return bool(low.size > 4 and low.mean() < 0.15 * power.mean() and below / 30 < above < below * 30)
 
 
-def picture_facts(path: Path, clip: Clip, section: dict[str, Any], stream: Kind) -> dict[str, Any]:
-    facts: dict[str, Any] = {"flip": section.get("flip") or _FLIPS.get(clip.orientation or "")}
+def picture_settings(path: Path, clip: Clip, section: dict[str, Any], stream: Kind) -> dict[str, Any]:
+    """The `flip`, `spacing_mm` and `crop` of a file of pictures, given the site's section."""
+    settings: dict[str, Any] = {"flip": section.get("flip") or _FLIPS.get(clip.orientation or "")}
     rows, columns = clip.shape[:2]
     crop, spacing = section.get("crop"), section.get("spacing_mm")
     if crop and (crop[2] > columns or crop[3] > rows):
@@ -170,7 +191,7 @@ def picture_facts(path: Path, clip: Clip, section: dict[str, Any], stream: Kind)
                 f"{columns} × {rows} picture, which has probably been resized. "
                 f"Add the true `spacing_mm` to [{stream}] in the site file."
             )
-        return facts
+        return settings
     panel = _choose_panel(path, clip.panels, crop, stream)
     if panel is None:
         if spacing is None and clip.panels:
@@ -182,17 +203,18 @@ def picture_facts(path: Path, clip: Clip, section: dict[str, Any], stream: Kind)
             raise InputError(
                 f"{path} does not state its pixel spacing. Add `spacing_mm` to [{stream}] in the site file."
             )
-        return facts
+        return settings
     if spacing is not None and not np.allclose(spacing, panel.spacing_mm, rtol=0.01):
         log.warning("%s states a spacing of %g × %g mm, which replaces the site's.", path, *panel.spacing_mm)
     across, down = panel.spacing_mm
-    facts |= {"spacing_mm": across if across == down else (across, down), "shape": None}
-    return facts if crop or panel.box == (0, 0, columns, rows) else facts | {"crop": panel.box}
+    settings |= {"spacing_mm": across if across == down else (across, down), "shape": None}
+    return settings if crop or panel.box == (0, 0, columns, rows) else settings | {"crop": panel.box}
 
 
 def _choose_panel(
     path: Path, panels: tuple[Panel, ...], crop: tuple[int, ...] | None, stream: Kind
 ) -> Panel | None:
+    """The panel that `crop` lies on, or the only panel if there is no crop."""
     if crop is None and len(panels) > 1 and stream == "rf":
         raise InputError(
             f"{path} shows {len(panels)} panels, {_boxes(panels)}. Add the B-mode's as `crop` to [rf]."
@@ -202,7 +224,7 @@ def _choose_panel(
             f"{path} shows {len(panels)} panels, {_boxes(panels)}, and nothing marks the one with contrast. "
             "Add it as `crop` to [dce] in the site file, and the other as `bmode_crop`."
         )
-    under = [panel for panel in panels if crop is None or _share(crop, panel.box) > 0.05]
+    under = [panel for panel in panels if crop is None or _overlap(crop, panel.box) > 0.05]
     if len({panel.spacing_mm for panel in under}) > 1:
         raise InputError(
             f"{path} has different scales in {_boxes(under)}. `crop` in [{stream}] must lie on one."
@@ -214,8 +236,8 @@ def _boxes(panels: Sequence[Panel]) -> str:
     return " and ".join(str(list(panel.box)) for panel in panels)
 
 
-def _share(crop: tuple[int, ...], box: tuple[int, ...]) -> float:
-    """How much of the crop lies in the box."""
+def _overlap(crop: tuple[int, ...], box: tuple[int, ...]) -> float:
+    """The fraction of the crop's area that lies in the box."""
     across = max(min(crop[2], box[2]) - max(crop[0], box[0]), 0)
     down = max(min(crop[3], box[3]) - max(crop[1], box[1]), 0)
     return across * down / max((crop[2] - crop[0]) * (crop[3] - crop[1]), 1)

@@ -1,4 +1,4 @@
-"""Any readable file as events for the engine. Every command that opens a user's file comes through here."""
+"""Turns any readable file into events for the engine. Every command opens a user's scans through here."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from sonograde.adapters.files import formats
-from sonograde.adapters.files.clip import BadFrame, Clip, Transform
+from sonograde.adapters.files.clip import BadFrame, Clip, TrackedTransform
 from sonograde.adapters.files.poses import find_transform
 from sonograde.adapters.files.settings import choose_stream, site_for, stated_orientation, stated_samples
 from sonograde.adapters.files.timing import arrivals, frame_times
@@ -23,27 +23,32 @@ from sonograde.streamer.events import Drop, Event, Frame, Pose
 from sonograde.streamer.settings import RfSettings, StreamSettings
 
 LINK = "file"
-_AHEAD_BYTES = 2 << 20
+_READ_AHEAD_BYTES = 2 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class FileSource:
+    """An opened file: the settings to analyse it with, and its events."""
+
     site: Site
-    """With what the file states filled in, and with only the streams that the file feeds."""
+    """The site's settings, with what the file states filled in and only the streams that the file feeds."""
     events: Callable[[], Iterator[Event]]
-    """Reads frame by frame, from the start at each call. Gives no End."""
+    """Each call reads the file from its start, frame by frame. The caller adds the `End` event."""
     frame_count: int
     recorded: bool = False
     recorded_on: str | None = None
     """The `scanner` that a recording names."""
     models: Mapping[str, ModelFolder] = field(default_factory=dict)
-    """Those inside a recording, when it is relived with its own site."""
+    """The models stored in a recording, when it is replayed with its own site."""
 
 
 def open_source(
     path: Path, site: Site | None = None, stream: Kind | None = None, *, calibrated: bool = True
 ) -> FileSource:
-    """`calibrated=False` is for passing frames on: their scale and layout are then the receiver's concern."""
+    """Open a scanner's file or a recording. `stream` says what it holds, where the file does not.
+
+    Use `calibrated=False` to pass frames on, as `replay` does. Their scale and layout may then be unknown.
+    """
     if formats.format_of(path) == formats.RECORDING:
         return _open_recording(path, site, stream)
 
@@ -75,19 +80,20 @@ def _open_recording(path: Path, site: Site | None, stream: Kind | None) -> FileS
 
 
 def first_frame(path: Path, clip: Clip) -> Array:
-    """The first that can be read."""
+    """The first frame that can be decoded."""
     with closing(clip.frames()) as frames:
         for frame in frames:
             if not isinstance(frame, BadFrame):
-                return _native(frame)
+                return _engine_layout(frame)
             problem = frame.detail
     raise InputError(f"{path} has no usable frame: {problem}.")
 
 
 def _events(clip: Clip, section: StreamSettings, times: Floats) -> Iterator[Event]:
+    """Each frame's poses, followed by the frame itself or by the `Drop` that says why it is unusable."""
     is_rf = isinstance(section, RfSettings) and section.samples != "bmode"
     samples, orientation = (stated_samples(clip), stated_orientation(clip)) if is_rf else (None, None)
-    turned = is_rf and clip.lines_may_be_columns and clip.shape[0] > clip.shape[1]
+    transposed = is_rf and clip.lines_may_be_columns and clip.shape[0] > clip.shape[1]
     timed = zip(_read_ahead(clip), times.tolist(), arrivals(times).tolist(), strict=True)
     for number, (frame, time, arrival) in enumerate(timed):
         if not math.isfinite(time):
@@ -97,7 +103,9 @@ def _events(clip: Clip, section: StreamSettings, times: Floats) -> Iterator[Even
             continue
         transforms = dict(clip.transforms[number]) if clip.transforms else {}
         if section.pose:
-            transforms[section.pose] = find_transform(section.pose, transforms) or Transform(np.eye(4), False)
+            transforms[section.pose] = find_transform(section.pose, transforms) or TrackedTransform(
+                np.eye(4), False
+            )
         for name, pose in transforms.items():
             yield Pose(
                 arrival=arrival, device=name, time=time, matrix=pose.matrix, valid=pose.valid, link=LINK
@@ -109,7 +117,7 @@ def _events(clip: Clip, section: StreamSettings, times: Floats) -> Iterator[Even
             arrival=arrival,
             device=section.device,
             time=time,
-            pixels=_native(frame.T if turned else frame),
+            pixels=_engine_layout(frame.T if transposed else frame),
             link=LINK,
             samples=samples,
             orientation=orientation,
@@ -117,8 +125,8 @@ def _events(clip: Clip, section: StreamSettings, times: Floats) -> Iterator[Even
 
 
 def _read_ahead(clip: Clip) -> Iterator[Array | BadFrame]:
-    """Unpacking leaves the GIL, so the next few frames are read on another core while these are analysed."""
-    batch = max(_AHEAD_BYTES // (math.prod(clip.shape) * clip.dtype.itemsize), 1)
+    """Decode the next few frames in a thread while these are analysed. Decoding releases the GIL."""
+    batch = max(_READ_AHEAD_BYTES // (math.prod(clip.shape) * clip.dtype.itemsize), 1)
     with closing(clip.frames()) as frames, ThreadPoolExecutor(1, "read-ahead") as pool:
         coming = pool.submit(lambda: list(islice(frames, batch)))
         while ready := coming.result():
@@ -126,8 +134,8 @@ def _read_ahead(clip: Clip) -> Iterator[Array | BadFrame]:
             yield from ready
 
 
-def _native(frame: Array) -> Array:
-    """In C order and native byte order, without an alpha or lone channel, and with I and Q interleaved."""
+def _engine_layout(frame: Array) -> Array:
+    """A frame in C order and native byte order, with no alpha or lone channel, and with I/Q interleaved."""
     if frame.ndim == 3:
         frame = frame[..., 0] if frame.shape[2] == 1 else frame[..., :3]
     if frame.dtype.kind == "c":

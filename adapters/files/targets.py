@@ -1,4 +1,4 @@
-"""Targets that are given at places in the image, for an engine whose targets live in the world."""
+"""Turns `--target` options, which may be places in the image, into the engine's targets in the world."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,12 +11,13 @@ from sonograde.streamer.settings import Settings
 from sonograde.streamer.tracking import PoseTracker
 from sonograde.streamer.transforms import apply
 
-_SLACK_MM = 0.25  # about a tracker's jitter
-_FURTHEST_MM = 1e4
+_MIN_MOVE_MM = 0.25
+"""A target that follows the probe is moved once it is this far off, which is about a tracker's jitter."""
+_MAX_COORDINATE_MM = 1e4
 
 
 def parse_targets(texts: tuple[str, ...]) -> dict[str, tuple[float, ...]]:
-    """From `NAME=X,Y` or `NAME=X,Y,Z`."""
+    """Parse `NAME=X,Y` and `NAME=X,Y,Z` to coordinates in mm, by name."""
     places: dict[str, tuple[float, ...]] = {}
     for text in texts:
         name, _, numbers = text.rpartition("=")
@@ -24,7 +25,7 @@ def parse_targets(texts: tuple[str, ...]) -> dict[str, tuple[float, ...]]:
             place = tuple(map(float, numbers.split(",")))
         except ValueError:
             place = ()
-        usable = len(place) in (2, 3) and all(abs(mm) < _FURTHEST_MM for mm in place)
+        usable = len(place) in (2, 3) and all(abs(mm) < _MAX_COORDINATE_MM for mm in place)
         if not (usable and 0 < len(name) <= MAX_NAME_CHARS):
             raise InputError(f"--target {text!r} must be NAME=X,Y in millimetres, such as left=-4.5,20.")
         if name in places:
@@ -38,8 +39,11 @@ def parse_targets(texts: tuple[str, ...]) -> dict[str, tuple[float, ...]]:
 def with_targets(
     events: Iterable[Event], site: Settings, targets: Mapping[str, tuple[float, ...]]
 ) -> Iterator[Event]:
-    """Add targets to any that the events hold. Two numbers are x and y in the image, and so follow a
-    tracked probe. Three are a fixed place in the world."""
+    """Add targets to any that the events already hold.
+
+    Two coordinates are x and y in the image, so the target follows a tracked probe. Three are a fixed place
+    in the world.
+    """
     streams = [each for each in (site.rf, site.dce) if each]
     trackers = {each.device: PoseTracker(each) for each in streams}
     placed: dict[str, Point] = {}
@@ -56,13 +60,14 @@ def with_targets(
             if plane is not last_plane or not placed:
                 last_plane = plane
                 for name, position in _in_world(targets, plane):
-                    if name not in placed or math.dist(placed[name], position) > _SLACK_MM:
+                    if name not in placed or math.dist(placed[name], position) > _MIN_MOVE_MM:
                         placed[name] = position
                         yield TargetEdit(arrival=event.arrival, name=name, position_mm=position)
         yield event
 
 
 def _in_world(targets: Mapping[str, tuple[float, ...]], plane: Floats | None) -> Iterator[tuple[str, Point]]:
+    """Each target's world position. One in the image is left out while the plane's pose is unknown."""
     for name, given in targets.items():
         if len(given) == 3:
             yield name, given

@@ -1,4 +1,4 @@
-"""Video files, through PyAV. They state no spacing, and are read as grey levels."""
+"""Reads video files as grey levels, with PyAV. A video states no pixel spacing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,9 +16,9 @@ try:
 except ImportError as error:
     raise InputError('is a video, which needs an extra. In the checkout: pip install ".[video]"') from error
 
-# FFmpeg goes by content, and some of its formats are playlists that name other files or addresses.
+# FFmpeg picks a format by content, and some formats are playlists that would open other files or addresses.
 _OPTIONS = {"format_whitelist": "mov,avi,matroska,asf,mpeg", "protocol_whitelist": "none"}
-_LOST = BadFrame("malformed", "a video frame is damaged")
+_DAMAGED_FRAME = BadFrame("malformed", "a video frame is damaged")
 
 
 def read_clip(path: Path) -> Clip:
@@ -39,7 +39,7 @@ def read_clip(path: Path) -> Clip:
         frames=lambda: _frames(path, stamps, shape),
         times=times,
         stream="dce",
-        facts={"encoding": name},
+        details={"encoding": name},
     )
 
 
@@ -53,7 +53,7 @@ def _open(path: Path) -> Iterator[Any]:
 
 
 def _frames(path: Path, stamps: list[int], shape: tuple[int, int]) -> Frames:
-    """A frame that the decoder leaves out keeps its place, so that the rest keep their times."""
+    """Give a frame for each timestamp. A lost one is a `BadFrame`, so that the rest keep their times."""
     given = 0
     with _open(path) as stream:
         # AVI stamps frames in the order of decoding, which is not the order of showing.
@@ -63,19 +63,19 @@ def _frames(path: Path, stamps: list[int], shape: tuple[int, int]) -> Frames:
             place = given if picture is None else places.get(picture.pts, given)
             if (picture is None and places) or not given <= place < len(stamps):
                 continue
-            yield from [_LOST] * (place - given)
-            whole = picture and not picture.is_corrupt and (picture.height, picture.width) == shape
+            yield from [_DAMAGED_FRAME] * (place - given)
+            intact = picture and not picture.is_corrupt and (picture.height, picture.width) == shape
             yield (
                 converter.reformat(picture, format="gray", dst_color_range="JPEG").to_ndarray()
-                if whole
-                else _LOST
+                if intact
+                else _DAMAGED_FRAME
             )
             given = place + 1
-    yield from [_LOST] * (len(stamps) - given)
+    yield from [_DAMAGED_FRAME] * (len(stamps) - given)
 
 
 def _decoded(stream: Any) -> Iterator[Any]:
-    """None for a packet that cannot be decoded."""
+    """Give the decoded pictures, and None for each packet that cannot be decoded."""
     for packet in stream.container.demux(stream):
         try:
             yield from packet.decode()

@@ -1,1 +1,1 @@
-"""Pathology sheets, their masks, and tables in general."""
+"""Reads pathology sheets and the masks that they name, and reads and writes tables."""

@@ -1,4 +1,4 @@
-"""One row of a pathology sheet: its cells read as values, and what is wrong with them."""
+"""Parses the cells of a pathology sheet's row: numbers, words from a list, and paths of files."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ _NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s*(\D*)")
 
 
 class Cells:
-    """Reading a bad cell notes the problem and gives None, so that all are reported together."""
+    """One row's cells by column. A bad cell gives None and is noted in `problems`, so all can be reported."""
 
     def __init__(self, line: int, texts: Mapping[str, str]) -> None:
         self.line = line
@@ -26,6 +26,7 @@ class Cells:
         return self._texts.get(column, "")
 
     def given(self, column: str) -> bool:
+        """Whether the cell holds a value, and is neither empty nor a placeholder such as n/a."""
         return self.text(column).casefold() not in _NO_VALUE
 
     def optional(self, column: str, parse: Callable[[str], Value]) -> Value | None:
@@ -43,7 +44,10 @@ class Cells:
 
 
 def number(low: float, high: float, *units: str) -> Callable[[str], float]:
-    """Reads a decimal point or comma. No column reaches 1,000, so neither can be a thousands mark."""
+    """Make a parser of numbers from `low` to `high`, which may be followed by one of `units`.
+
+    A comma is a decimal mark. No column's values reach 1,000, so it cannot be a thousands separator.
+    """
 
     def parse(text: str) -> float:
         found = _NUMBER.fullmatch(text.casefold().replace("−", "-"))
@@ -58,6 +62,7 @@ def number(low: float, high: float, *units: str) -> Callable[[str], float]:
 
 
 def ordinal(text: str) -> int:
+    """Parse a whole number that counts from 1."""
     value = number(1, 999)(text)
     if not value.is_integer():
         raise InputError(f"“{text}” must be a whole number")
@@ -65,7 +70,7 @@ def ordinal(text: str) -> int:
 
 
 def choice(meanings: Mapping[str, Value]) -> Callable[[str], Value]:
-    """Reads one of some words, in any case and with any spaces or hyphens."""
+    """Make a parser of the words in `meanings`, which ignores letter case, spaces and hyphens."""
 
     def parse(text: str) -> Value:
         word = re.sub(r"[\s-]", "", text.casefold())
@@ -87,6 +92,7 @@ class Root:
 
 
 def parse_root(text: str) -> Root:
+    """Parse the option `--root OLD=NEW`."""
     written, _, folder = text.partition("=")
     if not (written and folder):
         raise InputError(f"--root “{text}” must be OLD=NEW: a folder in the sheet, and where it is now.")
@@ -98,7 +104,7 @@ def parse_root(text: str) -> Root:
 class Locator:
     """Finds a sheet's files by their whole paths, with either kind of slash and in any letter case.
 
-    A file is never taken for another because their paths end alike: it would get that patient's pathology.
+    Matching only the end of a path could pair one patient's scan with another's pathology.
     """
 
     def __init__(self, folder: Path, roots: Sequence[Root] = ()) -> None:
@@ -127,6 +133,7 @@ class Locator:
 
 
 def _ignoring_case(path: Path, parts: Sequence[str]) -> Path | None:
+    """The file at `parts` under `path`, in any letter case. None if there is none, or several."""
     for part in parts:
         if (path / part).exists():
             path /= part

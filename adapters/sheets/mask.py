@@ -1,4 +1,4 @@
-"""A contrast plane's labels, drawn on the frame's pixels: 1 benign, 2 malignant, 0 unlabelled."""
+"""Reads the mask of a contrast plane, drawn on the frame's pixels: 1 benign, 2 malignant, 0 unlabelled."""
 
 import re
 from functools import reduce
@@ -24,18 +24,18 @@ _SEGMENT_NAMES = {
 
 
 def read_mask(path: Path) -> Array:
-    """(rows, columns) uint8, from PNG or NRRD. A NRRD of many frames may be drawn on any of them."""
+    """Read (rows, columns) uint8 labels from PNG or NRRD. In a NRRD of many frames, any may be drawn on."""
     labels = _nrrd_labels(path) if path.suffix.lower() in (".nrrd", ".nhdr") else _png_labels(path)
     if labels.ndim == 3:
-        if labels.shape[2] in (2, 4):  # an eraser clears only the alpha channel
+        if labels.shape[2] in (2, 4):  # An eraser clears only the alpha channel.
             labels = labels[..., :-1] * (labels[..., -1:] > 0)
         if (labels != labels[..., :1]).any():
             raise InputError(
                 f"{path} is in colour. Save it as grey levels: 1 benign, 2 malignant, 0 elsewhere."
             )
         labels = labels[..., 0]
-    if (strange := labels[~np.isin(labels, (0, BENIGN, MALIGNANT))]).size:
-        raise InputError(f"{path} holds the value {strange.max()}. Use 1 benign, 2 malignant, 0 elsewhere.")
+    if (unknown := labels[~np.isin(labels, (0, BENIGN, MALIGNANT))]).size:
+        raise InputError(f"{path} holds the value {unknown.max()}. Use 1 benign, 2 malignant, 0 elsewhere.")
     if not labels.any():
         raise InputError(f"{path} labels no pixel. Draw 1 on benign and 2 on malignant regions.")
     return labels.astype(np.uint8)
@@ -47,8 +47,8 @@ def _png_labels(path: Path) -> Array:
             if picture.width * picture.height > MAX_FRAME_BYTES:
                 raise ValueError("it is larger than any frame")
             if picture.mode == "P":
-                # A program that saves few greys as a palette numbers them as it likes. Of colours, the
-                # numbers are the labels.
+                # If the palette holds the grey levels 0 to 2, they are the labels, and their indices are
+                # arbitrary. If it holds colours, the indices are the labels.
                 shown = np.asarray(picture.convert("RGBA"))
                 if 0 < (shown[..., :3] * (shown[..., 3:] > 0)).max() <= MALIGNANT:
                     return shown
@@ -69,10 +69,13 @@ def _nrrd_labels(path: Path) -> Array:
 
 
 def _check_segments(path: Path) -> None:
-    """Slicer numbers segments in the order in which they were added, whatever they are called."""
+    """Refuse a Slicer segmentation in which a segment's name contradicts its label value.
+
+    Slicer numbers segments in the order in which they were added, whatever they are called.
+    """
     fields, _ = read_header(path)
     for key, name in fields.items():
-        value = fields.get(key.removesuffix("_Name") + "_LabelValue")
+        value = fields.get(key.removesuffix("_Name") + "_LabelValue") if key.endswith("_Name") else None
         for label, pattern in _SEGMENT_NAMES.items():
             if value not in (None, str(label)) and pattern.match(name.casefold()):
                 raise InputError(

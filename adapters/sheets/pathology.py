@@ -1,4 +1,7 @@
-"""Pathology sheets: a core a row for RF, a plane a row for contrast. All bad rows are reported at once."""
+"""Reads pathology sheets. An RF sheet has a row for each core; a contrast sheet, for each plane or core.
+
+All bad rows are reported in one message, so that the user can mend them in one pass.
+"""
 
 import logging
 import re
@@ -18,7 +21,7 @@ log = logging.getLogger(__name__)
 
 Split = Literal["train", "test"]
 
-_OTHER_NAMES = {
+_COLUMN_SYNONYMS = {
     "patient_id": "patient",
     "filename": "file",
     "file_name": "file",
@@ -29,8 +32,11 @@ _OTHER_NAMES = {
     "dynamic_range": "dynamic_range_db",
     "pixel_spacing_mm": "spacing_mm",
 }
-_NEAR_MISSES = {"gleason": r"needle_?angle", "mask": r"(pixel_)?spacing|dynamic_?range"}
-"""By the sheet's label column. Were such a column skipped, the site's value would silently stand in."""
+_AMBIGUOUS_HEADINGS = {"gleason": r"needle_?angle", "mask": r"(pixel_)?spacing|dynamic_?range"}
+"""Headings that resemble a column of ours but lack its unit, by the sheet's label column.
+
+They are refused, because the site's value would silently be used if they were ignored.
+"""
 _COLUMNS = {
     "patient", "file", "gleason", "split", "site", "target", "core", "x_mm", "y_mm", "mri", "size_mm", "zone",
     "needle_angle_deg", "mask", "dynamic_range_db", "spacing_mm", "bolus", "involvement", "cancer_mm",
@@ -51,35 +57,39 @@ _ZONES = {"pz": "peripheral", "cz": "central", "tz": "transition"}
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
+    """The columns that RF and contrast sheets have in common."""
+
     line: int
-    """The number that a spreadsheet shows beside it."""
+    """The number that a spreadsheet shows beside the row."""
     patient: str
-    """The same for names that differ only in case or spacing, and for those that share a hold or a bolus."""
+    """One name for all names that differ only in case or spacing, or that share a hold or a bolus."""
     patient_as_written: str
     file: str
-    """As written."""
+    """The scan's path as the sheet writes it. `path` is where it was found."""
     path: Path
     site: Path | None = None
     split: Split | None = None
 
     @property
     def scan(self) -> Hashable:
-        """Rows with the same are measured in the same frames."""
+        """A key that is equal for rows that are measured in the same frames."""
         raise NotImplementedError
 
     @property
     def tissue(self) -> Hashable:
-        """What tells apart the rows of one scan."""
+        """A key that tells apart the rows of one scan."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True)
 class CoreRow(Row):
+    """A biopsy core in an RF sheet."""
+
     pathology: Pathology
     target: str | None = None
     position_mm: tuple[float, float] | None = None
     core: int | None = None
-    """Which of the target's cores, from 1."""
+    """The number of the core among those of its target, from 1."""
     mri: Mri | None = None
     size_mm: float | None = None
     involvement: float | None = None
@@ -124,15 +134,17 @@ AnyRow = TypeVar("AnyRow", bound=Row)
 
 
 def read_cores(path: Path, roots: Sequence[Root] = ()) -> list[CoreRow]:
+    """Read an RF sheet. `roots` say where folders that the sheet names have moved to."""
     return _read(path, roots, CoreRow, "gleason", _core_fields)
 
 
 def read_planes(path: Path, roots: Sequence[Root] = ()) -> list[PlaneRow]:
+    """Read a contrast sheet. `roots` say where folders that the sheet names have moved to."""
     return _read(path, roots, PlaneRow, "mask", _plane_fields)
 
 
 def _place_fields(cells: Cells, needs: str) -> dict[str, Any]:
-    """Where a core was taken."""
+    """Read where a core was taken. `needs` begins the list of alternatives in the message."""
     position = None
     if cells.given("x_mm") or cells.given("y_mm"):
         position = tuple(cells.required(axis, number(-500, 500, "mm")) for axis in ("x_mm", "y_mm"))
@@ -188,7 +200,7 @@ def _plane_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
 
 
 def _per_cent(text: str) -> float:
-    """Pathologists write the least amounts as “<5%”."""
+    """Parse a percentage. Pathologists write the smallest amounts as “<5%”."""
     share = number(0, 100, "%")(text.lstrip("<≤ "))
     if 0 < share < 1 and "%" not in text:
         raise InputError(
@@ -198,18 +210,20 @@ def _per_cent(text: str) -> float:
     return share
 
 
-def _plain(text: str) -> str:
+def _normalised(text: str) -> str:
+    """Normalise text for comparison: one Unicode form, lower case and single spaces."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _zone(text: str) -> str:
-    name = _plain(text).rstrip(".").removesuffix(" zone")
+    name = _normalised(text).rstrip(".").removesuffix(" zone")
     return _ZONES.get(name, name)
 
 
 def _column(heading: str) -> str:
+    """The name of the column that a heading stands for."""
     name = re.sub(r"[\W_]+", "_", heading.casefold()).strip("_")
-    return _OTHER_NAMES.get(name, name)
+    return _COLUMN_SYNONYMS.get(name, name)
 
 
 def _read(
@@ -225,7 +239,7 @@ def _read(
     for cells in _cells(_table(path, label_column)):
         patient = cells.required("patient", str) or ""
         fields = {
-            "patient": spellings.setdefault(_plain(patient).replace(" ", ""), patient),
+            "patient": spellings.setdefault(_normalised(patient).replace(" ", ""), patient),
             "patient_as_written": patient,
             "path": cells.required("file", locate),
             "site": cells.optional("site", locate),
@@ -246,6 +260,7 @@ def _read(
 
 
 def _table(path: Path, label_column: str) -> Table:
+    """Read the sheet and check its header. Returns the table with our column names as its header."""
     required = ("patient", "file", label_column)
     or_cores = " (or gleason, for cores)" if label_column == "mask" else ""
     needs = f"It needs the columns {', '.join(required)}{or_cores}, parted by commas, semicolons or tabs."
@@ -259,7 +274,7 @@ def _table(path: Path, label_column: str) -> Table:
     if doubled := sorted(name for name in _COLUMNS if columns.count(name) > 1):
         raise InputError(f"{path} has more than one `{doubled[0]}` column. Rename or delete the others.")
     for heading, name in zip(table.header, columns, strict=True):
-        if name not in _COLUMNS and re.match(_NEAR_MISSES[label_column], name):
+        if name not in _COLUMNS and re.match(_AMBIGUOUS_HEADINGS[label_column], name):
             raise InputError(
                 f"{path} has a column “{_printable(heading)}”, whose unit is not clear. Call it "
                 "`spacing_mm`, `dynamic_range_db` or `needle_angle_deg`, or else something unlike those."
@@ -278,6 +293,7 @@ def _cells(table: Table) -> Iterator[Cells]:
 
 
 def _repeats(rows: Sequence[Row]) -> Iterator[tuple[int, str]]:
+    """The line and the message for each row that describes the same tissue as an earlier one."""
     first: dict[Hashable, int] = {}
     for row in rows:
         if (line := first.setdefault((row.patient, row.scan, row.tissue), row.line)) != row.line:
@@ -290,7 +306,7 @@ def _repeats(rows: Sequence[Row]) -> Iterator[tuple[int, str]]:
 
 
 def _join_patients(rows: Sequence[AnyRow]) -> list[AnyRow]:
-    """Names that share a scan become one, or a model would be scored on the very frames that trained it."""
+    """Give patients who share a scan one name, or a model could be scored on its training frames."""
     first: dict[Hashable, str] = {}
     same_as: dict[str, str] = {}
 
@@ -307,6 +323,7 @@ def _join_patients(rows: Sequence[AnyRow]) -> list[AnyRow]:
 
 
 def _split_problems(rows: Sequence[Row]) -> Iterator[tuple[int, str]]:
+    """The line and the message for each row that lacks a `split` or puts a patient on both sides."""
     if not any(row.split for row in rows):
         return
     first: dict[str, Row] = {}
@@ -322,7 +339,7 @@ def _split_problems(rows: Sequence[Row]) -> Iterator[tuple[int, str]]:
 
 
 def _warn_of_shared_files(rows: Sequence[Row]) -> None:
-    """Not an error: a recording holds two patients when nobody marked the new case."""
+    """Warn of a file with two patients, as a recording has when nobody marked the new case."""
     first: dict[Path, Row] = {}
     if shared := [row for row in rows if first.setdefault(row.path, row).patient != row.patient]:
         log.warning(

@@ -1,4 +1,4 @@
-"""Tables as spreadsheets keep them: reading CSV and xlsx as text, and writing CSV that holds no formula."""
+"""Reads CSV and xlsx tables as text, and writes CSV in which no text can run as a spreadsheet formula."""
 
 import csv
 import io
@@ -7,6 +7,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,9 +16,11 @@ import numpy as np
 from sonograde.models.errors import InputError
 
 MAX_TABLE_BYTES = 64 << 20
-"""Also an xlsx file once unpacked."""
-_MAX_ROWS, _MAX_CELLS = 1 << 20, 20 << 20
-"""Empty ones included. A few bytes of xlsx can stand for any number of those."""
+"""The largest sheet that is read. The limit also applies to an xlsx file once it is decompressed."""
+_MAX_ROWS = 1 << 20
+"""Excel's own limit. Empty rows count, since a few bytes of xlsx can declare any number of them."""
+_MAX_CELLS = 20 << 20
+"""Twenty columns of the most rows. Empty cells count too."""
 
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
@@ -27,7 +30,7 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 class Table:
     header: list[str]
     rows: dict[int, list[str]]
-    """Those below the header that are not empty, by the number that a spreadsheet shows beside them."""
+    """The rows below the header that are not empty, by the number that a spreadsheet shows beside them."""
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
@@ -35,11 +38,11 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, 
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(columns)
-        writer.writerows([_written(row.get(column)) for column in columns] for row in rows)
+        writer.writerows([_escaped(row.get(column)) for column in columns] for row in rows)
 
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | None:
-    """The table under the first row that passes for its header, or None if no row does."""
+    """Read the table under the first row that `is_header` accepts. Returns None if it accepts none."""
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise InputError(f"{path} is over {MAX_TABLE_BYTES >> 20} MiB, which is too large for a sheet.")
@@ -54,7 +57,19 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | No
     return max(tables.values(), key=lambda table: len(table.rows), default=None)
 
 
-def _written(value: object) -> str:
+def decode_text(data: bytes) -> str | None:
+    """Decode text as editors and Excel save it: UTF-8, UTF-16 or cp1252. Returns None for other bytes."""
+    with suppress(UnicodeDecodeError):  # Valid UTF-8 is not left to a guess.
+        return data.decode("utf-8-sig")
+    from charset_normalizer import from_bytes
+
+    # The library's default threshold takes a table of short cells with many accents for binary data.
+    match = from_bytes(data, cp_isolation=["utf_16", "cp1252"], threshold=1).best()
+    return None if match is None or "\0" in str(match) else str(match)
+
+
+def _escaped(value: object) -> str:
+    """A value as the text of a cell, with a `'` before text that a spreadsheet would run as a formula."""
     if value is None or (isinstance(value, float | np.floating) and not math.isfinite(value)):
         return ""
     text = str(value)
@@ -65,36 +80,39 @@ def _written(value: object) -> str:
     )
 
 
-def _read(value: object) -> str:
+def _unescaped(value: object) -> str:
+    """A cell as text, without the `'` that `write_table` puts before a formula."""
     cell = "" if value is None else str(value)
     return (cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell).strip()
 
 
-def _filled(lines: Iterable[Sequence[object]]) -> Iterator[tuple[int, list[str]]]:
+def _filled_rows(lines: Iterable[Sequence[object]]) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not empty, with their numbers."""
     cells = 0
     for number, line in enumerate(lines, 1):
         if number > _MAX_ROWS or (cells := cells + len(line)) > _MAX_CELLS:
             raise ValueError(f"it has over {_MAX_ROWS:,} rows or {_MAX_CELLS:,} cells")
-        if line.count(None) + line.count("") < len(line) and any(row := [*map(_read, line)]):
+        if line.count(None) + line.count("") < len(line) and any(row := [*map(_unescaped, line)]):
             yield number, row
 
 
-def _under(is_header: Callable[[list[str]], bool], lines: Iterable[Sequence[object]]) -> Table | None:
-    rows = _filled(lines)
+def _table_under_header(
+    is_header: Callable[[list[str]], bool], lines: Iterable[Sequence[object]]
+) -> Table | None:
+    """The table under the first header row. Repeats of the header are left out."""
+    rows = _filled_rows(lines)
     header = next((row for _, row in rows if is_header(row)), None)
     return Table(header, {number: row for number, row in rows if row != header}) if header else None
 
 
 def _read_text(path: Path, data: bytes, is_header: Callable[[list[str]], bool]) -> Table | None:
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is neither UTF-8 text nor xlsx. Save it as “CSV UTF-8” or xlsx.") from error
+    text = decode_text(data)
+    if text is None:
+        raise InputError(f"{path} is neither text nor xlsx. Save it as “CSV UTF-8” or xlsx.")
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         try:
-            table = _under(is_header, reader)
+            table = _table_under_header(is_header, reader)
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from error
         except ValueError as error:
@@ -106,7 +124,7 @@ def _read_text(path: Path, data: bytes, is_header: Callable[[list[str]], bool]) 
 
 
 def _check_quotes(path: Path, table: Table, delimiter: str) -> None:
-    """A quote that is never closed swallows the rows below it, and the csv module says nothing."""
+    """Refuse a quote that is never closed. The csv module silently reads the rows below it as one cell."""
     for number, row in table.rows.items():
         if any(
             line.count(delimiter) >= len(table.header) - 1 for cell in row for line in cell.splitlines()[1:]
@@ -115,6 +133,7 @@ def _check_quotes(path: Path, table: Table, delimiter: str) -> None:
 
 
 def _read_workbook(path: Path, data: bytes, is_header: Callable[[list[str]], bool]) -> dict[str, Table]:
+    """The table on each visible worksheet that has one, by the worksheet's title."""
     import openpyxl
 
     try:
@@ -125,7 +144,11 @@ def _read_workbook(path: Path, data: bytes, is_header: Callable[[list[str]], boo
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             shown = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             for sheet in shown:
-                sheet.reset_dimensions()  # some programs state them wrongly
-            return {sheet.title: table for sheet in shown if (table := _under(is_header, sheet.values))}
-    except Exception as error:  # a damaged workbook fails in any of openpyxl's parsers
+                sheet.reset_dimensions()  # Some programs state them wrongly.
+            return {
+                sheet.title: table
+                for sheet in shown
+                if (table := _table_under_header(is_header, sheet.values))
+            }
+    except Exception as error:  # A damaged workbook can fail in any of openpyxl's parsers.
         raise InputError(f"Cannot read {path} as xlsx ({error}). Save it as xlsx or CSV.") from error

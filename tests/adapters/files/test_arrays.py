@@ -153,3 +153,13 @@ def test_frame_numbers_are_not_taken_for_seconds(tmp_path):
     np.savez(tmp_path / "a.npz", frames=pictures(), times=np.arange(5))
     with pytest.raises(InputError, match="frame numbers"):
         open_source(tmp_path / "a.npz", DCE)
+
+
+def test_a_wrong_type_tag_in_a_matlab_file_is_refused(tmp_path):
+    """`scipy.io.loadmat` ends the process with a segmentation fault on this file."""
+    scipy.io.savemat(tmp_path / "a.mat", {"frames": np.ones((4, 4, 3), np.uint8)})
+    data = bytearray((tmp_path / "a.mat").read_bytes())
+    data[192] ^= 0xFF
+    (tmp_path / "a.mat").write_bytes(data)
+    with pytest.raises(InputError, match="damaged"):
+        open_source(tmp_path / "a.mat", DCE)

@@ -164,3 +164,23 @@ def test_a_resized_cine_needs_the_sites_spacing(tmp_path):
 def test_a_contradiction_is_named(tmp_path, syntax, attributes, cause):
     with pytest.raises(InputError, match=cause):
         open_source(write_dicom(tmp_path / "a.dcm", GREY, syntax, **attributes))
+
+
+@pytest.mark.parametrize("lost_bytes", [6, 8, 30])
+def test_compressed_frames_that_break_off_are_refused(tmp_path, lost_bytes):
+    path = write_dicom(tmp_path / "a.dcm", SMOOTH, uid.JPEGBaseline8Bit)
+    path.write_bytes(path.read_bytes()[:-lost_bytes])
+    with pytest.raises(InputError, match="cut short"):
+        open_source(path)
+
+
+@pytest.mark.parametrize("table", [True, False])
+def test_fragments_that_make_up_too_few_frames_are_refused(tmp_path, table):
+    data = encapsulate([jpeg(frame) for frame in SMOOTH[:4]], 2, table)
+    with pytest.raises(InputError, match="declares 5 frames and holds 4"):
+        open_source(write_dicom(tmp_path / "a.dcm", SMOOTH, uid.JPEGBaseline8Bit, PixelData=data))
+
+
+def test_signed_pixels_span_0_to_255(tmp_path):
+    path = write_dicom(tmp_path / "a.dcm", (GREY.astype(int) - 128).astype(np.int8), PixelRepresentation=1)
+    assert np.array_equal(read_frames(path)[0], GREY)

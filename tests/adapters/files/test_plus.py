@@ -159,3 +159,14 @@ def test_a_sequence_that_is_cut_short_is_refused(tmp_path, compressed):
     path.write_bytes(path.read_bytes()[:-2])
     with pytest.raises(InputError, match="cut short"):
         read_frames(path)
+
+
+def test_a_nrrd_header_may_repeat_a_key_and_put_spaces_in_its_vectors(tmp_path):
+    header = (
+        "NRRD0004\ntype: unsigned char\ndimension: 3\nsizes: 16 12 1\nencoding: raw\n"
+        'space directions: (0.03, 0.04, 0) (0, 0, 0.02) none\nspace units: "cm" "cm" "cm"\n'
+        "Seq_Frame0000_Timestamp:=1\nSeq_Frame0000_Timestamp:=2\n\n"
+    )
+    (tmp_path / "a.nrrd").write_bytes(header.encode() + pictures(1).tobytes())
+    assert open_source(tmp_path / "a.nrrd").site.dce.spacing_mm == (0.5, 0.2)
+    assert read_frames(tmp_path / "a.nrrd")[1].tolist() == [2]

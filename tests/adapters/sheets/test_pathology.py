@@ -72,6 +72,12 @@ def test_a_sheet_as_people_keep_it_reads_as_the_clean_one(sheet, form):
     assert meaning(sheet(FORMS[form])) == EXPECTED
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["Fäll-1", "Šimek “É” ß"])
+def test_a_sheet_keeps_its_letters_in_each_encoding_that_windows_saves(sheet, encoding, name):
+    assert meaning(sheet(CLEAN.replace("P1", name), encoding)) == [(name, *EXPECTED[0][1:]), EXPECTED[1]]
+
+
 def test_a_workbook_reads_as_the_clean_sheet(sheet, tmp_path):
     rows = [
         ["P1", "rf/a.npz", "3+4", -1.5, 20, "high", "peripheral"],
@@ -185,7 +191,7 @@ def test_a_moved_archive_is_found_under_the_root_that_is_named(sheet, tmp_path):
         (CLEAN.replace("zone", "Gleason"), "utf-8", "more than one `gleason`"),
         (CLEAN.replace("high,", 'high,"'), "utf-8", "quote"),
         (CLEAN.replace("zone", "Needle angle (rad)"), "utf-8", "unit is not clear"),
-        (CLEAN, "utf-16", "CSV UTF-8"),
+        ("\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + "\0" * 504, "latin-1", "CSV UTF-8"),  # the start of an .xls
         ("PK\x03\x04 and no more", "utf-8", "as xlsx"),
     ],
 )
