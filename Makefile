@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := models streamer adapters tools
 
-.PHONY: demo test test-bounds lint types
+.PHONY: demo docs test test-bounds lint types
 
 demo: .venv/.run
 	$(BIN)/sonograde demo $(ARGS)
+
+docs: .venv/.run
+	$(BIN)/python -m sonograde.tools.reference docs/reference
 
 # This includes the examples in the docstrings of models/, which tests/models/test_examples.py runs.
 test: .venv/.dev

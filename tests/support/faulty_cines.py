@@ -1,7 +1,7 @@
 """Noisy contrast cines with one fault each, and how far the engine's answer is from their truth.
 
 Nothing here comes from the simulator. `python -m support.faulty_cines [FAULT ...]`, run in tests/, prints the
-figures of docs/contrast-method.md: each fault at three sizes and three moments.
+figures of docs/methods/contrast.md: each fault at three sizes and three moments.
 """
 
 import sys

@@ -138,6 +138,6 @@ def first(receiver, kind, condition=lambda fields: True):
 
 
 def examples(page, language):
-    """The code blocks of a page of the docs."""
-    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    """The code blocks of one of the manual's guides."""
+    text = (Path(__file__).parents[2] / "docs" / "guides" / f"{page}.md").read_text(encoding="utf-8")
     return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)

@@ -12,7 +12,7 @@ from sonograde.streamer.settings import RfSettings
 from support.links import examples
 
 
-@pytest.mark.parametrize("page", ["plus", "slicer", "zeromq", "access"])
+@pytest.mark.parametrize("page", ["connect", "plus", "slicer", "zeromq", "access"])
 def test_each_site_file_is_accepted(page):
     assert [parse_site(tomllib.loads(text), page) for text in examples(page, "toml")]
 

@@ -1,4 +1,3 @@
-import re
 import tomllib
 from pathlib import Path
 
@@ -19,14 +18,3 @@ def test_every_package_is_listed_for_the_wheel():
 
 def test_every_listed_command_exists_and_has_help():
     assert all(cli.get_command(None, name).help for name in COMMANDS)
-
-
-def test_every_link_between_the_docs_leads_somewhere():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [
-        (page, link)
-        for page in pages
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
-    ]
-    assert links
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []

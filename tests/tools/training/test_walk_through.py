@@ -1,4 +1,4 @@
-"""Follows docs/training.md, with its own commands and on free ports."""
+"""Follows docs/tutorial.md, with its own commands and on free ports."""
 
 import csv
 import re
@@ -35,9 +35,9 @@ def fill_in(sheet, pathology):
 def test_from_a_simulated_clinic_to_a_served_model_whose_scores_are_those_of_the_evaluation(
     tmp_path, monkeypatch
 ):
-    page = (DOCS / "training.md").read_text(encoding="utf-8")
+    page = (DOCS / "tutorial.md").read_text(encoding="utf-8")
     steps = iter(
-        re.findall(r"^ +sonograde (.*)$", page.split("## Walk-through")[1].split("\n## ")[0], re.MULTILINE)
+        re.findall(r"^ +sonograde (.*)$", page.split("## Train a model")[1].split("\n## ")[0], re.MULTILINE)
     )
     monkeypatch.chdir(tmp_path)
 
