@@ -187,7 +187,7 @@ def _draw_caption(page: "Axes", overlay: Map) -> None:
     title = f"{overlay.name} at {overlay.time:.1f} s" + (", provisional" if provisional else "")
     page.text(_MARGIN_PX, _MARGIN_PX, title, va="top", **_TEXT)
     warning = "SIMULATED MODEL: not for patients" if overlay.simulated else "For research use only"
-    style = _TEXT | {"color": "orange" if overlay.simulated else "silver"}
+    style: dict[str, Any] = _TEXT | {"color": "orange" if overlay.simulated else "silver"}
     page.text(_WIDTH_PX - _MARGIN_PX, _MARGIN_PX, warning, ha="right", va="top", **style)
 
 

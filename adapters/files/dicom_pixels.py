@@ -132,7 +132,8 @@ def _uncompressed_frames(path: Path, start: int, header: Dataset, count: int) ->
     elif header.SamplesPerPixel == dtype.itemsize == 1:
         yield from file_frames(path, start, count, shape, dtype)
     else:
-        options = _pixel_options(header, count) | {"pixel_representation": 0, "correct_unused_bits": False}
+        options = _pixel_options(header, count)
+        options.update(pixel_representation=0, correct_unused_bits=False)
         with path.open("rb", buffering=0) as file:
             file.seek(start)
             for frame, _ in get_decoder(syntax).iter_array(file, raw=True, view_only=True, **options):

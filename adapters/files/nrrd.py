@@ -17,6 +17,7 @@ import numpy as np
 from sonograde.adapters.files.clip import Clip, check_size, whole_frame_panel
 from sonograde.adapters.files.plus import header_lines, with_sequence_fields
 from sonograde.adapters.files.raster import Compression, check_length, detached_data_file, file_frames
+from sonograde.models.arrays import Array
 from sonograde.models.errors import InputError
 
 _COMPRESSIONS: dict[str, Compression] = {"raw": "raw", "gz": "zlib", "gzip": "zlib"}
@@ -75,9 +76,10 @@ def _sample_type(header: dict[str, Any]) -> np.dtype[Any] | None:
     empty = {"dimension": 1, "sizes": np.array([0]), "encoding": "raw"}
     stated = {"type": header.get("type"), "endian": header.get("endian", "little")}
     try:
-        return np.dtype(nrrd.read_data(empty | stated, io.BytesIO()).dtype)
+        no_samples: Array = nrrd.read_data(empty | stated, io.BytesIO())
     except (KeyError, ValueError, nrrd.NRRDError):
         return None
+    return no_samples.dtype
 
 
 def _frame_layout(header: dict[str, Any]) -> tuple[int, tuple[int, ...], int]:
