@@ -162,21 +162,6 @@ def rate_estimate(name: str, truth: Bools, called: Bools, patients: ArrayLike, s
     return bootstrap(shares, patients, len(np.unique(np.asarray(patients)[counted])), seed)
 
 
-def patient_folds(patients: ArrayLike, strata: ArrayLike, count: int, seed: int = 0) -> Ints:
-    """A fold for each row. A patient's rows share one, and patients are dealt out by their highest stratum.
-
-    With fewer patients than `count`, the last folds are empty.
-    """
-    names, patient = np.unique(np.asarray(patients), return_inverse=True)
-    highest = np.zeros(len(names), dtype=int)
-    np.maximum.at(highest, patient, np.unique(np.asarray(strata), return_inverse=True)[1])
-    fold = np.empty(len(names), dtype=int)
-    fold[np.lexsort((np.random.default_rng(seed).random(len(names)), highest))] = (
-        np.arange(len(names)) % count
-    )
-    return fold[patient]
-
-
 def beats_chance(truth: Bools, scores: Floats, called: Bools, patients: ArrayLike) -> bool:
     """Test whether N scores, and the calls made from them, separate two classes better than chance.
 

@@ -86,12 +86,3 @@ def test_a_perfect_figure_of_a_few_patients_is_not_certain():
     )
     for estimate, (right, trials) in zip(found, ((4, 4), (0, 6), (4, 4)), strict=True):
         assert (estimate.low, estimate.high) == pytest.approx(tuple(binomtest(right, trials).proportion_ci()))
-
-
-def test_folds_keep_a_patient_whole_and_share_out_the_rare_stratum():
-    patients = np.repeat([f"P{number}" for number in range(20)], 3)
-    rare = np.isin(np.arange(60), [0, 10, 20, 30, 40])
-    folds = metrics.patient_folds(patients, rare, 5, seed=3)
-    assert (folds.reshape(20, 3) == folds[::3, None]).all()
-    assert sorted(folds[rare]) == [0, 1, 2, 3, 4]
-    assert np.bincount(folds).tolist() == [12] * 5

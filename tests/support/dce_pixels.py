@@ -6,7 +6,7 @@ from sonograde.models.dce.folds import Recipe, fit
 from sonograde.models.dce.model import pack_model
 from sonograde.models.dce.pixels import MEASURES, Pixels
 from sonograde.models.folder import Manifest
-from sonograde.tools.training.outcome import Trained
+from sonograde.tools.training.outputs import TrainedModel
 
 
 def gaussian_pixels(patients=6, each=200, shifts=None, seed=0):
@@ -23,4 +23,4 @@ def trained_model(seed=0, **choices):
     recipe = Recipe(**choices)
     fitted = fit(gaussian_pixels(seed=seed), recipe)
     settings, files = pack_model(fitted.classifier, fitted.parameters, recipe.min_confidence, True)
-    return Trained(Manifest(kind="dce", scanner="phantom", simulated=True, settings=settings), files)
+    return TrainedModel(Manifest(kind="dce", scanner="phantom", simulated=True, settings=settings), files)

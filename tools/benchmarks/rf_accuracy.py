@@ -24,8 +24,9 @@ from sonograde.streamer.results import Grade
 from sonograde.streamer.settings import Samples, Settings
 from sonograde.tools.simulator.rf import Faults, Hold, RfScanner
 from sonograde.tools.simulator.rf_cohort import DEFAULT_LINES, FRAMES, PlannedCore, plan_cohort, write_cohort
-from sonograde.tools.training.rf.train import train
+from sonograde.tools.training.rf.trainer import RfTrainer
 from sonograde.tools.training.study import Study
+from sonograde.tools.training.trainer import train
 from sonograde.tools.training.workers import run_all, workers
 
 _TRAINING_PATIENTS, _TRAINING_SEED, _TEST_SEED = 40, 11, 12
@@ -69,7 +70,7 @@ def _train(layout: Samples, clamped: bool) -> ModelFolder:
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch)
         write_cohort(out, _TRAINING_PATIENTS, _TRAINING_SEED, layout=layout, clamped=clamped)
-        trained = train(Study(out / "sheet.csv", load_site(out / "site.toml"), out / "cache"))
+        trained = train(RfTrainer(Study(out / "sheet.csv", load_site(out / "site.toml"), out / "cache")))
     return ModelFolder(out, trained.manifest, trained.files)
 
 

@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -14,38 +14,38 @@ from sonograde.models.rf.model import RfModel
 from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.tools.benchmarks.measure import Figure, cpu_seconds
 from sonograde.tools.simulator.rf_cohort import write_cohort
-from sonograde.tools.training.rf.cores import Measured, as_cohort, measure, read_rows
-from sonograde.tools.training.rf.fitting import Order, fit_models
+from sonograde.tools.training.rf.cores import CoreArchive, as_cohort, measure, read_rows
+from sonograde.tools.training.rf.trainer import RfTrainer
 from sonograde.tools.training.study import Study
 
 
 def run(quick: bool) -> Iterator[Figure]:
-    cores = _simulate(patients=8)
+    trainer, archive = _simulate(patients=8)
     model = RfModel(read_folder(PHANTOM_MODELS / "rf"))
-    spectra = as_cohort(cores, "aligned").spectra
+    spectra = as_cohort(archive.measured, "aligned").spectra
     for count in (20, 4000):
         seconds = cpu_seconds(partial(model.posteriors, np.resize(spectra, (count, BINS))), repeats=30)
         yield Figure(f"RF posteriors, {count} ROIs", 1000 * seconds, "ms")
-    _training_seconds(cores, len(cores))  # compiles the kernels
-    seconds = _training_seconds(cores, 200)
+    _training_seconds(trainer, archive, len(archive.measured))  # compiles the kernels
+    seconds = _training_seconds(trainer, archive, 200)
     detail = "CPU time of all five fits, with features in memory"
     yield Figure("RF training, 200 cores", seconds, "s", at_most=60, detail=detail)
     if not quick:
-        longer = _training_seconds(cores, 2000)
+        longer = _training_seconds(trainer, archive, 2000)
         work = "RF training, 2,000 cores"
         yield Figure(work, longer / seconds, "times 200 cores", at_most=11, detail=f"{longer:.1f} s")
 
 
-def _simulate(patients: int) -> Sequence[Measured]:
+def _simulate(patients: int) -> tuple[RfTrainer, CoreArchive]:
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch)
         write_cohort(out, patients, seed=1)
         study = Study(out / "sheet.csv", load_site(out / "site.toml"), out / "cache")
-        return measure(study, read_rows(study)).measured
+        return RfTrainer(study), measure(study, read_rows(study))
 
 
-def _training_seconds(cores: Sequence[Measured], count: int) -> float:
+def _training_seconds(trainer: RfTrainer, archive: CoreArchive, count: int) -> float:
     """The cores are repeated up to the count, since training's time hardly depends on their values."""
     start = time.process_time()
-    fit_models([Order([cores[at % len(cores)] for at in range(count)], paper=False)], seed=0)
+    trainer.fit(archive, [np.arange(count) % len(archive.measured)])
     return time.process_time() - start

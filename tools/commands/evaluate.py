@@ -1,6 +1,5 @@
 """`sonograde evaluate`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,9 @@ from sonograde.adapters.site import PHANTOM
 from sonograde.models.errors import InputError
 from sonograde.models.folder import PHANTOM_MODELS, Kind, ModelFolder, read_folder
 from sonograde.tools.commands.options import dce_options, open_study, rf_options, study_options
-from sonograde.tools.training.outcome import Evaluation, write_evaluation
+from sonograde.tools.training.outputs import Evaluation, write_evaluation
 from sonograde.tools.training.study import Study
+from sonograde.tools.training.trainer import evaluate
 
 
 def _one_model(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> Path | None:
@@ -59,11 +59,11 @@ def rf(
         raise InputError("--paper says how to train, and --model is already trained. Give only one.")
     out.parent.mkdir(parents=True, exist_ok=True)
     with open_study("rf", **study_settings) as study:
-        from sonograde.tools.training.rf.evaluation import SCORE_COLUMNS, evaluate
+        from sonograde.tools.training.rf.trainer import RfTrainer
 
         folder = _read_model(model, "rf", study)
-        evaluation = evaluate(study, folder, paper=paper, include_flagged=include_flagged, swaps=swaps)
-    _finish(out, SCORE_COLUMNS, evaluation)
+        evaluation = evaluate(RfTrainer(study, paper, include_flagged, swaps), folder)
+    _finish(out, evaluation)
 
 
 @command.command()
@@ -77,10 +77,10 @@ def dce(out: Path, model: Path | None, choices: dict[str, Any], **study_settings
         raise InputError(f"--{option} says how to train, and --model is already trained. Give only one.")
     out.parent.mkdir(parents=True, exist_ok=True)
     with open_study("dce", **study_settings) as study:
-        from sonograde.tools.training.dce.train import SCORE_COLUMNS, evaluate
+        from sonograde.tools.training.dce.trainer import DceTrainer
 
-        evaluation = evaluate(study, _read_model(model, "dce", study), **choices)
-    _finish(out, SCORE_COLUMNS, evaluation)
+        evaluation = evaluate(DceTrainer(study, **choices), _read_model(model, "dce", study))
+    _finish(out, evaluation)
 
 
 def _read_model(path: Path | None, kind: Kind, study: Study) -> ModelFolder | None:
@@ -95,6 +95,6 @@ def _read_model(path: Path | None, kind: Kind, study: Study) -> ModelFolder | No
     return folder
 
 
-def _finish(out: Path, columns: Sequence[str], evaluation: Evaluation) -> None:
-    write_evaluation(out, columns, evaluation)
+def _finish(out: Path, evaluation: Evaluation) -> None:
+    write_evaluation(out, evaluation)
     click.echo("\n".join([*evaluation.summary, f"The report is {out / 'report.html'}."]))

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from sonograde.tools.commands.options import dce_options, open_study, rf_options, study_options
-from sonograde.tools.training.destination import check_destination, install
-from sonograde.tools.training.outcome import Trained
+from sonograde.tools.training.outputs import TrainedModel, check_destination, install
+from sonograde.tools.training.trainer import train
 
 
 @click.group(context_settings={"show_default": True})
@@ -22,9 +22,9 @@ def rf(out: Path, paper: bool, include_flagged: bool, **study_settings: Any) -> 
     """From a sheet of biopsy cores."""
     check_destination(out, "rf")
     with open_study("rf", **study_settings) as study:
-        from sonograde.tools.training.rf.train import train
+        from sonograde.tools.training.rf.trainer import RfTrainer
 
-        _finish(out, train(study, paper=paper, include_flagged=include_flagged))
+        _finish(out, train(RfTrainer(study, paper, include_flagged)))
 
 
 @command.command()
@@ -34,11 +34,11 @@ def dce(out: Path, choices: dict[str, Any], **study_settings: Any) -> None:
     """From a sheet of contrast planes with their masks."""
     check_destination(out, "dce")
     with open_study("dce", **study_settings) as study:
-        from sonograde.tools.training.dce.train import train
+        from sonograde.tools.training.dce.trainer import DceTrainer
 
-        _finish(out, train(study, **choices))
+        _finish(out, train(DceTrainer(study, **choices)))
 
 
-def _finish(out: Path, trained: Trained) -> None:
+def _finish(out: Path, trained: TrainedModel) -> None:
     identity = install(out, trained)
     click.echo("\n".join([*trained.summary, f"Wrote the model {identity} to {out}."]))

@@ -1,4 +1,4 @@
-"""The report of a contrast evaluation, and its figures."""
+"""Renders the report of a contrast evaluation, and draws its pictures."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,15 +8,11 @@ import numpy as np
 from sonograde.models.dce.exclusion import Step
 from sonograde.models.dce.parameters import MEANINGS, UNITS
 from sonograde.models.dce.pixels import MEASURES
-from sonograde.models.metrics import RATES, Spread, auc, roc_curve
-from sonograde.tools.reports.page import COLOURS, figure_uri, mean_sd, new_figure, number, render_page
-from sonograde.tools.training.dce.scoring import Scored
+from sonograde.models.metrics import RATES, auc, roc_curve
+from sonograde.tools.reports.page import COLOURS, figure_uri, new_figure, number, render_page
+from sonograde.tools.training.dce.evaluation import ScoredPlanes
 from sonograde.tools.training.study import Study
 
-UNPROVEN = (
-    "The model did not find cancer better than chance in held-out patients. It can be evaluated, but not "
-    "served. Check the labels, and add patients."
-)
 _CRITERIA = {
     "confidence": "Confidence",
     "r2": "R² of the fit",
@@ -26,13 +22,8 @@ _CRITERIA = {
 _MARKERS = "os^D"
 
 
-def with_patients(figure: Spread) -> str:
-    """Such as `81 ± 11% (n = 19)`."""
-    return f"{mean_sd(figure)} (n = {figure.count})"
-
-
 def render_report(
-    study: Study, metrics: Mapping[str, Any], scores: Sequence[Mapping[str, Any]], scored: Scored
+    study: Study, metrics: Mapping[str, Any], scores: Sequence[Mapping[str, Any]], scored: ScoredPlanes
 ) -> str:
     return render_page(
         "dce_evaluation.html",
@@ -48,13 +39,13 @@ def render_report(
     )
 
 
-def _roc(scored: Scored) -> str:
+def _roc(scored: ScoredPlanes) -> str:
     figure = new_figure(4.6, 4.2)
     axes = figure.subplots()
-    known = np.isfinite(scored.verdict.malignancy)
-    pixels = scored.pixels.where(known)
-    used = dict.fromkeys(name for fold in scored.folds for name in fold.fitted.parameters)
-    curves = {"Classifier": scored.verdict.malignancy[known]}
+    known = np.isfinite(scored.held_out.verdict.malignancy)
+    pixels = scored.held_out.pixels.where(known)
+    used = dict.fromkeys(name for fitted in scored.held_out.classifiers for name in fitted.parameters)
+    curves = {"Classifier": scored.held_out.verdict.malignancy[known]}
     curves |= {f"{name} alone": pixels.of([name])[0] for name in list(used)[: len(COLOURS) - 1]}
     for position, (label, values) in enumerate(curves.items()):
         truth, score = pixels.malignant[np.isfinite(values)], values[np.isfinite(values)]
@@ -96,17 +87,17 @@ def _exclusion(curves: Mapping[str, Sequence[Step]]) -> str:
 
 
 def _examples(scores: Sequence[Mapping[str, Any]]) -> dict[int, str]:
-    """Chosen by rank, so that the report cannot flatter."""
+    """Choose the best, median and worst row by accuracy, so that the examples are representative."""
     ranked = sorted((score["accuracy"], at) for at, score in enumerate(scores) if "status" not in score)
     picks = {"best": -1, "median": len(ranked) // 2, "worst": 0} if ranked else {}
     return {ranked[rank][1]: word for word, rank in picks.items()}
 
 
-def _example(scored: Scored, position: int) -> str:
-    features, fitted = scored.cohort.features[position], scored.fitted_for(position)
+def _example(scored: ScoredPlanes, position: int) -> str:
+    features, fitted = scored.cohort.features[position], scored.classifier_of(position)
     maps = features["maps"][[MEASURES.index(name) for name in fitted.parameters]].astype(float)
     verdict = fitted.classifier.judge(maps.reshape(len(maps), -1))
-    shown = np.where(verdict.confidence >= scored.min_confidence, verdict.malignancy, np.nan)
+    shown = np.where(verdict.confidence >= scored.held_out.min_confidence, verdict.malignancy, np.nan)
     panels = {"Malignancy": shown.reshape(maps.shape[1:])} | dict(
         zip(fitted.parameters[:4], maps, strict=False)
     )

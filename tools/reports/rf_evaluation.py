@@ -8,8 +8,8 @@ from sonograde.models.metrics import auc, roc_curve
 from sonograde.models.rf.grading import CLASSES, GRADES
 from sonograde.models.rf.model import RfModel
 from sonograde.tools.reports.page import COLOURS, figure_uri, new_figure, number
-from sonograde.tools.training.rf.cores import Measured, as_cohort
-from sonograde.tools.training.rf.metrics import Figures
+from sonograde.tools.training.rf.cores import MeasuredCore, as_cohort
+from sonograde.tools.training.rf.metrics import RfAccuracy
 
 METHOD_NAMES = {
     "model": "This model",
@@ -20,13 +20,14 @@ METHOD_NAMES = {
 _MOST_POINTS = 3000
 
 
-def roc_picture(figures: Figures) -> str:
+def roc_picture(figures: RfAccuracy) -> str:
+    """Draw the ROC curves of the model and its baselines, and return them as a data URI."""
     figure = new_figure(7.4, 4.1)
     titles = {"cancer": "Cancer against benign", "high_against_low": "GS ≥ 4+3 against GS ≤ 3+4"}
     for axes, (name, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         axes.plot([0, 1], [0, 1], color="0.8", linewidth=1)
         for (method, results), style in zip(figures.methods.items(), ("-", "-.", "--", ":"), strict=False):
-            among, positive, scores = figures.contrast(name, results)
+            among, positive, scores = figures.endpoint(name, results)
             false, true, _ = roc_curve(positive[among], scores[among])
             area = number(auc(positive[among], scores[among]))
             axes.plot(false, true, style, label=f"{METHOD_NAMES[method]} ({area})")
@@ -35,8 +36,8 @@ def roc_picture(figures: Figures) -> str:
     return figure_uri(figure)
 
 
-def eigen_picture(model: RfModel, cores: Sequence[Measured]) -> str:
-    """The cores' ROIs by pathology, under each component's contour at two standard deviations."""
+def eigen_picture(model: RfModel, cores: Sequence[MeasuredCore]) -> str:
+    """Plot the ROIs on the model's two eigenvectors, with each mixture component's contour at 2 SD."""
     cohort = as_cohort(cores, model.features.recipe)
     spectra, owners = cohort.known_rois()
     shown = np.random.default_rng(0).permutation(len(spectra))[:_MOST_POINTS]

@@ -1,1 +1,1 @@
-"""From a pathology sheet to a model and an estimate of its accuracy."""
+"""Takes a pathology sheet to a model and an estimate of its accuracy. Start with `trainer.py`."""

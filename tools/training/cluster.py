@@ -1,4 +1,4 @@
-"""Running joblib's work on a Dask cluster. Dask is an extra, so this is imported only for --scheduler."""
+"""Runs joblib's tasks on a Dask cluster. Dask is optional, so this is imported only for --scheduler."""
 
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
@@ -15,9 +15,9 @@ _CONNECT_S = 10
 _WAIT_FOR_WORKERS_S = 60
 
 
-class _Backend(DaskDistributedBackend):  # type: ignore[misc]
+class _ClusterBackend(DaskDistributedBackend):  # type: ignore[misc]
     def effective_n_jobs(self, n_jobs: int) -> int:
-        """Told of a single worker, joblib would do the work here, and ignore the workers that join."""
+        """Report at least two workers. With one, joblib would run locally and ignore workers that join."""
         return max(int(super().effective_n_jobs(n_jobs)), 2)
 
 
@@ -36,7 +36,7 @@ def on_cluster(scheduler: str) -> Iterator[None]:
             raise InputError(f"The scheduler has no workers. Run `dask worker {scheduler}`.") from error
         _check_versions(client)
         try:
-            with joblib.parallel_config(backend=_Backend(client=client), n_jobs=-1):
+            with joblib.parallel_config(backend=_ClusterBackend(client=client), n_jobs=-1):
                 yield
         except (KilledWorker, CancelledError) as error:
             raise InputError(
@@ -46,7 +46,7 @@ def on_cluster(scheduler: str) -> Iterator[None]:
 
 
 def _check_versions(client: Client) -> None:
-    """Another version could measure other features than the ones that this one will serve with."""
+    """Refuse workers with another release, which could compute other features than this one."""
     own = version("sonograde")
     for worker, theirs in client.run(version, "sonograde", on_error="return").items():
         if theirs != own:

@@ -1,12 +1,17 @@
-"""Features from files, cached. Workers get paths and return features, so frames never gather in memory."""
+"""Extracts features from files in parallel, and caches them.
+
+A worker gets a path and returns features, so frames never pile up in memory. A cache entry is used again
+until the file, the site's settings, a method's config or FEATURE_VERSION, or the release changes. So after
+editing how features are computed, raise that method's FEATURE_VERSION.
+"""
 
 import hashlib
-import importlib
 import logging
 import zipfile
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -16,28 +21,33 @@ from sonograde.adapters.files.formats import files_of
 from sonograde.adapters.files.source import FileSource, open_source
 from sonograde.adapters.site import Site
 from sonograde.models.arrays import Array
+from sonograde.models.dce import config as dce_config
 from sonograde.models.errors import NO_MEMORY, InputError
 from sonograde.models.folder import Kind, pack_arrays
+from sonograde.models.rf import config as rf_config
 from sonograde.tools.training.workers import as_finished
 
 log = logging.getLogger(__name__)
 
 Features = dict[str, Array]
 
-_FEATURE_CODE = ("models", "streamer", "adapters", "tools")
-_DECISIVE_SETTINGS = {"scanner", "registration", "rf", "dce"}
+_FEATURE_SETTINGS = {"scanner", "registration", "rf", "dce"}
+"""The parts of a site file that can change a feature."""
 
 
 @dataclass(frozen=True)
-class Job:
+class ExtractionJob:
+    """One file to extract features from, with the site settings that describe it."""
+
     path: Path
     site: Site
     request: Hashable = None
     """What to take from the file. Its repr is part of the cache's key."""
     other_files: tuple[Path, ...] = ()
-    """Read beside `path`, as a mask is."""
+    """Further files that the features depend on, such as a mask."""
 
     def open(self, stream: Kind) -> FileSource:
+        """Open the file as this stream. Raises InputError if it was recorded on another scanner."""
         source = open_source(self.path, self.site, stream)
         if source.recorded_on not in (None, self.site.scanner):
             raise InputError(
@@ -48,14 +58,23 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Failure:
+class ExtractionFailure:
+    """Why a job gave no features."""
+
     reason: str
 
 
-def extract(work: Callable[[Job], Features], jobs: Sequence[Job], cache: Path) -> list[Features | Failure]:
-    """Each job's features, or why it has none. Features are stored as they come; failures never are."""
+def extract(
+    work: Callable[[ExtractionJob], Features], jobs: Sequence[ExtractionJob], cache: Path
+) -> list[Features | ExtractionFailure]:
+    """Run `work` on each job that is not cached, and return each job's features or failure, in order.
+
+    Features are stored as soon as they arrive, so an interrupted run resumes. Failures are never stored.
+    """
     entries = [cache / f"{_key(work, job)}.npz" for job in jobs]
-    found: dict[Path, Features | Failure] = {entry: kept for entry in entries if (kept := _load(entry))}
+    found: dict[Path, Features | ExtractionFailure] = {
+        entry: kept for entry in entries if (kept := _load(entry))
+    }
     missing = {entry: job for entry, job in zip(entries, jobs, strict=True) if entry not in found}
     log.info("Features: %d from the cache, %d to extract.", len(found), len(missing))
     if missing:
@@ -65,35 +84,36 @@ def extract(work: Callable[[Job], Features], jobs: Sequence[Job], cache: Path) -
         partial(_attempt, work), list(missing.values()), "Extracting features"
     ):
         found[pending[position]] = outcome
-        if not isinstance(outcome, Failure):
+        if not isinstance(outcome, ExtractionFailure):
             with staged(cache) as staging:
                 (staging / pending[position].name).write_bytes(pack_arrays(outcome))
     return [found[entry] for entry in entries]
 
 
-def _attempt(work: Callable[[Job], Features], job: Job) -> Features | Failure:
+def _attempt(work: Callable[[ExtractionJob], Features], job: ExtractionJob) -> Features | ExtractionFailure:
     try:
         return work(job)
     except (InputError, OSError) as error:
-        return Failure(str(error))
+        return ExtractionFailure(str(error))
     except MemoryError:
-        return Failure(f"{job.path} could not be analysed. {NO_MEMORY}")
-    except Exception as error:  # whatever one file does to a decoder, the archive's other files count
-        return Failure(f"{job.path} could not be read ({type(error).__name__}: {error}).")
+        return ExtractionFailure(f"{job.path} could not be analysed. {NO_MEMORY}")
+    except Exception as error:  # a decoder may raise anything, and one bad file must not end the run
+        return ExtractionFailure(f"{job.path} could not be read ({type(error).__name__}: {error}).")
 
 
-def _key(work: Callable[[Job], Features], job: Job) -> str:
-    """Changes with the files, the settings, the request and the code. Reads no frames."""
+def _key(work: Callable[[ExtractionJob], Features], job: ExtractionJob) -> str:
+    """Return the name of a job's cache entry, without reading any frames."""
     settings = job.site.model_dump_json(
-        include=_DECISIVE_SETTINGS, exclude={"rf": {"model"}, "dce": {"model"}}
+        include=_FEATURE_SETTINGS, exclude={"rf": {"model"}, "dce": {"model"}}
     )
     files = [(str(file), _stamp(file)) for path in (job.path, *job.other_files) for file in files_of(path)]
-    described = repr((_code_checksum(), work.__module__, work.__qualname__, files, settings, job.request))
+    definitions = _feature_definitions()
+    described = repr((definitions, work.__module__, work.__qualname__, files, settings, job.request))
     return hashlib.sha256(described.encode()).hexdigest()[:32]
 
 
 def _stamp(path: Path) -> tuple[int, int, int] | None:
-    """Holds out of one zip file share their size and time, so only the inode shows that two were swapped."""
+    """Return a file's size, time and inode. Files from one zip archive may differ only in the inode."""
     try:
         status = path.stat()
     except OSError:
@@ -101,15 +121,17 @@ def _stamp(path: Path) -> tuple[int, int, int] | None:
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 
-@cache
-def _code_checksum() -> str:
-    """So that features made by another version of the engine are never mixed with this one's."""
-    checksum = hashlib.sha256()
-    for package in _FEATURE_CODE:
-        folder = Path(importlib.import_module(f"sonograde.{package}").__path__[0])
-        for source in sorted(folder.rglob("*.py")):
-            checksum.update(source.read_bytes())
-    return checksum.hexdigest()
+def _feature_definitions() -> tuple[object, ...]:
+    """Return what defines each method's features.
+
+    Both methods count for every entry, because an RF window is flagged if the contrast method saw a bolus.
+    The release counts too, because a file reader may change without a new feature version.
+    """
+    return (
+        version("sonograde"),
+        (rf_config.FEATURE_VERSION, rf_config.CONFIG),
+        (dce_config.FEATURE_VERSION, dce_config.CONFIG),
+    )
 
 
 def _make_folder(cache: Path) -> None:

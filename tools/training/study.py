@@ -1,4 +1,4 @@
-"""What `train` and `evaluate` work on: a sheet, and the site whose scanner made its files."""
+"""The input of `train` and `evaluate`: a pathology sheet, and the site whose scanner made its files."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class Study:
     cache: Path
     seed: int = 0
     roots: Sequence[Root] = ()
-    """Where the folders that the sheet names have moved to."""
+    """Replacements for folders that have moved since the sheet was written."""
     _row_sites: dict[Path, Site] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
@@ -33,10 +33,11 @@ class Study:
 
     @property
     def simulated(self) -> bool:
-        """Whether any site read so far is the simulator's."""
+        """Whether the site, or any row's own site that has been read so far, is the simulator's."""
         return any(site.simulated for site in (self.site, *self._row_sites.values()))
 
     def site_for(self, row: Row) -> Site:
+        """Return the row's own site if it names one, and otherwise the study's."""
         if row.site is None:
             return self.site
         if row.site not in self._row_sites:
@@ -56,7 +57,7 @@ class Study:
         provenance: Mapping[str, Any],
         held_out: Mapping[str, Any],
     ) -> Manifest:
-        """It names no patient and no file, so that a model can be passed on."""
+        """Make a model's manifest. It names no patient and no file, so that the model can be shared."""
         return Manifest(
             kind=kind,
             scanner=str(self.site.scanner),

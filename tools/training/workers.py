@@ -1,4 +1,4 @@
-"""Independent pieces of work, on this machine's cores or on a Dask cluster."""
+"""Runs independent tasks in parallel, on this machine's processors or on a Dask cluster."""
 
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ Outcome = TypeVar("Outcome")
 
 
 def workers(scheduler: str | None = None, jobs: int | None = None) -> AbstractContextManager[object]:
-    """A block whose work runs on this machine's cores or on a cluster. Outside one, it runs in turn."""
+    """Return a context in which tasks run in parallel. Outside it, they run one after another."""
     if scheduler is None:
         # Ctrl-C reaches every worker too, and each would print its traceback. This process ends them.
         local: AbstractContextManager[object] = joblib.parallel_config(
@@ -35,7 +35,7 @@ def workers(scheduler: str | None = None, jobs: int | None = None) -> AbstractCo
 def as_finished(
     function: Callable[[Item], Outcome], items: Sequence[Item], label: str
 ) -> Iterator[tuple[int, Outcome]]:
-    """Each item's position and outcome, as soon as it is ready. Workers must be able to import `function`."""
+    """Yield each item's position and outcome as soon as it is ready. `function` must be importable."""
     if not items:
         return
     parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None)
@@ -54,12 +54,12 @@ def as_finished(
 
 
 def run_all(function: Callable[[Item], Outcome], items: Sequence[Item], label: str) -> list[Outcome]:
-    """The outcomes in the items' order."""
+    """Apply the function to each item, and return the outcomes in order. `label` names the progress bar."""
     outcomes = dict(as_finished(function, items, label))
     return [outcomes[position] for position in range(len(items))]
 
 
 def _run(function: Callable[[Item], Outcome], position: int, item: Item) -> tuple[int, Outcome]:
-    # The workers fill the cores already, and BLAS's rounding depends on its number of threads.
+    # The workers use every processor already, and BLAS's rounding depends on its number of threads.
     with threadpool_limits(1):
         return position, function(item)

@@ -18,7 +18,7 @@ from sonograde.tools.simulator.dce import Bolus
 from sonograde.tools.simulator.dce_cohort import plan_patient, site_file, write_cohort
 from sonograde.tools.simulator.dce_scanner import DceScanner
 from sonograde.tools.training.dce import features
-from sonograde.tools.training.extraction import Job
+from sonograde.tools.training.extraction import ExtractionJob
 from support.commands import run
 from support.recordings import record
 
@@ -52,7 +52,7 @@ def study(contrast_cohort, tmp_path):
 def test_evaluation_reads_no_frame_again_and_reports_every_part(
     study, rows, contrast_cohort, tmp_path, monkeypatch
 ):
-    monkeypatch.delattr(Job, "open")
+    monkeypatch.delattr(ExtractionJob, "open")
     rows[0]["patient"], rows[1]["patient"] = "<script>alert(1)</script>", "=1+1"
     study("evaluate", rows)
 
@@ -273,8 +273,8 @@ def test_each_bolus_of_a_tracked_recording_gives_its_own_features(tmp_path):
     (recording,) = record(tmp_path, site, {}, events(), map_every=1000)
     Image.fromarray(boluses[1].mask()).save(tmp_path / "mask.png")
     with pytest.raises(InputError, match="holds 2 boluses"):
-        features.plane_features(Job(recording, site, None, (tmp_path / "mask.png",)))
-    second = features.plane_features(Job(recording, site, 2, (tmp_path / "mask.png",)))
+        features.plane_features(ExtractionJob(recording, site, None, (tmp_path / "mask.png",)))
+    second = features.plane_features(ExtractionJob(recording, site, 2, (tmp_path / "mask.png",)))
     measured, true = (
         second["values"][MEASURES.index("pt")],
         boluses[1].truth(*SMALL.positions).pt[boluses[1].mask() > 0],
@@ -287,7 +287,9 @@ def test_each_bolus_of_a_tracked_recording_gives_its_own_features(tmp_path):
         ("T1", None, None, 2),
         ("T3", None, None, None),
     ]
-    found = features.core_features(Job(recording, site, tuple(features.CorePlace(*each) for each in places)))
+    found = features.core_features(
+        ExtractionJob(recording, site, tuple(features.ContrastCoreLocation(*each) for each in places))
+    )
     assert (found["0.bolus"], found["1.bolus"]) == (1, 2)
     x_mm, y_mm = (each[found["1.chosen"]].mean() for each in SMALL.positions)
     assert (x_mm, y_mm) == pytest.approx((-5, 20), abs=0.3)

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from sonograde.adapters.site import Site
+from sonograde.models.dce import config as dce_config
 from sonograde.models.errors import InputError
+from sonograde.models.rf import config as rf_config
 from sonograde.streamer.settings import RfSettings
-from sonograde.tools.training.extraction import Failure, Job, extract
+from sonograde.tools.training.extraction import ExtractionFailure, ExtractionJob, extract
 from sonograde.tools.training.workers import run_all, workers
 
 
@@ -16,7 +18,7 @@ from sonograde.tools.training.workers import run_all, workers
 def jobs(tmp_path):
     for number in range(3):
         (tmp_path / f"{number}.txt").write_text(str(number))
-    return [Job(tmp_path / f"{number}.txt", Site(rf=RfSettings())) for number in range(3)]
+    return [ExtractionJob(tmp_path / f"{number}.txt", Site(rf=RfSettings())) for number in range(3)]
 
 
 @pytest.fixture
@@ -33,7 +35,9 @@ def attempt(tmp_path):
             return {"value": np.array(int(job.path.read_text()))}
 
         outcomes = extract(work, jobs, tmp_path / "cache")
-        return [each if isinstance(each, Failure) else int(each["value"]) for each in outcomes], "".join(read)
+        return [
+            each if isinstance(each, ExtractionFailure) else int(each["value"]) for each in outcomes
+        ], "".join(read)
 
     return run
 
@@ -52,6 +56,20 @@ def test_only_what_could_change_the_features_makes_them_again(attempt, jobs, tmp
     jobs[2] = replace(jobs[2], site=Site(recordings=False, rf=RfSettings(model=tmp_path)))
     assert attempt(jobs) == ([70, 1, 2], "01")
     assert attempt([replace(jobs[2], request=5)]) == ([2], "2")
+
+
+@pytest.mark.parametrize("config", [rf_config, dce_config])
+def test_a_new_feature_version_makes_the_features_again(attempt, jobs, monkeypatch, config):
+    attempt(jobs)
+    monkeypatch.setattr(config, "FEATURE_VERSION", config.FEATURE_VERSION + 1)
+    assert attempt(jobs)[1] == "012"
+
+
+def test_a_changed_threshold_makes_the_features_again(attempt, jobs, monkeypatch):
+    attempt(jobs)
+    features = replace(rf_config.CONFIG.features, wall_filter_hz=0.7)
+    monkeypatch.setattr(rf_config, "CONFIG", replace(rf_config.CONFIG, features=features))
+    assert attempt(jobs)[1] == "012"
 
 
 def test_files_of_one_size_and_time_that_swap_names_are_read_again(attempt, jobs, tmp_path):

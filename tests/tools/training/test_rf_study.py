@@ -13,22 +13,29 @@ from sonograde.models.errors import InputError
 from sonograde.models.folder import PHANTOM_MODELS, ModelFolder, read_folder, write_folder
 from sonograde.models.pathology import parse_pathology
 from sonograde.models.rf.grading import GRADES
+from sonograde.models.validation import patient_splits
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Frame, Target, Targets
 from sonograde.streamer.results import Grade
 from sonograde.tools.simulator.rf import Hold, RfScanner
 from sonograde.tools.simulator.rf_cohort import write_cohort
 from sonograde.tools.simulator.rf_patient import RfPatient
-from sonograde.tools.training import extraction
-from sonograde.tools.training.outcome import write_evaluation
+from sonograde.tools.training import extraction, trainer
+from sonograde.tools.training.outputs import write_evaluation
 from sonograde.tools.training.rf.cores import measure, read_rows, trainable
-from sonograde.tools.training.rf.evaluation import SCORE_COLUMNS, evaluate
-from sonograde.tools.training.rf.scoring import make_folds
-from sonograde.tools.training.rf.train import train
+from sonograde.tools.training.rf.trainer import RfTrainer
 from sonograde.tools.training.study import Study
 from support.models import telling
 
 ODD_NAME = "=<img src=x>"
+
+
+def train(study):
+    return trainer.train(RfTrainer(study))
+
+
+def evaluate(study, model, **options):
+    return trainer.evaluate(RfTrainer(study, **options), model)
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +138,7 @@ def test_a_score_in_the_table_is_the_live_score_of_the_model_that_train_makes(
 
 
 def test_metrics_agree_with_scikit_learn(evaluation, tmp_path):
-    write_evaluation(tmp_path, SCORE_COLUMNS, evaluation)
+    write_evaluation(tmp_path, evaluation)
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     scored = [row for row in evaluation.scores if "score" in row]
     assert metrics["cores"] == len(scored) >= 10
@@ -172,14 +179,18 @@ def test_rows_without_a_score_say_why_and_the_sheets_text_stays_text(evaluation)
 def test_folds_never_share_a_patient_and_read_no_frames_again(study, rows, evaluation, monkeypatch):
     monkeypatch.setattr(extraction, "open_source", None)
     own = study([row | {"split": ""} for row in rows])
-    cores = list(measure(own, read_rows(own)).measured)
+    archive = measure(own, read_rows(own))
+    cores = list(archive.measured)
     cores[0] = replace(cores[0], flags="after_core")
     assert trainable(cores, include_flagged=True) == cores
-    folds = make_folds(cores, trainable(cores, include_flagged=False), seed=0)
-    assert sorted(core.row.line for fold in folds for core in fold.test) == list(range(2, 2 + len(rows)))
-    for fold in folds:
-        assert cores[0] not in fold.training
-        assert not {core.row.patient for core in fold.training} & {core.row.patient for core in fold.test}
+    archive = replace(archive, measured=cores, trainable=trainable(cores, include_flagged=False))
+    splits = patient_splits(RfTrainer(own).samples(archive), fold_count=5)
+    tested = [core.row.line for split in splits for core in archive.at(split.test)]
+    assert sorted(tested) == list(range(2, 2 + len(rows)))
+    for split in splits:
+        training, test = archive.at(split.training), archive.at(split.test)
+        assert cores[0] not in training
+        assert not {core.row.patient for core in training} & {core.row.patient for core in test}
 
 
 @pytest.mark.parametrize(("first", "seen"), [(0, True), (21, False)])

@@ -13,8 +13,8 @@ from sonograde.tools.simulator.dce_patient import DcePatient
 from sonograde.tools.simulator.dce_scanner import DceScanner
 from sonograde.tools.simulator.rf import Faults, Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import RfPatient
-from sonograde.tools.training.extraction import Job
-from sonograde.tools.training.rf.windows import Place, read_windows
+from sonograde.tools.training.extraction import ExtractionJob
+from sonograde.tools.training.rf.windows import CoreLocation, read_windows
 from support.recordings import record
 from support.room import TRACKED
 
@@ -35,7 +35,7 @@ def windows(tmp_path):
         frames = (replace(frame, late=late) for frame in hold.events(seconds, START, device[:20]))
         events = sorted([replace(targets, arrival=START), *frames, *others], key=lambda event: event.arrival)
         [path] = record(tmp_path, site, {}, events, map_every=10_000)
-        found = read_windows(Job(path, site, tuple(Place(*place, None) for place in places)))
+        found = read_windows(ExtractionJob(path, site, tuple(CoreLocation(*place, None) for place in places)))
         return found | {"time": found["time"] - START}
 
     return read
@@ -93,13 +93,15 @@ def test_an_unmarked_bolus_is_flagged_although_the_training_site_has_no_contrast
         core(5.2),
     ]
     [path] = record(tmp_path, site.model_copy(update={"dce": screen.settings()}), {}, events, 10_000)
-    assert read_windows(Job(path, site, (Place("A", 1, None),)))["flags"].tolist() == ["after_contrast"]
+    assert read_windows(ExtractionJob(path, site, (CoreLocation("A", 1, None),)))["flags"].tolist() == [
+        "after_contrast"
+    ]
 
 
 def test_the_contrast_that_a_training_site_lacks_follows_its_name_for_the_probe(tmp_path):
     tracked = Site(rf=SCANNER.settings(**TRACKED), dce=DceScanner().settings(**TRACKED))
     [path] = record(tmp_path, tracked, {}, Hold(RfPatient(1), SCANNER).events(0.2, START), 10_000)
-    fitted = Job(path, Site(rf=SCANNER.settings(**TRACKED | {"pose": "Other"})), ()).open("rf").site
+    fitted = ExtractionJob(path, Site(rf=SCANNER.settings(**TRACKED | {"pose": "Other"})), ()).open("rf").site
     assert (fitted.rf.pose, fitted.dce.pose) == ("Other", "Other")
 
 
@@ -111,5 +113,5 @@ def test_a_hold_from_before_another_targets_core_is_not_used(windows):
 def test_a_recording_of_another_scanner_is_not_used_and_another_geometry_is_pointed_out(tmp_path, caplog):
     [path] = record(tmp_path, Site(scanner="old preset", rf=SCANNER.settings()), {}, [core(0)])
     with pytest.raises(InputError, match="recorded on the scanner 'old preset'"):
-        read_windows(Job(path, Site(scanner="new preset", rf=RfScanner().settings()), ()))
+        read_windows(ExtractionJob(path, Site(scanner="new preset", rf=RfScanner().settings()), ()))
     assert "another `geometry`" in caplog.text

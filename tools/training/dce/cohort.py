@@ -1,4 +1,4 @@
-"""A contrast sheet as labelled pixels. A row is a plane with its mask, or one biopsy core in a plane."""
+"""Reads a contrast sheet into labelled pixels. A row is a plane with its mask, or one biopsy core."""
 
 import hashlib
 import logging
@@ -12,10 +12,11 @@ import numpy as np
 from sonograde.adapters.sheets.pathology import PlaneRow, read_planes
 from sonograde.adapters.site import Site
 from sonograde.models.arrays import Bools, Floats, Ints
+from sonograde.models.dce.folds import MAX_TRAINING_PIXELS
 from sonograde.models.dce.pixels import Pixels
 from sonograde.models.errors import InputError
-from sonograde.tools.training.dce.features import CorePlace, core_features, of_core, plane_features
-from sonograde.tools.training.extraction import Failure, Features, Job, extract
+from sonograde.tools.training.dce.features import ContrastCoreLocation, core_features, of_core, plane_features
+from sonograde.tools.training.extraction import ExtractionFailure, ExtractionJob, Features, extract
 from sonograde.tools.training.study import Study
 
 log = logging.getLogger(__name__)
@@ -26,19 +27,22 @@ LEAST_PATIENTS_A_CLASS = 2
 
 @dataclass(frozen=True, eq=False)
 class PlaneCohort:
+    """The rows of a sheet, and the N labelled pixels of those that are usable."""
+
     rows: list[PlaneRow]
     features: dict[int, Features]
+    """The features of each usable row, by its position in `rows`."""
     left_out: dict[int, str]
-    """These two are by position in `rows`. The second gives the reason."""
+    """The reason why each other row is unusable, by its position in `rows`."""
     patients: list[str]
-    """Those with a usable plane, by their number in `pixels`."""
+    """The patients who have a usable row, in the order of their numbers in `pixels`."""
     pixels: Pixels
     plane: Ints
-    """Each pixel's position in `rows`. It never falls."""
+    """(N,): each pixel's position in `rows`, in rising order."""
     region: Ints
-    """Each pixel's region within its plane."""
+    """(N,): the number of each pixel's connected region within its plane."""
     covariance: Floats
-    """Each pixel's, (pixels, 4, 4)."""
+    """(N, 4, 4): the covariance of each pixel's fitted curve parameters."""
 
     @cached_property
     def fixed_split(self) -> bool:
@@ -46,14 +50,40 @@ class PlaneCohort:
 
     @cached_property
     def trainable(self) -> Bools:
+        """(N,): the pixels that the sheet does not keep for testing."""
         return np.array([row.split != "test" for row in self.rows])[self.plane]
 
     @cached_property
     def scored(self) -> Bools:
+        """(N,): the pixels that an evaluation scores, which are all unless the sheet has a split."""
         return ~self.trainable if self.fixed_split else self.trainable
 
-    def training_side(self) -> Self:
-        """As if the sheet had no split, and none of its `test` rows were of use."""
+    @cached_property
+    def sample_rows(self) -> Ints:
+        """The position in `rows` of each sample, which is a row that has pixels."""
+        return np.unique(self.plane)
+
+    @cached_property
+    def sample_patients(self) -> Ints:
+        """The number of each sample's patient."""
+        return self.pixels.patient[np.searchsorted(self.plane, self.sample_rows)]
+
+    @cached_property
+    def training_pixels(self) -> Pixels:
+        """An even selection of the trainable pixels, from which every fold takes those of its patients."""
+        return self.pixels.where(self.trainable).thinned(MAX_TRAINING_PIXELS)
+
+    def pixels_of(self, samples: Ints) -> Pixels:
+        """Return all the labelled pixels of these samples."""
+        starts, ends = (
+            np.searchsorted(self.plane, self.sample_rows[samples], side) for side in ("left", "right")
+        )
+        return self.pixels.where(
+            np.concatenate([np.arange(*span) for span in zip(starts, ends, strict=True)])
+        )
+
+    def without_test_rows(self) -> Self:
+        """Return the cohort without the pixels of its `test` rows, and with no split."""
         kept, rows = self.trainable, [replace(row, split=None) for row in self.rows]
         return replace(
             self,
@@ -65,6 +95,7 @@ class PlaneCohort:
         )
 
     def sizes(self, chosen: Bools) -> dict[str, int]:
+        """Count the patients, planes, cores and pixels among the chosen pixels."""
         malignant = int(np.count_nonzero(self.pixels.malignant & chosen))
         return {
             "patients": len(np.unique(self.pixels.patient[chosen])),
@@ -75,12 +106,15 @@ class PlaneCohort:
         }
 
     def fingerprints(self, chosen: Bools) -> set[str]:
-        """One for each plane, whichever of its pixels are labelled. They let a model recognise its training
-        planes, and tell nothing of them."""
+        """Return a checksum of the maps of each plane that has a chosen pixel.
+
+        A model stores them to recognise its training planes. They reveal nothing about a patient.
+        """
         planes = (self.features[position]["maps"] for position in np.unique(self.plane[chosen]))
         return {hashlib.sha256(maps.tobytes()).hexdigest()[:16] for maps in planes}
 
     def check_trainable(self) -> None:
+        """Raise InputError if there are too few patients to train on, in all or in one class."""
         side = " in the `train` split" if self.fixed_split else ""
         pixels = self.pixels.where(self.trainable)
         if (count := len(np.unique(pixels.patient))) < LEAST_PATIENTS:
@@ -97,12 +131,13 @@ class PlaneCohort:
 
 
 def read_cohort(study: Study) -> PlaneCohort:
+    """Read the sheet and extract its rows' features. An unusable row is left out with a warning."""
     rows = read_planes(study.sheet, study.roots)
     features, left_out = {}, {}
     for position, outcome in sorted(
-        [*_of_masks(study, rows), *_of_cores(study, rows)], key=lambda each: each[0]
+        [*_mask_rows(study, rows), *_core_rows(study, rows)], key=lambda each: each[0]
     ):
-        if isinstance(outcome, Failure):
+        if isinstance(outcome, ExtractionFailure):
             left_out[position] = outcome.reason
             log.warning("Row %d is left out: %s", rows[position].line, outcome.reason)
         else:
@@ -118,29 +153,22 @@ def read_cohort(study: Study) -> PlaneCohort:
         np.concatenate([each[name] for each in features.values()], axis=-1)
         for name in ("values", "malignant", "region")
     )
-    pixels, covariance = (
-        Pixels(values, malignant, patient),
-        [each["covariance"] for each in features.values()],
-    )
-    cohort = PlaneCohort(
-        rows, features, left_out, patients, pixels, plane, region, np.concatenate(covariance)
-    )
-    if not cohort.scored.any():
-        raise InputError(f"No `test` row of {study.sheet} is usable. Mend those rows, or change the split.")
-    return cohort
+    covariance = np.concatenate([each["covariance"] for each in features.values()])
+    pixels = Pixels(values, malignant, patient)
+    return PlaneCohort(rows, features, left_out, patients, pixels, plane, region, covariance)
 
 
-def _of_masks(study: Study, rows: list[PlaneRow]) -> Iterable[tuple[int, Features | Failure]]:
+def _mask_rows(study: Study, rows: list[PlaneRow]) -> Iterable[tuple[int, Features | ExtractionFailure]]:
     jobs = {
-        at: Job(row.path, _site_for(study, row), row.bolus, (row.mask,))
+        at: ExtractionJob(row.path, _site_for(study, row), row.bolus, (row.mask,))
         for at, row in enumerate(rows)
         if row.mask
     }
     return zip(jobs, extract(plane_features, list(jobs.values()), study.cache) if jobs else [], strict=True)
 
 
-def _of_cores(study: Study, rows: list[PlaneRow]) -> Iterator[tuple[int, Features | Failure]]:
-    """Each file is read once for all its cores."""
+def _core_rows(study: Study, rows: list[PlaneRow]) -> Iterator[tuple[int, Features | ExtractionFailure]]:
+    """Yield the position and features of each row that is a core. A file is read once for all its cores."""
     files: dict[Hashable, list[int]] = {}
     for at, row in enumerate(rows):
         if row.mask is None:
@@ -148,15 +176,20 @@ def _of_cores(study: Study, rows: list[PlaneRow]) -> Iterator[tuple[int, Feature
     jobs = []
     for positions in files.values():
         own = [rows[at] for at in positions]
-        places = tuple(CorePlace(row.target, row.position_mm, row.core, row.bolus) for row in own)
-        jobs.append(Job(own[0].path, _site_for(study, own[0]), places))
+        places = tuple(ContrastCoreLocation(row.target, row.position_mm, row.core, row.bolus) for row in own)
+        jobs.append(ExtractionJob(own[0].path, _site_for(study, own[0]), places))
     for positions, outcome in zip(
         files.values(), extract(core_features, jobs, study.cache) if jobs else [], strict=True
     ):
         for number, at in enumerate(positions):
             pathology = rows[at].pathology
             assert pathology
-            yield at, outcome if isinstance(outcome, Failure) else of_core(outcome, number, pathology.cancer)
+            yield (
+                at,
+                outcome
+                if isinstance(outcome, ExtractionFailure)
+                else of_core(outcome, number, pathology.cancer),
+            )
 
 
 def _site_for(study: Study, row: PlaneRow) -> Site:

@@ -1,14 +1,14 @@
-"""A contrast file's features: the engine's final maps, under a plane's mask or around each of its cores."""
+"""Runs a contrast file through the live engine, and takes its final maps under a mask or at each core."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import ndimage
 
 from sonograde.adapters.sheets.mask import BENIGN, MALIGNANT, read_mask
 from sonograde.models.arrays import Array, Bools, Floats
 from sonograde.models.dce.pixels import MEASURES
+from sonograde.models.dce.training import core_disc, number_regions
 from sonograde.models.errors import InputError
 from sonograde.streamer.dce.panel import Layout, UnusableFrameError
 from sonograde.streamer.engine import Engine
@@ -18,16 +18,13 @@ from sonograde.streamer.results import Findings, Health, Map, Perfusion
 from sonograde.streamer.settings import DceSettings
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM
 from sonograde.streamer.transforms import apply, to_plane
-from sonograde.tools.training.extraction import Failure, Features, Job
+from sonograde.tools.training.extraction import ExtractionFailure, ExtractionJob, Features
 
-CORE_RADIUS_MM = 2.0
-"""A core's label is given to the tissue this near its target. A needle seldom lands nearer, and the cancer in
-a positive core is typically 3 mm long, so a longer strip would mostly hold benign tissue."""
 _NAMES = [f"dce.{name}" for name in MEASURES]
 
 
 @dataclass(frozen=True)
-class CorePlace:
+class ContrastCoreLocation:
     """Where a sheet's row says that its core was taken."""
 
     target: str | None
@@ -37,18 +34,20 @@ class CorePlace:
 
 
 @dataclass
-class _Measured:
-    """What the engine made of a file."""
+class _BolusMaps:
+    """The final maps and the findings that the engine gave for one file."""
 
-    job: Job
+    job: ExtractionJob
     settings: DceSettings
     boluses: dict[int, dict[str, Map]] = field(default_factory=dict)
     """Final maps, by the bolus's number."""
     findings: Findings | None = None
     reason: str | None = None
+    """The engine's last explanation of the stream's status."""
     frame_shape: tuple[int, ...] = ()
 
     def number(self, asked: int | None) -> int:
+        """Return the number of the bolus that a row means. Raises InputError if that is unclear."""
         path, numbers = self.job.path, ", ".join(map(str, self.boluses))
         if not self.boluses:
             raise InputError(f"{path} holds no bolus that could be measured. {self.reason or ''}".strip())
@@ -71,9 +70,12 @@ class _Measured:
         return {"values": self.values(number)[:, chosen], "covariance": covariance[chosen]}
 
 
-def plane_features(job: Job) -> Features:
-    """`values` (MEASURES, N), `covariance`, `malignant` and `region` of the labelled pixels; and, for the
-    report's pictures, the whole `maps` at half precision with their `labels`. The request is the bolus."""
+def plane_features(job: ExtractionJob) -> Features:
+    """Return the features of a plane with a mask. The job's request is the bolus's number, or None.
+
+    `values` (MEASURES, N), `covariance`, `malignant` and `region` describe the N labelled pixels. `maps` and
+    `labels` hold the whole plane, for the report's pictures.
+    """
     assert job.request is None or isinstance(job.request, int)
     mask = read_mask(job.other_files[0])
     measured = _measure(job, mask.shape)
@@ -85,18 +87,16 @@ def plane_features(job: Job) -> Features:
             f"No contrast was measured under the mask {job.other_files[0]}. Check that it is drawn on the "
             "contrast panel, inside the fan."
         )
-    benign, count = ndimage.label(labels == BENIGN, np.ones((3, 3)))
-    malignant = ndimage.label(labels == MALIGNANT, np.ones((3, 3)))[0]
     return features | {
         "malignant": labels[labelled] == MALIGNANT,
-        "region": np.where(malignant, malignant + count, benign)[labelled],
-        "maps": _halved(measured.values(number)),
+        "region": number_regions(labels == BENIGN, labels == MALIGNANT)[labelled],
+        "maps": _half_precision(measured.values(number)),
         "labels": labels,
     }
 
 
-def core_features(job: Job) -> Features:
-    """Those of all a file's cores, which the request lists, from one pass over it. `of_core` parts them."""
+def core_features(job: ExtractionJob) -> Features:
+    """Return the features of every core in the job's request. `of_core` takes out those of one core."""
     assert isinstance(job.request, tuple)
     measured, features = _measure(job, None), {}
     for at, place in enumerate(job.request):
@@ -107,14 +107,14 @@ def core_features(job: Job) -> Features:
             continue
         own = measured.features(number, chosen) | {"chosen": chosen, "bolus": np.array(number)}
         features |= {f"{at}.{name}": array for name, array in own.items()}
-        features[f"maps.{number}"] = _halved(measured.values(number))
+        features[f"maps.{number}"] = _half_precision(measured.values(number))
     return features
 
 
-def of_core(features: Features, at: int, cancer: bool) -> Features | Failure:
-    """One core's features as `plane_features` gives them. Its label is added here, and is never cached."""
+def of_core(features: Features, at: int, cancer: bool) -> Features | ExtractionFailure:
+    """Return one core's features in the form of `plane_features`. Its label is added here, not cached."""
     if f"{at}.problem" in features:
-        return Failure(str(features[f"{at}.problem"]))
+        return ExtractionFailure(str(features[f"{at}.problem"]))
     chosen = features[f"{at}.chosen"]
     return {
         "values": features[f"{at}.values"],
@@ -126,15 +126,15 @@ def of_core(features: Features, at: int, cancer: bool) -> Features | Failure:
     }
 
 
-def _halved(maps: Floats) -> Array:
+def _half_precision(maps: Floats) -> Array:
     return maps.clip(-6e4, 6e4).astype(np.float16)
 
 
-def _measure(job: Job, mask_shape: tuple[int, ...] | None) -> _Measured:
+def _measure(job: ExtractionJob, mask_shape: tuple[int, ...] | None) -> _BolusMaps:
     source = job.open("dce")
     assert source.site.dce
-    measured = _Measured(job, source.site.dce)
-    events = _sized(source.events(), measured, mask_shape)
+    measured = _BolusMaps(job, source.site.dce)
+    events = _checking_frame_size(source.events(), measured, mask_shape)
     for result in run_offline(Engine(source.site, {}), events, maps=["dce"]):
         if isinstance(result, Map) and result.final and not result.blank and result.bolus_number:
             measured.boluses.setdefault(result.bolus_number, {})[result.name] = result
@@ -145,10 +145,10 @@ def _measure(job: Job, mask_shape: tuple[int, ...] | None) -> _Measured:
     return measured
 
 
-def _sized(
-    events: Iterable[Event], measured: _Measured, mask_shape: tuple[int, ...] | None
+def _checking_frame_size(
+    events: Iterable[Event], measured: _BolusMaps, mask_shape: tuple[int, ...] | None
 ) -> Iterator[Event]:
-    """Notes the frames' size, and stops at the first frame if the mask is not of that size."""
+    """Pass the events on, and note the frames' size. Raises InputError if the mask has another."""
     for event in events:
         if not measured.frame_shape and isinstance(event, Frame) and event.device == measured.settings.device:
             rows, columns = measured.frame_shape = event.pixels.shape[:2]
@@ -160,8 +160,8 @@ def _sized(
         yield event
 
 
-def _on_the_grid(mask: Array, settings: DceSettings, job: Job) -> Array:
-    """The label at the centre of each of the maps' pixels."""
+def _on_the_grid(mask: Array, settings: DceSettings, job: ExtractionJob) -> Array:
+    """Sample the mask at the centre of each pixel of the maps."""
     try:
         layout = Layout(settings, *mask.shape)
     except UnusableFrameError as error:
@@ -175,14 +175,14 @@ def _on_the_grid(mask: Array, settings: DceSettings, job: Job) -> Array:
     return labels
 
 
-def _core_pixels(measured: _Measured, place: CorePlace) -> tuple[int, Bools]:
-    """The bolus that stands for a core, and which pixels of its maps do."""
+def _core_pixels(measured: _BolusMaps, place: ContrastCoreLocation) -> tuple[int, Bools]:
+    """Return the number of a core's bolus, and the pixels of its maps that get the core's label."""
     index_to_mm: Floats
     if place.position_mm:
         number, centre_mm = measured.number(place.bolus), (*place.position_mm, 0.0)
         index_to_mm = Layout(measured.settings, *measured.frame_shape).cell_to_plane
     else:
-        centre_mm, numbers = _recorded(measured, place)
+        centre_mm, numbers = _recorded_target(measured, place)
         if measured.boluses and not numbers and place.bolus is None:
             raise InputError(f"No bolus of {measured.job.path} was measured at the target {place.target}.")
         number = measured.number(place.bolus or (numbers[0] if len(numbers) == 1 else None))
@@ -193,11 +193,8 @@ def _core_pixels(measured: _Measured, place: CorePlace) -> tuple[int, Bools]:
             f"The target {place.target} is {abs(off_plane_mm):.1f} mm from the plane of bolus {number}."
         )
     peaks = measured.boluses[number]["dce.pi"].pixels
-    (rows, columns), (across_mm, down_mm) = (
-        np.indices(peaks.shape),
-        np.linalg.norm(index_to_mm[:3, :2], axis=0),
-    )
-    chosen: Bools = np.hypot((rows - row) * down_mm, (columns - column) * across_mm) <= CORE_RADIUS_MM
+    across_mm, down_mm = np.linalg.norm(index_to_mm[:3, :2], axis=0)
+    chosen = core_disc(peaks.shape, (row, column), (down_mm, across_mm))
     if not np.isfinite(peaks[chosen]).any():
         raise InputError(
             f"No contrast was measured at this core in {measured.job.path}. Check that it lies in the fan."
@@ -205,9 +202,11 @@ def _core_pixels(measured: _Measured, place: CorePlace) -> tuple[int, Bools]:
     return number, chosen
 
 
-def _recorded(measured: _Measured, place: CorePlace) -> tuple[Point, list[int]]:
-    """Where a recorded target lay, and the boluses that may stand for it: its core's, or without a marked
-    core all that were measured there."""
+def _recorded_target(measured: _BolusMaps, place: ContrastCoreLocation) -> tuple[Point, list[int]]:
+    """Return a recorded target's position, and the numbers of the boluses that may belong to it.
+
+    That is the bolus of its marked core or, if no core was marked, every bolus that was measured there.
+    """
     findings, name = measured.findings or Findings(case=0), (place.target or "").casefold()
     cores = [core for core in findings.cores if core.target.name.casefold() == name]
     targets = [each for each in findings.targets if each.target.name.casefold() == name]

@@ -1,4 +1,4 @@
-"""A sheet's cores with their features, or with the reason why they have none."""
+"""Reads an RF sheet, and gives each of its biopsy cores its spectra or the reason why it has none."""
 
 import logging
 from collections import Counter, defaultdict
@@ -11,7 +11,7 @@ import numpy as np
 
 from sonograde.adapters.sheets.pathology import CoreRow, read_cores
 from sonograde.adapters.site import Site
-from sonograde.models.arrays import Floats
+from sonograde.models.arrays import Floats, Ints
 from sonograde.models.errors import InputError
 from sonograde.models.rf.baseband import SIGNAL_NAMES, Signal
 from sonograde.models.rf.cohort import Cohort
@@ -20,8 +20,8 @@ from sonograde.models.rf.labels import CORE_LENGTH_MM
 from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.models.rf.window import Measure, Recipe
 from sonograde.streamer.limits import MAX_TARGETS
-from sonograde.tools.training.extraction import Failure, Features, Job, extract
-from sonograde.tools.training.rf.windows import Place, Unusable, read_windows
+from sonograde.tools.training.extraction import ExtractionFailure, ExtractionJob, Features, extract
+from sonograde.tools.training.rf.windows import CoreLocation, Unusable, read_windows
 from sonograde.tools.training.study import Study
 
 log = logging.getLogger(__name__)
@@ -30,37 +30,48 @@ LEAST_PATIENTS, LEAST_PATIENTS_A_GRADE = 6, 2
 
 
 @dataclass(frozen=True, eq=False)
-class Measured:
-    """A core that has a window."""
+class MeasuredCore:
+    """A biopsy core for which a full, steady window of frames was found."""
 
     row: CoreRow
-    job: Job
-    """Reads its file for this core alone."""
+    job: ExtractionJob
+    """A job that reads the core's file for this core alone."""
     name: str
+    """The name of the core's target, as the file spells it."""
     time: float
+    """The time of the window's last frame, in seconds."""
     flags: str
+    """The window's flags, such as `after_contrast`, separated by spaces."""
     assumed_size: str
-    """Of its frames, unless a geometry names that size."""
+    """The frames' size, if the site's geometry was assumed to fit it. Empty if the site names that size."""
     spectra: Mapping[Recipe, Floats]
-    """Of its strip, each (20, 50)."""
+    """The (20, 50) spectra of the ROIs along the needle, by how they were made."""
     conditions: Mapping[Measure, float]
     frame_rate_hz: float
     signal: Signal
 
     @property
-    def form(self) -> str:
-        return describe_form(self.frame_rate_hz, self.signal)
+    def signal_description(self) -> str:
+        return describe_signal(self.frame_rate_hz, self.signal)
 
 
 @dataclass(frozen=True)
-class Archive:
+class CoreArchive:
+    """The rows of a sheet, divided into those that were measured and those that could not be."""
+
     rows: Sequence[CoreRow]
-    measured: Sequence[Measured]
+    measured: Sequence[MeasuredCore]
     unusable: dict[CoreRow, Unusable]
+    trainable: Sequence[MeasuredCore] = ()
+    """Those of `measured` that a model may be trained on."""
+
+    def at(self, positions: Ints) -> list[MeasuredCore]:
+        """Return the measured cores at these positions."""
+        return [self.measured[position] for position in positions]
 
 
-def describe_form(frame_rate_hz: float, signal: Signal) -> str:
-    """What all the cores of one model must share."""
+def describe_signal(frame_rate_hz: float, signal: Signal) -> str:
+    """Describe the signal type and frame rate, which all the cores of one model must share."""
     return f"{SIGNAL_NAMES[signal]} at {frame_rate_hz:.4g} frames a second"
 
 
@@ -71,8 +82,11 @@ def read_rows(study: Study) -> list[CoreRow]:
 
 
 def require_enough(rows: Iterable[CoreRow], which: str) -> None:
-    """Of the rows that are not kept for testing. Thresholds come from held-out patients, so each grade must
-    outlast a hold-out. `which` describes the cores."""
+    """Raise InputError if the rows that are not kept for testing are too few to train on.
+
+    Thresholds come from held-out patients, so each grade must remain when one patient is held out. `which`
+    describes the cores in the message.
+    """
     pairs = {(row.patient, row.pathology.grade) for row in rows if row.split != "test"}
     if (patients := len({patient for patient, _ in pairs})) < LEAST_PATIENTS:
         raise InputError(
@@ -89,8 +103,8 @@ def require_enough(rows: Iterable[CoreRow], which: str) -> None:
         )
 
 
-def trainable(cores: Sequence[Measured], include_flagged: bool) -> list[Measured]:
-    """Bubbles or an earlier needle have changed the tissue in a flagged window."""
+def trainable(cores: Sequence[MeasuredCore], include_flagged: bool) -> list[MeasuredCore]:
+    """Leave out, with a warning, each core whose tissue was changed by contrast or an earlier needle."""
     flagged = [core for core in cores if core.flags and not include_flagged]
     for core in flagged:
         log.warning(
@@ -100,13 +114,13 @@ def trainable(cores: Sequence[Measured], include_flagged: bool) -> list[Measured
     return [core for core in cores if core not in flagged]
 
 
-def measure(study: Study, rows: Sequence[CoreRow]) -> Archive:
-    """Each file is read once, or not at all if its features are cached."""
+def measure(study: Study, rows: Sequence[CoreRow]) -> CoreArchive:
+    """Find each row's window and spectra. A file is read once, or not at all if its features are cached."""
     groups: defaultdict[tuple[Path, Site], list[CoreRow]] = defaultdict(list)
     for row in rows:
         groups[row.path, _site_for(study, row)].append(row)
     batches = [
-        (Job(path, site, tuple(map(_place, batch))), batch)
+        (ExtractionJob(path, site, tuple(map(_place, batch))), batch)
         for (path, site), group in groups.items()
         for batch in _batches(group)
     ]
@@ -116,10 +130,10 @@ def measure(study: Study, rows: Sequence[CoreRow]) -> Archive:
         for (job, batch), features in zip(batches, extracted, strict=True)
         for at, row in enumerate(batch)
     }
-    outcomes |= _odd_ones([each for row in rows if isinstance(each := outcomes[row], Measured)])
+    outcomes |= _mismatched([each for row in rows if isinstance(each := outcomes[row], MeasuredCore)])
     measured, unusable = [], {}
     for row in rows:
-        if isinstance(outcome := outcomes[row], Measured):
+        if isinstance(outcome := outcomes[row], MeasuredCore):
             measured.append(outcome)
         else:
             unusable[row] = outcome
@@ -128,17 +142,18 @@ def measure(study: Study, rows: Sequence[CoreRow]) -> Archive:
         raise InputError(
             f"No core of {study.sheet} is usable. Row {rows[0].line}: {unusable[rows[0]].reason}"
         )
-    return Archive(rows, measured, unusable)
+    return CoreArchive(rows, measured, unusable)
 
 
 def cancer_length_mm(row: CoreRow) -> float:
-    """By the sheet's `cancer_mm`, or else its `involvement` in a core of the usual length, or else NaN."""
+    """Return the sheet's `cancer_mm`, or else its `involvement` of a usual core's length, or else NaN."""
     if row.cancer_mm is not None:
         return row.cancer_mm
     return np.nan if row.involvement is None else row.involvement / 100 * CORE_LENGTH_MM
 
 
-def as_cohort(cores: Sequence[Measured], recipe: Recipe) -> Cohort:
+def as_cohort(cores: Sequence[MeasuredCore], recipe: Recipe) -> Cohort:
+    """Gather the cores' spectra of one recipe, and their pathology, into arrays."""
     return Cohort(
         spectra=np.array([core.spectra[recipe] for core in cores], np.float32).reshape(-1, CORE_ROIS, BINS),
         isup=np.array([core.row.pathology.isup for core in cores], int),
@@ -148,17 +163,22 @@ def as_cohort(cores: Sequence[Measured], recipe: Recipe) -> Cohort:
     )
 
 
-def _odd_ones(cores: Sequence[Measured]) -> dict[CoreRow, Unusable]:
-    """Live, a geometry without a `shape` holds for the first size seen. Here each file would be the first."""
-    forms = Counter(core.form for core in cores)
+def _mismatched(cores: Sequence[MeasuredCore]) -> dict[CoreRow, Unusable]:
+    """Find the cores whose signal or frame size differs from that of most others.
+
+    The live service ties a geometry without a `shape` to the first frame size that it sees. Here each file
+    has its own engine, so the sizes must be compared across files.
+    """
+    signals = Counter(core.signal_description for core in cores)
     sizes: defaultdict[tuple[Path | None, str], Counter[str]] = defaultdict(Counter)
     for core in cores:
-        sizes[core.row.site, core.form][core.assumed_size] += bool(core.assumed_size)
+        sizes[core.row.site, core.signal_description][core.assumed_size] += bool(core.assumed_size)
+    [(usual_signal, _)] = signals.most_common(1) or [("", 0)]
     reasons = {}
     for core in cores:
-        [(form, _)], [(size, _)] = forms.most_common(1), sizes[core.row.site, core.form].most_common(1)
-        if core.form != form:
-            reasons[core.row] = f"It is {core.form}, and most cores are {form}."
+        [(size, _)] = sizes[core.row.site, core.signal_description].most_common(1)
+        if core.signal_description != usual_signal:
+            reasons[core.row] = f"It is {core.signal_description}, and most cores are {usual_signal}."
         elif core.assumed_size not in ("", size):
             reasons[core.row] = (
                 f"Its frames are {core.assumed_size}, and most are {size}, so its depth may be another. "
@@ -177,17 +197,22 @@ def _site_for(study: Study, row: CoreRow) -> Site:
 
 
 def _batches(rows: Sequence[CoreRow]) -> list[list[CoreRow]]:
-    """Few enough to add to a recording's own targets, and sorted, so that the cache outlasts a reordering."""
+    """Divide a file's rows into batches that fit beside a recording's own targets.
+
+    They are sorted, so that reordering the sheet does not change the cache's keys.
+    """
     ordered, size = sorted(rows, key=lambda row: repr(_place(row))), MAX_TARGETS // 2
     return [ordered[start : start + size] for start in range(0, len(ordered), size)]
 
 
-def _place(row: CoreRow) -> Place:
-    return Place(row.target, row.core, row.position_mm)
+def _place(row: CoreRow) -> CoreLocation:
+    return CoreLocation(row.target, row.core, row.position_mm)
 
 
-def _outcome(row: CoreRow, job: Job, features: Features | Failure, at: int) -> Measured | Unusable:
-    if isinstance(features, Failure):
+def _outcome(
+    row: CoreRow, job: ExtractionJob, features: Features | ExtractionFailure, at: int
+) -> MeasuredCore | Unusable:
+    if isinstance(features, ExtractionFailure):
         return Unusable("unreadable", features.reason)
     own = {name: array[at] if array.ndim > 1 else array[at].item() for name, array in features.items()}
     status, reason = own.pop("status"), own.pop("reason")
@@ -196,4 +221,6 @@ def _outcome(row: CoreRow, job: Job, features: Features | Failure, at: int) -> M
     if (unknown := int(np.isnan(own["aligned"][:, 0]).sum())) > CORE_ROIS - LEAST_KNOWN:
         return Unusable("bad_signal", f"{unknown} of its {CORE_ROIS} ROIs are shadowed, clipped or empty.")
     spectra, conditions = ({name: own.pop(name) for name in get_args(names)} for names in (Recipe, Measure))
-    return Measured(row, replace(job, request=(_place(row),)), spectra=spectra, conditions=conditions, **own)
+    return MeasuredCore(
+        row, replace(job, request=(_place(row),)), spectra=spectra, conditions=conditions, **own
+    )

@@ -1,49 +1,42 @@
-"""`evaluate rf`: a given model's scores, or those of models that are trained fold by fold."""
+"""Turns the grades of an RF cross-validation, or of a given model, into the outputs of `evaluate rf`."""
 
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sonograde.adapters.sheets.pathology import CoreRow
-from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder
-from sonograde.models.rf.grading import combine_with_mri
+from sonograde.models.rf.cohort import Cohort
+from sonograde.models.rf.grading import CoreGrade, combine_with_mri
 from sonograde.models.rf.model import RfModel
 from sonograde.models.rf.thresholds import shown_distinction
+from sonograde.models.rf.training import BASELINES, grade_by_baseline, spectra_recipe, swap_stability
+from sonograde.models.validation import PatientSplit, ValidationFold
 from sonograde.tools.reports.page import interval, png_uri, render_page
 from sonograde.tools.reports.rf_evaluation import METHOD_NAMES, eigen_picture, roc_picture
-from sonograde.tools.training.outcome import Evaluation
-from sonograde.tools.training.rf.cores import (
-    Measured,
-    as_cohort,
-    describe_form,
-    measure,
-    read_rows,
-    require_enough,
-    trainable,
-)
+from sonograde.tools.training.outputs import Evaluation
+from sonograde.tools.training.rf.cores import CoreArchive, as_cohort
 from sonograde.tools.training.rf.examples import example_maps
-from sonograde.tools.training.rf.fitting import UNPROVEN, Order, fit_models
-from sonograde.tools.training.rf.metrics import Figures
-from sonograde.tools.training.rf.scoring import (
-    BASELINES,
-    Fold,
-    Scored,
-    make_folds,
-    score_baselines,
-    score_core,
-    swap_cores,
-)
+from sonograde.tools.training.rf.metrics import RfAccuracy, ScoredCore
 from sonograde.tools.training.rf.windows import Unusable
 from sonograde.tools.training.study import Study
+from sonograde.tools.training.workers import run_all
+
+RfFold = ValidationFold[ModelFolder, list[CoreGrade | Unusable]]
 
 SCORE_COLUMNS = (
     "patient", "file", "target", "core", "score", "aggressive_score", "grade", "status", "reason", "gleason",
     "combined_grade", "flags", "fold", "time",
 )  # fmt: skip
+UNPROVEN = {
+    "cancer": "The model did not tell high from low grade better than chance in held-out patients. It calls "
+    "either only `cancer`. Add patients.",
+    "nothing": "The model did not find cancer better than chance in held-out patients. It can be evaluated, "
+    "but not served. Check the sheet, and add patients.",
+}
+"""The warning for each value of `Thresholds.tells` that needs one."""
 _NOT_BORNE_OUT = {
     "nothing": "These cores do not show that the model finds cancer better than chance. Either it "
     "fails on them, or they are too few to tell.",
@@ -53,111 +46,105 @@ _NOT_BORNE_OUT = {
 _TRAINING = Unusable("training", "The sheet's `split` keeps it for training.")
 
 
-def evaluate(
+def evaluate_folds(
     study: Study,
-    model: ModelFolder | None,
+    archive: CoreArchive,
+    folds: Sequence[RfFold],
+    served: RfModel,
     *,
-    paper: bool = False,
-    include_flagged: bool = False,
-    swaps: int = 0,
+    given: bool,
+    paper: bool,
+    swaps: int,
 ) -> Evaluation:
-    given, rows = RfModel(model) if model else None, read_rows(study)
-    if not given:
-        require_enough(rows, "cores")
-    archive = measure(study, rows)
-    usable = trainable(archive.measured, include_flagged)
-    folds = make_folds(archive.measured, usable, study.seed)
-    if not folds[0].test:
-        raise InputError(
-            f"{study.sheet} has no usable core whose `split` is test. Keep some patients for testing."
-        )
-    comparable = all(as_cohort(fold.training, "aligned").has_every_grade for fold in folds)
-    if model and given:
-        _require_same_form(given, archive.measured[0])
-        folders, models, whole = [model] * len(folds), [given] * len(folds), given
-    else:
-        require_enough((core.row for core in usable), "usable cores")
-        # The last is the model that `train` would write. With the sheet's own split, that is the only one.
-        trainings = [fold.training for fold in folds] + [usable] * (len(folds) > 1)
-        fitted = _fit(study, trainings, paper)
-        folders, whole = fitted[: len(folds)], RfModel(fitted[-1])
-        models = [RfModel(folder) for folder in folders]
+    """Compare the folds' grades with pathology and with the baselines.
 
-    names = ["logistic"] if paper else list(BASELINES)
-    baselines = score_baselines(folds, names if comparable else [], study.seed)
-    outcomes: dict[CoreRow, Scored | Unusable] = dict.fromkeys(rows, _TRAINING)
+    `served` is the model that was `given`, or else the one that `train` would write.
+    """
+    splits = [fold.split for fold in folds]
+    baselines = _score_baselines(archive, splits, ["logistic"] if paper else list(BASELINES), study.seed)
+    outcomes: dict[CoreRow, ScoredCore | Unusable] = dict.fromkeys(archive.rows, _TRAINING)
     outcomes |= archive.unusable
-    for number, (fold, own) in enumerate(zip(folds, models, strict=True)):
-        for core in fold.test:
-            result = score_core(own, core)
-            beside = baselines.get(core, {})
+    for number, fold in enumerate(folds):
+        for position, result in zip(fold.split.test, fold.scores, strict=True):
+            core = archive.measured[position]
             outcomes[core.row] = (
-                result if isinstance(result, Unusable) else Scored(core, number, result, beside)
+                result
+                if isinstance(result, Unusable)
+                else ScoredCore(core, number, result, baselines[position])
             )
-    scored = [each for each in outcomes.values() if isinstance(each, Scored)]
+    scored = [each for each in outcomes.values() if isinstance(each, ScoredCore)]
     left_out = {
         row: each for row, each in outcomes.items() if isinstance(each, Unusable) and each != _TRAINING
     }
 
     refused = [core for core in archive.measured if core.row in left_out]
-    figures = Figures(scored, refused, study.seed) if scored else None
-    tried = len(scored) + len(left_out)
-    simulated = study.simulated or bool(given and given.simulated)
+    accuracy = RfAccuracy(scored, refused, study.seed) if scored else None
+    models = [served] if given else [RfModel(fold.model) for fold in folds]
+    stability = None
+    if swaps and not given:
+        cohort = as_cohort(archive.measured, spectra_recipe(paper))
+        stability = swap_stability(cohort, splits[0], swaps, paper=paper, seed=study.seed, run=run_all)
     metrics: dict[str, Any] = {
-        "method": _method(given, folds),
+        "method": _method(archive, len(folds), served if given else None),
         "recipe": None if given else "paper" if paper else "default",
-        "simulated": simulated,
+        "simulated": study.simulated or served.simulated,
         "seed": study.seed,
         "cores": len(scored),
         "patients": len({each.core.row.patient for each in scored}),
         "left_out": Counter(each.status for each in left_out.values()),
-        "graded_share": len(scored) / tried,
-        "verdict": whole.thresholds.tells,
-        "borne_out": _borne_out(scored, whole) if given else None,
-        "limits": whole.limits,
-        "seen_in_training": bool(given and _was_trained_on(given, scored)),
-        "least_counts": [each.thresholds.least_count for each in ([given] if given else models)],
-        "tells": [each.thresholds.tells for each in ([given] if given else models)],
-        **(figures.metrics() if figures else {}),
-        "swaps": swap_cores(folds[0], swaps, paper=paper, seed=study.seed) if swaps and not given else None,
+        "graded_share": len(scored) / (len(scored) + len(left_out)),
+        "verdict": served.thresholds.tells,
+        "borne_out": _borne_out(scored, served) if given else None,
+        "limits": served.limits,
+        "seen_in_training": given and _was_trained_on(served, scored),
+        "least_counts": [model.thresholds.least_count for model in models],
+        "tells": [model.thresholds.tells for model in models],
+        **(accuracy.metrics() if accuracy else {}),
+        "swaps": stability,
     }
+    # Each model has its own eigenvectors, so that picture shows the cores of only one model.
     shown = [each.core for each in scored if given or each.fold == scored[0].fold]
+    examples = example_maps(scored, [fold.model for fold in folds], study.cache)
     report = render_page(
         "rf_evaluation.html",
         study=study,
-        simulated=simulated,
+        simulated=metrics["simulated"],
         metrics=metrics,
         names=METHOD_NAMES,
         unproven=_unproven(metrics),
         left_out=left_out,
-        roc=figures and roc_picture(figures),
-        eigen=scored and eigen_picture(models[scored[0].fold], shown),
-        examples=[(each, png_uri(png)) for each, png in example_maps(scored, folders, study.cache)],
+        roc=accuracy and roc_picture(accuracy),
+        eigen=scored and eigen_picture(served if given else models[scored[0].fold], shown),
+        examples=[(each, png_uri(png)) for each, png in examples],
     )
     scores = [_score_row(row, each, folded=not given) for row, each in outcomes.items()]
-    return Evaluation(scores, metrics, report, _summary(metrics))
+    return Evaluation(SCORE_COLUMNS, scores, metrics, report, _summary(metrics))
 
 
-def _fit(study: Study, trainings: Sequence[Sequence[Measured]], paper: bool) -> list[ModelFolder]:
-    fitted = fit_models([Order(cores, paper) for cores in trainings], study.seed)
-    return [
-        ModelFolder(
-            Path(f"fold {number}"), study.manifest("rf", each.settings.model_dump(), {}, {}), each.files
-        )
-        for number, each in enumerate(fitted, 1)
-    ]
+def _score_baselines(
+    archive: CoreArchive, splits: Sequence[PatientSplit], names: Sequence[str], seed: int
+) -> list[dict[str, CoreGrade]]:
+    """Return each measured core's grade by each baseline. None is trained if a split lacks a grade."""
+    cohorts = {name: as_cohort(archive.measured, BASELINES[name]) for name in names}
+    pairs = [(name, split) for name in names for split in splits]
+    if not all(cohorts[name][split.training].has_every_grade for name, split in pairs):
+        pairs = []
+    tasks = [(name, cohorts[name][split.training], cohorts[name][split.test], seed) for name, split in pairs]
+    grades: list[dict[str, CoreGrade]] = [{} for _ in archive.measured]
+    for (name, split), results in zip(
+        pairs, run_all(_baseline, tasks, "Training the baselines"), strict=True
+    ):
+        for position, result in zip(split.test, results, strict=True):
+            grades[position][name] = result
+    return grades
 
 
-def _require_same_form(model: RfModel, core: Measured) -> None:
-    if (trained := describe_form(model.features.frame_rate_hz, model.features.signal)) != core.form:
-        raise InputError(
-            f"The model was trained on {trained}, and the sheet's cores are {core.form}. "
-            "Check `samples` and `frame_rate_hz` in the site file, or train another model."
-        )
+def _baseline(task: tuple[str, Cohort, Cohort, int]) -> list[CoreGrade]:
+    return grade_by_baseline(*task)
 
 
-def _was_trained_on(model: RfModel, scored: Sequence[Scored]) -> bool:
-    """A model names no patient, but its stored examples are ROIs of its training cores."""
+def _was_trained_on(model: RfModel, scored: Sequence[ScoredCore]) -> bool:
+    """Tell whether the model saw these cores. It names no patient, but stores some training spectra."""
     cohort = as_cohort([each.core for each in scored], model.features.recipe)
     spectra, _ = cohort.known_rois()
     return any(
@@ -165,23 +152,23 @@ def _was_trained_on(model: RfModel, scored: Sequence[Scored]) -> bool:
     )
 
 
-def _borne_out(scored: Sequence[Scored], model: RfModel) -> str:
-    """What these cores show that the model tells apart, by the test that `train` puts it to."""
+def _borne_out(scored: Sequence[ScoredCore], model: RfModel) -> str:
+    """Return what the model tells apart on these cores, by the same test against chance as in training."""
     if not scored:
         return "nothing"
     cohort, results = as_cohort([each.core for each in scored], "aligned"), [each.result for each in scored]
     return shown_distinction(results, cohort.grades, cohort.patients, model.thresholds.high_grade_share)
 
 
-def _method(given: RfModel | None, folds: Sequence[Fold]) -> str:
+def _method(archive: CoreArchive, fold_count: int, given: RfModel | None) -> str:
     if given:
         return f"the model {given.identity}" + (
-            ", on the sheet's test split" if folds[0].test[0].row.split else ""
+            ", on the sheet's test split" if archive.rows[0].split else ""
         )
-    return "the sheet's own split" if len(folds) == 1 else f"{len(folds)}-fold cross-validation by patient"
+    return "the sheet's own split" if fold_count == 1 else f"{fold_count}-fold cross-validation by patient"
 
 
-def _score_row(row: CoreRow, outcome: Scored | Unusable, folded: bool) -> dict[str, object]:
+def _score_row(row: CoreRow, outcome: ScoredCore | Unusable, folded: bool) -> dict[str, object]:
     own = {"patient": row.patient_as_written, "file": row.file, "target": row.target, "core": row.core}
     if isinstance(outcome, Unusable):
         return own | vars(outcome) | {"gleason": row.pathology.label}
@@ -199,7 +186,7 @@ def _score_row(row: CoreRow, outcome: Scored | Unusable, folded: bool) -> dict[s
 
 
 def _unproven(metrics: dict[str, Any]) -> list[str]:
-    """The verdict is that on the model which is, or would be, served: the one that `train` gives too."""
+    """List the warnings about a model that did not beat chance, in its training or on these cores."""
     verdict, borne_out = metrics["verdict"], metrics["borne_out"]
     warnings = [UNPROVEN[verdict]] if verdict in UNPROVEN else []
     if verdict != "nothing" and borne_out in _NOT_BORNE_OUT and borne_out != verdict:

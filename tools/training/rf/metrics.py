@@ -1,7 +1,8 @@
-"""The figures of an RF evaluation. Every interval is a 95% bootstrap by patient."""
+"""The accuracy figures of an RF evaluation. Every interval is a 95% bootstrap by patient."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -19,10 +20,9 @@ from sonograde.models.rf.grading import (
     combine_with_mri,
 )
 from sonograde.models.rf.window import Measure
-from sonograde.tools.training.rf.cores import Measured, cancer_length_mm
-from sonograde.tools.training.rf.scoring import Scored
+from sonograde.tools.training.rf.cores import MeasuredCore, cancer_length_mm
 
-CONTRASTS = {  # the positive grades, the negative ones, and the score that ranks them
+ENDPOINTS = {  # the positive grades, the negative ones, and the score that ranks them
     "cancer": ((LOW_GRADE, HIGH_GRADE), (BENIGN,), "score"),
     "low_against_benign": ((LOW_GRADE,), (BENIGN,), "score"),
     "high_against_benign": ((HIGH_GRADE,), (BENIGN,), "score"),
@@ -34,8 +34,20 @@ _CANCER_MM = {"under 2 mm": (0, 2), "2 to 4 mm": (2, 4), "4 mm or more": (4, mat
 _MRI_RANK = {"low": -1.0, "intermediate": 0.0, "high": 2.0}
 
 
-class Figures:
-    def __init__(self, scored: Sequence[Scored], refused: Sequence[Measured], seed: int) -> None:
+@dataclass(frozen=True, eq=False)
+class ScoredCore:
+    """A core with its grade by the model of its fold, and by each baseline."""
+
+    core: MeasuredCore
+    fold: int
+    result: CoreGrade
+    baselines: dict[str, CoreGrade]
+
+
+class RfAccuracy:
+    """Compares the grades of the model and of its baselines with pathology."""
+
+    def __init__(self, scored: Sequence[ScoredCore], refused: Sequence[MeasuredCore], seed: int) -> None:
         """`refused` are the cores that had a window, and got no grade from the model."""
         self._cores, self._refused = [each.core for each in scored], refused
         self._rows, self._seed = [each.core.row for each in scored], seed
@@ -46,6 +58,7 @@ class Figures:
         }
 
     def metrics(self) -> dict[str, Any]:
+        """Compute the figures of metrics.json: overall, for each baseline, with MRI, and by subgroup."""
         own = self.methods["model"]
         baselines = {name: {"auc": self._aucs(results)} for name, results in self.methods.items()}
         if "paper" in baselines:
@@ -62,9 +75,9 @@ class Figures:
             "by_zone": self._subgroups(own, self._zone_groups()),
         }
 
-    def contrast(self, name: str, results: Sequence[CoreGrade]) -> tuple[Bools, Bools, Floats]:
-        """For every core: whether the contrast includes it, whether it is positive, and its score."""
-        positive, negative, score = CONTRASTS[name]
+    def endpoint(self, name: str, results: Sequence[CoreGrade]) -> tuple[Bools, Bools, Floats]:
+        """Return, for every core, whether one of ENDPOINTS includes it, its truth, and its score."""
+        positive, negative, score = ENDPOINTS[name]
         scores = np.array([getattr(result, score) for result in results])
         return np.isin(self.truth, positive + negative), np.isin(self.truth, positive), scores
 
@@ -72,7 +85,7 @@ class Figures:
         return auc_estimate(positive[among], scores[among], self._patients[among], self._seed)
 
     def _aucs(self, results: Sequence[CoreGrade]) -> dict[str, Estimate]:
-        return {name: self._auc(*self.contrast(name, results)) for name in CONTRASTS}
+        return {name: self._auc(*self.endpoint(name, results)) for name in ENDPOINTS}
 
     def _calls(self, results: Sequence[CoreGrade]) -> dict[str, Any]:
         called = np.array([str(result.grade) for result in results])
@@ -89,7 +102,10 @@ class Figures:
         return {name: rate_estimate(name, cancer, flagged, patients, self._seed) for name in names}
 
     def _with_mri(self, results: Sequence[CoreGrade]) -> dict[str, Any] | None:
-        """All three on the cores that have an MRI level. Alone, MRI calls cancer from `intermediate` up."""
+        """Compare ultrasound, MRI and their combination, on the cores that have an MRI level.
+
+        MRI alone calls cancer from `intermediate` up.
+        """
         among = np.array([row.mri is not None for row in self._rows])
         if not among.any():
             return None
@@ -106,13 +122,13 @@ class Figures:
             for method, called in calls.items()
         }
         for name in ("cancer", "high_against_rest"):
-            _, positive, own = self.contrast(name, results)
+            _, positive, own = self.endpoint(name, results)
             for method, scores in zip(calls, (own, ranks, np.where(ranks == 0, own, ranks)), strict=True):
                 found[method][f"auc_{name}"] = self._auc(among, positive, scores)
         return {"cores": int(among.sum()), **found}
 
     def _size_groups(self) -> dict[str, Bools]:
-        """Benign cores without a size are the negatives of every group."""
+        """Group cores by lesion size. Benign cores without a size are the negatives of every group."""
         sizes = np.array([math.nan if row.size_mm is None else row.size_mm for row in self._rows])
         sizeless = (self.truth == BENIGN) & ~(sizes > 0)
         groups = {
@@ -121,7 +137,7 @@ class Figures:
         return {name: among | sizeless for name, among in groups.items() if among.any()}
 
     def _cancer_groups(self) -> dict[str, Bools]:
-        """By the length of cancer in the core. The benign cores are the negatives of every group."""
+        """Group cores by their length of cancer. The benign cores are the negatives of every group."""
         lengths, benign = np.array([cancer_length_mm(row) for row in self._rows]), self.truth == BENIGN
         groups = {
             name: (low <= lengths) & (lengths < high) & ~benign for name, (low, high) in _CANCER_MM.items()
@@ -129,7 +145,7 @@ class Figures:
         return {name: among | benign for name, among in groups.items() if among.any()}
 
     def _by_condition(self, results: Sequence[CoreGrade], measure: Measure, name: str) -> dict[str, Any]:
-        """In thirds of all the cores that had a window, each with how many of its cores were refused."""
+        """Compute figures for each third of the range of motion or noise, and count its refused cores."""
         scored, refused = (
             np.array([core.conditions[measure] for core in cores]) for cores in (self._cores, self._refused)
         )
@@ -152,7 +168,7 @@ class Figures:
             counts = {"cores": int(among.sum()), "cancerous": int((self.truth[among] != BENIGN).sum())}
             aucs = {}
             for name in ("cancer", "high_against_low"):
-                included, positive, scores = self.contrast(name, results)
+                included, positive, scores = self.endpoint(name, results)
                 aucs[f"auc_{name}"] = self._auc(included & among, positive, scores)
             called = np.array([str(result.grade) for result in results])
             found[group] = {**counts, **aucs, **self._rates(called, among, ("sensitivity", "specificity"))}

@@ -1,4 +1,4 @@
-"""One file through the live engine, to the windows of the cores that the sheet names in it."""
+"""Runs one file through the live engine, and takes the window of each core that the sheet names in it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,14 +18,14 @@ from sonograde.streamer.findings import flagged
 from sonograde.streamer.results import Core, Findings, Grade, Scene, Strip
 from sonograde.streamer.rf.layout import layout_of
 from sonograde.streamer.settings import RfSettings
-from sonograde.tools.training.extraction import Features, Job
+from sonograde.tools.training.extraction import ExtractionJob, Features
 
 _UNKNOWN = np.full((CORE_ROIS, BINS), np.nan, np.float32)
 
 
 @dataclass(frozen=True)
-class Place:
-    """How a row of the sheet names its core."""
+class CoreLocation:
+    """Where a row of the sheet says its core is: at a recorded target, or at a position in the image."""
 
     target: str | None
     core: int | None
@@ -36,30 +36,35 @@ class Place:
 
     @property
     def added_name(self) -> str:
-        """Of the target that is added at its position."""
+        """The name of the target that is added at this position."""
         return "x = {:g}, y = {:g} mm".format(*self.position_mm or (np.nan, np.nan))
 
 
 @dataclass(frozen=True)
 class Unusable:
+    """Why a row has no score, as the `status` and `reason` of scores.csv."""
+
     status: str
     reason: str
 
 
 @dataclass(frozen=True, eq=False)
-class _Window:
+class _CoreWindow:
     time: float
     strip: Strip
     flags: tuple[str, ...]
     shape: tuple[int, ...]
-    """Of its frames."""
+    """The shape of the window's frames."""
 
 
-def read_windows(job: Job) -> Features:
-    """Arrays with a row for each `Place` of the job's request. `status` is empty where there is a window."""
-    places = cast(tuple[Place, ...], job.request)
+def read_windows(job: ExtractionJob) -> Features:
+    """Return arrays with one row for each `CoreLocation` of the job's request.
+
+    `status` is empty where a window was found.
+    """
+    places = cast(tuple[CoreLocation, ...], job.request)
     source = job.open("rf")
-    reading = _Reading(source, places)
+    reading = _WindowCollector(source, places)
     for event in events_for(source, places):
         reading.push(event)
     assert source.site.rf
@@ -68,8 +73,8 @@ def read_windows(job: Job) -> Features:
     return {name: np.array([(row | stream)[name] for row in rows]) for name in rows[0] | stream}
 
 
-def events_for(source: FileSource, places: Sequence[Place]) -> Iterator[Event]:
-    """The file's events, with a target at each place that needs one, and with an End."""
+def events_for(source: FileSource, places: Sequence[CoreLocation]) -> Iterator[Event]:
+    """Yield the file's events, with a target added at each place that needs one, and then an End."""
     added = {
         place.added_name: place.position_mm
         for place in places
@@ -78,17 +83,17 @@ def events_for(source: FileSource, places: Sequence[Place]) -> Iterator[Event]:
     arrival = 0.0
     for event in with_targets(source.events(), source.site, added):
         arrival = event.arrival
-        if isinstance(event, Frame) and event.late:  # too late for the room, but as good as any here
+        if isinstance(event, Frame) and event.late:  # lateness matters only in the live service
             yield replace(event, late=False)
         elif not isinstance(event, ModelChange):
             yield event
     yield End(arrival=arrival)
 
 
-class _Reading:
-    """An engine with no model, and what it has said of the file so far."""
+class _WindowCollector:
+    """Feeds an engine that has no model, and keeps the windows and core marks that it reports."""
 
-    def __init__(self, source: FileSource, places: Sequence[Place]) -> None:
+    def __init__(self, source: FileSource, places: Sequence[CoreLocation]) -> None:
         assert source.site.rf
         self._source, self._settings = source, source.site.rf
         self._engine = Engine(source.site, {}, training=True)
@@ -96,10 +101,10 @@ class _Reading:
         self._shapes: dict[float | None, tuple[int, ...]] = {}
         """The size of the frames, by the time of each full window."""
         self._names: dict[str, None] = {}
-        """Of every target so far, in order."""
+        """The name of every target so far, in order."""
         self._cores: tuple[Core, ...] = ()
         self._before_restart: dict[int, Core] = {}
-        """By id. A restart brings back the service's own record, whose holds have no strips."""
+        """The cores by id. A restart restores the service's own record, whose holds lack their spectra."""
         self._last: dict[str, Grade] = {}
         """Each target's last full window."""
         self._nearest: dict[str, Grade] = {}
@@ -128,13 +133,15 @@ class _Reading:
                         if (key, core.target.name) in names
                     }
                 case Grade(target=name):
-                    if name not in self._nearest or _nearness(result) >= _nearness(self._nearest[name]):
+                    if name not in self._nearest or _closeness_to_window(result) >= _closeness_to_window(
+                        self._nearest[name]
+                    ):
                         self._nearest[name] = result
                     if result.strip and self._frame:
                         self._last[name], self._shapes[result.time] = result, self._frame.pixels.shape
 
-    def window_of(self, place: Place) -> tuple[str, _Window] | Unusable:
-        """The target's name as the file spells it, and the core's window."""
+    def window_of(self, place: CoreLocation) -> tuple[str, _CoreWindow] | Unusable:
+        """Return the target's name as the file spells it and the core's window, or why there is none."""
         marked, given = place.is_marked_in(self._source), self._name(place)
         if not marked and place.position_mm is None:
             return Unusable("no_target", "Only a recording holds targets. Give this row `x_mm` and `y_mm`.")
@@ -154,7 +161,7 @@ class _Reading:
             )
         if hold := self._hold_of(cores[number - 1]) if marked else self._last.get(name):
             assert hold.strip and hold.time is not None
-            return name, _Window(hold.time, hold.strip, hold.flags or (), self._shapes[hold.time])
+            return name, _CoreWindow(hold.time, hold.strip, hold.flags or (), self._shapes[hold.time])
         if name in self._last:
             why = cores[number - 1].reason or ""
             return Unusable(
@@ -172,16 +179,20 @@ class _Reading:
         hold = self._before_restart.get(core.id, core).hold
         return flagged(hold, after_core=core.target.cores > 0) if hold and hold.strip else None
 
-    def _name(self, place: Place) -> str:
+    def _name(self, place: CoreLocation) -> str:
         return str(place.target) if place.is_marked_in(self._source) else place.added_name
 
 
-def _nearness(grade: Grade) -> tuple[bool, bool, float]:
-    """A hold is `filling` after any fault, and a stream `no_signal` at either end: other causes say more."""
+def _closeness_to_window(grade: Grade) -> tuple[bool, bool, float]:
+    """Rank grades by how well they explain a missing window.
+
+    Every fault is followed by `filling`, and every stream begins and ends with `no_signal`, so any other
+    status says more.
+    """
     return grade.status not in ("filling", "no_signal"), grade.status == "filling", grade.progress
 
 
-def _row(found: tuple[str, _Window] | Unusable, settings: RfSettings) -> dict[str, object]:
+def _row(found: tuple[str, _CoreWindow] | Unusable, settings: RfSettings) -> dict[str, object]:
     if isinstance(found, Unusable):
         empty = {"name": "", "time": np.nan, "flags": "", "assumed_size": ""}
         return (

@@ -1,20 +1,59 @@
-"""Where a trained model goes. No good model is ever lost, and no other folder is written into."""
+"""What `train` and `evaluate` produce, and how it is written.
 
+Training never loses an earlier model, and never writes into a folder that holds anything else.
+"""
+
+import json
 import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from sonograde.adapters.export.staging import staged
+from sonograde.adapters.sheets.table import write_table
 from sonograde.models.errors import InputError
 from sonograde.models.folder import FORMAT_VERSION, MANIFEST, Kind, Manifest, read_folder, write_folder
-from sonograde.tools.training.outcome import Trained
+from sonograde.streamer.results import as_plain
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class TrainedModel:
+    """The contents of a new model folder."""
+
+    manifest: Manifest
+    files: Mapping[str, bytes]
+    summary: Sequence[str] = ()
+    """The lines that `train` prints."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The contents of scores.csv, metrics.json and report.html, and the lines that `evaluate` prints."""
+
+    columns: Sequence[str]
+    scores: Sequence[Mapping[str, object]]
+    """The rows of scores.csv: one for each row of the sheet, in its order."""
+    metrics: Mapping[str, Any]
+    """The figures, which may hold dataclasses and numpy's numbers. metrics.json omits a NaN."""
+    report: str
+    summary: Sequence[str]
+
+
+def write_evaluation(folder: Path, evaluation: Evaluation) -> None:
+    metrics = json.dumps(as_plain(evaluation.metrics), indent=2, allow_nan=False)
+    with staged(folder, private=True) as staging:
+        write_table(staging / "scores.csv", evaluation.columns, evaluation.scores)
+        (staging / "metrics.json").write_text(f"{metrics}\n", encoding="utf-8")
+        (staging / "report.html").write_text(evaluation.report, encoding="utf-8")
+
+
 def check_destination(out: Path, kind: Kind) -> None:
-    """Before any long work: `out` must be new, empty, or an earlier model of this kind."""
+    """Raise InputError unless `out` is new, empty, or an earlier model of this kind."""
     out = out.resolve()
     if out.exists() and not out.is_dir():
         raise InputError(f"--out names a folder, and {out} is a file.")
@@ -30,8 +69,8 @@ def check_destination(out: Path, kind: Kind) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
 
 
-def install(out: Path, trained: Trained) -> str:
-    """Put the model in `out` once it has been written whole and read back. Returns its identity."""
+def install(out: Path, trained: TrainedModel) -> str:
+    """Write the model, read it back, and only then move it into `out`. Returns its identity."""
     check_destination(out, trained.manifest.kind)
     out = out.resolve()
     with staged(out) as staging:
@@ -42,6 +81,7 @@ def install(out: Path, trained: Trained) -> str:
 
 
 def _keep_earlier(out: Path, identity: str) -> None:
+    """Copy the model that `out` holds to a folder beside it, unless it is the same model."""
     try:
         earlier = read_folder(out)
     except InputError:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from sonograde.models.folder import read_folder
-from sonograde.tools.training.destination import install
+from sonograde.tools.training.outputs import install
 from support.commands import run
 from support.dce_pixels import trained_model
 
