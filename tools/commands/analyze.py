@@ -33,10 +33,20 @@ _LOG_PERIOD_S = 3.0
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--site", type=click.Path(path_type=Path), metavar="FILE", help="A recording needs none.")
+@click.option(
+    "--site", type=click.Path(path_type=Path), metavar="FILE", help="The site file. A recording needs none."
+)
 @click.option("--as", "stream", type=click.Choice(["rf", "dce"]), help="What the file holds, if in doubt.")
-@click.option("--target", "targets", multiple=True, metavar="NAME=X,Y", help="In the image plane, in mm.")
-@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="Gets maps, pictures and tables.")
+@click.option(
+    "--target",
+    "targets",
+    multiple=True,
+    metavar="NAME=X,Y",
+    help="Add a target at this place in the image, in mm.",
+)
+@click.option(
+    "--out", type=click.Path(path_type=Path), metavar="DIR", help="Write maps, pictures and tables here."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print every result, one a line.")
 @click.option(
     "--check", is_flag=True, help="Compare with the results in the recording; exit 1 if they differ."

@@ -32,7 +32,7 @@ _LINGER_S = 15.0
 @click.option("--speed", type=Number(0.1, 100), help="Times real time.  [default: 1, or 5 if headless]")
 @click.option("--json", "as_json", is_flag=True, help="Print one result a line.")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=0, help="The console's.  [default: a free one]"
+    "--port", type=click.IntRange(0, 65535), default=0, help="The console's port.  [default: a free one]"
 )
 @click.option("--no-browser", is_flag=True, help="Serve the console, but do not open it.")
 @click.option("--record", type=click.Path(path_type=Path), metavar="DIR", help="Record the procedure here.")

@@ -23,9 +23,15 @@ CACHE = ".sonograde-cache"
 
 PATH = click.Path(path_type=Path)
 out_option = click.option(
-    "--out", required=True, type=click.Path(path_type=Path, file_okay=False), metavar="DIR"
+    "--out",
+    required=True,
+    type=click.Path(path_type=Path, file_okay=False),
+    metavar="DIR",
+    help="The folder to write.",
 )
-seed_option = click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0)
+seed_option = click.option(
+    "--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="The same seed gives the same output."
+)
 jobs_option = click.option("--jobs", type=click.IntRange(1), help="Processes to use.  [default: every core]")
 
 
@@ -66,7 +72,9 @@ study_options = _together(
         help="The folder that the sheet calls OLD is now at NEW.",
     ),
     seed_option,
-    click.option("--cache", type=PATH, metavar="DIR", help=f"For features.  [default: {CACHE} beside SHEET]"),
+    click.option(
+        "--cache", type=PATH, metavar="DIR", help=f"Where to keep features.  [default: {CACHE} beside SHEET]"
+    ),
     jobs_option,
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
 )
@@ -76,9 +84,20 @@ rf_options = _together(
 )
 _recipe_option = partial(click.option, callback=_choose, expose_value=False)
 dce_options = _together(
-    _recipe_option("--parameters", type=_parameters, metavar="A,B", help="[default: r,mu,kappa,pt]"),
-    _recipe_option("--search", type=click.Choice(["accuracy", "npv"]), help="Use the best of all sets."),
-    _recipe_option("--components", type=click.IntRange(1, 8), help="Gaussians a class.  [default: 1]"),
+    _recipe_option(
+        "--parameters",
+        type=_parameters,
+        metavar="A,B",
+        help="The parameters to classify on.  [default: r,mu,kappa,pt]",
+    ),
+    _recipe_option(
+        "--search",
+        type=click.Choice(["accuracy", "npv"]),
+        help="Use the best set of one to four parameters, by this measure.",
+    ),
+    _recipe_option(
+        "--components", type=click.IntRange(1, 8), help="Gaussians in each class's mixture.  [default: 1]"
+    ),
     _recipe_option(
         "--min-confidence",
         type=Number(0, 1, max_open=True),

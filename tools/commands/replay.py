@@ -31,7 +31,13 @@ _PATH = click.Path(path_type=Path)
 )
 @click.option("--listen", is_flag=True, help="Wait at the igtl:// address for a client, as PLUS does.")
 @click.option("--keys", type=_PATH, metavar="DIR", help="CURVE keys from `sonograde keys`, for zmq://.")
-@click.option("--target", "targets", multiple=True, metavar="NAME=X,Y", help="In the image plane, in mm.")
+@click.option(
+    "--target",
+    "targets",
+    multiple=True,
+    metavar="NAME=X,Y",
+    help="Add a target at this place in the image, in mm.",
+)
 def command(
     file: Path,
     url: str,

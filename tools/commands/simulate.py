@@ -27,14 +27,21 @@ def command() -> None:
 
 @command.command()
 @out_option
-@click.option("--patients", type=_PATIENTS, default=rf_cohort.DEFAULT_PATIENTS)
+@click.option(
+    "--patients", type=_PATIENTS, default=rf_cohort.DEFAULT_PATIENTS, help="The number of patients."
+)
 @seed_option
 @click.option("--frame-rate", type=_RATE, default=20, help="Frames a second.")
 @click.option(
-    "--lines", type=click.IntRange(2, 1024), default=rf_cohort.DEFAULT_LINES, help="96 fill the fan."
+    "--lines",
+    type=click.IntRange(2, 1024),
+    default=rf_cohort.DEFAULT_LINES,
+    help="Lines in a frame. 96 fill the fan.",
 )
-@click.option("--samples", type=click.IntRange(64, 8192), default=rf_cohort.DEFAULT_SAMPLES, help="A line.")
-@click.option("--layout", type=click.Choice(get_args(Samples)), default="real")
+@click.option(
+    "--samples", type=click.IntRange(64, 8192), default=rf_cohort.DEFAULT_SAMPLES, help="Samples in a line."
+)
+@click.option("--layout", type=click.Choice(get_args(Samples)), default="real", help="What a frame holds.")
 @click.option("--clamped", is_flag=True, help="Keep the probe still, where a hand would hold it.")
 @click.option(
     "--least-cancer-mm",
@@ -77,12 +84,18 @@ def rf(
 
 @command.command()
 @out_option
-@click.option("--patients", type=_PATIENTS, default=dce_cohort.DEFAULT_PATIENTS)
+@click.option(
+    "--patients", type=_PATIENTS, default=dce_cohort.DEFAULT_PATIENTS, help="The number of patients."
+)
 @seed_option
-@click.option("--planes", type=click.IntRange(1, 4), default=1, help="A patient.")
+@click.option("--planes", type=click.IntRange(1, 4), default=1, help="Planes for each patient.")
 @click.option("--frame-rate", type=Number(1, 60), default=DceScanner.rate_hz, help="Frames a second.")
-@click.option("--columns", type=click.IntRange(96, 1024), default=DceScanner.columns)
-@click.option("--rows", type=click.IntRange(64, 768), default=DceScanner.rows)
+@click.option(
+    "--columns", type=click.IntRange(96, 1024), default=DceScanner.columns, help="A frame's width in pixels."
+)
+@click.option(
+    "--rows", type=click.IntRange(64, 768), default=DceScanner.rows, help="A frame's height in pixels."
+)
 @click.option("--dual-panel", is_flag=True, help="Add a B-mode panel, which gives the parameter `grey`.")
 @click.option("--difficulty", type=Number(1, 4), default=1, help="How far the classes overlap.")
 @jobs_option

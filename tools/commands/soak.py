@@ -25,7 +25,11 @@ _LEAST_RIGHT = 0.8
 
 @click.command()
 @click.option(
-    "--minutes", type=Number(0), default=8, show_default=True, help="Then come the night and a last case."
+    "--minutes",
+    type=Number(0),
+    default=8,
+    show_default=True,
+    help="How long to play cases, before the night and a last case.",
 )
 @click.option("--speed", type=Number(1, 100), default=6, show_default=True, help="Times real time.")
 @click.option(
@@ -35,7 +39,7 @@ _LEAST_RIGHT = 0.8
     show_default=True,
     help="Seconds of scanning before each of a case's twelve cores.",
 )
-@click.option("--seed", type=int, default=0, show_default=True)
+@click.option("--seed", type=int, default=0, show_default=True, help="Chooses the faults.")
 def command(minutes: float, speed: float, hold: float, seed: int) -> None:
     """Play simulated cases with random faults to the real service, on loopback, and watch it for decay.
 
