@@ -1,44 +1,40 @@
-"""From a cine to its maps. `analyse` measures a bolus that has passed, and `preview` one that is passing."""
+"""Takes a cine to its maps. `analyse` measures a bolus that has passed, and `preview` one that is passing."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sonograde.models.arrays import Bools, Floats, Ints
-from sonograde.models.dce import parameters as fixed
-from sonograde.models.dce.arrival import Timing, plane_arrival
-from sonograde.models.dce.cine import Cine, Curves, aligned_curves, calcified, cells_of, without_second_pass
-from sonograde.models.dce.curves import LOOK_AHEAD, Ends, aligned_halves, find_ends, speckle_variance
+from sonograde.models.dce.arrival import BolusTiming, plane_arrival
+from sonograde.models.dce.cine import (
+    Cine,
+    TimeIntensityCurves,
+    aligned_curves,
+    calcified,
+    cells_of,
+    without_second_pass,
+)
+from sonograde.models.dce.config import CONFIG
+from sonograde.models.dce.curves import LOOK_AHEAD, FitEnds, aligned_halves, find_ends, speckle_variance
 from sonograde.models.dce.fit import LdrwFit, fit_covariance, fit_until
 from sonograde.models.dce.grid import blur, gaussian, shifted
+from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.models.dce.perfusion import curve_parameters, fitted_db
-from sonograde.models.dce.plane import PlaneFit, fit_plane
-from sonograde.models.dce.registration import has_zoom, pattern_of, settled_path
+from sonograde.models.dce.plane_fit import PlaneFit, fit_plane
+from sonograde.models.dce.registration import has_zoom, pattern_of, refined_path
 from sonograde.models.dce.shared_terms import NO_TERMS, SharedTerms
 from sonograde.models.dce.similarity import window_similarities
 
-MAPS = (*fixed.PARAMETERS, "r2")
+MAPS = (*PARAMETERS, "r2")
 _CELLS_AT_ONCE = 1024
-_PAST_PEAK_S = 2.0
-"""Until a curve has been seen to fall for this long, its fit says little about the peak."""
-_SURVEYED_CELLS, _PLANE_CURVES, _FEWEST_CURVES, _MOST_POINTS = 400, 48, 6, 200
-"""So many cells are looked at to choose the curves of the plane's fit, each of at most so many points."""
-_MOST_DISCORD, _SLIGHT_DISCORD_DB = 1.3, 0.1
-"""Neighbouring curves agree if their variance is within this factor of the usual, or this slight."""
-_ROUGH_FIT_S = 8.0
-"""After its peak. A curve's first fit ends here, before a second pass can have bent it far."""
-_MISFIT_DB, _MISFIT_SHARE = 0.3, 0.06
-"""The plane's model may miss its curves by so many dB and this share of their height. It misses real thyroid
-curves by a third of that."""
-_MOST_GAIN_DB = 15.0
-"""Nobody turns the gain so far in one bolus: a model that needs it has fitted something else."""
+"""Curves are measured in groups of this many, which bounds the memory that they take."""
 _MODEL_ERROR = np.array([0.05, 0.15, 0.03, 0.04])
 """The standard deviations of ln PI, PT, ln μ and ln κ that no residual shows: those of the baseline, the
 arrival and the blur."""
 _PER_DB_SCALE = np.array([4.0, 0.0, 0.2, 1.1])
 """How the same four move with the logarithm of the dB scale, on a curve that rises by 17 dB."""
 
-_NO_PASSAGE = "No bolus was seen to wash in and out. Hold the plane still, and inject again."
+NO_PASSAGE = "No bolus was seen to wash in and out. Hold the plane still, and inject again."
 _SATURATED = "The contrast saturated the picture. Lower the gain or the dose, and inject again."
 _UNEXPLAINED = (
     "The curves do not follow one bolus in one plane, so nothing was measured. "
@@ -48,107 +44,117 @@ _RAINBOW = "The picture's colours cannot be turned back into grey levels. Choose
 
 
 @dataclass(frozen=True)
-class Unexplained:
-    """A cine that the model does not explain."""
+class RejectedBolus:
+    """A bolus that cannot be measured, with the reason for the operator."""
 
     reason: str
 
 
-ZOOMED = Unexplained(
+ZOOMED = RejectedBolus(
     "The picture's scale changed during the bolus. Keep the scanner's depth and zoom, and inject again."
 )
-LEFT_PLANE = Unexplained(
+LEFT_PLANE = RejectedBolus(
     "The probe left the plane before the bolus had passed. Hold it still, and inject again."
 )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Bolus:
+class BolusCurves:
     """A plane's curves, and what all their fits have in common."""
 
-    curves: Curves
+    curves: TimeIntensityCurves
     arrival_s: float
     shared: SharedTerms = NO_TERMS
-    after_peak_s: float = fixed.AFTER_PEAK_S
+    after_peak_s: float = CONFIG.after_peak_s
     """How long after its peak a fit ends at the latest."""
     complete: bool = False
-    """No more bins will come, so a parameter whose window is still open is unknown."""
+    """Whether no more bins will come, so that a parameter whose window is still open is unknown."""
 
     @property
     def times_s(self) -> Floats:
-        """(T,) of each bin, from the plane's contrast arrival."""
+        """The (T,) time of each bin, from the contrast's arrival in the plane."""
         return self.curves.times_s - self.arrival_s
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Analysis:
-    bolus: Bolus
+class BolusAnalysis:
+    """The maps of a bolus, with the curves that they were measured from."""
+
+    bolus: BolusCurves
     maps: dict[str, Floats]
     """Each of MAPS, as (rows, columns) float32."""
     risen: Bools
+    """The (rows, columns) cells that enhanced by at least `CONFIG.min_rise_db`."""
     covariance: Floats | None = None
     """(rows, columns, 4, 4) of ln PI, PT, ln μ and ln κ. A preview has none."""
 
 
-def analyse(cine: Cine, timing: Timing) -> Analysis | Unexplained:
-    """Register the cine, fit the plane, and then fit each pixel given the plane."""
+def analyse(cine: Cine, timing: BolusTiming) -> BolusAnalysis | RejectedBolus:
+    """Compute the final maps of Wildeboer et al. (2017), or say why the cine gives none.
+
+    The cine is registered again as a whole, the terms that its curves share are fitted, and each cell is then
+    fitted given those terms.
+    """
     if not cine.grey_scale.invertible:
-        return Unexplained(_RAINBOW)
+        return RejectedBolus(_RAINBOW)
     times_s = cine.times_s[cine.present]
     patterns = None
     if cine.bmode is None:
         patterns = np.array(
             [pattern_of(cells_of(cine, number)) for number in np.flatnonzero(cine.present).tolist()]
         )
-    path = settled_path(times_s, patterns, cine.by_pose, cine.sightings)
+    path = refined_path(times_s, patterns, cine.pose_offsets, cine.alignments)
     if patterns is not None and has_zoom(patterns, path):
         return ZOOMED
     del patterns
     curves, grey = _whole_plane(cine, timing, path)
-    surveyed = _spread(np.flatnonzero(np.isfinite(curves.baseline)), _SURVEYED_CELLS)
+    surveyed = _evenly(np.flatnonzero(np.isfinite(curves.baseline)), CONFIG.surveyed_cells)
     plane = _fit_plane(curves, surveyed) if len(surveyed) else _no_passage(curves)
-    if isinstance(plane, Unexplained):
+    if isinstance(plane, RejectedBolus):
         return plane
     arrival_s, timed = _arrival(curves.times_s, curves.levels_db(surveyed, plane.shared))
-    after_peak_s = min(plane.first_pass_s, fixed.AFTER_PEAK_S)
-    bolus = Bolus(
+    after_peak_s = min(plane.first_pass_s, CONFIG.after_peak_s)
+    bolus = BolusCurves(
         curves=curves, arrival_s=arrival_s, shared=plane.shared, after_peak_s=after_peak_s, complete=True
     )
     analysis = _measure(bolus, grey, cine.step_mm)
-    if np.isfinite(analysis.maps["int"]).sum() < _FEWEST_CURVES or analysis.covariance is None:
+    if np.isfinite(analysis.maps["int"]).sum() < CONFIG.min_curves or analysis.covariance is None:
         return _no_passage(curves)
     if not timed:
         analysis.maps["at"][:] = analysis.maps["pt"][:] = np.nan
-    by_scale = cine.grey_scale.doubt * _PER_DB_SCALE
+    by_scale = cine.grey_scale.relative_sd * _PER_DB_SCALE
     common = plane.covariance + np.diag(_MODEL_ERROR**2) + np.outer(by_scale, by_scale)
     return replace(analysis, covariance=analysis.covariance + common.astype(np.float32))
 
 
-def preview(cine: Cine, timing: Timing) -> Analysis:
-    """Provisional maps, from the tracker's offsets and with no shared terms."""
-    curves, grey = _whole_plane(cine, timing, np.array([each.offset for each in cine.sightings]))
+def preview(cine: Cine, timing: BolusTiming) -> BolusAnalysis:
+    """Compute provisional maps, from the live registration's offsets and with no shared terms."""
+    curves, grey = _whole_plane(cine, timing, np.array([each.offset for each in cine.alignments]))
     return _measure(
-        Bolus(curves=curves, arrival_s=timing.arrival_s, after_peak_s=timing.after_peak_s), grey, cine.step_mm
+        BolusCurves(curves=curves, arrival_s=timing.arrival_s, after_peak_s=timing.after_peak_s),
+        grey,
+        cine.step_mm,
     )
 
 
-def preview_box(cine: Cine, timing: Timing, box: tuple[slice, slice]) -> Bolus:
-    """The provisional curves of a few cells, at a small share of `preview`'s cost."""
-    path = np.array([each.offset for each in cine.sightings])
+def preview_box(cine: Cine, timing: BolusTiming, box: tuple[slice, slice]) -> BolusCurves:
+    """Return the provisional curves of a box of cells, at a small share of `preview`'s cost."""
+    path = np.array([each.offset for each in cine.alignments])
     path -= path[timing.placing(cine.times_s[cine.present])].mean(axis=0)
     curves = aligned_curves(cine, path, timing.in_baseline(cine.times_s), box)
-    return Bolus(curves=curves, arrival_s=timing.arrival_s, after_peak_s=timing.after_peak_s)
+    return BolusCurves(curves=curves, arrival_s=timing.arrival_s, after_peak_s=timing.after_peak_s)
 
 
-def cell_parameters(bolus: Bolus, cells: Ints) -> dict[str, Floats]:
-    """Each (N,): the parameters that a cell's own curve gives."""
+def cell_parameters(bolus: BolusCurves, cells: Ints) -> dict[str, Floats]:
+    """Return the parameters that each of N cells' own curve gives, as (N,). Cells are numbered row by row."""
     return _fit(
         bolus, without_second_pass(bolus.curves.levels_db(cells, bolus.shared), bolus.shared.second_pass)
     )[2]
 
 
-def fitted_curve(bolus: Bolus, cell: int) -> tuple[Floats, tuple[Floats, float] | None]:
-    """A cell's curve in dB and, if it has a fit, its first pass at every bin and when the fit ends."""
+def fitted_curve(bolus: BolusCurves, cell: int) -> tuple[Floats, tuple[Floats, float] | None]:
+    """Return a cell's (T,) curve in dB and, if it has a fit, the (T,) fitted first pass and the fit's end in
+    s."""
     measured = bolus.curves.levels_db(np.array([cell]), bolus.shared)
     ends, fit, found = _fit(bolus, without_second_pass(measured, bolus.shared.second_pass))
     if np.isnan(found["pt"][0]):
@@ -156,24 +162,24 @@ def fitted_curve(bolus: Bolus, cell: int) -> tuple[Floats, tuple[Floats, float] 
     return measured[0], (fitted_db(fit, bolus.times_s)[0], float(bolus.times_s[ends.counts[0] - 1]))
 
 
-def _whole_plane(cine: Cine, timing: Timing, path: Floats) -> tuple[Curves, Floats]:
-    """Every cell's curve and B-mode level, on a grid that lies where the tissue did on average."""
+def _whole_plane(cine: Cine, timing: BolusTiming, path: Floats) -> tuple[TimeIntensityCurves, Floats]:
+    """Return every cell's curve and B-mode level, on a grid that lies where the tissue did on average."""
     centre = path[timing.placing(cine.times_s[cine.present])].mean(axis=0)
     in_baseline, (rows, columns) = timing.in_baseline(cine.times_s), cine.fan.shape
     usable = ~calcified(cine, path - centre, in_baseline)
     curves = aligned_curves(cine, path - centre, in_baseline, (slice(0, rows), slice(0, columns)), usable)
     grey = np.full(cine.fan.shape, np.nan, np.float32)
     if cine.bmode is not None:
-        taps = (gaussian(fixed.BLUR_MM / step) for step in cine.step_mm)
+        taps = (gaussian(CONFIG.blur_mm / step) for step in cine.step_mm)
         grey = blur(shifted(cine.bmode, *np.round(-centre, 3)), *taps)
     return curves, np.where(np.isfinite(curves.baseline), grey, np.float32(np.nan))
 
 
-def _no_passage(curves: Curves) -> Unexplained:
-    return Unexplained(_SATURATED if np.isnan(curves.grey_scale.grey).any() else _NO_PASSAGE)
+def _no_passage(curves: TimeIntensityCurves) -> RejectedBolus:
+    return RejectedBolus(_SATURATED if np.isnan(curves.grey_scale.grey).any() else NO_PASSAGE)
 
 
-def _spread(items: Ints, count: int) -> Ints:
+def _evenly(items: Ints, count: int) -> Ints:
     """At most `count` of the items, taken evenly."""
     return np.take(items, np.linspace(0, len(items) - 1, min(count, len(items))).astype(np.int64))
 
@@ -184,29 +190,31 @@ def _known_mean(values: Floats, axis: int) -> Floats:
     return mean
 
 
-def _uniform_curves(curves: Curves, surveyed: Ints) -> Floats:
-    """The mean of four cells 1 mm apart around each surveyed one, where those four agree. A border between
-    two tissues follows no single bolus, and the plane's terms would be bent to fit it."""
+def _uniform_curves(curves: TimeIntensityCurves, surveyed: Ints) -> Floats:
+    """Return the mean curve of four cells 1 mm apart around each surveyed one, where those four agree. A
+    border between two tissues follows no single bolus, and would bias the shared terms."""
     rows, columns = np.unravel_index(surveyed, curves.baseline.shape)
     places = [(rows + down, columns + across) for down in (-1, 1) for across in (-1, 1)]
     cells = (np.ravel_multi_index(each, curves.baseline.shape, mode="clip") for each in places)
     corners_db = np.array([curves.levels_db(each, NO_TERMS) for each in cells])
     means_db = _known_mean(corners_db, 0).astype(np.float32)
-    discord_db2 = np.nan_to_num(_known_mean(_known_mean((corners_db - means_db) ** 2, 0), 1), nan=np.inf)
-    uniform: Floats = means_db[discord_db2 <= _MOST_DISCORD * np.median(discord_db2) + _SLIGHT_DISCORD_DB**2]
+    variance_db2 = np.nan_to_num(_known_mean(_known_mean((corners_db - means_db) ** 2, 0), 1), nan=np.inf)
+    uniform: Floats = means_db[
+        variance_db2 <= CONFIG.uniform_variance_ratio * np.median(variance_db2) + CONFIG.uniform_margin_db**2
+    ]
     return uniform
 
 
-def _fit_plane(curves: Curves, surveyed: Ints) -> PlaneFit | Unexplained:
-    """From a sample of curves that ranges from the earliest to the latest."""
+def _fit_plane(curves: TimeIntensityCurves, surveyed: Ints) -> PlaneFit | RejectedBolus:
+    """Fit the shared terms to a sample of curves that ranges from the earliest to the latest."""
     levels_db = _uniform_curves(curves, surveyed)
-    ends = find_ends(levels_db, _ROUGH_FIT_S, complete=True)
+    ends = find_ends(levels_db, CONFIG.rough_fit_s, complete=True)
     rough = fit_until(curves.times_s, levels_db, ends.counts)
     usable = np.flatnonzero(np.isfinite(rough.mu * rough.alpha) & (rough.alpha > 0))
-    if len(usable) < _FEWEST_CURVES:
+    if len(usable) < CONFIG.min_curves:
         return _no_passage(curves)
-    chosen = _spread(usable[np.argsort(ends.onset[usable], kind="stable")], _PLANE_CURVES)
-    width = max(2, -(-len(curves.times_s) // _MOST_POINTS))
+    chosen = _evenly(usable[np.argsort(ends.onset[usable], kind="stable")], CONFIG.plane_curves)
+    width = max(2, -(-len(curves.times_s) // CONFIG.max_plane_points))
     count = len(curves.times_s) // width * width
     points = levels_db[chosen, :count].reshape(len(chosen), -1, width)
     times_s = curves.times_s[:count].reshape(-1, width)
@@ -215,25 +223,26 @@ def _fit_plane(curves: Curves, surveyed: Ints) -> PlaneFit | Unexplained:
     plane = fit_plane(
         np.where(np.isfinite(seen_s), seen_s, times_s.mean(axis=1)), _known_mean(points, 2), start
     )
-    allowed_db = _MISFIT_DB + _MISFIT_SHARE * float(np.median(ends.peak_db[chosen]))
-    if not plane.misfit_db <= allowed_db or np.ptp(plane.shared.gain_db(curves.times_s)) > _MOST_GAIN_DB:
-        return Unexplained(_UNEXPLAINED)
+    allowed_db = CONFIG.misfit_db + CONFIG.misfit_share * float(np.median(ends.peak_db[chosen]))
+    if not plane.misfit_db <= allowed_db or np.ptp(plane.shared.gain_db(curves.times_s)) > CONFIG.max_gain_db:
+        return RejectedBolus(_UNEXPLAINED)
     return plane
 
 
 def _arrival(times_s: Floats, levels_db: Floats) -> tuple[float, bool]:
-    """From the curves that enhance well, so that cells at the fan's edge do not delay it."""
-    peaks_db = find_ends(levels_db, fixed.AFTER_PEAK_S, complete=True).peak_db
+    """Time the arrival on the curves that enhance well, so that cells at the fan's edge do not delay it."""
+    peaks_db = find_ends(levels_db, CONFIG.after_peak_s, complete=True).peak_db
     mean_db = _known_mean(levels_db[peaks_db >= np.percentile(peaks_db[np.isfinite(peaks_db)], 75) / 2], 0)
     return plane_arrival(times_s[np.isfinite(mean_db)], mean_db[np.isfinite(mean_db)])
 
 
-def _measure(bolus: Bolus, grey: Floats, step_mm: tuple[float, float]) -> Analysis:
+def _measure(bolus: BolusCurves, grey: Floats, step_mm: tuple[float, float]) -> BolusAnalysis:
+    """Fit every cell's curve and compare it with its neighbours."""
     times_s, cells = bolus.times_s, np.flatnonzero(np.isfinite(bolus.curves.baseline))
     maps = {name: np.full(grey.shape, np.nan, np.float32) for name in MAPS} | {"grey": grey}
     risen = np.zeros(grey.shape, bool)
     covariance = np.full((*grey.shape, 4, 4), np.nan, np.float32) if bolus.complete else None
-    halves = np.full((2, grey.size, round(fixed.CORRELATION_S)), np.nan, np.float32)
+    halves = np.full((2, grey.size, round(CONFIG.correlation_s)), np.nan, np.float32)
     for first in range(0, len(cells), _CELLS_AT_ONCE):
         some = cells[first : first + _CELLS_AT_ONCE]
         levels_db = bolus.curves.levels_db(some, bolus.shared)
@@ -241,28 +250,31 @@ def _measure(bolus: Bolus, grey: Floats, step_mm: tuple[float, float]) -> Analys
         ends, fit, found = _fit(bolus, first_pass_db)
         for name, values in found.items():
             maps[name].ravel()[some] = values
-        risen.ravel()[some] = ends.peak_db >= fixed.MIN_RISE_DB
+        risen.ravel()[some] = ends.peak_db >= CONFIG.min_rise_db
         halves[:, some] = aligned_halves(levels_db, np.interp(found["at"], times_s, np.arange(len(times_s))))
         if covariance is not None:
             covariance.reshape(-1, 4, 4)[some] = fit_covariance(times_s, first_pass_db, ends.counts, fit)
     if np.isfinite(halves[0, :, -1]).any():
-        speckle_db2 = speckle_variance(bolus.curves.levels_db(_spread(cells, _SURVEYED_CELLS), bolus.shared))
+        speckle_db2 = speckle_variance(
+            bolus.curves.levels_db(_evenly(cells, CONFIG.surveyed_cells), bolus.shared)
+        )
         maps["r"], maps["rho"] = window_similarities(halves.reshape(2, *grey.shape, -1), step_mm, speckle_db2)
-    return Analysis(bolus=bolus, maps=maps, risen=risen, covariance=covariance)
+    return BolusAnalysis(bolus=bolus, maps=maps, risen=risen, covariance=covariance)
 
 
-def _fit(bolus: Bolus, curves: Floats) -> tuple[Ends, LdrwFit, dict[str, Floats]]:
+def _fit(bolus: BolusCurves, curves: Floats) -> tuple[FitEnds, LdrwFit, dict[str, Floats]]:
+    """Fit (N, T) first passes. The parameters of a poor or unfinished fit are NaN."""
     times_s, ends = bolus.times_s, find_ends(curves, bolus.after_peak_s, bolus.complete)
     falling = ends.closed if bolus.complete else ends.closed | (ends.peak < ends.counts - LOOK_AHEAD - 1)
     fit = fit_until(times_s, curves, ends.counts * falling)
     found = curve_parameters(fit)
     found["int"] = times_s[ends.counts - 1] - found["pt"]
-    good = (fit.r2 >= fixed.MIN_R2) & (found["int"] > np.where(ends.closed, 0, _PAST_PEAK_S))
+    good = (fit.r2 >= CONFIG.min_r2) & (found["int"] > np.where(ends.closed, 0, CONFIG.provisional_fall_s))
     good &= found["pi"] < 10 ** (ends.peak_db / 10 + 1)
     found = dict(zip(found, np.where(good, [*found.values()], np.nan), strict=True))
     # A curve with no skew fits well, but at any large μ.
     for name in ("mu", "kappa", "lambda"):
-        found[name][~(fit.mu <= fixed.WINDOW_S)] = np.nan
+        found[name][~(fit.mu <= CONFIG.window_s)] = np.nan
     if not bolus.complete:
         rising = ~good & ~ends.closed & (ends.counts > 0)
         found["pi"][rising] = 10 ** (ends.peak_db[rising] / 10) - 1

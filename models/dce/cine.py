@@ -1,4 +1,4 @@
-"""From the bins of a cine to each cell's time-intensity curve."""
+"""Turns the bins of a cine into each cell's time-intensity curve."""
 
 import math
 from dataclasses import dataclass
@@ -8,23 +8,19 @@ from numpy import float32 as f32
 from numpy import uint64 as u64
 
 from sonograde.models.arrays import Array, Bools, Floats, Ints
+from sonograde.models.dce.config import CONFIG
 from sonograde.models.dce.grey_scale import GreyScale
 from sonograde.models.dce.grid import blur, gaussian, shifted
-from sonograde.models.dce.parameters import BIN_S, BLUR_MM, MIN_RISE_DB
-from sonograde.models.dce.registration import Sighting
+from sonograde.models.dce.registration import BinAlignment
 from sonograde.models.dce.shared_terms import SecondPass, SharedTerms, convolution_matrix
 from sonograde.models.kernels.compilation import kernel
 
-STEPS_PER_GREY, UNKNOWN = 64, -32768
+UNKNOWN = -32768
+"""The int16 that stands for NaN."""
+STEPS_PER_GREY = 64
 """Levels are held as int16, which halves the memory that a bolus takes."""
-_PER_SECOND = round(1 / BIN_S)
-_LEAST_SURVIVAL, _LEAST_FIRST_PASS = 0.5, 0.1
-"""Bins with fewer of their bubbles left are gaps. The first pass keeps at least this share of a level."""
-_EDGE_DOUBT = 0.04
-"""This much of a level is left to the first pass. Where a second pass is so faint, its model is a guess from
-the later curve, and taking it out did more harm than leaving it in."""
-_BRIGHT_DB, _SPOT_DB, _SPOT_MM = 10.0, 7.0, 3.0
-"""A calcification's baseline is so far above the fan's median, and above its surroundings of this σ."""
+_SECONDS_PER_BIN, _PER_SECOND = CONFIG.bin_s, round(1 / CONFIG.bin_s)
+"""Kernels can read a module's constants, and not the fields of the config."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,21 +33,23 @@ class Cine:
     """(T,) the bins that showed the plane. In the others, nothing below means anything."""
     levels: Array
     """(T, rows, columns) int16: the cells' mean luma, times STEPS_PER_GREY."""
-    sightings: tuple[Sighting, ...]
-    by_pose: Floats
-    """Of the present bins: what the tracker saw, and the (bins, 2) offsets that the probe's pose explains."""
+    alignments: tuple[BinAlignment, ...]
+    """Where the live registration found the tissue in each present bin."""
+    pose_offsets: Floats
+    """(present bins, 2): the offsets, in cells, that the probe's pose explains."""
     fan: Bools
     """(rows, columns): the cells that show tissue."""
     bmode: Floats | None
     """(rows, columns): the B-mode panel's mean before the contrast, at an offset of 0."""
     grey_scale: GreyScale
     step_mm: tuple[float, float]
+    """The height and width of a cell."""
     db_per_grey: float
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Curves:
-    """The cells of some part of a cine, aligned and blurred."""
+class TimeIntensityCurves:
+    """The curves of a box of a cine's cells, registered and blurred."""
 
     times_s: Floats
     rises: Array
@@ -63,10 +61,11 @@ class Curves:
     db_per_grey: float
 
     def levels_db(self, cells: Ints, shared: SharedTerms) -> Floats:
-        """(N, T) float32 in dB above the baseline, with the screen, the gain and any bursts undone.
+        """Return the (N, T) float32 curves of some cells, in dB above their baseline.
 
-        Cells are counted row by row. A correction that is not linear is worked out on each second's mean and
-        added to the bins, since applying it to noisy bins would bias them.
+        Cells are numbered row by row. The screen's grey scale, changes of gain and bursts are undone. A
+        correction that is not linear is computed on each second's mean and added to the bins, since applying
+        it to noisy bins would bias them.
         """
         curves, baseline, table = (
             gather(self.rises, cells),
@@ -76,7 +75,7 @@ class Curves:
         means = _second_means(curves)
         correction = _look_up(table, means + baseline) - _look_up(table, baseline) - means
         # Near black, the correction would turn compression's ripples beside the fan into a bolus.
-        correction[means.max(axis=1) * self.db_per_grey < MIN_RISE_DB] = 0
+        correction[means.max(axis=1) * self.db_per_grey < CONFIG.min_rise_db] = 0
         _add_between(curves, correction)
         curves *= f32(self.db_per_grey)
         if shared.terms:
@@ -85,16 +84,16 @@ class Curves:
             burst = np.flatnonzero(survival < 0.99)
             bubbles = np.maximum(10 ** (curves[:, burst] / 10) - 1, 0)
             curves[:, burst] += 10 * np.log10((1 + bubbles / survival[burst]) / (1 + bubbles))
-            curves[:, survival < _LEAST_SURVIVAL] = np.nan
+            curves[:, survival < CONFIG.min_survival] = np.nan
         return curves
 
 
 def aligned_curves(
     cine: Cine, path: Floats, in_baseline: Bools, box: tuple[slice, slice], usable: Bools | None = None
-) -> Curves:
-    """The curves of a box of cells from the baseline on, given the (present bins, 2) offsets of the tissue.
+) -> TimeIntensityCurves:
+    """Return the curves of a box of cells from the baseline on, given the tissue's (present bins, 2) offsets.
 
-    `usable` (of the box) leaves cells out, so that they spoil no neighbour.
+    `in_baseline` is (T,). `usable` has the box's shape, and leaves cells out so that they spoil no neighbour.
     """
     if cine.levels.shape != (len(cine.times_s), *cine.fan.shape) or len(path) != cine.present.sum():
         raise ValueError("A cine's levels, times, fan and path must agree in shape.")
@@ -105,8 +104,10 @@ def aligned_curves(
     if usable is not None:
         baseline[~usable] = np.nan
     # Averaging over a cell has done part of the blurring.
-    down, across = (gaussian(math.sqrt(max((BLUR_MM / step) ** 2 - 1 / 12, 0))) for step in cine.step_mm)
-    return Curves(
+    down, across = (
+        gaussian(math.sqrt(max((CONFIG.blur_mm / step) ** 2 - 1 / 12, 0))) for step in cine.step_mm
+    )
+    return TimeIntensityCurves(
         times_s=cine.times_s[first:],
         rises=_rises(cine.levels[first:], cine.fan, corners[first:], baseline, down, across),
         baseline=blur(baseline, down, across),
@@ -117,26 +118,30 @@ def aligned_curves(
 
 
 def calcified(cine: Cine, path: Floats, in_baseline: Bools) -> Bools:
-    """Spots that were bright before any bubble came, with the cells around them."""
+    """Return the (rows, columns) cells in or beside small regions that were bright before any bubble came."""
     corners = np.full((len(cine.times_s), 2), np.nan)
     corners[cine.present] = np.round(path, 3)
     corners[~in_baseline] = np.nan
     level_db = _mean_aligned(cine.levels, cine.fan, corners, *cine.fan.shape) * f32(cine.db_per_grey)
     known = level_db[np.isfinite(level_db)]
     usual_db = float(np.median(known)) if len(known) else math.inf
-    around_db = blur(level_db, *(gaussian(_SPOT_MM / step) for step in cine.step_mm))
-    spots = ((level_db > usual_db + _BRIGHT_DB) & (level_db > around_db + _SPOT_DB)).astype(np.float32)
+    around_db = blur(level_db, *(gaussian(CONFIG.calcification_surround_mm / step) for step in cine.step_mm))
+    spots = (
+        (level_db > usual_db + CONFIG.calcification_db)
+        & (level_db > around_db + CONFIG.calcification_contrast_db)
+    ).astype(np.float32)
     square = np.ones(3, np.float32)
     return blur(spots, square, square) > 0
 
 
 def without_second_pass(curves_db: Floats, second_pass: SecondPass | None) -> Floats:
-    """The first pass of (N, T) curves. Their own past says how much has come round again."""
+    """Return the first pass of (N, T) curves in dB. Each curve's own past says how much of it has
+    recirculated."""
     if second_pass is None:
         return curves_db
     intensity = np.exp(_second_means(curves_db) * f32(math.log(10) / 10))
     count, triangle = intensity.shape[1], 1 - abs(np.arange(1 - _PER_SECOND, _PER_SECOND)) / _PER_SECOND
-    weights = np.convolve(second_pass.weights((count + 2) * _PER_SECOND, BIN_S), triangle, "same")
+    weights = np.convolve(second_pass.weights((count + 2) * _PER_SECOND, CONFIG.bin_s), triangle, "same")
     returned = np.eye(count) - np.linalg.inv(
         np.eye(count) + convolution_matrix(weights[::_PER_SECOND][:count])
     )
@@ -145,18 +150,22 @@ def without_second_pass(curves_db: Floats, second_pass: SecondPass | None) -> Fl
     begun = second_pass.begun((np.arange(count) - peaks[:, None]).astype(np.float32))
     first_share = 1 - begun * ((intensity - 1) @ returned.astype(np.float32)) / intensity
     first = curves_db.copy()
-    _add_between(first, 10 * np.log10((first_share + f32(_EDGE_DOUBT)).clip(f32(_LEAST_FIRST_PASS), 1)))
+    _add_between(
+        first,
+        10
+        * np.log10((first_share + f32(CONFIG.second_pass_margin)).clip(f32(CONFIG.min_first_pass_share), 1)),
+    )
     return first
 
 
 def cells_of(cine: Cine, number: int) -> Floats:
-    """One bin's luma as float32, and NaN outside the fan."""
+    """Return one bin's luma as float32 (rows, columns), with NaN outside the fan."""
     return _aligned(cine.levels[number], cine.fan, 0.0, 0.0, *cine.fan.shape)
 
 
 @kernel
 def _aligned(levels: Array, fan: Bools, top: float, left: float, rows: int, columns: int) -> Floats:
-    """The luma of a box whose first cell lies at (top, left), interpolated. NaN beyond the fan."""
+    """Return the interpolated luma of a box whose first cell lies at (top, left), with NaN beyond the fan."""
     first_row, first_column = math.floor(top), math.floor(left)
     whole = top == first_row and left == first_column
     patch = np.full((rows + (not whole), columns + (not whole)), np.nan, np.float32)
@@ -178,7 +187,7 @@ def _aligned(levels: Array, fan: Bools, top: float, left: float, rows: int, colu
 
 @kernel
 def _mean_aligned(levels: Array, fan: Bools, corners: Floats, rows: int, columns: int) -> Floats:
-    """Over the bins whose corner is not NaN, and NaN for a cell that none of them shows."""
+    """Average a box over the bins whose corner is not NaN. A cell that none of them shows is NaN."""
     total, count = np.zeros(rows * columns, np.float32), np.zeros(rows * columns, np.float32)
     for number in range(len(levels)):
         if not np.isnan(corners[number, 0]):
@@ -195,6 +204,7 @@ def _mean_aligned(levels: Array, fan: Bools, corners: Floats, rows: int, columns
 def _rises(
     levels: Array, fan: Bools, corners: Floats, baseline: Floats, down: Floats, across: Floats
 ) -> Array:
+    """Return each bin's registered and blurred luma above the baseline, as int16 (T, rows, columns)."""
     rows, columns = baseline.shape
     rises = np.empty((len(levels), rows, columns), np.int16)
     for number in range(len(levels)):
@@ -214,7 +224,7 @@ def _rises(
 
 
 def gather(rises: Array, cells: Ints) -> Floats:
-    """The (N, T) float32 curves, in grey levels, of some cells of int16 (T, rows, columns)."""
+    """Return the (N, T) float32 curves, in grey levels, of some cells of int16 (T, rows, columns)."""
     if len(cells) and not 0 <= cells.min() <= cells.max() < rises[0].size:
         raise IndexError("A cell lies outside the grid.")
     return _gather(rises.reshape(len(rises), -1), np.array(cells, np.int64))
@@ -222,7 +232,7 @@ def gather(rises: Array, cells: Ints) -> Floats:
 
 @kernel
 def _gather(bins: Array, cells: Ints) -> Floats:
-    """A cache line's worth of cells at a time."""
+    """Transpose the cells in groups that fill one cache line."""
     curves, block = np.empty((len(cells), len(bins)), np.float32), np.empty((32, len(bins)), np.int16)
     for first in range(0, len(cells), 32):
         some = cells[first : first + 32]
@@ -237,7 +247,7 @@ def _gather(bins: Array, cells: Ints) -> Floats:
 
 @kernel
 def _second_means(curves: Floats) -> Floats:
-    """(N, seconds): the mean of each five bins, with lines drawn across the seconds that have none."""
+    """Return the (N, seconds) means of each second's bins, interpolated across the seconds that have none."""
     bins = curves.shape[1]
     means = np.zeros((len(curves), (bins + _PER_SECOND - 1) // _PER_SECOND), np.float32)
     for cell in range(len(curves)):
@@ -266,14 +276,14 @@ def _add_between(curves: Floats, seconds: Floats) -> None:
             curves[cell, i] += seconds[cell, 0]
         for second in range(last + 1):
             start, now = second * _PER_SECOND + middle, seconds[cell, second]
-            slope = (seconds[cell, min(second + 1, last)] - now) * f32(BIN_S)
+            slope = (seconds[cell, min(second + 1, last)] - now) * f32(_SECONDS_PER_BIN)
             for i in range(min(_PER_SECOND, bins - start)):
                 curves[cell, u64(start + i)] += now + slope * f32(i)
 
 
 @kernel
 def _look_up(table: Floats, levels: Floats) -> Floats:
-    """A table of 256 levels, interpolated."""
+    """Look levels up in a table of 256 entries, with interpolation. NaN stays NaN."""
     found = np.empty_like(levels)
     given, new = levels.ravel(), found.ravel()
     for i in range(len(given)):

@@ -8,16 +8,19 @@ import numpy as np
 from sonograde.models.arrays import Bools, Floats
 
 SCALE_PERCENTILE = 90
+"""Each parameter is divided by this percentile of its training values, as in the paper."""
 VARIANCE_FLOOR = 1e-4
 """Added to each scaled variance, since a parameter such as `int` may be nearly constant."""
 FAMILIAR_SHARE = 0.999
-"""Of training pixels that lie within a classifier's `reach`."""
+"""This share of the training pixels lies within a classifier's `reach`."""
 LEAST_REACH = 25.0
 """Five standard deviations, squared: a small, tidy cohort must not make ordinary pixels unknown."""
 
 
 @dataclass(frozen=True, eq=False)
 class ClassMixture:
+    """The Gaussian mixture of one class, over the scaled parameters."""
+
     weights: Floats
     """(components,)"""
     means: Floats
@@ -30,7 +33,8 @@ class ClassMixture:
         return np.linalg.inv(np.linalg.cholesky(self.covariances))
 
     def measure(self, points: Floats) -> tuple[Floats, Floats]:
-        """Log density, and squared Mahalanobis distance to the nearest component, of (parameters, N)."""
+        """Return the (N,) log density of (parameters, N) points, and their squared Mahalanobis distance to
+        the nearest component."""
         whitened = self._whiteners @ (points - self.means[:, :, None])
         distances = np.einsum("kpn,kpn->kn", whitened, whitened)
         peaks = (
@@ -57,6 +61,8 @@ class Verdict:
 
 @dataclass(frozen=True, eq=False)
 class PixelClassifier:
+    """Tells benign from malignant pixels by the likelihood ratio of two mixtures."""
+
     scale: Floats
     """(parameters,): each one's 90th percentile in training."""
     benign: ClassMixture
@@ -65,7 +71,7 @@ class PixelClassifier:
     """A pixel whose squared distance from every component is greater than this is unknown."""
 
     def log_odds(self, values: Floats) -> Floats:
-        """(N,) for malignancy, of (parameters, N) values, however unfamiliar."""
+        """Return the (N,) log odds of malignancy for (parameters, N) values, however unfamiliar they are."""
         points = values / self.scale[:, None]
         odds: Floats = self.malignant.measure(points)[0] - self.benign.measure(points)[0]
         return odds
@@ -85,13 +91,23 @@ class PixelClassifier:
 
 
 def scale_of(values: Floats) -> Floats:
-    """The divisor of each row of (parameters, N)."""
+    """Return the (parameters,) divisors that bring (parameters, N) values to a common scale."""
     scale: Floats = np.percentile(np.abs(values), SCALE_PERCENTILE, axis=1)
     return np.where(scale > 0, scale, 1.0)
 
 
 def fit_classifier(values: Floats, malignant: Bools, components: int = 1, seed: int = 0) -> PixelClassifier:
-    """Fit to finite (parameters, N) values. Each class needs more pixels than it has components."""
+    """Fit a mixture to each class of finite (parameters, N) values, whose labels are the (N,) `malignant`.
+
+    Each class needs more pixels than it has components.
+
+    >>> malignant = np.arange(400) >= 200
+    >>> values = np.random.default_rng(0).normal([20, 0.5], [2, 0.1], (400, 2)).T
+    >>> values[0, malignant] -= 10
+    >>> classifier = fit_classifier(values, malignant)
+    >>> classifier.judge(np.array([[20, 10], [0.5, 0.5]])).malignancy.round(2).tolist()
+    [0.0, 1.0]
+    """
     scale = scale_of(values).astype(float)
     points = values / scale[:, None]
     benign, cancer = (_fit_mixture(points[:, own], components, seed) for own in (~malignant, malignant))

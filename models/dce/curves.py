@@ -1,6 +1,6 @@
-"""Where each curve's fit ends, and the stretch of it that is compared with its neighbours.
+"""Decides where each curve's fit ends, and samples the stretch of it that is compared with its neighbours.
 
-Curves are (N, T) float32 in dB above baseline, one value for each bin, and NaN where a bin is missing.
+Curves are (N, T) float32 in dB above baseline, with one value for each bin and NaN where a bin is missing.
 """
 
 import statistics
@@ -11,45 +11,54 @@ from numpy import float32 as f32
 from numpy import uint64 as u64
 
 from sonograde.models.arrays import Array, Bools, Floats, Ints
-from sonograde.models.dce import parameters as fixed
+from sonograde.models.dce.config import CONFIG
 from sonograde.models.dce.grid import gaussian
 from sonograde.models.kernels.compilation import kernel
 
-_SMOOTHING = gaussian(fixed.SMOOTHING_S / fixed.BIN_S)
+_SMOOTHING = gaussian(CONFIG.smoothing_s / CONFIG.bin_s)
 _TAPS = len(_SMOOTHING)
 LOOK_AHEAD = _TAPS // 2
-_LONG_GAP = round(1.5 / fixed.BIN_S)
+"""Smoothing a bin needs this many later bins."""
+_LONG_GAP = round(1.5 / CONFIG.bin_s)
+"""A gap of up to this many bins, 1.5 s, is bridged at no cost, since the smoothing spans it."""
 _MOST_IN_GAPS = 0.4
 """A window is unknown if more of it than this lies in gaps of over `_LONG_GAP` bins."""
-_STEP_SHARE, _LEAST_STEP_DB = 0.85, 4.0
-"""A curve that makes this share of its rise, and so many dB, within a second is text being typed."""
+_LEAST_STEP_DB = 4.0
+"""A smaller jump may be speckle, and is never taken for text."""
+_STEP_SHARE = 0.85
+"""A curve that makes this share of its rise within a second is text being typed."""
 _CHUNK = 64
+"""A curve is smoothed in pieces of this many bins, so that nothing beyond its fit's end is computed."""
 
 
 @dataclass(frozen=True, eq=False)
-class Ends:
+class FitEnds:
+    """Where the fit of each curve ends. Every field is (N,)."""
+
     counts: Ints
     """Bins to fit, from the first. 0 where the curve has not risen, has only stepped, or is full of gaps."""
     closed: Bools
-    """The rule has ended the fit, and not the end of the curve."""
+    """Whether the rule ended the fit, and not the end of the data."""
     peak_db: Floats
     peak: Ints
+    """The bin of the smoothed curve's peak."""
     onset: Ints
-    """The bins of the smoothed curve's peak, and of 5% of it in linear intensity."""
+    """The bin at which the smoothed curve reached 5% of its peak, in linear intensity."""
 
 
-def find_ends(curves: Floats, after_peak_s: float, complete: bool) -> Ends:
-    """End each fit where its smoothed curve has fallen by FALL_DB, or this long after its peak.
+def find_ends(curves: Floats, after_peak_s: float, complete: bool) -> FitEnds:
+    """End each fit where its smoothed curve has fallen by `CONFIG.fall_db`, or `after_peak_s` after its peak.
 
-    Only a curve's past is used. Unless it is `complete`, its last bins are not yet judged.
+    The rule is our own, and uses only a curve's past. Unless the curves are `complete`, their last bins are
+    not yet judged.
     """
     count = len(curves)
     counts, peak, onset = np.zeros((3, count), np.int64)
-    ends = Ends(counts, np.zeros(count, bool), np.zeros(count), peak, onset)
+    ends = FitEnds(counts, np.zeros(count, bool), np.zeros(count), peak, onset)
     _find_ends(
         curves,
-        (fixed.MIN_RISE_DB, fixed.FALL_DB),
-        round(after_peak_s / fixed.BIN_S),
+        (CONFIG.min_rise_db, CONFIG.fall_db),
+        round(after_peak_s / CONFIG.bin_s),
         0 if complete else LOOK_AHEAD,
         (ends.counts, ends.closed, ends.peak_db, ends.peak, ends.onset),
     )
@@ -96,7 +105,7 @@ def _find_ends(
 
 @kernel
 def _is_step(padded: Floats, rise: Floats, reach: int) -> bool:
-    """Nearly the whole rise came within a second: that is text appearing, and no bolus."""
+    """Return whether nearly the whole rise came within a second, which is text appearing and no bolus."""
     middle = len(rise) - 1
     while middle > 0 and rise[middle - 1] > rise[-1] / 2:
         middle -= 1
@@ -138,21 +147,22 @@ def _bridge(curve: Floats, in_gaps: Array) -> int:
 
 
 def aligned_halves(curves: Floats, starts: Floats) -> Floats:
-    """(2, N, 35): each curve once a second from its own start, in bins. NaN beyond its end, or once too
-    much of it has lain in long gaps.
+    """Sample each curve twice, once a second for `CONFIG.correlation_s`, as (2, N, samples) in dB.
 
-    The first is drawn from the even bins alone and the second from the odd, so that they share the
-    perfusion and not the speckle.
+    `starts` is (N,), in bins. The first copy is drawn from the even bins alone and the second from the odd,
+    so that they share the perfusion and not the speckle. A sample is NaN beyond its curve's end, or once too
+    much of the curve has lain in long gaps.
     """
     if starts.shape != (len(curves),) or (starts < 0).any():
         raise ValueError("Each curve needs a start of 0 or more.")
-    halves = np.full((2, len(curves), round(fixed.CORRELATION_S)), np.nan, np.float32)
-    _sample_halves(curves, starts, 1 / fixed.BIN_S, halves)
+    halves = np.full((2, len(curves), round(CONFIG.correlation_s)), np.nan, np.float32)
+    _sample_halves(curves, starts, 1 / CONFIG.bin_s, halves)
     return halves
 
 
 def speckle_variance(curves: Floats) -> float:
-    """Its median over some curves, in dB², in the mean of a curve's two halves."""
+    """Return the speckle's variance, in dB², in the mean of a curve's two halves. It is the median over the
+    curves."""
     halves = aligned_halves(curves, np.zeros(len(curves)))
     apart = (halves[0] - halves[1]) / 2
     counts = (~np.isnan(apart)).sum(axis=1)

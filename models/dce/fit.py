@@ -27,10 +27,13 @@ from sonograde.models.kernels.parallel import share_out, unhurried_shares
 
 NEPERS_PER_DB = math.log(10) / 10
 _MIN_POINTS = 5
+"""A fit needs one point more than the model has parameters."""
 _COARSE = 32
+"""The first descent runs on a curve that is averaged into this many points."""
 _LANES = 32
 """Curves are padded to a multiple of this, so that no loop has a scalar tail."""
 _TILE = 256
+"""A pass handles this many points at a time, so that its work array stays in the first-level cache."""
 _LEVEL, _SLOPE, _BY_TIME, _BY_SHARPNESS, _BY_SKEW = (row * (_TILE + 16) for row in range(5))
 _MIN_SKEW = 0.005
 """Per span of the curve. At 0 the model is a Gaussian, and μ and κ are infinite."""
@@ -42,17 +45,32 @@ Shape = tuple[float, float, float, float]
 
 @dataclass(frozen=True, eq=False)
 class LdrwFit:
-    """Each (N,) float64, and NaN where a curve is flat or has under five points."""
+    """The fitted parameters. Each is (N,) float64, and NaN where a curve is flat or has under five points."""
 
     alpha: Floats
+    """The area under the curve, in seconds times the baseline's intensity."""
     mu: Floats
+    """The mean transit time, in s."""
     kappa: Floats
+    """The skewness, in 1/s."""
     t0: Floats
+    """The theoretical injection time, in s."""
     r2: Floats
+    """The share of the curve's variance in dB that the fit explains."""
 
 
 def fit_ldrw(times: ArrayLike, curves: ArrayLike) -> LdrwFit:
-    """Fit curves (N, T), in dB above baseline, at times (T,) in seconds. NaN points are left out."""
+    """Fit the LDRW model to curves (N, T), in dB above baseline, at times (T,) in seconds.
+
+    The model is that of Kuenen et al., IEEE Transactions on Medical Imaging 30 (2011). No starting values are
+    needed. Times may be uneven or unordered, and NaN points are left out.
+
+    >>> times = np.arange(0.2, 60, 0.2)
+    >>> bubbles = 500 * np.sqrt(0.5 / (2 * np.pi * times)) * np.exp(-0.5 * (times - 20) ** 2 / (2 * times))
+    >>> fit = fit_ldrw(times, [10 * np.log10(1 + bubbles)])
+    >>> round(float(fit.mu[0]), 1), round(float(fit.kappa[0]), 2)
+    (20.0, 0.5)
+    """
     seconds = np.asarray(times, dtype=float)
     levels = np.atleast_2d(np.asarray(curves))
     if seconds.ndim != 1 or levels.ndim != 2 or levels.shape[1] != len(seconds):
@@ -68,7 +86,7 @@ def fit_ldrw(times: ArrayLike, curves: ArrayLike) -> LdrwFit:
 
 
 def fit_until(times: Floats, curves: Floats, counts: Ints) -> LdrwFit:
-    """Fit each curve's first `counts` points. The times must not fall."""
+    """Fit as `fit_ldrw` does, but only each curve's first `counts` (N,) points. The times must not fall."""
     _check_shapes(times, curves, counts)
     origin = times[0] if len(times) else 0.0
     seconds, levels = (times - origin).astype(np.float32), np.require(curves, np.float32, ["C", "W"])
@@ -84,7 +102,7 @@ def fit_until(times: Floats, curves: Floats, counts: Ints) -> LdrwFit:
 
 
 def peak_form(fit: LdrwFit) -> Floats:
-    """(N, 4): each fit's h, the peak's time, ln w and s."""
+    """Return each fit as (N, 4): the peak's log height h, its time, ln w and s, as defined above."""
     rise = 2 * fit.kappa * fit.mu**2 / (np.sqrt(1 + 4 * (fit.kappa * fit.mu) ** 2) + 1)
     below_mu = fit.kappa * (rise - fit.mu) ** 2 / (2 * rise)
     height = np.log(fit.alpha * np.sqrt(fit.kappa / (2 * np.pi * rise))) - below_mu
@@ -92,10 +110,10 @@ def peak_form(fit: LdrwFit) -> Floats:
 
 
 def fit_covariance(times: Floats, curves: Floats, counts: Ints, fit: LdrwFit) -> Floats:
-    """(N, 4, 4) of ln PI, the peak's time, ln μ and ln κ, for `fit_until`'s fits. NaN without one.
+    """Return the (N, 4, 4) covariance of ln PI, the peak's time, ln μ and ln κ, for `fit_until`'s fits.
 
-    Neighbouring residuals are alike where speckle lasts or the model misses, and then say less than their
-    number. So the noise is also measured on the curve's 32 averaged points, and the larger figure is used.
+    It is NaN where there is no fit. Neighbouring residuals are correlated where speckle lasts or the model
+    misses. So the noise is also measured on the curve's 32 averaged points, and the larger figure is used.
     """
     _check_shapes(times, curves, counts)
     shapes = peak_form(fit) - (0, times[0], 0, 0)
@@ -197,7 +215,7 @@ def _load(times: Floats, curve: Floats, given: int, t: Floats, y: Floats) -> tup
 
 @inline
 def _pad(t: Floats, y: Floats, count: int) -> None:
-    """Points long before t0, where the model and the data are both 0."""
+    """Append points long before t0, where the model and the data are both 0."""
     for i in range(count, (count + _LANES - 1) // _LANES * _LANES):
         t[u64(i)], y[u64(i)] = -1e12, 0
 
@@ -220,7 +238,7 @@ def _coarsen(t: Floats, y: Floats, count: int, coarse_t: Floats, coarse_y: Float
 
 @kernel
 def _start(t: Floats, y: Floats, count: int, span: float) -> Shape:
-    """A curve of middling skew through the peak and the half-way point of the wash-in."""
+    """Return a starting curve of middling skew, through the peak and the half-way point of the wash-in."""
     top, best = 0, -np.inf
     for i in range(count):
         around = y[max(i - 1, 0)] + y[i] + y[i] + y[min(i + 1, count - 1)]
@@ -286,7 +304,7 @@ def _descend(
 
 @kernel
 def _solve(sums: Floats, damping: float, hold_skew: bool) -> tuple[Shape, float]:
-    """The damped normal equations by LDLᵀ: the step, and the fall in cost that it promises."""
+    """Solve the damped normal equations by LDLᵀ. Returns the step, and the fall in cost that it predicts."""
     grow = 1 + damping
     p0 = 1 / (sums[0] * grow + 1e-20)
     l1, l2, l3 = sums[1] * p0, sums[2] * p0, sums[3] * p0
@@ -362,7 +380,8 @@ def _accumulate(work: Floats, size: u64, sums: Floats) -> None:
 
 @inline
 def _exp(x: f32) -> f32:
-    """To 3e-7. The floor keeps every later product clear of denormal numbers, which are slow."""
+    """Return exp(x) to 3e-7. The floor keeps every later product clear of denormal numbers, which are
+    slow."""
     x = x if x > f32(-30) else f32(-30)
     x = x if x < f32(80) else f32(80)
     whole = np.rint(x * f32(1.44269504))
@@ -374,7 +393,7 @@ def _exp(x: f32) -> f32:
 
 @inline
 def _log(x: f32) -> f32:
-    """Of x ≥ 1, to 2e-7: the exponent's bits, and an odd series in (m - 1) / (m + 1) for the rest."""
+    """Return ln(x) for x ≥ 1 to 2e-7, from the exponent's bits and an odd series in (m - 1) / (m + 1)."""
     bits = f32(x).view(i32)
     whole = i32(i32(bits - i32(0x3F3504F3)) >> i32(23))
     rest = i32(bits - i32(whole << i32(23))).view(f32)

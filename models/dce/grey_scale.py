@@ -11,76 +11,61 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats, Ints
-from sonograde.models.dce.grid import blur, only
+from sonograde.models.dce.config import CONFIG
+from sonograde.models.dce.grid import blur, masked
 from sonograde.models.kernels.compilation import kernel
 
 _LEVELS = np.arange(256.0)
 _PATCH = np.ones(3, np.float32)
-"""Even weights, so that a pixel is expected to equal its patch's mean."""
-_RELIEF_BINS, _MOST_RELIEF = 10, 12.0
-"""A patch whose cells stay so many levels apart, over so many bins, holds an edge or text. Its black pixels
-would pass for clipped speckle, so it is not counted."""
-_MOST_CLIPPED = 0.6
-"""Where more of the speckle than this is white, too little is left to tell the level."""
-_LEAST_RATE, _DEEPEST = 0.08, 2.0
-"""Censored levels are recovered to this many of the speckle's standard deviations beyond black or white."""
-_MOST_SMEAR = 4
-"""Levels. No more than a quarter of the speckle is allowed for, over which its density is nearly even."""
-_FLARE, _PILE, _FEWEST_PILED, _STRAYS = 9, 1.5, 50, 0.05
-"""Speckle that stands this many levels above its patch thins out towards the bright end. At white it piles
-up instead: so many times higher than just below, in so many pixels, with only this share above."""
-_LEAST_TINT = 1.03
-"""The brightest channel over the luma. Less is a frame grabber's noise on a grey picture."""
-_PALETTE_SHARE, _PALETTE_STEPS, _LEAST_SPECKLE = 0.99, (1.3, 4.5), 2.0
-"""A palette came through whole if 256 colours cover this share of the pixels, neighbours differ by so much
-in their three channels together, and speckle has visited every entry."""
-_PALETTE_DOUBT, _MOST_DOUBT = 0.03, 0.15
-"""The relative standard deviation of the dB scale: with a whole palette, and at most with a smeared one."""
-_ONE_HUE = 0.1
-"""A tint whose brightest channel keeps its ratio to the luma within this is a plain scaling."""
-_COLOUR_JUMP, _MOST_JUMPS = 90, 0.2
-"""In a rainbow, this share of the pixels has a colour this far from another of the same luma."""
+"""The taps of a patch are equal, so that a pixel is expected to equal its patch's mean."""
 
 
 @dataclass(frozen=True, eq=False)
 class GreyScale:
+    """The inverse of a screen's palette and clipping."""
+
     grey: Floats
     """(256,) float32: the grey level behind each mean luma. NaN where the picture is saturated."""
-    doubt: float = 0.0
+    relative_sd: float = 0.0
     """The relative standard deviation of differences in `grey`."""
     invertible: bool = True
 
 
-class ScreenCounts:
-    """How often each luma has stood in a patch of each mean luma, and how often each colour has been seen."""
+class LumaHistogram:
+    """Counts how often each luma occurs in a patch of each mean luma, and how often each colour occurs."""
 
     def __init__(self) -> None:
         self._lumas = np.zeros((256, 256), np.int64)
         self._colours = np.zeros((2, 1 << 16), np.int32)
         """By luma in 256ths: a count, and the colour as 0xRRGGBB."""
-        self._relief: Floats | None = None
-        """How far each cell has lately stood above its patch."""
+        self._edges: Floats | None = None
+        """The running mean of each cell's difference from its patch of 3 by 3 cells."""
 
     def add(self, pixels: Array, cells: Floats) -> None:
         """Count one uint8 pixel, grey or of three colours, for each float32 cell that is not NaN."""
         if pixels.shape[:2] != cells.shape or pixels.shape[2:] not in ((), (3,)):
             raise ValueError(f"Pixels of shape {pixels.shape} do not suit cells of {cells.shape}.")
         means = blur(cells, _PATCH, _PATCH)
-        relief = np.nan_to_num(cells - means)
-        self._relief = (
-            relief if self._relief is None else self._relief + (relief - self._relief) / _RELIEF_BINS
+        edges = np.nan_to_num(cells - means)
+        self._edges = (
+            edges if self._edges is None else self._edges + (edges - self._edges) / CONFIG.edge_memory_bins
         )
-        even = only(means, blur(self._relief**2, _PATCH, _PATCH) < _MOST_RELIEF**2)
+        even = masked(means, blur(self._edges**2, _PATCH, _PATCH) < CONFIG.max_edge_levels**2)
         _count(np.array(pixels.reshape(cells.size, -1), order="C"), even.ravel(), self._lumas, self._colours)
 
     def grey_scale(self) -> GreyScale:
+        """Return the grey scale that the counts so far imply."""
         seen = np.flatnonzero(self._colours[0])
         counts, packed = self._colours[:, seen]
         return grey_scale(self._lumas, packed[:, None] >> np.array([16, 8, 0]) & 255, counts)
 
 
 def grey_scale(lumas: Ints, colours: Ints, counts: Ints) -> GreyScale:
-    """From counts (256 patch means, 256 lumas), and the (N, 3) colours seen, by rising luma, with theirs."""
+    """Estimate the grey scale from a histogram of (256 patch means, 256 lumas).
+
+    `colours` is the (N, 3) colours that were seen, in order of luma, and `counts` is (N,). Both are empty for
+    a grey picture.
+    """
     rows = np.flatnonzero(lumas.any(axis=1))
     if not len(rows):
         return GreyScale(_LEVELS.astype(np.float32))
@@ -89,33 +74,34 @@ def grey_scale(lumas: Ints, colours: Ints, counts: Ints) -> GreyScale:
     within = np.cumsum(np.bincount(abs(apart).astype(int).ravel(), seen.ravel(), 256))
     speckle = float(np.interp(0.68 * within[-1], within, _LEVELS + 0.5))
     black, white = 0, 255
-    if speckle >= _LEAST_SPECKLE:
-        white = _piled_level((seen * (apart >= _FLARE)).sum(axis=0))
-        black = 255 - _piled_level((seen * (apart <= -_FLARE)).sum(axis=0)[::-1])
-    steps, doubt = _palette_steps(colours, counts, speckle)
+    if speckle >= CONFIG.min_speckle_levels:
+        white = _clip_limit((seen * (apart >= CONFIG.speckle_tail_levels)).sum(axis=0))
+        black = 255 - _clip_limit((seen * (apart <= -CONFIG.speckle_tail_levels)).sum(axis=0)[::-1])
+    steps, relative_sd = _palette_steps(colours, counts, speckle)
 
     def mean_of(values: Floats) -> Floats:
         means: Floats = np.interp(_LEVELS, rows, seen @ values / totals)
         return means
 
     tint_rate = mean_of(steps)
-    smear = min(int(speckle / 4), _MOST_SMEAR)
+    smear = min(int(speckle / 4), CONFIG.max_smear_levels)
     whitened = _clipped(_LEVELS - white, smear)
     rate = mean_of(steps * (1 - _clipped(black - _LEVELS, smear) - whitened))
-    rate = rate.clip(_LEAST_RATE * tint_rate, None)
+    rate = rate.clip(CONFIG.min_luma_slope * tint_rate, None)
     censored = _integral(1 / rate - 1 / tint_rate)
     censored -= censored[int(np.argmax(rate / tint_rate))]
-    deepest = _DEEPEST * speckle / float(np.median(tint_rate))
+    deepest = CONFIG.max_censored_sd * speckle / float(np.median(tint_rate))
     grey = _integral(1 / tint_rate) + censored.clip(-deepest, deepest)
-    grey[mean_of(whitened) > _MOST_CLIPPED] = np.nan
-    jumps = abs(np.diff(colours, axis=0)).sum(axis=1) > _COLOUR_JUMP
-    invertible = np.minimum(counts[1:], counts[:-1]) @ jumps <= _MOST_JUMPS * counts.sum()
-    return GreyScale(grey.astype(np.float32), doubt, bool(invertible))
+    grey[mean_of(whitened) > CONFIG.max_saturated_share] = np.nan
+    jumps = abs(np.diff(colours, axis=0)).sum(axis=1) > CONFIG.rainbow_colour_jump
+    invertible = np.minimum(counts[1:], counts[:-1]) @ jumps <= CONFIG.rainbow_pixel_share * counts.sum()
+    return GreyScale(grey.astype(np.float32), relative_sd, bool(invertible))
 
 
 def _clipped(beyond: Floats, smear: int) -> Floats:
-    """What a pixel this far beyond the limit adds to the count of clipped ones. Compression smears some of
-    them inwards, so those levels count too, less as many of the next ones."""
+    """Return what a pixel this many levels beyond a clip limit adds to the count of clipped pixels.
+    Compression moves some of them inwards, so the nearest levels count too, less an equal number of the next
+    ones."""
     weights: Floats = 2.0 * (beyond >= -smear) - (beyond >= -2 * smear)
     return weights
 
@@ -125,17 +111,20 @@ def _integral(slopes: Floats) -> Floats:
     return integral
 
 
-def _piled_level(flares: Floats) -> int:
-    """The level at which (256,) counts of flaring speckle pile up, as under video range or a tint, or 255."""
-    below = np.lib.stride_tricks.sliding_window_view(np.pad(flares, (8, 0))[:-1], 8)
-    above = flares.sum() - np.cumsum(flares)
-    piled = (flares >= np.maximum(_FEWEST_PILED, _PILE * below.max(axis=1))) & (above < _STRAYS * flares)
-    piled &= below.sum(axis=1) > _STRAYS * flares
-    return int(np.flatnonzero(piled)[-1]) if piled.any() else 255
+def _clip_limit(tail: Floats) -> int:
+    """Return the level at which the speckle's bright tail, as (256,) counts, is clipped. It is under 255 with
+    video range or a tint."""
+    below = np.lib.stride_tricks.sliding_window_view(np.pad(tail, (8, 0))[:-1], 8)
+    above = tail.sum() - np.cumsum(tail)
+    is_limit = (tail >= np.maximum(CONFIG.min_clip_pixels, CONFIG.clip_count_ratio * below.max(axis=1))) & (
+        above < CONFIG.max_beyond_clip_share * tail
+    )
+    is_limit &= below.sum(axis=1) > CONFIG.max_beyond_clip_share * tail
+    return int(np.flatnonzero(is_limit)[-1]) if is_limit.any() else 255
 
 
 def _palette_steps(colours: Ints, counts: Ints, speckle: float) -> tuple[Floats, float]:
-    """The luma that one grey level adds, at each luma, and the relative doubt about it."""
+    """Return the (256,) luma that one grey level adds at each luma, and its relative standard deviation."""
     if not len(colours):
         return np.ones(256), 0.0
     lumas = colours @ np.array([77, 150, 29]) / 256
@@ -143,17 +132,20 @@ def _palette_steps(colours: Ints, counts: Ints, speckle: float) -> tuple[Floats,
     brightest, luma = (each[1:] for each in sums)  # the darkest colours have no hue to speak of
     common = luma > 0.05 * luma.max()
     ratios = brightest[common] / luma[common]
-    if not len(ratios) or ratios.max() < _LEAST_TINT:
+    if not len(ratios) or ratios.max() < CONFIG.min_tint_ratio:
         return np.ones(256), 0.0
     entries = np.sort(np.argsort(counts)[-256:])
     distances = abs(np.diff(colours[entries], axis=0)).sum(axis=1)
-    whole = counts[entries].sum() >= _PALETTE_SHARE * counts.sum() and speckle >= _LEAST_SPECKLE
+    whole = (
+        counts[entries].sum() >= CONFIG.palette_pixel_share * counts.sum()
+        and speckle >= CONFIG.min_speckle_levels
+    )
     if (
         whole
         and len(distances)
-        and _PALETTE_STEPS[0]
+        and CONFIG.min_palette_step
         <= (usual := np.sort(distances)[: -len(distances) // 10].mean())
-        <= _PALETTE_STEPS[1]
+        <= CONFIG.max_palette_step
     ):
         # Each colour is one grey level, so its rank is its level. A long jump has skipped some.
         levels = np.cumsum(np.append(0, np.where(distances > 3 * usual, distances / usual, 1)))
@@ -161,12 +153,12 @@ def _palette_steps(colours: Ints, counts: Ints, speckle: float) -> tuple[Floats,
         spans = np.interp(high, lumas[entries], levels) - np.interp(low, lumas[entries], levels)
         return np.interp(
             _LEVELS, _LEVELS[spans > 0], (high - low)[spans > 0] / spans[spans > 0]
-        ), _PALETTE_DOUBT
+        ), CONFIG.palette_relative_sd
     # Compression has smeared the palette. One hue is taken to reach 255 in its brightest channel, and a
     # palette that pales towards white to keep the luma. The truth lies between the two.
     ratio = float(np.median(ratios))
-    step = 1 / ratio if np.ptp(ratios) < _ONE_HUE * ratio else 1.0
-    return np.full(256, step), min((1 - 1 / ratio) / 2, _MOST_DOUBT)
+    step = 1 / ratio if np.ptp(ratios) < CONFIG.single_hue_tolerance * ratio else 1.0
+    return np.full(256, step), min((1 - 1 / ratio) / 2, CONFIG.max_scale_relative_sd)
 
 
 @kernel

@@ -1,4 +1,9 @@
-"""Kernels that take a picture to a grid of cells, and filter that grid. NaN is a cell left out."""
+"""Kernels that average a picture into a grid of cells, and filter that grid. NaN marks a cell that is left
+out.
+
+They run for every frame or bin, and other kernels call `blur` and `shifted`, which scipy's filters would not
+allow.
+"""
 
 import math
 
@@ -11,10 +16,12 @@ from sonograde.models.arrays import Array, Bools, Floats
 from sonograde.models.kernels.compilation import kernel
 
 _BLOCK_CELLS = 8
+"""The side of a block, which is about 4 mm: large enough for its speckle to average out."""
 
 
 def luma(pixels: Array, box: tuple[int, int, int, int]) -> Array:
-    """BT.601 luma as uint8, of the box (left, top, right, bottom) of uint8 RGB (rows, columns, 3)."""
+    """Return the ITU-R BT.601 luma, as uint8, of a box (left, top, right, bottom) of uint8 RGB (rows,
+    columns, 3)."""
     left, top, right, bottom = box
     inside = 0 <= left < right <= pixels.shape[1] and 0 <= top < bottom <= len(pixels)
     if pixels.shape[2:] != (3,) or not inside:
@@ -35,7 +42,7 @@ def _luma(rows: Array, first: int, grey: Array) -> None:
 
 
 def cell_means(picture: Array, down: int, across: int) -> Floats:
-    """float32 means of a uint8 picture over whole cells of `down` by `across` pixels."""
+    """Return the float32 means of a uint8 picture over whole cells of `down` by `across` pixels."""
     picture = np.ascontiguousarray(picture)
     narrowest = np.uint16 if down * across * 255 < 1 << 16 else np.uint32
     return _cell_means(picture, down, across, np.empty((2, picture.shape[1]), narrowest))
@@ -63,7 +70,7 @@ def _cell_means(picture: Array, down: int, across: int, work: Array) -> Floats:
 
 @kernel
 def block_means(cells: Floats) -> Floats:
-    """Flattened float32 means over whole squares of about 4 mm."""
+    """Return the means of float32 (rows, columns) cells over whole squares of about 4 mm, as (blocks,)."""
     down, across = min(_BLOCK_CELLS, cells.shape[0]), min(_BLOCK_CELLS, cells.shape[1])
     blocks = np.zeros((cells.shape[0] // down, cells.shape[1] // across), np.float32)
     band = np.empty(cells.shape[1], np.float32)
@@ -79,9 +86,10 @@ def block_means(cells: Floats) -> Floats:
 
 
 def count_changes(counts: Array, held: Array, picture: Array, least: int, most: int) -> tuple[Array, bool]:
-    """New counts, up to `most`, and whether any has grown. All are uint8.
+    """Return each pixel's new count of changes, up to `most`, and whether any count has grown.
 
-    A pixel counts, and its level is `held` anew, when it differs from the held one by at least `least`.
+    All arrays are uint8 (rows, columns). A pixel has changed when it differs from its level in `held` by at
+    least `least`. That level is then replaced, in place.
     """
     _check_alike(counts, held, picture)
     return _count_changes(counts, held, picture, least, most)
@@ -100,15 +108,18 @@ def _count_changes(counts: Array, held: Array, picture: Array, least: int, most:
     return more, bool(grown)
 
 
-def compare(cells: Floats, before: Floats) -> tuple[int, float, float, int]:
-    """How many cells changed, the sum of the changes and of their sizes, and how many went against
-    their neighbour."""
+def frame_difference(cells: Floats, before: Floats) -> tuple[int, float, float, int]:
+    """Compare two float32 (rows, columns) frames.
+
+    Returns how many cells changed, the sum of the changes, the sum of their absolute values, and how many
+    cells changed in the opposite direction to the next cell.
+    """
     _check_alike(cells, before)
-    return _compare(cells, before)
+    return _frame_difference(cells, before)
 
 
 @kernel
-def _compare(cells: Floats, before: Floats) -> tuple[int, float, float, int]:
+def _frame_difference(cells: Floats, before: Floats) -> tuple[int, float, float, int]:
     now, then = cells.ravel(), before.ravel()
     changed = total = size = opposed = f32(0)
     for i in range(u64(len(now) - 1)):
@@ -121,7 +132,7 @@ def _compare(cells: Floats, before: Floats) -> tuple[int, float, float, int]:
 
 
 def gaussian(sigma: float) -> Floats:
-    """float32 taps that sum to 1, for a σ in samples."""
+    """Return the float32 taps, which sum to 1, of a Gaussian whose σ is in samples."""
     reach = math.floor(2.4 * sigma + 0.6)
     taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / max(sigma, 1e-3)) ** 2)
     return np.asarray(taps / taps.sum(), np.float32)
@@ -129,8 +140,9 @@ def gaussian(sigma: float) -> Floats:
 
 @kernel
 def blur(cells: Floats, down: Floats, across: Floats) -> Floats:
-    """A weighted mean over the known cells only, so that nothing leaks in from those left out.
+    """Filter float32 (rows, columns) cells with separable taps, by normalised convolution.
 
+    Each result is a weighted mean of the known cells only, so that nothing leaks in from those that are NaN.
     Each row's levels and weights lie in one padded line, so that one loop without a tail filters both.
     """
     rows, columns = cells.shape
@@ -167,7 +179,8 @@ def blur(cells: Floats, down: Floats, across: Floats) -> Floats:
 
 @kernel
 def shifted(cells: Floats, down: float, across: float) -> Floats:
-    """What lies `down` and `across` cells from each cell, interpolated."""
+    """Return what lies `down` and `across` cells from each float32 cell, interpolated. NaN beyond the
+    edge."""
     rows, columns = cells.shape
     moved = np.full_like(cells, np.nan)
     top, bottom, left, right = math.floor(down), math.ceil(down), math.floor(across), math.ceil(across)
@@ -183,14 +196,14 @@ def shifted(cells: Floats, down: float, across: float) -> Floats:
     return moved
 
 
-def only(cells: Floats, kept: Bools) -> Floats:
-    """The cells, with NaN for those that are not kept."""
+def masked(cells: Floats, kept: Bools) -> Floats:
+    """Return a copy of float32 cells with NaN for those that are not kept."""
     _check_alike(cells, kept)
-    return _only(cells, kept)
+    return _masked(cells, kept)
 
 
 @kernel
-def _only(cells: Floats, kept: Bools) -> Floats:
+def _masked(cells: Floats, kept: Bools) -> Floats:
     some = np.empty_like(cells)
     old, new, flags = cells.ravel(), some.ravel(), kept.ravel().view(np.uint8)
     for i in range(len(old)):
@@ -200,6 +213,6 @@ def _only(cells: Floats, kept: Bools) -> Floats:
 
 
 def _check_alike(*arrays: Array) -> None:
-    """Kernels check no index, so arrays of different shapes would be read out of bounds."""
+    """Refuse arrays of different shapes, which a kernel would read out of bounds."""
     if len(shapes := {each.shape for each in arrays}) > 1:
         raise ValueError(f"These arrays must have one shape, and have {sorted(shapes)}.")

@@ -45,7 +45,8 @@ class _Spread(BaseModel):
 
 
 class DceModel:
-    """Refuses a folder that is incomplete, or that no longer gives its stored example outputs."""
+    """A trained contrast classifier. It refuses a folder that is incomplete, that was trained on other
+    features, or that no longer gives its stored example outputs."""
 
     def __init__(self, folder: ModelFolder) -> None:
         settings = _read_settings(folder)
@@ -68,7 +69,7 @@ class DceModel:
             raise InputError(f"{folder.path} does not give its stored example outputs. Train it again.")
 
     def classify(self, parameters: Mapping[str, Floats]) -> tuple[Floats, Floats]:
-        """Malignancy and confidence as float32, in the parameters' one shape.
+        """Return the malignancy and the confidence, from 0 to 1, as float32 in the parameters' one shape.
 
         Both are NaN where a parameter is unknown or the pixel is far from both classes. Malignancy is also
         NaN where the confidence is under the model's threshold.
@@ -84,7 +85,7 @@ class DceModel:
 def pack_model(
     classifier: PixelClassifier, parameters: Sequence[str], min_confidence: float, beats_chance: bool
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """The manifest's settings, and the folder's files."""
+    """Return the manifest's settings and the folder's files for a trained classifier."""
     arrays = {"scale": classifier.scale, "reach": np.array(classifier.reach)}
     for name in _CLASSES:
         mixture = getattr(classifier, name)

@@ -1,4 +1,4 @@
-"""What follows from a fitted LDRW curve: its moments, and the classic perfusion parameters."""
+"""Derives the moments and the classic perfusion parameters from a fitted LDRW curve."""
 
 import math
 
@@ -12,7 +12,7 @@ _NAMES = ("alpha", "mu", "kappa", "lambda", "var", "pi", "at", "pt", "wit", "fwh
 
 
 def fitted_db(fit: LdrwFit, times: Floats) -> Floats:
-    """(N, T) of each fitted curve, at times (T,) or (N, T), in their type."""
+    """Return the (N, T) fitted curves in dB above baseline, at times (T,) or (N, T) in seconds."""
     alpha, mu, kappa, t0 = np.array([fit.alpha, fit.mu, fit.kappa, fit.t0], times.dtype)[..., None]
     tau = np.maximum(times - t0, 1e-9)
     exponent = np.maximum(-kappa * (tau - mu) ** 2 / (2 * tau), -60)  # denormal numbers are slow
@@ -21,7 +21,16 @@ def fitted_db(fit: LdrwFit, times: Floats) -> Floats:
 
 
 def curve_parameters(fit: LdrwFit) -> dict[str, Floats]:
-    """Each (N,). Levels are of linear intensity above the baseline, in units of it."""
+    """Return the ten parameters that follow from each fit (Wildeboer et al., 2017, table 2), each as (N,).
+
+    `parameters.UNITS` has their units. Levels are linear intensity above the baseline, in units of the
+    baseline.
+
+    >>> alpha, mu, kappa, t0, r2 = np.array([[500.0], [20.0], [0.5], [0.0], [1.0]])
+    >>> found = curve_parameters(LdrwFit(alpha, mu, kappa, t0, r2))
+    >>> float(found["lambda"][0]), round(float(found["pt"][0]), 1)
+    (10.0, 19.0)
+    """
     return dict(zip(_NAMES, _parameters(fit.alpha, fit.mu, fit.kappa, fit.t0), strict=True))
 
 

@@ -14,7 +14,10 @@ import numpy as np
 
 from sonograde.models.arrays import Floats
 
-_SHARE_WITHIN_S, _ONSET_WIDTH_S = 10.0, 4.0
+_SHARE_WITHIN_S = 10.0
+"""A second pass's `share` counts this much of its tail, so that it does not depend on the tail's length."""
+_ONSET_WIDTH_S = 4.0
+"""The second pass sets in over about this long, smoothly, so that its onset can be fitted."""
 
 
 @dataclass(frozen=True)
@@ -22,27 +25,27 @@ class SecondPass:
     """Bubbles that have been round the body: a delayed and broadened copy of the first pass, with a tail."""
 
     share: float
-    """Of the first pass, counting the first 10 s of the tail."""
+    """Its size as a share of the first pass, counting the first 10 s of its tail."""
     delay_s: float
     spread_s: float
     """The standard deviation of the delay."""
     log_tail_s: float
     """The logarithm of the time constant with which the returned bubbles go on circulating."""
     onset_s: float = -12.0
-    """After a pixel's own peak, before which nothing returns to it. The second pass's leading edge is the
-    part that overlaps the first, so the data must be free to say that it is steeper than a copy's."""
+    """The time after a pixel's own peak before which nothing returns to it. The second pass's leading edge is
+    the part that overlaps the first, so the data must be free to make it steeper than a copy's."""
 
     # No circulation is quicker than 7 s, and a shorter delay could not be told from the first pass's skew.
     LOW: ClassVar = (0.0, 7.0, 0.4, -1.5, -12.0)
     HIGH: ClassVar = (1.2, 45.0, 7.0, 5.5, 30.0)
 
     def begun(self, since_peak_s: Floats) -> Floats:
-        """From 0 to 1, at these times after a pixel's own peak."""
+        """Return how far the second pass has set in, from 0 to 1, at these times after a pixel's own peak."""
         share: Floats = 0.5 + 0.5 * np.tanh((since_peak_s - self.onset_s) / _ONSET_WIDTH_S)
         return share
 
     def weights(self, count: int, step_s: float) -> Floats:
-        """(count,): the share of a sample that returns 0, 1, 2 ... steps later."""
+        """Return the (count,) shares of a sample that come back 0, 1, 2 and more steps later."""
         lags_s = step_s * np.arange(count)
         spread_s = max(self.spread_s, step_s / 2)
         delays = np.exp(-0.5 * np.minimum(((lags_s - self.delay_s) / spread_s) ** 2, 100))
@@ -65,6 +68,7 @@ class GainChange:
     HIGH: ClassVar = (30.0, np.inf, 15.0)
 
     def level_db(self, times_s: Floats) -> Floats:
+        """Return the gain that this change has added by each of these times."""
         level: Floats = self.db * np.clip((times_s - self.middle_s) / self.duration_s + 0.5, 0, 1)
         return level
 
@@ -83,6 +87,7 @@ class Burst:
     """Bins are averages, so even an instant's burst is spread over this long."""
 
     def survival(self, times_s: Floats) -> Floats:
+        """Return the share of the bubbles that is present at each of these times."""
         since_s = times_s - self.start_s
         begun = np.clip(since_s / self.ONSET_S + 0.5, 0, 1)
         left: Floats = 1 - self.share * begun * np.exp(-np.maximum(since_s, 0) / self.refill_s)
@@ -100,13 +105,16 @@ class SharedTerms:
 
     @property
     def second_pass(self) -> SecondPass | None:
+        """The second pass, if one was found."""
         return next((term for term in self.terms if isinstance(term, SecondPass)), None)
 
     def gain_db(self, times_s: Floats) -> Floats:
+        """Return the (T,) sum of the gain changes."""
         changes = (term.level_db(times_s) for term in self.terms if isinstance(term, GainChange))
         return sum(changes, np.zeros(len(times_s)))
 
     def survival(self, times_s: Floats) -> Floats:
+        """Return the (T,) share of the bubbles that the bursts have left."""
         left = np.ones(len(times_s))
         for term in self.terms:
             if isinstance(term, Burst):
@@ -114,14 +122,16 @@ class SharedTerms:
         return left
 
     def numbers(self) -> Floats:
+        """Return the fields of all the terms as one vector."""
         return np.array([number for term in self.terms for number in astuple(term)])
 
     def bounds(self) -> tuple[Floats, Floats]:
+        """Return the lower and upper bounds of `numbers`."""
         low = np.array([number for term in self.terms for number in term.LOW])
         return low, np.array([number for term in self.terms for number in term.HIGH])
 
     def with_numbers(self, numbers: Floats) -> "SharedTerms":
-        """The same kinds of term, with the values that `numbers` lists."""
+        """Return the same kinds of term, with the values that `numbers` lists."""
         values = iter(numbers.tolist())
         return SharedTerms(tuple(type(term)(*(next(values) for _ in term.LOW)) for term in self.terms))
 
@@ -130,6 +140,6 @@ NO_TERMS = SharedTerms()
 
 
 def convolution_matrix(weights: Floats) -> Floats:
-    """(T, T), such that `curves @ matrix` convolves each curve with these (T,) causal weights."""
+    """Return the (T, T) matrix for which `curves @ matrix` convolves each curve with (T,) causal weights."""
     padded = np.concatenate([np.zeros(len(weights) - 1, weights.dtype), weights])
     return np.ascontiguousarray(np.lib.stride_tricks.sliding_window_view(padded, len(weights))[::-1])

@@ -17,12 +17,11 @@ from numpy import float32 as f32
 from numpy import uint64 as u64
 
 from sonograde.models.arrays import Bools, Floats, Ints
-from sonograde.models.dce.parameters import COHERENCE_HZ, CORRELATION_S, RING_MM
+from sonograde.models.dce.config import CONFIG
 from sonograde.models.kernels.compilation import kernel
 from sonograde.models.kernels.parallel import share_out, unhurried_shares
 
-_LEAST_OF_RING = 0.25
-_SAMPLES, _FREQUENCIES = round(CORRELATION_S), int(COHERENCE_HZ * CORRELATION_S)
+_SAMPLES, _FREQUENCIES = round(CONFIG.correlation_s), int(CONFIG.coherence_hz * CONFIG.correlation_s)
 _WAVES = (
     np.fft.rfft(np.eye(_SAMPLES))[:, 1 : _FREQUENCIES + 1].astype(np.complex64, order="C").view(np.float32)
 )
@@ -34,7 +33,11 @@ _SPECTRUM_GAIN = _SAMPLES * (1 - np.pi / 4)
 def window_similarities(
     halves: Floats, step_mm: tuple[float, float], speckle: float
 ) -> tuple[Floats, Floats]:
-    """The paper's r and ρ, from two float32 measurements (2, rows, columns, 35) of each pixel's window."""
+    """Return the correlation r and the spectral coherence ρ of Wildeboer et al. (2017), each (rows, columns).
+
+    `halves` is two float32 measurements (2, rows, columns, samples) of each pixel's curve, in dB and once a
+    second. `speckle` is the variance in dB² that is put back into every curve.
+    """
     spectra = np.abs((halves.reshape(-1, _SAMPLES) @ _WAVES).view(np.complex64)).reshape(
         *halves.shape[:3], -1
     )
@@ -45,29 +48,36 @@ def window_similarities(
 
 
 def ring_mask(step_mm: tuple[float, float]) -> Bools:
-    """The ring about the middle of the array, for pixels that are `step_mm` (down, across) apart."""
+    """Return the ring around the middle of an array, for pixels that are `step_mm` (down, across) apart."""
     down, across = (
-        np.arange(-(reach := int(RING_MM[1] / step + 1e-6)), reach + 1) * step for step in step_mm
+        np.arange(-(reach := int(CONFIG.ring_outer_mm / step + 1e-6)), reach + 1) * step for step in step_mm
     )
     distance = np.hypot(down[:, None], across)
-    ring: Bools = (distance >= RING_MM[0] - 1e-6) & (distance <= RING_MM[1] + 1e-6)
+    ring: Bools = (distance >= CONFIG.ring_inner_mm - 1e-6) & (distance <= CONFIG.ring_outer_mm + 1e-6)
     return ring
 
 
 def ring_similarity(
     curves: Floats, step_mm: tuple[float, float], twins: Floats | None = None, speckle: float = 0.0
 ) -> Floats:
-    """(rows, columns) float32 from curves (rows, columns, T), and from their second measurement if any.
+    """Return each curve's mean correlation with those in its ring, as float32 (rows, columns).
 
-    `speckle` is a variance that is added to every curve's. NaN where the curve is flat or holds a NaN,
-    or where under a quarter of its ring is known.
+    `curves` is (rows, columns, T), and `twins` is a second measurement of them, if there is one. `speckle` is
+    a variance that is added to every curve's. The result is NaN where the curve is flat or holds a NaN, or
+    where under a quarter of its ring is known. The measure is that of Kuenen et al., IEEE Transactions on
+    Ultrasonics, Ferroelectrics, and Frequency Control 60 (2013).
+
+    >>> curves = np.tile(np.sin(np.arange(35.0)), (11, 11, 1))
+    >>> curves[5, 5] *= -1
+    >>> round(float(ring_similarity(curves, (0.5, 0.5))[5, 5]), 3)
+    -1.0
     """
     first = np.ascontiguousarray(curves, np.float32)
     second = first if twins is None else np.ascontiguousarray(twins, np.float32)
     if first.ndim != 3 or second.shape != first.shape:
         raise ValueError(f"Curves of {first.shape} cannot have twins of {second.shape}.")
     runs = _runs(step_mm)
-    least = max(_LEAST_OF_RING * (runs[:, 2] - runs[:, 1]).sum(), 1.0)
+    least = max(CONFIG.min_ring_share * (runs[:, 2] - runs[:, 1]).sum(), 1.0)
     reach = int(abs(runs[:, 0]).max())
 
     def band(rows: slice) -> Floats:
@@ -80,7 +90,7 @@ def ring_similarity(
 
 @cache
 def _runs(step_mm: tuple[float, float]) -> Ints:
-    """(runs, 3): the row, first column and column after the last, from the ring's centre."""
+    """Return the ring's (runs, 3) row, first column and column after the last, counted from its centre."""
     ring = ring_mask(step_mm)
     rows, edges = np.nonzero(np.diff(ring, axis=1, prepend=False, append=False))
     centre = np.array(ring.shape) // 2
@@ -130,7 +140,7 @@ def _ring_similarity(
 
 @kernel
 def _sum_rings(sums: Floats, edges: Ints, ring: Floats) -> None:
-    """Four runs a pass, which is as many as there are registers for."""
+    """Add up the rings, taking four runs in each pass, which is as many as there are registers for."""
     for run in range(0, len(edges), 4):
         a, b, c, d = edges[run, 0], edges[run, 1], edges[run + 1, 0], edges[run + 1, 1]
         e, f, g, h = edges[run + 2, 0], edges[run + 2, 1], edges[run + 3, 0], edges[run + 3, 1]

@@ -18,7 +18,7 @@ _DEVIATIONS_90 = 1.645
 
 
 def intervals(values: Mapping[str, float], covariance: Floats) -> dict[str, tuple[float, float]]:
-    """The 90% intervals of one place's `mu`, `kappa` and `pt`, as far as `values` holds them."""
+    """Return the 90% intervals of one place's `mu`, `kappa` and `pt`, as far as `values` holds them."""
     _, pt, mu, kappa = (_DEVIATIONS_90 * np.sqrt(covariance.diagonal().astype(float))).tolist()
     found = {
         name: (values[name] / float(np.exp(reach)), values[name] * float(np.exp(reach)))
@@ -31,9 +31,10 @@ def intervals(values: Mapping[str, float], covariance: Floats) -> dict[str, tupl
 def is_settled(
     classifier: PixelClassifier, names: tuple[str, ...], parameters: Mapping[str, Floats], covariance: Floats
 ) -> Bools:
-    """Whether each place keeps its class throughout the 90% interval of its log odds.
+    """Return whether each place keeps its class throughout the 90% interval of its log odds.
 
-    `names` are the classifier's parameters. `parameters` holds them, `pi`, `pt`, `mu` and `kappa`.
+    `names` are the classifier's parameters. `parameters` holds them, `pi`, `pt`, `mu` and `kappa`, all of one
+    shape, which is also the result's. The interval comes from central differences of one standard deviation.
     """
     needed = np.isfinite([parameters[name] for name in (*names, "pi", "mu", "kappa")])
     settled = np.array(needed.all(axis=0) & np.isfinite(covariance).all(axis=(-2, -1)))

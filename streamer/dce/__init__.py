@@ -1,1 +1,1 @@
-"""The contrast stream: frames to boluses, boluses to readings and maps."""
+"""The live contrast stream: the states of a bolus, and the buffers around the steps of `models.dce`."""

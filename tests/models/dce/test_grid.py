@@ -2,7 +2,16 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from sonograde.models.dce.grid import blur, cell_means, compare, count_changes, gaussian, luma, only, shifted
+from sonograde.models.dce.grid import (
+    blur,
+    cell_means,
+    count_changes,
+    frame_difference,
+    gaussian,
+    luma,
+    masked,
+    shifted,
+)
 
 RANDOM = np.random.default_rng(0)
 COLOURS = RANDOM.integers(0, 256, (50, 67, 3), np.uint8)
@@ -42,8 +51,8 @@ def test_a_shift_interpolates_and_invents_nothing_beyond_the_edge(offset):
         lambda: luma(COLOURS, (0, 0, 68, 50)),
         lambda: luma(COLOURS, (0, 0, 67, 51)),
         lambda: luma(COLOURS[..., :2], (0, 0, 9, 9)),
-        lambda: only(CELLS, np.ones((4, 4), bool)),
-        lambda: compare(CELLS, CELLS[:9]),
+        lambda: masked(CELLS, np.ones((4, 4), bool)),
+        lambda: frame_difference(CELLS, CELLS[:9]),
         lambda: count_changes(COLOURS[:9, :, 0], COLOURS[:9, :, 0], COLOURS[..., 0], 3, 5),
     ],
 )

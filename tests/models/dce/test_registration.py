@@ -43,12 +43,12 @@ def test_noise_and_a_straight_front_match_nothing():
 
 def test_the_tracker_follows_a_drift_and_tells_a_zoom_from_another_plane():
     def after_a_drift(cells):
-        tracker = PlaneRegistration(steady=False)
+        tracker = PlaneRegistration(is_bmode=False)
         for step in range(12):
             offset = np.array([0.4, -0.3]) * step
-            np.testing.assert_allclose(tracker.follow(moved(offset, 3), STILL).offset, offset, atol=0.3)
-        tracker.hold()
-        return tracker.follow(cells, STILL).lost
+            np.testing.assert_allclose(tracker.align(moved(offset, 3), STILL).offset, offset, atol=0.3)
+        tracker.start_bolus()
+        return tracker.align(cells, STILL).lost
 
     last = moved((4.4, -3.3), 3)
     zoomed = ndimage.affine_transform(last, np.ones(2) / 1.2, np.array([40, 45]) * (1 - 1 / 1.2))

@@ -8,9 +8,10 @@ import numpy as np
 from sonograde.adapters.sheets.mask import BENIGN, MALIGNANT, read_mask
 from sonograde.models.arrays import Array, Bools, Floats
 from sonograde.models.dce.pixels import MEASURES
+from sonograde.models.dce.screen import PanelLayout, UnusableFrameError
 from sonograde.models.dce.training import core_disc, number_regions
 from sonograde.models.errors import InputError
-from sonograde.streamer.dce.panel import Layout, UnusableFrameError
+from sonograde.streamer.dce.stream import screen_of
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Event, Frame, Point
 from sonograde.streamer.offline import run_offline
@@ -163,7 +164,7 @@ def _checking_frame_size(
 def _on_the_grid(mask: Array, settings: DceSettings, job: ExtractionJob) -> Array:
     """Sample the mask at the centre of each pixel of the maps."""
     try:
-        layout = Layout(settings, *mask.shape)
+        layout = PanelLayout(screen_of(settings), *mask.shape)
     except UnusableFrameError as error:
         raise InputError(f"The mask {job.other_files[0]} must have the frame's size. {error}") from error
     rows, columns = np.indices(layout.shape)
@@ -180,7 +181,7 @@ def _core_pixels(measured: _BolusMaps, place: ContrastCoreLocation) -> tuple[int
     index_to_mm: Floats
     if place.position_mm:
         number, centre_mm = measured.number(place.bolus), (*place.position_mm, 0.0)
-        index_to_mm = Layout(measured.settings, *measured.frame_shape).cell_to_plane
+        index_to_mm = PanelLayout(screen_of(measured.settings), *measured.frame_shape).cell_to_plane
     else:
         centre_mm, numbers = _recorded_target(measured, place)
         if measured.boluses and not numbers and place.bolus is None:

@@ -1,12 +1,14 @@
-"""Fits a sample of a plane's curves together, to find the terms that they share (see shared_terms).
+"""Fits a sample of a plane's curves together, to find the terms that they share (see `shared_terms`).
 
-One curve cannot tell a second pass, or a turn of the gain knob, from its own shape. Many can, because they
-share those terms while their own shapes differ. Each curve has five numbers of its own: the four of
-`fit.py`'s first pass, and an offset for the error in its baseline. Levenberg-Marquardt eliminates them curve
-by curve (the Schur complement), so a step costs little more than fitting the curves apart.
+One curve cannot tell a second pass, or a change of gain, from its own shape. Many can, because they share
+those terms while their own shapes differ. Each curve has six parameters of its own: the four of `fit.py`'s
+first pass, an offset for the error in its baseline, and its share of the second pass. Levenberg-Marquardt
+eliminates them curve by curve (the Schur complement), so a step costs little more than fitting the curves
+apart.
 
-Terms are chosen stepwise. Each round tries the most promising term of each kind, keeps the best if it pays
-its price in χ², and drops any that no longer does. The explanations that came close widen the covariance.
+Terms are chosen stepwise. Each round tries the most promising term of each kind, keeps the best if it lowers
+χ² by more than its penalty, and drops any that no longer does. The candidates that came close widen the
+covariance. The method is our own.
 """
 
 from dataclasses import dataclass, replace
@@ -15,8 +17,8 @@ from itertools import product
 import numpy as np
 
 from sonograde.models.arrays import Floats
+from sonograde.models.dce.config import CONFIG
 from sonograde.models.dce.fit import NEPERS_PER_DB, LdrwFit, peak_form
-from sonograde.models.dce.parameters import RECIRCULATION_DB, SHORTEST_FALL_S
 from sonograde.models.dce.shared_terms import (
     Burst,
     GainChange,
@@ -26,31 +28,36 @@ from sonograde.models.dce.shared_terms import (
     convolution_matrix,
 )
 
-_PRICES = {SecondPass: 20.0, GainChange: 45.0, Burst: 45.0}
-"""The fall in χ² that a term must bring. The best of a thousand gain changes fitted to noise brings about 20.
-A second pass is cheaper: every patient has one, seen or not."""
-_RIVAL_SCALE = 12.0
-"""An explanation whose χ² and prices exceed the best's by this has 1/e of its weight. The likelihood alone
-would give 2, but real curves follow no model so closely that a small difference could be trusted."""
-_MOST_TERMS = 5
-_LEAST_NOISE_DB = 0.15
-"""About one grey level. On a picture without speckle, terms would otherwise be fitted to the rounding."""
-_MOST_STEPS, _SETTLED = 25, 1.0
-"""A descent ends after this many steps, or with one that lowers χ² by less than this."""
+_PENALTIES = {
+    SecondPass: CONFIG.second_pass_chi2,
+    GainChange: CONFIG.disturbance_chi2,
+    Burst: CONFIG.disturbance_chi2,
+}
+"""The fall in χ² that each kind of term must bring."""
+_MOST_STEPS = 25
+"""A descent ends after this many steps."""
+_CONVERGED_CHI2 = 1.0
+"""A descent also ends with a step that changes χ² by less than this."""
 _SECOND_PASS_STARTS = (SecondPass(0.4, 11, 1.5, 0), SecondPass(0.3, 18, 3, 1), SecondPass(0.2, 24, 4, 3, 14))
+"""An early, a middling and a late second pass, from each of which a descent starts."""
 _GAIN_DURATIONS_S, _REFILLS_S = (0.2, 1.5, 3, 5, 8, 12), (1, 2.5, 5)
-_OWN, _OWN_STEP_LIMITS = 6, np.array([1.0, 3.0, 1.0, 1.0, 3.0, 1.0])
-_RETURN_SPREAD = 0.3
-"""The standard deviation of the logarithm of a curve's own share of the second pass."""
+"""The durations of the gain changes, and the refill times of the bursts, that the score test tries."""
+_OWN = 6
+"""How many parameters each curve has of its own."""
+_OWN_STEP_LIMITS = np.array([1.0, 3.0, 1.0, 1.0, 3.0, 1.0])
+"""The largest step in each of them, within which the model is nearly linear."""
 _LOG_SKEW_RANGE = (np.log(0.002), np.log(3.0))
-_NUDGE = 1e-3
+"""The skew's bounds, which are rise times of 500 s and a third of a second."""
+_DIFFERENCE_STEP = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class PlaneFit:
+    """The terms that a plane's curves share, and how well they explain those curves."""
+
     shared: SharedTerms
     covariance: Floats
-    """(4, 4): what doubt about the shared terms adds to a pixel's ln PI, PT, ln μ and ln κ."""
+    """(4, 4): what the uncertainty of the shared terms adds to a pixel's ln PI, PT, ln μ and ln κ."""
     misfit_db: float
     """The median curve's root mean square residual, beyond its noise."""
     first_pass_s: float
@@ -58,7 +65,7 @@ class PlaneFit:
 
 
 @dataclass(frozen=True, eq=False)
-class _Sample:
+class _CurveSample:
     times_s: Floats
     levels_db: Floats
     known: Floats
@@ -72,9 +79,12 @@ class _Sample:
 
 
 @dataclass(frozen=True, eq=False)
-class _Explanation:
+class _Candidate:
+    """One set of shared terms, with each curve's own parameters and the resulting residuals."""
+
     own: Floats
-    """(N, 5): ln height, the peak's time, ln sharpness, ln skew, and the offset in dB."""
+    """(N, 6): ln height, the peak's time, ln sharpness, ln skew, the offset in dB, and ln of the second
+    pass's share."""
     shared: SharedTerms
     first: Floats
     total: Floats
@@ -91,7 +101,7 @@ class _Explanation:
         return max(float(pulls.mean()), 1.0)
 
     def score(self, dispersion: float) -> float:
-        return self.chi2 / dispersion + sum(_PRICES[type(term)] for term in self.shared.terms)
+        return self.chi2 / dispersion + sum(_PENALTIES[type(term)] for term in self.shared.terms)
 
 
 def fit_plane(times_s: Floats, curves_db: Floats, start: LdrwFit) -> PlaneFit:
@@ -100,10 +110,12 @@ def fit_plane(times_s: Floats, curves_db: Floats, start: LdrwFit) -> PlaneFit:
     `start` is each curve's own rough fit, and must be finite.
     """
     first_guess, known = _own_numbers(start), np.isfinite(curves_db).astype(float)
-    sample = _Sample(times_s, np.nan_to_num(curves_db).astype(float), known, times_s - first_guess[:, 1:2])
+    sample = _CurveSample(
+        times_s, np.nan_to_num(curves_db).astype(float), known, times_s - first_guess[:, 1:2]
+    )
     best = _descend(sample, first_guess, SharedTerms())
     tried = [best]
-    for _ in range(_MOST_TERMS):
+    for _ in range(CONFIG.max_shared_terms):
         trials = [_descend(sample, best.own, _adding(best, term)) for term in _promising_terms(sample, best)]
         if best.shared.second_pass is None:
             trials += [_descend(sample, first_guess, _adding(best, term)) for term in _SECOND_PASS_STARTS]
@@ -120,8 +132,8 @@ def fit_plane(times_s: Floats, curves_db: Floats, start: LdrwFit) -> PlaneFit:
     return PlaneFit(best.shared, covariance, _misfit_db(sample, best), _first_pass_s(sample, best))
 
 
-def _adding(explanation: _Explanation, term: Term) -> SharedTerms:
-    return SharedTerms((*explanation.shared.terms, term))
+def _adding(candidate: _Candidate, term: Term) -> SharedTerms:
+    return SharedTerms((*candidate.shared.terms, term))
 
 
 def _own_numbers(fit: LdrwFit) -> Floats:
@@ -145,8 +157,8 @@ def _shape(times_s: Floats, own: Floats) -> tuple[Floats, Floats, Floats, Floats
     return since_s, inverse, np.exp(own[:, 2:3]) * since_s * inverse, skew
 
 
-def _both_passes(sample: _Sample, own: Floats, first: Floats, second_pass: SecondPass | None) -> Floats:
-    """Of first passes, or of their derivatives, as (..., N, T)."""
+def _both_passes(sample: _CurveSample, own: Floats, first: Floats, second_pass: SecondPass | None) -> Floats:
+    """Add the second pass to first passes, or to their derivatives, of shape (..., N, T)."""
     if second_pass is None:
         return first
     returning = convolution_matrix(second_pass.weights(len(sample.times_s), sample.step_s))
@@ -155,7 +167,7 @@ def _both_passes(sample: _Sample, own: Floats, first: Floats, second_pass: Secon
     return both
 
 
-def _explain(sample: _Sample, own: Floats, shared: SharedTerms) -> _Explanation:
+def _evaluate(sample: _CurveSample, own: Floats, shared: SharedTerms) -> _Candidate:
     since_s, inverse, pull, _ = _shape(sample.times_s, own)
     exponent = own[:, :1] + 0.5 * (1 - inverse - pull * since_s)
     first = np.exp(np.clip(exponent, -30, 30)) * np.sqrt(inverse)
@@ -163,14 +175,14 @@ def _explain(sample: _Sample, own: Floats, shared: SharedTerms) -> _Explanation:
     contrast_db = np.log(1 + shared.survival(sample.times_s) * total) / NEPERS_PER_DB
     residuals = (sample.levels_db - contrast_db - shared.gain_db(sample.times_s) - own[:, 4:5]) * sample.known
     counts = sample.known.sum(axis=1)
-    variances = np.einsum("nt,nt->n", residuals, residuals) / counts + _LEAST_NOISE_DB**2
+    variances = np.einsum("nt,nt->n", residuals, residuals) / counts + CONFIG.min_noise_db**2
     weights = sample.known / variances[:, None]
-    chi2 = counts @ np.log(variances) + own[:, 5] @ own[:, 5] / _RETURN_SPREAD**2
-    return _Explanation(own, shared, first, total, residuals, weights, float(chi2))
+    chi2 = counts @ np.log(variances) + own[:, 5] @ own[:, 5] / CONFIG.second_pass_log_sd**2
+    return _Candidate(own, shared, first, total, residuals, weights, float(chi2))
 
 
-def _jacobian(sample: _Sample, now: _Explanation) -> Floats:
-    """(N, 5 + shared numbers, T): the model's derivatives, each curve's own numbers first."""
+def _jacobian(sample: _CurveSample, now: _Candidate) -> Floats:
+    """(N, 6 + shared numbers, T): the model's derivatives, each curve's own numbers first."""
     times_s, shared = sample.times_s, now.shared
     since_s, inverse, pull, skew = _shape(times_s, now.own)
     by_sharpness = -0.5 * pull * since_s
@@ -182,32 +194,32 @@ def _jacobian(sample: _Sample, now: _Explanation) -> Floats:
     jacobian = np.ones((len(now.own), _OWN + len(shared.numbers()), len(times_s)))
     np.multiply(by_own, db_per_unit[:, None], out=jacobian[:, :4])
     jacobian[:, 5] = db_per_unit * (now.total - now.first)
-    nudges = ((term, name) for term in shared.terms for name in vars(term))
-    for row, (term, name) in enumerate(nudges, _OWN):
-        nudged = replace(term, **{name: getattr(term, name) + _NUDGE})
-        if isinstance(term, GainChange) and isinstance(nudged, GainChange):
-            change = nudged.level_db(times_s) - term.level_db(times_s)
-        elif isinstance(term, Burst) and isinstance(nudged, Burst):
-            change = db_per_unit * now.total * (nudged.survival(times_s) / term.survival(times_s) - 1)
-        elif isinstance(nudged, SecondPass):
-            change = db_per_unit * (_both_passes(sample, now.own, now.first, nudged) - now.total)
-        jacobian[:, row] = change / _NUDGE
+    shared_fields = ((term, name) for term in shared.terms for name in vars(term))
+    for row, (term, name) in enumerate(shared_fields, _OWN):
+        stepped = replace(term, **{name: getattr(term, name) + _DIFFERENCE_STEP})
+        if isinstance(term, GainChange) and isinstance(stepped, GainChange):
+            change = stepped.level_db(times_s) - term.level_db(times_s)
+        elif isinstance(term, Burst) and isinstance(stepped, Burst):
+            change = db_per_unit * now.total * (stepped.survival(times_s) / term.survival(times_s) - 1)
+        elif isinstance(stepped, SecondPass):
+            change = db_per_unit * (_both_passes(sample, now.own, now.first, stepped) - now.total)
+        jacobian[:, row] = change / _DIFFERENCE_STEP
     return jacobian
 
 
-def _normal_equations(sample: _Sample, now: _Explanation) -> tuple[Floats, Floats]:
+def _normal_equations(sample: _CurveSample, now: _Candidate) -> tuple[Floats, Floats]:
     """Each curve's JᵀWJ (N, P, P) and JᵀWr (N, P)."""
     jacobian = _jacobian(sample, now)
     weighted = jacobian * now.weights[:, None]
     normal, gradient = weighted @ jacobian.transpose(0, 2, 1), (weighted @ now.residuals[:, :, None])[:, :, 0]
-    normal[:, 5, 5] += 1 / _RETURN_SPREAD**2
-    gradient[:, 5] -= now.own[:, 5] / _RETURN_SPREAD**2
+    normal[:, 5, 5] += 1 / CONFIG.second_pass_log_sd**2
+    gradient[:, 5] -= now.own[:, 5] / CONFIG.second_pass_log_sd**2
     return normal, gradient
 
 
 def _eliminate_own(normal: Floats, damping: float) -> tuple[Floats, Floats, Floats]:
-    """The inverse of each curve's own block (N, 5, 5), how its own numbers give way to the shared ones
-    (N, 5, S), and the shared numbers' normal matrix (S, S) once they have."""
+    """The inverse of each curve's own block (N, 6, 6), how its own numbers give way to the shared ones
+    (N, 6, S), and the shared numbers' normal matrix (S, S) once they have."""
     # One unit in any number is a large change, so the added 1 is a weak prior. It keeps the blocks regular.
     inverse = np.linalg.inv(normal[:, :_OWN, :_OWN] * (1 + damping * np.eye(_OWN)) + np.eye(_OWN))
     coupling = inverse @ normal[:, :_OWN, _OWN:]
@@ -215,8 +227,8 @@ def _eliminate_own(normal: Floats, damping: float) -> tuple[Floats, Floats, Floa
     return inverse, coupling, reduced + np.diag(damping * reduced.diagonal() + 1)
 
 
-def _descend(sample: _Sample, own: Floats, shared: SharedTerms) -> _Explanation:
-    now, damping, (low, high) = _explain(sample, own, shared), 1e-4, shared.bounds()
+def _descend(sample: _CurveSample, own: Floats, shared: SharedTerms) -> _Candidate:
+    now, damping, (low, high) = _evaluate(sample, own, shared), 1e-4, shared.bounds()
     normal, gradient = _normal_equations(sample, now)
     for _ in range(_MOST_STEPS):
         inverse, coupling, reduced = _eliminate_own(normal, damping)
@@ -229,8 +241,8 @@ def _descend(sample: _Sample, own: Floats, shared: SharedTerms) -> _Explanation:
         own_step = (inverse @ gradient[:, :_OWN, None])[:, :, 0] - coupling @ step
         own = now.own + own_step / np.maximum(abs(own_step / _OWN_STEP_LIMITS).max(axis=1), 1)[:, None]
         own[:, 3] = own[:, 3].clip(*_LOG_SKEW_RANGE)
-        trial = _explain(sample, own, shared.with_numbers(numbers + step))
-        if abs(now.chi2 - trial.chi2) < _SETTLED * now.dispersion():
+        trial = _evaluate(sample, own, shared.with_numbers(numbers + step))
+        if abs(now.chi2 - trial.chi2) < _CONVERGED_CHI2 * now.dispersion():
             return trial if trial.chi2 < now.chi2 else now
         if trial.chi2 < now.chi2:
             now, damping = trial, damping / 5
@@ -240,7 +252,7 @@ def _descend(sample: _Sample, own: Floats, shared: SharedTerms) -> _Explanation:
     return now
 
 
-def _promising_terms(sample: _Sample, now: _Explanation) -> list[Term]:
+def _promising_terms(sample: _CurveSample, now: _Candidate) -> list[Term]:
     """The gain change and the burst that would lower χ² most if the model were linear (a score test).
 
     A burst is scored as if it were a dip in gain, which it is wherever contrast outshines the baseline.
@@ -275,42 +287,46 @@ def _promising_terms(sample: _Sample, now: _Explanation) -> list[Term]:
     return [*terms, Burst(float(np.clip(1 - 10 ** (db / 10), 0, 0.9)), start_s, refill_s)]
 
 
-def _covariance_within(sample: _Sample, best: _Explanation) -> Floats:
-    """From the doubt about the chosen terms' numbers, in the median curve."""
+def _covariance_within(sample: _CurveSample, best: _Candidate) -> Floats:
+    """Return the covariance that the chosen terms' uncertain values add to the median curve."""
     _, coupling, reduced = _eliminate_own(_normal_equations(sample, best)[0], 0)
     deviations = coupling @ np.linalg.cholesky(best.dispersion() * np.linalg.inv(reduced))
     covariance = np.zeros((4, 4))
     for deviation in deviations.transpose(2, 0, 1):
-        moved = np.median(_reported(best.own + _NUDGE * deviation) - _reported(best.own), axis=0) / _NUDGE
+        moved = (
+            np.median(_reported(best.own + _DIFFERENCE_STEP * deviation) - _reported(best.own), axis=0)
+            / _DIFFERENCE_STEP
+        )
         covariance += np.outer(moved, moved)
     return covariance
 
 
-def _covariance_between(best: _Explanation, tried: list[_Explanation]) -> Floats:
-    """From the doubt about which terms there are."""
+def _covariance_between(best: _Candidate, tried: list[_Candidate]) -> Floats:
+    """Return the covariance that comes from not knowing which terms there are."""
     dispersion = best.dispersion()
     behind = np.array([each.score(dispersion) - best.score(dispersion) for each in tried])
-    weights = np.exp(-np.maximum(behind, 0) / _RIVAL_SCALE)
+    weights = np.exp(-np.maximum(behind, 0) / CONFIG.rival_chi2)
     moved = np.array([np.median(_reported(each.own) - _reported(best.own), axis=0) for each in tried])
     covariance: Floats = (moved.T * weights) @ moved / weights.sum()
     return covariance
 
 
-def _misfit_db(sample: _Sample, best: _Explanation) -> float:
-    """Speckle does not last from one point to the next but one, and so drops out of their product."""
+def _misfit_db(sample: _CurveSample, best: _Candidate) -> float:
+    """Return the median curve's misfit. Speckle does not last for two points, so it drops out of their
+    product."""
     products = (best.residuals[:, 2:] * best.residuals[:, :-2]).sum(axis=1)
     pairs = (sample.known[:, 2:] * sample.known[:, :-2]).sum(axis=1)
     # Frames over 0.4 s apart may leave no such pair.
     return float(np.sqrt(max(np.median(products / np.maximum(pairs, 1)), 0)))
 
 
-def _first_pass_s(sample: _Sample, best: _Explanation) -> float:
-    """It ends where the second pass outweighs it, or at a trough: a later rise may be a second pass
-    whichever term explains it."""
+def _first_pass_s(sample: _CurveSample, best: _Candidate) -> float:
+    """Return how long after its peak the median curve's first pass ends. That is where the second pass
+    outweighs it, or at a trough, since a later rise may be a second pass whichever term explains it."""
     since_peak_s = sample.times_s - best.own[:, 1:2]
     level_db = 10 * np.log10(1 + best.total) + best.shared.gain_db(sample.times_s)
     level_db = np.where(since_peak_s >= 0, level_db, -np.inf)
     highest_later = np.maximum.accumulate(level_db[:, ::-1], axis=1)[:, ::-1]
-    turns = (np.roll(level_db, -1, axis=1) > level_db) & (highest_later > level_db + RECIRCULATION_DB)
-    over = (turns | (best.total > 2 * best.first)) & (since_peak_s >= SHORTEST_FALL_S)
+    turns = (np.roll(level_db, -1, axis=1) > level_db) & (highest_later > level_db + CONFIG.recirculation_db)
+    over = (turns | (best.total > 2 * best.first)) & (since_peak_s >= CONFIG.shortest_fall_s)
     return float(np.median(np.where(over, since_peak_s, np.inf).min(axis=1)))
