@@ -101,7 +101,7 @@ class BolusCollector:
         return True
 
     def timed_cine(self) -> TimedCine:
-        """Return the cine so far, as the same object until it changes. Updates `end_s` and the maps' place."""
+        """Return the cine so far, as one object until it changes. Updates `end_s` and the maps' place."""
         if self._cached:
             return self._cached
         present, layout = in_plane(self._departures)[: self._count], self.plane.layout
@@ -129,7 +129,7 @@ class BolusCollector:
         return self._cached
 
     def with_cause(self, outcome: BolusAnalysis | RejectedBolus) -> BolusAnalysis | RejectedBolus:
-        """Return the outcome, with a lost plane or a zoom as the reason if that cut a rejected bolus short."""
+        """Return the outcome, with a lost plane or a zoom as its reason if that cut the bolus short."""
         left = (self._departures[self._count :] == 1).any()
         if isinstance(outcome, RejectedBolus) and left and not self.first_pass_is_over:
             return ZOOMED if self.plane.zoomed else LEFT_PLANE

@@ -5,9 +5,6 @@ The mask is narrowed in three steps, as the picture travels further:
 - Measured (`FanMask.cells`): cells whose pixels have all changed at least once.
 - Shown live (`PixelChanges.shown`): pixels that keep changing, as part of a thick and solid body.
 - Exported (`exported_fan`): only the thickest such body, without anything thin that touches it.
-
-The live step opens its mask with the `blur` kernel and not with scipy. It runs for most frames of a bolus,
-and on 120 by 160 cells it takes BLURMS ms without the GIL, against SCIPYMS ms for ndimage's separable filters.
 """
 
 from functools import cached_property
@@ -18,7 +15,7 @@ from scipy import ndimage
 
 from sonograde.models.arrays import Array, Bools, Floats
 from sonograde.models.dce.config import CONFIG
-from sonograde.models.dce.grid import blur, count_changes
+from sonograde.models.dce.grid import count_changes
 from sonograde.models.dce.screen import PanelLayout
 
 _MAX_EXPORT_CELLS = 300
@@ -37,9 +34,9 @@ class PixelChanges:
         thickness = CONFIG.shown_thickness_cells
         changing = self.counts >= CONFIG.shown_changes
         lit = np.pad(self._layout.cells(changing.view(np.uint8)) > CONFIG.shown_cell_share, thickness)
-        inner, outer = np.ones(thickness, np.float32), np.ones(thickness + 4, np.float32)
-        eroded = blur(lit.astype(np.float32), inner, inner) > CONFIG.shown_solid_share
-        body = blur(eroded.astype(np.float32), outer, outer)[thickness:, thickness:] > 0
+        eroded = ndimage.uniform_filter(lit.astype(np.float32), thickness) > CONFIG.shown_solid_share
+        # The dilation reaches two cells further than the erosion, which gives back the fan's ragged edge.
+        body = ndimage.maximum_filter(eroded, thickness + 4)[thickness:, thickness:]
         (down, across), (rows, columns) = self._layout.cell_px, changing.shape
         shown: Bools = changing & body.repeat(across, 1)[:, :columns].repeat(down, 0)[:rows]
         return shown

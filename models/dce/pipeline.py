@@ -89,7 +89,7 @@ def parameter_maps(
 
 
 def _first_bolus(frames: Iterable[Array], times_s: list[float], layout: PanelLayout) -> BolusCollector:
-    """Screen, bin and register frames until the first bolus has passed, or its plane or the cine has ended."""
+    """Screen, bin and register frames until the first bolus has passed or can no longer be seen."""
     screening, binner = FrameScreening(layout.db_per_grey), Binner(layout.db_per_grey)
     fans: list[FanMask] = []
     plane: ImagingPlane | None = None
