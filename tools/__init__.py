@@ -1,1 +1,1 @@
-"""The commands, and the wiring that they share."""
+"""The commands, and what they are built from: the service, training, reports, simulator and benchmarks."""

@@ -32,6 +32,8 @@ _DISK_FULL = "The disk is full. Free some space, or write to another disk."
 
 
 class _LazyGroup(click.Group):
+    """Imports a subcommand when it is asked for, and turns the user's errors into messages and status 2."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

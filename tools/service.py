@@ -28,13 +28,15 @@ _SWITCH_INTERVAL_S = 0.0005
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_ARENA_MAX = -8
 _LAST_MAPS_S = 1.0
-"""By then a finished case's maps and recording have let go of its memory."""
+"""A finished case's last maps and its recording have freed their memory after this long."""
 
 
 class Service:
+    """The engine of one site file, with its scheduler, recorder, links and console."""
+
     def __init__(self, site_file: Path) -> None:
         """Check the site and its models, and warm the kernels."""
-        if _GLIBC:  # one heap for all threads, since `tidy` cannot shorten any other
+        if _GLIBC:  # one heap for all threads, since `release_memory` cannot shorten any other
             _GLIBC.mallopt(_M_ARENA_MAX, 1)
         self._site_file = site_file
         self._site = site = load_site(site_file)
@@ -45,7 +47,7 @@ class Service:
         models = read_models(site)
         self._engine = engine = Engine(site, models, contain_faults=True)
         engine.warm()
-        self._tidied, self._tidy_at = 0, math.inf
+        self._last_case, self._release_at = 0, math.inf
         self._identities = {kind: folder.identity for kind, folder in models.items()}
         self._reloading = threading.Lock()
         self._recorder = Recorder(site, models, engine) if site.recordings else None
@@ -53,6 +55,7 @@ class Service:
         self.console_url: str | None = None
 
     def start(self) -> None:
+        """Resume any unfinished case, open the ports, and start the engine's thread."""
         for event in self._recorder.resuming() if self._recorder else ():
             self._scheduler.submit(event)
         try:
@@ -65,9 +68,9 @@ class Service:
         self._scheduler.start()
 
     def reload(self) -> str:
-        """Take up the models that the site file now names. If one fails its checks, nothing changes.
+        """Load the models that the site file now names. If one fails its checks, nothing changes.
 
-        A failure, or a change that needs a restart, stays among health's problems until the next reload.
+        A failure, or a change that needs a restart, is listed in `health` until the next reload.
         """
         with self._reloading:
             try:
@@ -86,12 +89,12 @@ class Service:
         log.info("%s", message)
         return message
 
-    def tidy(self) -> None:
+    def release_memory(self) -> None:
         """Once a new case has begun, give the last one's memory back to the system."""
-        if self._engine.case != self._tidied:
-            self._tidied, self._tidy_at = self._engine.case, time.monotonic() + _LAST_MAPS_S
-        if _GLIBC and time.monotonic() > self._tidy_at:  # it would keep all that was ever needed
-            self._tidy_at = math.inf
+        if self._engine.case != self._last_case:
+            self._last_case, self._release_at = self._engine.case, time.monotonic() + _LAST_MAPS_S
+        if _GLIBC and time.monotonic() > self._release_at:  # glibc would keep its peak allocation
+            self._release_at = math.inf
             _GLIBC.malloc_trim(0)
 
     def stop(self) -> None:
@@ -100,7 +103,7 @@ class Service:
         self._close_outputs()
 
     def _change_models(self, named: Mapping[str, ModelFolder]) -> list[str]:
-        """Returns the identities of those that are new."""
+        """Check and submit the models that have changed, and return their identities."""
         if gone := self._identities.keys() - named.keys():
             raise InputError(f"The site file names no {min(gone)} model now. Restart to run without one.")
         new = {
@@ -130,11 +133,11 @@ class Service:
 
     def _close_outputs(self) -> None:
         closers = [output.close for output in self._scheduler.outputs]
-        _all_at_once([*closers, self._recorder.close] if self._recorder else closers, timeout_s=1.0)
+        _call_in_parallel([*closers, self._recorder.close] if self._recorder else closers, timeout_s=1.0)
 
 
 def _changed_settings(running: Site, written: Site) -> Iterator[str]:
-    """The names of those that differ, models aside."""
+    """Yield the names of the settings that differ, other than the models."""
     old, new = running.model_dump(), written.model_dump()
     for name in old:
         if isinstance(old[name], dict) and isinstance(new[name], dict):
@@ -144,7 +147,7 @@ def _changed_settings(running: Site, written: Site) -> Iterator[str]:
             yield name
 
 
-def _all_at_once(calls: Iterable[Callable[[], None]], timeout_s: float) -> None:
+def _call_in_parallel(calls: Iterable[Callable[[], None]], timeout_s: float) -> None:
     deadline = time.monotonic() + timeout_s
     threads = [threading.Thread(target=call, daemon=True) for call in calls]
     for thread in threads:

@@ -11,7 +11,7 @@ from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Frame
 from sonograde.streamer.results import Scene
 from sonograde.tools.simulator.dce_scanner import DceScanner
-from sonograde.tools.simulator.procedure import Procedure, Spot
+from sonograde.tools.simulator.procedure import Procedure, SimulatedTarget
 from sonograde.tools.simulator.rf import RfScanner
 from support.service import wait_for
 
@@ -55,7 +55,7 @@ def flushed(recorder, write):
 
 
 SMALL = Procedure(
-    spots=(Spot("T1", 0, 12, "benign"), Spot("T2", 0, 27, "4+4")),
+    spots=(SimulatedTarget("T1", 0, 12, "benign"), SimulatedTarget("T2", 0, 27, "4+4")),
     rf=RfScanner.sector(12),
     dce=DceScanner(96, 64),
     hold_s=6.5,

@@ -10,7 +10,7 @@ from sonograde.streamer.results import Grade, as_fields
 from sonograde.tools.reports.page import css_string
 from sonograde.tools.reports.procedure import write_report
 from sonograde.tools.reports.procedure_contents import ProcedureContents
-from sonograde.tools.simulator.procedure import Spot
+from sonograde.tools.simulator.procedure import SimulatedTarget
 from sonograde.tools.simulator.rf import Faults, Hold
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
 from support.browser import A4_TEXT_PX, chromium
@@ -39,7 +39,9 @@ def recorded(folder, events, models=None):
 
 
 def test_the_page_shows_each_core_and_bolus_with_users_text_as_text_and_fetches_nothing(tmp_path):
-    procedure = replace(SMALL, spots=(Spot(HOSTILE, 0, 12, "benign"), Spot("W" * 100, 0, 27, "4+4")))
+    procedure = replace(
+        SMALL, spots=(SimulatedTarget(HOSTILE, 0, 12, "benign"), SimulatedTarget("W" * 100, 0, 27, "4+4"))
+    )
     site = procedure.site(None)
     events = [Mark(arrival=0, what="case", label=f"case {HOSTILE}"), *procedure.events(0)]
     (path,) = record(tmp_path, site, read_models(site), events, map_every=10)

@@ -1,1 +1,1 @@
-"""Each piece of work, timed beside its baseline."""
+"""The suites of `sonograde bench`. Each has `run(quick)`, which yields its measurements."""

@@ -1,4 +1,4 @@
-"""A 640 × 480 contrast bolus at 25 a second, live, beside the RF stream."""
+"""Measures the live service with a 640 × 480 contrast bolus at 25 Hz beside the RF stream."""
 
 import itertools
 import time
@@ -10,7 +10,7 @@ from sonograde.adapters.links.wire import Received
 from sonograde.models.folder import PHANTOM_MODELS
 from sonograde.streamer.events import Mark
 from sonograde.tools.benchmarks import rig
-from sonograde.tools.benchmarks.measure import Figure
+from sonograde.tools.benchmarks.measure import Measurement
 from sonograde.tools.harness.viewer import Viewer
 from sonograde.tools.simulator.dce import Bolus
 from sonograde.tools.simulator.dce_patient import DcePatient
@@ -20,7 +20,7 @@ from sonograde.tools.simulator.rf_patient import Lesion
 _INJECTION_S = 4.0
 
 
-def run(quick: bool) -> Iterator[Figure]:
+def run(quick: bool) -> Iterator[Measurement]:
     seconds, scanner = 40 if quick else _INJECTION_S + 122, DceScanner(640, 480, rate_hz=25)
     bolus = Bolus(DcePatient(3, (Lesion(0, 20, "4+3"),)), scanner, injection_s=_INJECTION_S)
     mark = Mark(arrival=rig.START_S + _INJECTION_S, what="bolus", time=rig.START_S + _INJECTION_S)
@@ -41,14 +41,16 @@ def run(quick: bool) -> Iterator[Figure]:
         with Viewer(service.results_url("zmq"), note) as viewer:
             both = rig.measure(service, viewer, "igtl", events)
             contrast_ms = viewer.latencies_ms("dce.malignancy", "Contrast")
-    yield Figure("Both streams: frames lost", both.lost, "", at_most=0, detail=str(both))
-    yield Figure("Both streams: grade, p99", both.grade_ms[1], "ms", at_most=15)
+    yield Measurement("Both streams: frames lost", both.lost, "", at_most=0, detail=str(both))
+    yield Measurement("Both streams: grade, p99", both.grade_ms[1], "ms", at_most=15)
     gaps_s = [b.arrival - a.arrival for a, b in itertools.pairwise(maps.values()) if not b.fields["final"]]
     detail = f"{np.median(contrast_ms):.0f} ms after the frame; the longest gap was {max(gaps_s):.2f} s"
-    yield Figure("Contrast maps", round(1 / float(np.mean(gaps_s)), 1), "a second", at_least=2, detail=detail)
+    yield Measurement(
+        "Contrast maps", round(1 / float(np.mean(gaps_s)), 1), "a second", at_least=2, detail=detail
+    )
     if not quick:
         final = [*maps.values()][-1].fields["final"]
-        yield Figure(
+        yield Measurement(
             "Final contrast maps",
             contrast_ms[-1] if final else np.inf,
             "ms after the last frame",
@@ -57,4 +59,6 @@ def run(quick: bool) -> Iterator[Figure]:
     sizes_mb = np.array([*memory.values()]) / 1e6
     thirds = ", ".join(f"{part.max():.0f}" for part in np.array_split(sizes_mb, 3))
     detail = f"the most in each third of the run: {thirds} MB"
-    yield Figure("Both streams: memory, rings included", sizes_mb.max(), "MB", at_most=480, detail=detail)
+    yield Measurement(
+        "Both streams: memory, rings included", sizes_mb.max(), "MB", at_most=480, detail=detail
+    )

@@ -1,4 +1,4 @@
-"""The contrast kernels beside their baselines, the live path's costs, and its errors on the simulator."""
+"""Measures the contrast kernels against baselines, the live path's cost, and its simulated errors."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +16,7 @@ from sonograde.streamer.offline import run_offline
 from sonograde.streamer.results import Map
 from sonograde.streamer.settings import DceSettings, Settings
 from sonograde.streamer.transforms import apply
-from sonograde.tools.benchmarks.measure import Figure, cpu_seconds
+from sonograde.tools.benchmarks.measure import Measurement, cpu_seconds
 from sonograde.tools.simulator.dce import Bolus, DceFaults
 from sonograde.tools.simulator.dce_patient import DcePatient
 from sonograde.tools.simulator.dce_scanner import DceScanner
@@ -25,7 +25,7 @@ from sonograde.tools.simulator.rf_patient import Lesion
 _LESIONS = (Lesion(10, 18, "4+4", 6),)
 
 
-def run(quick: bool) -> Iterator[Figure]:
+def run(quick: bool) -> Iterator[Measurement]:
     yield from _fit(100 if quick else 500)
     yield _similarity((320, 400, 64))
     yield from _cine()
@@ -33,7 +33,7 @@ def run(quick: bool) -> Iterator[Figure]:
 
 
 def noisy_curves(count: int, times: Floats, noise_db: float = 1.0) -> tuple[Floats, Floats]:
-    """True (α, μ, κ, t0) as (count, 4), and the curves in dB."""
+    """Draw curves with noise. Returns the true (α, μ, κ, t0) as (count, 4), and the curves in dB."""
     random = np.random.default_rng(0)
     truth = random.uniform((300, 12, 0.1, 2), (6000, 35, 1.5, 10), (count, 4))
     clean = np.array([model_db(each, times) for each in truth])
@@ -46,7 +46,7 @@ def model_db(parameters: Floats, times: Floats) -> Floats:
 
 
 def scipy_fit(times: Floats, curve: Floats, start: Floats) -> Floats:
-    """The baseline: MINPACK with an analytic Jacobian."""
+    """Fit one curve with the baseline, which is MINPACK with an analytic Jacobian."""
 
     def jacobian(parameters: Floats) -> Floats:
         (alpha, mu, kappa, _), (c, tau) = parameters, _concentration(parameters, times)
@@ -88,7 +88,10 @@ def similarity_by_ring_sum(curves: Floats, step_mm: tuple[float, float]) -> Floa
 
 
 def median_errors(bolus: Bolus, maps: Mapping[str, Map]) -> Floats:
-    """Over the gland: of μ and κ as shares, and of PT in seconds. An unknown pixel counts as far off."""
+    """Return the gland's median errors: relative for μ and κ, and in seconds for the peak time.
+
+    An unknown pixel counts as a very large error.
+    """
     rows, columns = np.indices(maps["mu"].pixels.shape)
     x_mm, y_mm, _ = np.moveaxis(apply(maps["mu"].index_to_world, np.dstack([columns, rows, 0 * rows])), -1, 0)
     truth, peak = bolus.truth(x_mm, y_mm), maps["pt"].pixels + (maps["pt"].arrival_time or 0)
@@ -105,7 +108,7 @@ def _concentration(parameters: Floats, times: Floats) -> tuple[Floats, Floats]:
     return alpha * np.sqrt(kappa / (2 * np.pi * tau)) * np.exp(-kappa * (tau - mu) ** 2 / (2 * tau)), tau
 
 
-def _fit(count: int) -> Iterator[Figure]:
+def _fit(count: int) -> Iterator[Measurement]:
     times = np.linspace(0, 80, 400)
     truth, curves = noisy_curves(count, times)
 
@@ -122,24 +125,24 @@ def _fit(count: int) -> Iterator[Figure]:
     )
     detail = f"{ours / count * 1e6:.1f} µs a curve; "
     detail += f"scipy, started 10% from the truth, {theirs / count * 1e6:.0f} µs"
-    yield Figure("LDRW fit, 400 points", theirs / ours, "times scipy", at_least=60, detail=detail)
+    yield Measurement("LDRW fit, 400 points", theirs / ours, "times scipy", at_least=60, detail=detail)
     fit = fit_ldrw(times, curves)
     ratio = squares(np.column_stack([fit.alpha, fit.mu, fit.kappa, fit.t0])) / squares(baseline())
-    yield Figure("LDRW fit's squared error", round(ratio, 4), "times scipy's", at_most=1)
+    yield Measurement("LDRW fit's squared error", round(ratio, 4), "times scipy's", at_most=1)
 
 
-def _similarity(shape: tuple[int, int, int]) -> Figure:
+def _similarity(shape: tuple[int, int, int]) -> Measurement:
     curves, step_mm = np.random.default_rng(0).standard_normal(shape, np.float32), (0.45, 0.45)
     ours = cpu_seconds(lambda: ring_similarity(curves, step_mm))
     theirs = cpu_seconds(lambda: similarity_by_ring_sum(curves, step_mm))
     detail = f"{ours * 1e3:.1f} ms, and {theirs * 1e3:.0f} ms; "
     detail += f"summing the input once takes {cpu_seconds(curves.sum) * 1e3:.1f} ms"
     work = f"Ring similarity, {' × '.join(map(str, shape))}"
-    return Figure(work, theirs / ours, "times numpy", at_least=20, detail=detail)
+    return Measurement(work, theirs / ours, "times numpy", at_least=20, detail=detail)
 
 
-def _cine() -> Iterator[Figure]:
-    """Two minutes of 640 × 480 at 25 Hz and 0.15 mm, with tissue in every pixel, which is the worst case."""
+def _cine() -> Iterator[Measurement]:
+    """Time two minutes of 640 × 480 at 25 Hz with tissue in every pixel, which is the worst case."""
     scene = Bolus(DcePatient(1, _LESIONS), DceScanner(columns=320, rows=240, noise_grey=0, lettering=False))
     noise = np.random.default_rng(0).integers(0, 48, (31, 480, 640), np.uint8)
     settings = DceSettings(spacing_mm=0.15, dynamic_range_db=38)
@@ -171,20 +174,20 @@ def _cine() -> Iterator[Figure]:
     once = time.process_time() - start
     known = next(np.isfinite(each.pixels).sum() for each in maps if each.name == "dce.mu" and each.final)
     detail = f"median {np.median(pushes) * 1e3:.2f} ms, longest {max(pushes) * 1e3:.1f} ms"
-    yield Figure(
+    yield Measurement(
         "Contrast frame and five readings, p99", np.percentile(pushes, 99) * 1e3, "ms", detail=detail
     )
     detail = f"{known} pixels; {sum(refreshes) / 1.2:.0f}% of a core over the two minutes"
-    yield Figure("Slowest refresh of all contrast maps", max(refreshes), "s", at_most=0.5, detail=detail)
+    yield Measurement("Slowest refresh of all contrast maps", max(refreshes), "s", at_most=0.5, detail=detail)
     detail = f"{once:.2f} s with no earlier refresh to build on"
-    yield Figure("Final contrast maps", pushes[-1] + refreshes[-1], "s", at_most=0.3, detail=detail)
+    yield Measurement("Final contrast maps", pushes[-1] + refreshes[-1], "s", at_most=0.3, detail=detail)
     detail = f"{sum(pushes) + once:.2f} s, from memory"
-    yield Figure(
+    yield Measurement(
         "Contrast cine, final maps only", 120 / (sum(pushes) + once), "times real time", 40, detail=detail
     )
 
 
-def _errors(patients: int) -> Iterator[Figure]:
+def _errors(patients: int) -> Iterator[Measurement]:
     def errors(breathing_mm: float) -> Floats:
         faults = DceFaults(breathing_mm=breathing_mm)
         boluses = (Bolus(DcePatient(900 + seed, _LESIONS), faults=faults) for seed in range(patients))
@@ -196,8 +199,10 @@ def _errors(patients: int) -> Iterator[Figure]:
     for name, error, scale, unit, most in zip(
         ("μ", "κ", "PT"), still, (100, 100, 1), ("%", "%", "s"), (10, 20, 1.5), strict=True
     ):
-        yield Figure(f"Median error of {name}, simulated", error * scale, unit, at_most=most)
-    yield Figure("Worst of those with 2 mm of breathing", max(moving / still), "times still", at_most=1.5)
+        yield Measurement(f"Median error of {name}, simulated", error * scale, unit, at_most=most)
+    yield Measurement(
+        "Worst of those with 2 mm of breathing", max(moving / still), "times still", at_most=1.5
+    )
 
 
 def _final_maps(settings: DceSettings, events: Iterable[Event]) -> dict[str, Map]:

@@ -9,23 +9,23 @@ from sonograde.models.dce.folds import MAX_TRAINING_PIXELS, Recipe, run_fold
 from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.models.dce.pixels import MEASURES, Pixels
 from sonograde.models.dce.search import rank_sets
-from sonograde.tools.benchmarks.measure import Figure, cpu_seconds
+from sonograde.tools.benchmarks.measure import Measurement, cpu_seconds
 
 _PATIENTS, _PIXELS = 19, 174_000
 """The paper's cohort."""
 
 
-def run(quick: bool) -> Iterator[Figure]:
+def run(quick: bool) -> Iterator[Measurement]:
     pixels = _cohort(_PATIENTS, _PIXELS)
     sets = len(rank_sets(pixels, PARAMETERS).sets)
-    yield Figure(
+    yield Measurement(
         f"Search of {sets:,} sets, {_PIXELS:,} pixels, leaving out each of {_PATIENTS} patients",
         cpu_seconds(lambda: rank_sets(pixels, PARAMETERS), 3),
         "s",
     )
     if not quick:
         small_s, large_s = _evaluation_s(pixels), _evaluation_s(_cohort(10 * _PATIENTS, 10 * _PIXELS))
-        yield Figure(
+        yield Measurement(
             "Nested contrast evaluation of ten times that cohort",
             large_s / small_s,
             "times as long",
@@ -35,7 +35,7 @@ def run(quick: bool) -> Iterator[Figure]:
 
 
 def _cohort(patients: int, count: int) -> Pixels:
-    """Correlated, overlapping classes that differ from patient to patient."""
+    """Draw pixels of correlated, overlapping classes that differ from patient to patient."""
     random = np.random.default_rng(1)
     patient, malignant = np.arange(count) * patients // count, random.random(count) < 0.5
     mixing = np.eye(len(MEASURES)) + 0.3 * random.standard_normal((len(MEASURES), len(MEASURES)))

@@ -1,4 +1,4 @@
-"""`sonograde analyze` on long contrast cines, as a whole process: start-up, reading, maps and all."""
+"""Measures `sonograde analyze` on long contrast cines, as a whole process with its start-up."""
 
 import contextlib
 import io
@@ -20,7 +20,7 @@ from pydicom.dataset import FileMetaDataset
 from pydicom.encaps import encapsulate
 
 from sonograde.models.arrays import Array
-from sonograde.tools.benchmarks.measure import Figure
+from sonograde.tools.benchmarks.measure import Measurement
 from sonograde.tools.simulator.dce import Bolus
 from sonograde.tools.simulator.dce_cohort import plan_patient, site_file
 from sonograde.tools.simulator.dce_scanner import DceScanner
@@ -34,36 +34,36 @@ _ANALYZE = (
 
 
 @dataclass(frozen=True)
-class _Cost:
+class _ProcessCost:
     cpu_s: float
     wall_s: float
     peak_mb: float
 
 
-def run(quick: bool) -> Iterator[Figure]:
+def run(quick: bool) -> Iterator[Measurement]:
     """A quick run has a fifth of the frames. Start-up then weighs more, so it has no speed targets."""
     share = 5 if quick else 1
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         scanner, count = DceScanner(640, 480, _RATE_HZ), 3000 // share
         cost = _analyze(_write_npz(folder / "cine.npz", scanner, count), scanner)
-        yield _pace(f"analyze, {count} × 480 × 640 npz cine", count, cost, None if quick else 40)
+        yield _speed(f"analyze, {count} × 480 × 640 npz cine", count, cost, None if quick else 40)
 
         scanner, count = DceScanner(1024, 768, _RATE_HZ, tint=True), 1300 // share
         cost = _analyze(_write_dicom(folder / "cine.dcm", scanner, count), scanner)
         work = f"analyze, {count} × 768 × 1024 colour JPEG cine"
-        yield _pace(work, count, cost, None if quick else 10)
-        yield Figure(f"{work}: peak memory", cost.peak_mb, "MB", at_most=1000)
+        yield _speed(work, count, cost, None if quick else 10)
+        yield Measurement(f"{work}: peak memory", cost.peak_mb, "MB", at_most=1000)
 
 
-def _pace(work: str, count: int, cost: _Cost, at_least: float | None) -> Figure:
+def _speed(work: str, count: int, cost: _ProcessCost, at_least: float | None) -> Measurement:
     seconds = count / _RATE_HZ
     detail = f"{seconds:.0f} s at {_RATE_HZ} Hz in {cost.cpu_s:.2f} s of CPU, {cost.wall_s:.2f} s in all"
-    return Figure(work, seconds / cost.cpu_s, "times real time", at_least=at_least, detail=detail)
+    return Measurement(work, seconds / cost.cpu_s, "times real time", at_least=at_least, detail=detail)
 
 
-def _analyze(cine: Path, scanner: DceScanner) -> _Cost:
-    """The better of two runs, since the first may compile the kernels."""
+def _analyze(cine: Path, scanner: DceScanner) -> _ProcessCost:
+    """Return the cost of the faster of two runs, since the first may compile the kernels."""
     site = cine.with_name("site.toml")
     site.write_text(f'{site_file(scanner)}model = "phantom:"\n', encoding="utf-8")
     command = [
@@ -80,7 +80,7 @@ def _analyze(cine: Path, scanner: DceScanner) -> _Cost:
     return min((_measure(command) for _ in range(2)), key=lambda cost: cost.cpu_s)
 
 
-def _measure(command: list[str]) -> _Cost:
+def _measure(command: list[str]) -> _ProcessCost:
     start, peak = time.perf_counter(), 0
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         while process.poll() is None:
@@ -90,7 +90,7 @@ def _measure(command: list[str]) -> _Cost:
         said = process.stdout.read()
     if process.returncode:
         raise RuntimeError(f"analyze failed: {said.decode(errors='replace')}")
-    return _Cost(float(said.split()[-1]), time.perf_counter() - start, peak / 1e6)
+    return _ProcessCost(float(said.split()[-1]), time.perf_counter() - start, peak / 1e6)
 
 
 def _frames(scanner: DceScanner, count: int) -> Iterator[Array]:
@@ -99,7 +99,7 @@ def _frames(scanner: DceScanner, count: int) -> Iterator[Array]:
 
 
 def _write_npz(path: Path, scanner: DceScanner, count: int) -> Path:
-    """As `np.savez` would, without holding the cine."""
+    """Write the file that `np.savez` would, without holding the cine in memory."""
     np.savez(path, times=np.arange(count) / _RATE_HZ)
     with zipfile.ZipFile(path, "a") as archive, archive.open("frames.npy", "w", force_zip64=True) as file:
         shape = (count, scanner.rows, scanner.columns)

@@ -1,4 +1,4 @@
-"""The live service on 256 × 2048 frames at 30 a second, with five targets and recording on."""
+"""Measures the live service on 256 × 2048 frames at 30 Hz, with five targets and recording on."""
 
 import subprocess
 import sys
@@ -11,33 +11,33 @@ from sonograde.adapters.links.igtl.sending import message_for
 from sonograde.adapters.links.replay import paced
 from sonograde.streamer.events import Event
 from sonograde.tools.benchmarks import rig
-from sonograde.tools.benchmarks.measure import Figure
+from sonograde.tools.benchmarks.measure import Measurement
 from sonograde.tools.harness.local_service import free_ports
 from sonograde.tools.harness.viewer import Viewer, median_and_p99
 
 
-def run(quick: bool) -> Iterator[Figure]:
+def run(quick: bool) -> Iterator[Measurement]:
     events = rig.rf_events(rig.SCANNER, seconds=8 if quick else 30)
     runs = {}
     for link, name in (("zmq", "ZeroMQ"), ("igtl", "OpenIGTLink")):
         with rig.serving(rig.rf_site()) as service:
             runs[link] = ours = rig.stream(service, link, events)
-        yield Figure(f"{name}: frames lost", ours.lost, "", at_most=0, detail=str(ours))
-        yield Figure(f"{name}: grade, median", ours.grade_ms[0], "ms", at_most=5)
-        yield Figure(f"{name}: grade, p99", ours.grade_ms[1], "ms", at_most=15)
-        yield Figure(f"{name}: frames with a whole-image map", ours.mapped_percent, "%", at_least=99)
-        yield Figure(f"{name}: map, p99", ours.map_ms[1], "ms", at_most=33)
+        yield Measurement(f"{name}: frames lost", ours.lost, "", at_most=0, detail=str(ours))
+        yield Measurement(f"{name}: grade, median", ours.grade_ms[0], "ms", at_most=5)
+        yield Measurement(f"{name}: grade, p99", ours.grade_ms[1], "ms", at_most=15)
+        yield Measurement(f"{name}: frames with a whole-image map", ours.mapped_percent, "%", at_least=99)
+        yield Measurement(f"{name}: map, p99", ours.map_ms[1], "ms", at_most=33)
     grade_ms, map_ms, answered = _plain_script(events)
     detail = f"the script: grade {grade_ms:.0f} ms, map {map_ms:.0f} ms, {answered} frames answered"
     ours = runs["igtl"]
-    yield Figure(
+    yield Measurement(
         "Grade latency", grade_ms / ours.grade_ms[0], "times under a plain script's", 10, detail=detail
     )
-    yield Figure("Map latency", map_ms / ours.map_ms[0], "times under a plain script's", 5)
+    yield Measurement("Map latency", map_ms / ours.map_ms[0], "times under a plain script's", 5)
 
 
 class _OneConnection(IgtlReceiver):
-    """pyigtl's server takes one client, which must both send and receive."""
+    """A client that both sends and receives, because pyigtl's server accepts only one."""
 
     def send(self, event: Event) -> None:
         with self._connection.dup() as connection:  # with a time-out of its own
@@ -46,7 +46,7 @@ class _OneConnection(IgtlReceiver):
 
 
 def _plain_script(events: Sequence[Event]) -> tuple[float, float, int]:
-    """Median grade and map latency in ms, and how many frames got an answer."""
+    """Return the baseline's median grade and map latency in ms, and how many frames it answered."""
     (port,) = free_ports(1)
     command = [sys.executable, "-P", "-m", "sonograde.tools.benchmarks.plain_script", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as script:

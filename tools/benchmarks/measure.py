@@ -1,4 +1,4 @@
-"""What every benchmark reports, and how it times."""
+"""The result type of every benchmark, and a timer."""
 
 import time
 from collections.abc import Callable
@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Figure:
+class Measurement:
+    """One measured value, with its target if it has one."""
+
     work: str
     value: float
     unit: str
-    """Such as `times scipy` or `ms`."""
+    """The value's unit, such as `ms` or `times scipy`."""
     at_least: float | None = None
     at_most: float | None = None
     detail: str = ""
@@ -18,14 +20,14 @@ class Figure:
 
     @property
     def met(self) -> bool | None:
-        """None where there is no target."""
+        """Whether the value meets its target, or None if it has none."""
         if self.at_least is not None:
             return self.value >= self.at_least
         return None if self.at_most is None else self.value <= self.at_most
 
 
 def cpu_seconds(work: Callable[[], object], repeats: int = 5) -> float:
-    """The least CPU time of a call, over all threads, after one call to warm up."""
+    """Return the least CPU time of a call, summed over all threads, after one call to warm up."""
     work()
     times = []
     for _ in range(repeats):

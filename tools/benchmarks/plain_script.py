@@ -19,7 +19,7 @@ from sonograde.tools.benchmarks.rf import scipy_spectra
 from sonograde.tools.benchmarks.rig import SCANNER, targets
 
 
-class _Classifier:
+class _UntrainedClassifier:
     def __init__(self) -> None:
         random = np.random.default_rng(0)
         with warnings.catch_warnings(action="ignore"):
@@ -45,7 +45,7 @@ def serve(port: int) -> None:
         box = tuple(slice(axis.min(), axis.max() + 1) for axis in inside.nonzero())
         labels = np.where(inside, 2 * along.astype(int) + across.astype(int), -1)[box]
         strips.append((target.name, box, scipy_spectra(labels)))
-    whole, classifier = scipy_spectra(tiles), _Classifier()
+    whole, classifier = scipy_spectra(tiles), _UntrainedClassifier()
     ring, count = np.zeros((100, SCANNER.lines, SCANNER.samples), np.int16), 0
     server = pyigtl.OpenIGTLinkServer(port=port, local_server=True)
     server.send_message(

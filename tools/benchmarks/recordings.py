@@ -1,4 +1,4 @@
-"""What recording costs, how fast a recording replays, and that its length costs no memory."""
+"""Measures what recording costs, how fast a recording replays, and the memory that reading takes."""
 
 import tempfile
 import time
@@ -15,14 +15,14 @@ from sonograde.models.folder import PHANTOM_MODELS
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Event, Target, Targets
 from sonograde.streamer.results import Result
-from sonograde.tools.benchmarks.measure import Figure, cpu_seconds
+from sonograde.tools.benchmarks.measure import Measurement, cpu_seconds
 from sonograde.tools.simulator.rf import Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import RfPatient
 
 Steps = Sequence[tuple[Event, list[Result]]]
 
 
-def run(quick: bool) -> Iterator[Figure]:
+def run(quick: bool) -> Iterator[Measurement]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         scanner, count = RfScanner(lines=256, samples=2048), 130 if quick else 160
@@ -30,16 +30,18 @@ def run(quick: bool) -> Iterator[Figure]:
         recording, handing_s, writing_s = _record(folder / "large", site, steps)
         plain_s = cpu_seconds(lambda: _write_plainly(folder / "plain", steps), repeats=2)
         work = "1 MiB frames with five grades"
-        yield Figure(
+        yield Measurement(
             f"recording {work}: on the engine's thread", 1e3 * handing_s / count, "ms a frame", at_most=1
         )
         detail = f"{1e3 * writing_s / count:.2f} ms a frame, against {1e3 * plain_s / count:.2f}"
-        yield Figure(f"recording {work}: in all", writing_s / plain_s, "times a bare write", detail=detail)
+        yield Measurement(
+            f"recording {work}: in all", writing_s / plain_s, "times a bare write", detail=detail
+        )
         reading_s = cpu_seconds(lambda: deque(recording.events(), maxlen=0), repeats=2)
         checking_s = cpu_seconds(lambda: check_recording(recording), repeats=1)
         for what, seconds in (("reading", reading_s), ("analyze --check, no maps", checking_s)):
             detail = f"{1e3 * seconds / count:.2f} ms a frame"
-            yield Figure(
+            yield Measurement(
                 f"{what}, {work}", count / scanner.rate_hz / seconds, "times real time", detail=detail
             )
 
@@ -51,7 +53,9 @@ def run(quick: bool) -> Iterator[Figure]:
         detail = (
             f"{short / 1e6:.1f} MB for {len(steps) - 1} frames, {long / 1e6:.1f} MB for ten times as many"
         )
-        yield Figure("memory to read ten times the length", long / short, "times", at_most=1.2, detail=detail)
+        yield Measurement(
+            "memory to read ten times the length", long / short, "times", at_most=1.2, detail=detail
+        )
 
 
 def _procedure(scanner: RfScanner, count: int) -> tuple[Site, Steps]:
@@ -64,7 +68,7 @@ def _procedure(scanner: RfScanner, count: int) -> tuple[Site, Steps]:
 
 
 def _record(folder: Path, site: Site, steps: Steps) -> tuple[Recording, float, float]:
-    """The recording, and its CPU time on the calling thread and on all."""
+    """Record the steps. Returns the recording, and the CPU time of the calling thread and of all."""
     recorder = Recorder(site.model_copy(update={"recordings": folder}), read_models(site))
     start_s, handing_s = time.process_time(), 0.0
     for event, results in steps:

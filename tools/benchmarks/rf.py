@@ -1,4 +1,4 @@
-"""The RF path without sockets: the spectra kernel beside scipy, and each frame's work in the stream."""
+"""Measures the RF path without sockets: the spectra kernel against scipy, and the work for each frame."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from sonograde.streamer.results import PlacedTarget
 from sonograde.streamer.rf.stream import RfStream
 from sonograde.streamer.settings import Convex
 from sonograde.streamer.stream import PlacedFrame
-from sonograde.tools.benchmarks.measure import Figure, cpu_seconds
+from sonograde.tools.benchmarks.measure import Measurement, cpu_seconds
 from sonograde.tools.simulator.rf import Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import RfPatient
 
@@ -27,20 +27,20 @@ _USUAL = (256, 2048)
 _LINES_AT_A_TIME = 4
 
 
-def run(quick: bool) -> Iterator[Figure]:
+def run(quick: bool) -> Iterator[Measurement]:
     yield from _kernel(repeats=2 if quick else 5)
     larger = [] if quick else [(128, 1024, 1), (*_USUAL, 50), (560, 4096, 5)]
     for lines, samples, targets in [(*_USUAL, 5), *larger]:
         yield from _stream(lines, samples, targets, timed_frames=10 if quick else 40)
 
 
-def _kernel(repeats: int) -> Iterator[Figure]:
+def _kernel(repeats: int) -> Iterator[Measurement]:
     frames, rois = _window(*_USUAL, np.int16)
     by_scipy = scipy_spectra(rois)
     seconds = cpu_seconds(lambda: roi_spectra(frames, rois), 2 * repeats)
     baseline = cpu_seconds(lambda: by_scipy(frames), repeats)
     reading = cpu_seconds(frames.max, repeats)
-    yield Figure(
+    yield Measurement(
         "ROI spectra, convex 100 × 256 × 2048 int16",
         baseline / seconds,
         "times scipy",
@@ -48,7 +48,9 @@ def _kernel(repeats: int) -> Iterator[Figure]:
         detail=f"{seconds * 1e3:.1f} ms against {baseline * 1e3:.0f}; reading takes {reading * 1e3:.1f}",
     )
     error = float(abs(roi_spectra(frames, rois) / by_scipy(frames) - 1).max())
-    yield Figure("ROI spectra, largest difference from scipy", error * 1e6, "parts a million", at_most=100)
+    yield Measurement(
+        "ROI spectra, largest difference from scipy", error * 1e6, "parts a million", at_most=100
+    )
 
     usual = seconds / frames.nbytes
     for name, lines, samples, dtype in (
@@ -60,11 +62,11 @@ def _kernel(repeats: int) -> Iterator[Figure]:
         seconds = cpu_seconds(partial(roi_spectra, frames, rois), 2 * repeats)
         detail = f"{seconds * 1e3:.1f} ms for 100 × {lines} × {samples}"
         cost = seconds / frames.nbytes / usual
-        yield Figure(f"ROI spectra, {name}", cost, "times int16's cost a byte", at_most=2, detail=detail)
+        yield Measurement(f"ROI spectra, {name}", cost, "times int16's cost a byte", at_most=2, detail=detail)
 
 
 def _window(lines: int, samples: int, dtype: type) -> tuple[Array, Ints]:
-    """Random frames, and the fan's 1 mm squares."""
+    """Return a window of random frames, and the number of each sample's 1 mm square."""
     parts = 2 if dtype is np.complex64 else 1
     numbers = np.random.default_rng(0).integers(-3000, 3000, (WINDOW, lines, samples * parts), np.int16)
     x, y = np.floor(_FAN.positions(lines, samples))
@@ -73,7 +75,7 @@ def _window(lines: int, samples: int, dtype: type) -> tuple[Array, Ints]:
 
 
 def scipy_spectra(rois: Ints) -> Callable[[Array], Floats]:
-    """The baseline for `roi_spectra`. The matrices that add up each ROI are made here, and not timed."""
+    """Make the baseline for `roi_spectra`. Building its matrices that sum each ROI is not timed."""
     (inside,) = (rois.ravel() >= 0).nonzero()
     labels = rois.ravel()[inside]
     shares = (1 / (WINDOW * np.bincount(labels)[labels])).astype(np.float32)
@@ -84,7 +86,7 @@ def scipy_spectra(rois: Ints) -> Callable[[Array], Floats]:
 
 
 def _by_scipy(frames: Array, sums: list[scipy.sparse.csr_array]) -> Floats:
-    """float32 transforms of a few transposed lines at a time, which stay in cache."""
+    """Transform a few lines at a time in float32, so that they stay in the processor's cache."""
     spectra = np.zeros((sums[0].shape[0], BINS + 1), np.float32)
     for number, matrix in enumerate(sums):
         lines = frames[:, number * _LINES_AT_A_TIME : (number + 1) * _LINES_AT_A_TIME]
@@ -93,8 +95,8 @@ def _by_scipy(frames: Array, sums: list[scipy.sparse.csr_array]) -> Floats:
     return spectra[:, 1:]
 
 
-def _stream(lines: int, samples: int, target_count: int, timed_frames: int) -> Iterator[Figure]:
-    """A hand-held hold under the built-in model, with a map after every frame, as when serving."""
+def _stream(lines: int, samples: int, target_count: int, timed_frames: int) -> Iterator[Measurement]:
+    """Time a hand-held hold with the built-in model, and with a map after every frame as when serving."""
     scanner = RfScanner(_FAN, lines, samples)
     stream = RfStream(scanner.settings(), RfModel(read_folder(PHANTOM_MODELS / "rf")))
     targets = [
@@ -104,11 +106,11 @@ def _stream(lines: int, samples: int, target_count: int, timed_frames: int) -> I
     timings = []
     for frame in Hold(RfPatient(0), scanner).events((WINDOW + timed_frames) / scanner.rate_hz):
         now = frame.time
-        shot = PlacedFrame(
+        placed = PlacedFrame(
             frame=frame, time=now, clock_s=now, stamped=True, stepped=False, plane_to_world=np.eye(4)
         )
         start = time.process_time()
-        stream.take(shot)
+        stream.take(placed)
         taken = time.process_time()
         stream.readings(targets)
         read, wall = time.process_time(), time.perf_counter()
@@ -120,9 +122,9 @@ def _stream(lines: int, samples: int, target_count: int, timed_frames: int) -> I
     take_ms, read_ms, map_ms, wall_ms = (1e3 * median(each) for each in zip(*timings, strict=True))
     size = f"{lines} × {samples}"
     detail = f"{take_ms:.2f} ms for the hold and {read_ms:.2f} for the grades"
-    yield Figure(
+    yield Measurement(
         f"RF frame to grades, {size}, {target_count} targets", take_ms + read_ms, "ms of CPU", detail=detail
     )
     if target_count <= 5:
         detail = f"{wall_ms:.1f} ms by the clock, with the model and the B-mode"
-        yield Figure(f"RF maps, {size}", map_ms, "ms of CPU", detail=detail)
+        yield Measurement(f"RF maps, {size}", map_ms, "ms of CPU", detail=detail)

@@ -34,8 +34,8 @@ _LARGE_MM = 4
 
 
 @dataclass(frozen=True)
-class Trial:
-    """How the scored holds are taken."""
+class HoldConditions:
+    """How the holds that are scored are simulated."""
 
     layout: Samples = "real"
     drift_mm: float | None = None
@@ -48,20 +48,35 @@ class Trial:
 def report() -> Iterator[str]:
     cores = plan_cohort(100, _TEST_SEED)
     hand_held, clamped = _train("real", clamped=False), _train("real", clamped=True)
-    yield from _accuracy("Hand-held", cores, _last_grades(hand_held, cores, Trial()))
-    yield from _accuracy("Clamped", cores, _last_grades(clamped, cores, Trial(drift_mm=0)))
-    pictures = _last_grades(_train("bmode", clamped=False), cores, Trial("bmode"))
+    yield from _accuracy("Hand-held", cores, _last_grades(hand_held, cores, HoldConditions()))
+    yield from _accuracy("Clamped", cores, _last_grades(clamped, cores, HoldConditions(drift_mm=0)))
+    pictures = _last_grades(_train("bmode", clamped=False), cores, HoldConditions("bmode"))
     yield from _accuracy("Hand-held B-mode", cores, pictures)
 
     few = [replace(core, faults=Faults()) for core in cores[:90]]
     for name, model, usual, others in (
-        ("clamp", clamped, Trial(drift_mm=0), [Trial(motion_mm=mm) for mm in (0.03, 0.1, 1)]),
-        ("hand", hand_held, Trial(), [Trial(noise=2), Trial(noise=4), Trial(noise=8), Trial(rate_hz=30)]),
+        (
+            "clamp",
+            clamped,
+            HoldConditions(drift_mm=0),
+            [HoldConditions(motion_mm=mm) for mm in (0.03, 0.1, 1)],
+        ),
+        (
+            "hand",
+            hand_held,
+            HoldConditions(),
+            [
+                HoldConditions(noise=2),
+                HoldConditions(noise=4),
+                HoldConditions(noise=8),
+                HoldConditions(rate_hz=30),
+            ],
+        ),
     ):
         for trial in (usual, *others):
             yield f"Trained on a {name}, {trial}: {_outcomes(few, _last_grades(model, few, trial))}"
 
-    holds = run_all(partial(_grades, hand_held, Trial(seconds=15)), few, "Holding for 15 s")
+    holds = run_all(partial(_grades, hand_held, HoldConditions(seconds=15)), few, "Holding for 15 s")
     changes = [len(list(groupby(each.grade for each in hold if each.grade))) - 1 for hold in holds]
     yield f"15 s holds with at most one change: {np.mean(np.array(changes) <= 1):.1%} of {len(few)}"
 
@@ -74,8 +89,8 @@ def _train(layout: Samples, clamped: bool) -> ModelFolder:
     return ModelFolder(out, trained.manifest, trained.files)
 
 
-def _grades(model: ModelFolder, trial: Trial, core: PlannedCore) -> list[Grade]:
-    """Every grade of one hold, from the engine."""
+def _grades(model: ModelFolder, trial: HoldConditions, core: PlannedCore) -> list[Grade]:
+    """Return every grade that the engine gives during one hold."""
     scanner = RfScanner.sector(DEFAULT_LINES, layout=trial.layout, noise=trial.noise, rate_hz=trial.rate_hz)
     engine = Engine(Settings(scanner="phantom", rf=scanner.settings(frame_rate_hz=20)), {"rf": model})
     engine.push(Targets(arrival=0, targets=(Target("core", (*core.target_mm, 0)),)))
@@ -85,7 +100,7 @@ def _grades(model: ModelFolder, trial: Trial, core: PlannedCore) -> list[Grade]:
     ]
 
 
-def _last_grades(model: ModelFolder, cores: Sequence[PlannedCore], trial: Trial) -> list[Grade]:
+def _last_grades(model: ModelFolder, cores: Sequence[PlannedCore], trial: HoldConditions) -> list[Grade]:
     return [grades[-1] for grades in run_all(partial(_grades, model, trial), cores, "Grading")]
 
 
@@ -120,7 +135,7 @@ def _accuracy(name: str, cores: Sequence[PlannedCore], grades: Sequence[Grade]) 
 
 
 def _outcomes(cores: Sequence[PlannedCore], grades: Sequence[Grade]) -> str:
-    """Of the benign cores and the cancers of 4 mm or more, which a model should get right."""
+    """Count right and wrong grades among benign cores and cancers of 4 mm or more, which should be easy."""
     pairs = [
         (truth, grade.grade)
         for core, truth, grade in zip(cores, _truths(cores), grades, strict=True)

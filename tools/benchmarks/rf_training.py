@@ -1,4 +1,4 @@
-"""How fast RF models train and answer, on the simulator."""
+"""Measures how fast RF models are trained and applied, on simulated cores."""
 
 import tempfile
 import time
@@ -12,28 +12,28 @@ from sonograde.adapters.site import load_site
 from sonograde.models.folder import PHANTOM_MODELS, read_folder
 from sonograde.models.rf.model import RfModel
 from sonograde.models.rf.spectra_kernel import BINS
-from sonograde.tools.benchmarks.measure import Figure, cpu_seconds
+from sonograde.tools.benchmarks.measure import Measurement, cpu_seconds
 from sonograde.tools.simulator.rf_cohort import write_cohort
 from sonograde.tools.training.rf.cores import CoreArchive, as_cohort, measure, read_rows
 from sonograde.tools.training.rf.trainer import RfTrainer
 from sonograde.tools.training.study import Study
 
 
-def run(quick: bool) -> Iterator[Figure]:
+def run(quick: bool) -> Iterator[Measurement]:
     trainer, archive = _simulate(patients=8)
     model = RfModel(read_folder(PHANTOM_MODELS / "rf"))
     spectra = as_cohort(archive.measured, "aligned").spectra
     for count in (20, 4000):
         seconds = cpu_seconds(partial(model.posteriors, np.resize(spectra, (count, BINS))), repeats=30)
-        yield Figure(f"RF posteriors, {count} ROIs", 1000 * seconds, "ms")
+        yield Measurement(f"RF posteriors, {count} ROIs", 1000 * seconds, "ms")
     _training_seconds(trainer, archive, len(archive.measured))  # compiles the kernels
     seconds = _training_seconds(trainer, archive, 200)
     detail = "CPU time of all five fits, with features in memory"
-    yield Figure("RF training, 200 cores", seconds, "s", at_most=60, detail=detail)
+    yield Measurement("RF training, 200 cores", seconds, "s", at_most=60, detail=detail)
     if not quick:
         longer = _training_seconds(trainer, archive, 2000)
         work = "RF training, 2,000 cores"
-        yield Figure(work, longer / seconds, "times 200 cores", at_most=11, detail=f"{longer:.1f} s")
+        yield Measurement(work, longer / seconds, "times 200 cores", at_most=11, detail=f"{longer:.1f} s")
 
 
 def _simulate(patients: int) -> tuple[RfTrainer, CoreArchive]:

@@ -28,16 +28,18 @@ _LOOP_FRAMES = 150
 
 
 @dataclass(frozen=True)
-class Run:
+class LiveRun:
+    """What was measured while one stream of frames was played to the service."""
+
     grade_ms: tuple[float, float]
     map_ms: tuple[float, float]
-    """Each is the median and the 99th percentile."""
+    """The median and the 99th percentile of the latency, as in `grade_ms`."""
     mapped_percent: float
-    """Of the frames that had a full window."""
+    """The share of the frames with a full window that got a map."""
     graded_percent: float
     lost: int
     cpu_percent: float
-    """The service's, of one core."""
+    """The service's CPU use, as a percentage of one processor core."""
 
     def __str__(self) -> str:
         grade, whole = ("{:.1f} ms (p99 {:.1f})".format(*each) for each in (self.grade_ms, self.map_ms))
@@ -54,7 +56,7 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 @cache
 def rf_model(rate_hz: float) -> Path:
-    """A model for this frame rate, trained on a small cohort."""
+    """Train a model for this frame rate on a small cohort, and return its folder."""
     cohort = Path(_scratch().name) / f"{rate_hz:g}"
     write_cohort(cohort, 16, seed=0, rate_hz=rate_hz)
     run_command(
@@ -74,7 +76,7 @@ def targets(count: int) -> tuple[Target, ...]:
 
 
 def rf_events(scanner: RfScanner, seconds: float, target_count: int = 5) -> list[Event]:
-    """One long hold. The frames are made beforehand, and played forwards and backwards in turn."""
+    """Return one long hold. A short loop of frames is played forwards and backwards in turn."""
     hold = Hold(RfPatient(3, (Lesion(0, 20, "4+3"),)), scanner, drift_mm=0.03)
     loop = [hold.frame(number / scanner.rate_hz) for number in range(_LOOP_FRAMES)]
     loop += loop[-2:0:-1]
@@ -101,7 +103,7 @@ def serving(site: Site, console: bool = False) -> Iterator[LocalService]:
 
 def stream(
     service: LocalService, link: str, events: Sequence[Event], speed: float = 1, others: int = 0
-) -> Run:
+) -> LiveRun:
     """Send and receive over `link`. `others` more clients take the results too."""
     with ExitStack() as stack:
         viewer = stack.enter_context(Viewer(service.results_url(link)))
@@ -112,7 +114,7 @@ def stream(
 
 def measure(
     service: LocalService, viewer: Viewer, link: str, events: Iterable[Event], speed: float = 1
-) -> Run:
+) -> LiveRun:
     process = service.usage()
     with open_sender(service.frames_url(link)) as sender:
         process.cpu_percent()
@@ -122,7 +124,7 @@ def measure(
     viewer.wait_for_accounts()
     grades, maps = viewer.latencies_ms("grade", "RF"), viewer.latencies_ms("rf.malignancy", "RF")
     full = max(viewer.sent["RF"] - 99, 1)
-    return Run(
+    return LiveRun(
         grade_ms=median_and_p99(grades),
         map_ms=median_and_p99(maps),
         mapped_percent=100 * len(maps) / full,
@@ -133,7 +135,7 @@ def measure(
 
 
 def idle_percent(service: LocalService, seconds: float) -> float:
-    """Of one core, with a client on each link."""
+    """Measure the service's CPU use with no frames and a client on each link, in percent of one core."""
     with Viewer(service.results_url("igtl")), Viewer(service.results_url("zmq")):
         process = service.usage()
         time.sleep(1)

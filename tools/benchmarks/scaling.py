@@ -1,4 +1,4 @@
-"""What each part of the live service costs, and how the cost grows with frames, targets and clients."""
+"""Measures what each part of the live service costs, and how that grows with frames, targets and clients."""
 
 import json
 import threading
@@ -10,12 +10,12 @@ from websockets import ConnectionClosed
 from websockets.sync.client import connect
 
 from sonograde.tools.benchmarks import rig
-from sonograde.tools.benchmarks.measure import Figure
+from sonograde.tools.benchmarks.measure import Measurement
 from sonograde.tools.harness.local_service import LocalService
 from sonograde.tools.simulator.rf import RfScanner
 
 
-def run(quick: bool) -> Iterator[Figure]:
+def run(quick: bool) -> Iterator[Measurement]:
     seconds = 7 if quick else 15
     events = rig.rf_events(rig.SCANNER, seconds)
     with rig.serving(rig.rf_site(recording=False)) as service:
@@ -23,15 +23,19 @@ def run(quick: bool) -> Iterator[Figure]:
     with rig.serving(rig.rf_site()) as service:
         recorded = rig.stream(service, "zmq", events)
     added_ms = recorded.grade_ms[0] - bare.grade_ms[0]
-    yield Figure("Recording adds to the median grade", added_ms, "ms", at_most=1, detail=f"without: {bare}")
+    yield Measurement(
+        "Recording adds to the median grade", added_ms, "ms", at_most=1, detail=f"without: {bare}"
+    )
     with rig.serving(rig.rf_site(), console=True) as service:
         with _console_viewer(service) as pictures:
             watched = rig.stream(service, "zmq", events)
         added_ms = watched.grade_ms[0] - recorded.grade_ms[0]
-        yield Figure("The console adds to the median grade", added_ms, "ms", at_most=1, detail=str(watched))
-        yield Figure("Console pictures", len(pictures) / seconds, "a second", at_least=20)
+        yield Measurement(
+            "The console adds to the median grade", added_ms, "ms", at_most=1, detail=str(watched)
+        )
+        yield Measurement("Console pictures", len(pictures) / seconds, "a second", at_least=20)
         with _console_viewer(service):
-            yield Figure(
+            yield Measurement(
                 "Idle, with clients on both links and the console",
                 rig.idle_percent(service, 5),
                 "% of a core",
@@ -44,14 +48,14 @@ def run(quick: bool) -> Iterator[Figure]:
     yield from _overload(seconds)
 
 
-def _grade(scanner: RfScanner, seconds: float, targets: int, clients: int) -> Figure:
+def _grade(scanner: RfScanner, seconds: float, targets: int, clients: int) -> Measurement:
     with rig.serving(rig.rf_site(scanner)) as service:
         run = rig.stream(service, "igtl", rig.rf_events(scanner, seconds, targets), others=clients - 1)
     work = f"{scanner.lines} × {scanner.samples}, {targets} targets, {clients} clients: grade, median"
-    return Figure(work, run.grade_ms[0], "ms", detail=str(run))
+    return Measurement(work, run.grade_ms[0], "ms", detail=str(run))
 
 
-def _overload(seconds: float) -> Iterator[Figure]:
+def _overload(seconds: float) -> Iterator[Measurement]:
     """Speed the stream up until only a third of its frames can be mapped."""
     for speed in (4, 6, 8, 11):
         with rig.serving(rig.rf_site(recording=False)) as service:
@@ -59,8 +63,8 @@ def _overload(seconds: float) -> Iterator[Figure]:
         if run.mapped_percent <= 100 / 3:
             break
     work = f"Overload, {speed * rig.RATE_HZ} frames a second"
-    yield Figure(f"{work}: frames lost", run.lost, "", at_most=0, detail=str(run))
-    yield Figure(f"{work}: grade, p99", run.grade_ms[1], "ms")
+    yield Measurement(f"{work}: frames lost", run.lost, "", at_most=0, detail=str(run))
+    yield Measurement(f"{work}: grade, p99", run.grade_ms[1], "ms")
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""One module for each command; each exposes it as `command`."""
+"""One module for each subcommand, which it exposes as `command`, and the options that they share."""

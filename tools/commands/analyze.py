@@ -1,4 +1,4 @@
-"""`sonograde analyze`."""
+"""`sonograde analyze` runs a file through the engine, or checks a recording against its own results."""
 
 import gc
 import json

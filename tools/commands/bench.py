@@ -1,4 +1,4 @@
-"""`sonograde bench`."""
+"""`sonograde bench` runs the suites in tools/benchmarks and prints their measurements."""
 
 import dataclasses
 import importlib
@@ -8,7 +8,7 @@ import platform
 
 import click
 
-from sonograde.tools.benchmarks.measure import Figure
+from sonograde.tools.benchmarks.measure import Measurement
 
 # Each is a module of tools/benchmarks with `run(quick) -> Iterator[Figure]`.
 _USUAL = ("rf", "dce", "live")
@@ -41,12 +41,12 @@ def command(suites: tuple[str, ...], quick: bool, as_json: bool) -> None:
             click.echo(_as_json(suite, figure) if as_json else _as_text(figure))
 
 
-def _as_json(suite: str, figure: Figure) -> str:
+def _as_json(suite: str, figure: Measurement) -> str:
     fields = {"type": "figure", "suite": suite, **dataclasses.asdict(figure), "met": figure.met}
     return json.dumps({key: value for key, value in fields.items() if value is not None and value == value})
 
 
-def _as_text(figure: Figure) -> str:
+def _as_text(figure: Measurement) -> str:
     line = f"  {figure.work}: {figure.value:.{3 if abs(figure.value) < 1000 else 7}g} {figure.unit}".rstrip()
     if figure.met is not None:
         target = f"at most {figure.at_most:g}" if figure.at_least is None else f"at least {figure.at_least:g}"

@@ -1,4 +1,4 @@
-"""`sonograde demo`."""
+"""`sonograde demo` starts the real service and plays a simulated procedure to it."""
 
 import itertools
 import json
@@ -24,7 +24,9 @@ from sonograde.tools.harness.viewer import Viewer, median_and_p99
 from sonograde.tools.simulator.procedure import BENIGN, Procedure
 
 _CASE_EVERY_S = 200.0
+"""The simulated cases start this far apart on the scanner's clock."""
 _LINGER_S = 15.0
+"""A finished case stays on the console for this long before the next begins."""
 
 
 @click.command()
@@ -90,7 +92,7 @@ def _repeat(procedure: Procedure, service: LocalService, viewer: Viewer, speed: 
 
 
 def _summarise(procedure: Procedure, viewer: Viewer, console: Console) -> bool:
-    """True if every grade is right and no frame was lost."""
+    """Print each target's result and the latencies. Returns whether all are right and no frame was lost."""
     table = Table(
         "Target", "Truth", "RF grade", "RF score", "Contrast score", "Agrees", box=None, pad_edge=False
     )

@@ -1,4 +1,4 @@
-"""`sonograde evaluate`."""
+"""`sonograde evaluate` scores a model on a pathology sheet, or cross-validates the training."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""`sonograde inspect`."""
+"""`sonograde inspect` describes a file, a model folder or a live link."""
 
 import json
 from collections.abc import Iterator
@@ -75,7 +75,7 @@ def _write_sheet(path: Path, sheet: Path) -> dict[str, Any]:
 
 
 def _outline(facts: dict[str, Any], indent: str = "") -> Iterator[str]:
-    """One fact a line, with the parts of each below it. What is empty is left out."""
+    """Yield one line for each fact, with its parts indented below it. Empty facts are left out."""
     for name, value in facts.items():
         parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
         if parts is None or (parts and all(isinstance(part, int | float) for part in parts)):

@@ -1,4 +1,4 @@
-"""Makes Ctrl-C and SIGTERM end a command in the same orderly way, wherever they find it."""
+"""Makes Ctrl-C and SIGTERM end a command in the same orderly way, whatever it is doing."""
 
 import _thread
 import signal
@@ -13,10 +13,10 @@ _RETRY_S = 0.05
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    """Either signal raises KeyboardInterrupt, so that half-written output is removed on the way out.
+    """Raise KeyboardInterrupt on either signal, so that half-written output is removed on the way out.
 
     numba's compiler runs Python code in callbacks from LLVM, where Python can only print an exception and go
-    on. So an interrupt that is lost there is raised again, and any error that follows one is put down to it.
+    on. So an interrupt that is lost there is raised again, and any later error is reported as the interrupt.
     """
     caught: list[int] = []
     report_unraisable = sys.unraisablehook

@@ -1,4 +1,4 @@
-"""`sonograde keys`."""
+"""`sonograde keys` makes the keys and certificate that a service needs to listen beyond loopback."""
 
 import socket
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""An option's number."""
+"""The type of options that take a decimal number."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ import click
 
 
 class Number(click.FloatRange):
-    """click's own range lets NaN through."""
+    """A `click.FloatRange` that also refuses NaN, which click's own lets through."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         number = float(super().convert(value, param, ctx))

@@ -45,6 +45,7 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 def _choose(context: click.Context, option: click.Parameter, value: object) -> None:
+    """Collect a contrast option that the user gave into the command's `choices` argument."""
     choices = context.params.setdefault("choices", {})
     if value is not None:
         choices[option.name] = value
@@ -104,7 +105,7 @@ dce_options = _together(
         help="The map leaves out pixels under this.  [default: 0.5]",
     ),
 )
-"""Those that the user gives reach the command as one dictionary, `choices`."""
+"""The contrast training options. Those that the user gives reach the command as the dictionary `choices`."""
 
 
 @contextmanager
@@ -118,7 +119,7 @@ def open_study(
     jobs: int | None,
     scheduler: str | None,
 ) -> Iterator[Study]:
-    """The study, with its workers ready."""
+    """Load the site and yield the study, inside a context in which tasks run in parallel."""
     study = Study(sheet, load_site(site), cache or sheet.parent / CACHE, seed, roots)
     if getattr(study.site, kind) is None:
         raise InputError(f"{site} has no [{kind}] section. Add one that describes the scanner's frames.")

@@ -1,4 +1,4 @@
-"""`sonograde replay`."""
+"""`sonograde replay` sends a file to a running service, at the pace of a scanner."""
 
 import time
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`sonograde report`."""
+"""`sonograde report` writes the HTML report of a recorded procedure."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`sonograde serve`."""
+"""`sonograde serve` runs the live service, and turns signals into a reload or an orderly stop."""
 
 import ctypes
 import logging
@@ -40,7 +40,7 @@ def command(site: Path, until_eof: bool) -> None:
     for number in _STOP:
         catch(number)
     if sys.platform == "win32":
-        handler = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)(lambda _: _stop_and_stay(signals))
+        handler = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)(lambda _: _stop_and_wait(signals))
         ctypes.windll.kernel32.SetConsoleCtrlHandler(handler, True)
     with logging_without_waiting():
         service.start()
@@ -50,15 +50,15 @@ def command(site: Path, until_eof: bool) -> None:
         while (caught := _next(signals)) not in _STOP:
             if caught:
                 threading.Thread(target=_reload, args=(service.reload,), daemon=True).start()
-            service.tidy()
+            service.release_memory()
             log_repeat_counts()
         service.stop()
         log.info("Stopped.")
     os._exit(0)  # a thread that is stuck on a dead disk must not keep the process alive
 
 
-def _stop_and_stay(signals: SimpleQueue[int]) -> None:
-    """For Ctrl-C, Ctrl-Break and a closed window, after which Windows ends the process once this returns."""
+def _stop_and_wait(signals: SimpleQueue[int]) -> None:
+    """Handle Ctrl-C, Ctrl-Break or a closed window on Windows, which ends the process if this returns."""
     signals.put(signal.SIGTERM)
     threading.Event().wait()
 

@@ -1,4 +1,4 @@
-"""`sonograde simulate`."""
+"""`sonograde simulate` writes labelled cohorts of simulated patients, or plays one to a service."""
 
 from pathlib import Path
 from typing import get_args
@@ -137,7 +137,7 @@ def clinic(cohort: Path, url: str, speed: float) -> None:
 
 
 def _check_folder(out: Path) -> None:
-    """Only an earlier phantom cohort may be written over."""
+    """Raise InputError if the cohort would overwrite anything but an earlier simulated cohort."""
     site = out / "site.toml"
     if site.is_file():
         at_risk = not load_site(site).simulated

@@ -1,4 +1,4 @@
-"""`sonograde soak`."""
+"""`sonograde soak` runs the service through a simulated clinic day with faults, and checks it afterwards."""
 
 import statistics
 import tempfile
@@ -10,7 +10,7 @@ import click
 
 from sonograde.adapters.site import site_text
 from sonograde.tools.commands.number import Number
-from sonograde.tools.harness.soak.day import CASE_S, PROCEDURE, CaseReport, Day, Tally
+from sonograde.tools.harness.soak.day import CASE_S, PROCEDURE, CaseReport, ClinicDay, GradeCounter
 from sonograde.tools.harness.soak.night import NIGHT_S
 from sonograde.tools.harness.soak.skipping_clock import SkippingService
 from sonograde.tools.harness.viewer import Viewer
@@ -20,7 +20,7 @@ _OUR_FAULTS = {"late", "overload", "internal_error"}
 _KILLS = 3
 _MOST_NOISE_S = 60
 _LEAST_RIGHT = 0.8
-"""The built-in model itself misgrades some simulated patients."""
+"""The share of grades that must be right. The built-in model misgrades some simulated patients."""
 
 
 @click.command()
@@ -41,18 +41,18 @@ _LEAST_RIGHT = 0.8
 )
 @click.option("--seed", type=int, default=0, show_default=True, help="Chooses the faults.")
 def command(minutes: float, speed: float, hold: float, seed: int) -> None:
-    """Play simulated cases with random faults to the real service, on loopback, and watch it for decay.
+    """Play simulated cases with random faults to the real service, and check that it does not degrade.
 
     The service is killed during the first case, and left running all night before the last. Each case's
     recording is checked and then deleted. Exits with 1 if any verdict fails.
     """
     with tempfile.TemporaryDirectory(prefix="sonograde-soak-") as folder:
-        recordings, tally = Path(folder) / "recordings", Tally()
+        recordings, grade_counter = Path(folder) / "recordings", GradeCounter()
         with (
             SkippingService(Path(folder), site_text(PROCEDURE.site(recordings)), console_port=0) as service,
-            Viewer(service.results_url("zmq"), tally) as viewer,
+            Viewer(service.results_url("zmq"), grade_counter) as viewer,
         ):
-            day, began = Day(service, viewer, tally, recordings, seed, hold), time.monotonic()
+            day, began = ClinicDay(service, viewer, grade_counter, recordings, seed, hold), time.monotonic()
             click.echo(_COLUMNS)
             while not day.night:
                 late = time.monotonic() - began >= 60 * minutes
@@ -65,9 +65,9 @@ def command(minutes: float, speed: float, hold: float, seed: int) -> None:
     click.echo(f"\n{len(day.cases)} cases, which fill {hours:g} hours of clinic, in {taken:.1f} minutes.")
     click.echo(f"Faults: {_listed(day.faults)}.")
     verdicts = [
-        *_accounts(viewer),
+        *_frame_counts(viewer),
         *_continuity(day),
-        *_decay(day.cases[1:]),  # the process that ended the first case had not seen all of it
+        *_degradation(day.cases[1:]),  # the process that ended the first case had not seen all of it
         ("No exception was logged", not crashed),
     ]
     for words, good in verdicts:
@@ -88,7 +88,8 @@ def _listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{name} {count}" for name, count in sorted(counts.items())) or "none"
 
 
-def _accounts(viewer: Viewer) -> Iterator[tuple[str, bool]]:
+def _frame_counts(viewer: Viewer) -> Iterator[tuple[str, bool]]:
+    """Check that each device's frames were all received, and none dropped through the service's fault."""
     for device, sent in viewer.sent.items():
         account = viewer.account(device)
         words = (
@@ -97,7 +98,8 @@ def _accounts(viewer: Viewer) -> Iterator[tuple[str, bool]]:
         yield words, sent == account["received"] and not account["dropped"].keys() & _OUR_FAULTS
 
 
-def _continuity(day: Day) -> Iterator[tuple[str, bool]]:
+def _continuity(day: ClinicDay) -> Iterator[tuple[str, bool]]:
+    """Check that cases survived the kills and clock steps, and that the night ended the last one."""
     cases, night, cores = day.cases, day.night, len(PROCEDURE.spots) * PROCEDURE.cores_a_target
     assert night
     yield (
@@ -121,7 +123,8 @@ def _continuity(day: Day) -> Iterator[tuple[str, bool]]:
     yield f"{right:.1%} of the grades agree with the simulated truth", right >= _LEAST_RIGHT
 
 
-def _decay(cases: list[CaseReport]) -> Iterator[tuple[str, bool]]:
+def _degradation(cases: list[CaseReport]) -> Iterator[tuple[str, bool]]:
+    """Check that memory, latency, threads and handles did not grow from case to case."""
     first, last, third = cases[0], cases[-1], max(len(cases) // 3, 1)
     change = max(case.after_mb for case in cases) / first.after_mb - 1
     yield f"Memory after a case was at most {change:.1%} over its level after the second", change <= 0.05

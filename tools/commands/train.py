@@ -1,4 +1,4 @@
-"""`sonograde train`."""
+"""`sonograde train` trains a model from a pathology sheet and writes its folder."""
 
 from pathlib import Path
 from typing import Any

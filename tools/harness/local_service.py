@@ -1,4 +1,4 @@
-"""The real `sonograde serve` in a process of its own, on free loopback ports: for demo, bench and soak."""
+"""Runs the real `sonograde serve` in a process of its own, on free loopback ports."""
 
 import socket
 import subprocess
@@ -32,10 +32,10 @@ def free_ports(count: int) -> list[int]:
 
 
 class LocalService:
-    """A context that has the service ready on entry, and stopped on exit."""
+    """A context manager that starts the service and waits until it is ready, and stops it on exit."""
 
     def __init__(self, folder: Path, site: str, console_port: int | None = None) -> None:
-        """`site` is a site file but for its listening links. A `console_port` of 0 takes a free one."""
+        """`site` is the text of a site file without its listening links. `console_port` 0 picks a port."""
         self.igtl_port, self.frames_port, self.results_port, spare = free_ports(4)
         site += f'\n[[igtl]]\nlisten = "127.0.0.1:{self.igtl_port}"\n'
         site += f'\n[zmq]\nframes = "tcp://127.0.0.1:{self.frames_port}"\n'
@@ -60,7 +60,7 @@ class LocalService:
         return f"{link}://127.0.0.1:{self.igtl_port if link == 'igtl' else self.results_port}"
 
     def usage(self) -> psutil.Process:
-        """The process to measure. In a virtual environment on Windows, the one started is only a launcher."""
+        """Return the process to measure. In a virtual environment on Windows, that is a launcher's child."""
         started = psutil.Process(self.process.pid)
         return next((child for child in started.children() if child.name() == started.name()), started)
 
@@ -90,7 +90,7 @@ class LocalService:
         self._reader.join(5)
 
     def stop(self) -> int:
-        """Returns the exit status."""
+        """Stop the service in the orderly way, and return its exit status."""
         assert self.process.stdin
         self.process.stdin.close()
         try:
@@ -100,7 +100,7 @@ class LocalService:
             return self.process.wait()
 
     def kill(self) -> None:
-        """End it with no chance to close anything, as a crash would."""
+        """End the service with no chance to close anything, as a crash would."""
         self.usage().kill()
         self.__exit__()
 

@@ -1,4 +1,4 @@
-"""One-file HTML pages: escaped text, embedded figures, one printable style, and nothing to fetch."""
+"""Renders self-contained HTML pages, and formats the numbers and figures in them."""
 
 import base64
 import io
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
-"""Okabe and Ito's, which colour-blind readers can tell apart."""
+"""The palette of Okabe and Ito, whose colours colour-blind readers can tell apart."""
 _NO_VALUE = "–"
 
 
@@ -32,7 +32,7 @@ def render_page(template: str, **context: object) -> str:
 
 
 def new_figure(width_in: float = 6.4, height_in: float = 3.6) -> "Figure":
-    """A figure that needs no display. Text in it is drawn as it is, never parsed as a formula."""
+    """Make a figure that needs no display. Its text is never parsed as a formula."""
     import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.rcsetup import cycler
@@ -69,7 +69,7 @@ def percent(share: float | None, digits: int = 0) -> str:
 
 
 def interval(estimate: Estimate | None, digits: int = 2) -> str:
-    """Such as `0.91 (0.84 to 0.97)`."""
+    """Format an estimate with its interval, such as `0.91 (0.84 to 0.97)`."""
     if estimate is None:
         return _NO_VALUE
     value, low, high = (number(each, digits) for each in (estimate.value, estimate.low, estimate.high))
@@ -77,14 +77,14 @@ def interval(estimate: Estimate | None, digits: int = 2) -> str:
 
 
 def mean_sd(shares: Spread) -> str:
-    """Such as `81 ± 11%`."""
+    """Format a mean and standard deviation as percentages, such as `81 ± 11%`."""
     if math.isfinite(shares.sd):
         return f"{100 * shares.mean:.0f} ± {shares.sd:.0%}"
     return percent(shares.mean)
 
 
 def css_string(text: str) -> Markup:
-    """A block's text as a quoted CSS string. Every character is escaped, so none can end the string."""
+    """Quote text as a CSS string. Every character is escaped, so that none can end the string."""
     # A page's margin breaks no word by itself, so long ones get zero-width spaces.
     plain = re.sub(r"\S{20}(?=\S{10})", "\\g<0>\u200b", Markup(text).striptags())
     return Markup('"' + "".join(f"\\{ord(letter):x}" for letter in plain) + '"')

@@ -1,4 +1,4 @@
-"""The report of one procedure: what the service showed at the time, never a new analysis."""
+"""Writes the report of one procedure. It shows what the service showed at the time, not a new analysis."""
 
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _OVERLAYS = ("rf.malignancy", "rf.bmode", "dce.malignancy", "dce.pi")
-"""In order of preference. Without a model there is no malignancy."""
+"""The maps that may be drawn, in order of preference. Without a model there is no malignancy map."""
 _PARAMETER_NAMES = {
     "alpha": "Area, α",
     "mu": "Mean transit time, μ",
@@ -42,15 +42,15 @@ _PARAMETER_NAMES = {
 
 
 def write_report(recording: Recording, path: Path) -> None:
-    review = ProcedureContents(recording)
+    contents = ProcedureContents(recording)
     site = recording.site
     page = render_page(
         "procedure.html",
         recording=recording,
-        review=review,
-        uncored=uncored(review.findings),
+        contents=contents,
+        uncored=uncored(contents.findings),
         latest_bolus=latest_bolus,
-        simulated=site.simulated or any(folder.manifest.simulated for _, folder in review.models),
+        simulated=site.simulated or any(folder.manifest.simulated for _, folder in contents.models),
         picture=_picture,
         spectrum=partial(_spectrum, site.rf.frame_rate_hz if site.rf else 0),
         curve=_curve,
@@ -63,7 +63,7 @@ def write_report(recording: Recording, path: Path) -> None:
 def _picture(
     maps: dict[str, Map], target: PlacedTarget, needle_angle_deg: float | None
 ) -> tuple[str, str] | None:
-    """The name of the map that is drawn, and the drawing."""
+    """Draw the preferred map with the target on it. Returns the map's name and a data URI."""
     name = next((name for name in _OVERLAYS if name in maps), None)
     if name is None:
         return None
@@ -95,7 +95,7 @@ def _curve(curve: Curve) -> str:
 
 
 def _plot(top: float) -> tuple["Figure", "Axes"]:
-    """With fixed margins: working them out takes longer than the drawing, for up to a hundred plots."""
+    """Make a small plot with fixed margins, since automatic layout takes longer than the drawing."""
     figure = new_figure(4.0, 2.1)
     figure.set_layout_engine(None)
     return figure, figure.add_axes((0.14, 0.21, 0.83, top - 0.21))

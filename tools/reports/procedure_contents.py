@@ -1,4 +1,4 @@
-"""A procedure as its recording tells it: the record of findings, its pictures, and what went wrong."""
+"""Collects what a procedure's report shows from its recording: findings, maps, marks and problems."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -14,16 +14,17 @@ from sonograde.streamer.events import CoreEdit, Event, Frame, LinkChange, Mark, 
 from sonograde.streamer.results import Curve, Findings, Grade, Health, Map, Perfusion
 
 _MAX_NOTES = 200
+"""A report lists at most this many marks, and this many warnings."""
 _SAME_MOMENT_S = 3.0
-"""A contrast map is of a reading's moment if their times differ by less."""
+"""A contrast map belongs to a reading if their times differ by less than this."""
 _MAP_DELAY = timedelta(seconds=10)
 """A map is recorded within this time of the readings that go with it."""
 _SHOWN = ("rf.bmode", "rf.malignancy", "dce.picture", "dce.malignancy", "dce.pi")
 
 
 @dataclass
-class Moment:
-    """What the recording holds of one reading, beyond what the record does."""
+class RecordedReading:
+    """One reading of the findings as it was recorded, with its time of day and its maps."""
 
     reading: Grade | Perfusion
     clock: datetime
@@ -35,6 +36,8 @@ class Moment:
 
 
 class ProcedureContents:
+    """Reads a recording once, and keeps only what the report needs."""
+
     def __init__(self, recording: Recording) -> None:
         record = read_record(recording)
         self.findings, self.marked_at = record.findings, record.marked_at
@@ -46,14 +49,14 @@ class ProcedureContents:
         self.restarts: list[tuple[datetime, float]] = []
         """When the case was resumed, and after how many seconds."""
         self.warnings: dict[str, datetime] = {}
-        """Each with when it first showed."""
+        """Each warning, with the time when it first showed."""
         self.frames: Counter[str] = Counter()
         self.dropped: dict[str, Counter[str]] = {}
-        """By device and reason."""
+        """The number of dropped frames, by device and reason."""
         self._clock = WallClock(recording.opening)
         self._window_s = WINDOW / recording.site.rf.frame_rate_hz if recording.site.rf else 0.0
         self._wanted = {_identity(reading) for reading in _readings(self.findings)}
-        self._moments: dict[Hashable, Moment] = {}
+        self._moments: dict[Hashable, RecordedReading] = {}
         self._newest_maps: dict[str, Map] = {}
         # The service counts from its start, so what an earlier case dropped is taken off.
         self._dropped_before: dict[str, Counter[str]] | None = {} if recording.opening.case == 1 else None
@@ -63,8 +66,8 @@ class ProcedureContents:
             if not over:
                 self._take(entry)
 
-    def moment(self, reading: Grade | Perfusion) -> Moment | None:
-        """None if the reading itself fell into a gap of the recording."""
+    def moment(self, reading: Grade | Perfusion) -> RecordedReading | None:
+        """Return the recorded form of a reading, or None if it fell into a gap of the recording."""
         return self._moments.get(_identity(reading))
 
     def _take(self, entry: Entry) -> None:
@@ -84,19 +87,19 @@ class ProcedureContents:
                 self.models.append((now, entry.folder))
             case Grade() | Perfusion():
                 if (key := _identity(entry)) in self._wanted and key not in self._moments:
-                    self._moments[key] = Moment(entry, now)
+                    self._moments[key] = RecordedReading(entry, now)
                     for each in self._newest_maps.values():
-                        self._offer(each, self._moments[key])
+                        self._attach_map(each, self._moments[key])
             case Map(blank=None | False) if entry.name in _SHOWN:
                 self._newest_maps[entry.name] = entry
                 for moment in self._moments.values():
                     if now - moment.clock < _MAP_DELAY:
-                        self._offer(entry, moment)
+                        self._attach_map(entry, moment)
             case Health():
                 self._take_health(entry)
 
-    def _offer(self, new: Map, moment: Moment) -> None:
-        """A map goes only with a reading of its own window or bolus."""
+    def _attach_map(self, new: Map, moment: RecordedReading) -> None:
+        """Give a map to a reading if it is of the same window or bolus. A final map is never replaced."""
         age_s = (moment.reading.time or 0) - new.time
         if isinstance(moment.reading, Grade):
             fits = new.name.startswith("rf.") and 0 <= age_s < self._window_s
@@ -116,7 +119,7 @@ class ProcedureContents:
         for problem in health.problems:
             if problem not in silences:
                 self._warn(problem)
-            elif self.frames:  # before the first frame, silence is no news
+            elif self.frames:  # a silent stream is normal before the first frame
                 self._warn("Frames stopped for the first time, as they do when the scanner is frozen.")
 
     def _warn(self, text: str) -> None:
@@ -131,7 +134,7 @@ def _readings(findings: Findings) -> list[Grade | Perfusion]:
 
 
 def _identity(reading: Grade | Perfusion) -> Hashable:
-    """By what was measured, since a target may be renamed and a scanner's clock may come round again."""
+    """Identify a reading by its values, since a target may be renamed and a scanner's time may repeat."""
     if isinstance(reading, Grade):
         return reading.time, None if reading.spectrum is None else reading.spectrum.tobytes()
     return reading.time, reading.final, tuple(sorted((reading.parameters or {}).items()))

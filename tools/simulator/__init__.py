@@ -1,1 +1,1 @@
-"""A phantom that stands in for the scanner. Accuracy on it is no clinical evidence."""
+"""Simulated scanners and patients, for the demo and the tests. Accuracy on them is no clinical evidence."""

@@ -1,4 +1,4 @@
-"""An RF cohort's files as a day in the clinic, so that a service can record it as it would real patients."""
+"""Plays the files of an RF cohort as a clinic day, which a service can record as it would real patients."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,7 +15,8 @@ _START_S, _PAUSE_S = 1000.0, 0.5
 
 
 def clinic_events(cores: Sequence[CoreRow], site: Site) -> Iterator[Event]:
-    """A case for each patient, and in it a hold and a core mark on a target named after each file."""
+    """Yield a case for each patient, with a target, a hold and a core mark for each of the patient's
+    files."""
     now = _START_S
     for number, (_, rows) in enumerate(groupby(cores, lambda core: core.patient)):
         holds = {core.path: _target(core) for core in rows}

@@ -1,4 +1,4 @@
-"""A simulated contrast bolus, watched in one plane.
+"""Simulates the frames of a contrast bolus in one image plane.
 
 The scene is a function of continuous time, so one patient and seed give one bolus at any size and rate.
 """
@@ -22,13 +22,13 @@ _BASELINE_GREY, _CALCIFICATION_GREY, _FLASH_GREY = 14, 200, 225
 _SECOND_PASS_RISE_S, _WASH_OUT_S = 12.0, 70.0
 _SPECKLE_LIFE_S = 0.2
 _FRESH_SHARE = 0.4
-"""Of the noise's amplitude that is new in every frame. The rest changes as the bubbles move."""
+"""The share of the noise's amplitude that is new in every frame. The rest changes as the bubbles move."""
 _BREATH_HZ = 0.25
 
 
 @dataclass(frozen=True)
 class DceFaults:
-    """Times are seconds into the cine."""
+    """The disturbances to add to a bolus. Each span is a start and an end, in seconds into the cine."""
 
     breathing_mm: float = 0.0
     """The tissue moves this far either way, in the plane and mostly in depth. It starts at rest."""
@@ -41,6 +41,8 @@ class DceFaults:
 
 
 class Bolus:
+    """One injection of contrast into a simulated patient, as a simulated scanner shows it."""
+
     def __init__(
         self,
         patient: DcePatient,
@@ -66,37 +68,37 @@ class Bolus:
         self._calcified = patient.calcified(x_mm, y_mm)
 
     def truth(self, x_mm: Floats, y_mm: Floats) -> Kinetics:
-        """The first pass's parameters in the tissue at rest. `t0` and `pt` count from the cine's start."""
+        """Return the true first-pass parameters at rest. `t0` and `pt` count from the start of the cine."""
         return self.patient.kinetics(x_mm, y_mm, self.injection_s)
 
     def labels(self, x_mm: Floats, y_mm: Floats) -> Array:
-        """2 in lesions, 1 in the rest of the gland, and 0 outside it and near a border or a calcification."""
+        """Label positions 2 in lesions, 1 in the rest of the gland, and 0 elsewhere or near a border."""
         patient = self.patient
         benign = (patient.gland(x_mm, y_mm) > 0.9) & ~patient.in_lesion(x_mm, y_mm, 2.0)
         labels = np.where(patient.in_lesion(x_mm, y_mm, -0.5), 2, benign)
         return np.where(patient.calcified(x_mm, y_mm, 1.5), 0, labels).astype(np.uint8)
 
     def mask(self) -> Array:
-        """`labels` on the frame's pixels."""
+        """Return the `labels` of the frame's pixels, as (rows, columns) uint8."""
         return self.scanner.arrange(self.labels(*self.scanner.positions) * self.scanner.fan)
 
     def shift_mm(self, time: float) -> tuple[float, float]:
-        """How far the tissue is from its rest, in x and y."""
+        """Return how far breathing has moved the tissue at this time, in x and y."""
         swing = self.faults.breathing_mm * math.sin(2 * math.pi * _BREATH_HZ * time)
         return 0.6 * swing, 0.8 * swing
 
     def frames(self, seconds: float) -> Iterator[tuple[float, Array]]:
-        """Each frame's timestamp, from 0, and its pixels."""
+        """Yield each frame's time in seconds from 0, and its pixels."""
         times = (number / self.scanner.rate_hz for number in range(round(seconds * self.scanner.rate_hz)))
         return ((time, self.frame(time)) for time in times if not _during(self.faults.lost, time))
 
     def events(self, seconds: float, start: float = 0.0, device: str = "Contrast") -> Iterator[Frame]:
-        """The frames as the engine takes them, with times counted from `start`."""
+        """Yield the frames as the engine's events, with times counted from `start`."""
         for time, pixels in self.frames(seconds):
             yield Frame(arrival=start + time, device=device, time=start + time, pixels=pixels)
 
     def frame(self, time: float) -> Array:
-        """A new uint8 frame."""
+        """Draw the uint8 frame at this time, in seconds."""
         scanner = self.scanner
         if scanner.refresh_hz:
             time = math.floor(time * scanner.refresh_hz + 1e-6) / scanner.refresh_hz
@@ -108,7 +110,7 @@ class Bolus:
         return scanner.show(contrast, bmode)
 
     def _grid(self, step_mm: float) -> tuple[Floats, Floats]:
-        """Positions that cover the panel however the tissue moves."""
+        """Return x and y in mm of a grid that covers the panel however the tissue moves."""
         x, y = self.scanner.positions
         margin_mm = self._margin_mm + self._step_mm
         axes = (np.arange(mm[0, 0] - margin_mm, mm[-1, -1] + margin_mm + step_mm, step_mm) for mm in (x, y))
@@ -116,7 +118,7 @@ class Bolus:
         return x_mm, y_mm
 
     def _view(self, tissue: Floats, step_mm: float, time: float) -> Floats:
-        """What the panel shows now of an image on `_grid(step_mm)`."""
+        """Resample an image on `_grid(step_mm)` to the panel, as the tissue lies at this time."""
         scanner = self.scanner
         if _during(self.faults.out_of_plane, time):
             tissue = 0.7 * tissue[::-1, ::-1]
@@ -140,7 +142,7 @@ class Bolus:
 
     @cached_property
     def _bmode_grey(self) -> Floats:
-        """Its speckle belongs to the tissue, and so moves with it."""
+        """The B-mode image of the tissue. Its speckle is fixed in the tissue, and so moves with it."""
         x_mm, y_mm = self._grid(self.scanner.spacing_mm)
         speckle = self.scanner.speckle
         rows = np.abs(np.arange(len(x_mm)) - max(len(x_mm) - len(speckle), 0))
@@ -151,7 +153,8 @@ class Bolus:
         return np.where(self.patient.calcified(x_mm, y_mm), 245, grey).astype(np.float32)
 
     def _noise(self, time: float) -> Floats:
-        """Speckle multiplies the intensity, so it adds to the grey level."""
+        """Draw the speckle noise in grey levels. It multiplies the intensity, and so adds to its
+        logarithm."""
         life, aged = divmod(time / _SPECKLE_LIFE_S, 1)
         lasting = math.sqrt(1 - _FRESH_SHARE**2)
         shares = {

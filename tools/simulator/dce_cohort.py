@@ -1,4 +1,4 @@
-"""A labelled phantom cohort: one bolus for each plane, with its mask, its sheet and its site file."""
+"""Writes a simulated contrast cohort: a cine and a mask for each plane, a sheet and a site file."""
 
 from functools import partial
 from pathlib import Path
@@ -18,13 +18,13 @@ from sonograde.tools.training.workers import run_all
 DEFAULT_PATIENTS, BUILT_IN_PATIENTS = 19, 40
 SECONDS = 125
 REGION_RADIUS_MM = 4.0
-"""Half a square centimetre, as in the paper."""
+"""The radius of a drawn benign region, which then covers half a square centimetre as in the paper."""
 
 _COLUMNS = ("patient", "file", "mask", "gleason")
 
 
 def plan_patient(seed: int, person: int, plane: int = 0, difficulty: float = 1.0) -> DcePatient:
-    """One lesion a plane, and up to two calcifications. Gleason scores take turns."""
+    """Make a patient with one lesion and up to two calcifications. Gleason scores rotate by `person`."""
     # Far above the small seeds that tests and the demo use, so that training never sees their patients.
     own_seed = int(np.random.default_rng([seed, person]).integers(1 << 32, 1 << 62))
     random = np.random.default_rng([own_seed, plane])
@@ -35,7 +35,7 @@ def plan_patient(seed: int, person: int, plane: int = 0, difficulty: float = 1.0
 
 
 def drawn_mask(bolus: Bolus) -> Array:
-    """The lesion, and benign discs of about its area in all, as a researcher would draw them."""
+    """Label the lesion and two benign discs, as a researcher would draw them."""
     patient, scanner = bolus.patient, bolus.scanner
     random = np.random.default_rng([patient.seed, patient.plane, 1])
     discs: list[tuple[float, float, float]] = []
@@ -61,12 +61,13 @@ def write_cohort(
 
 
 def site_file(scanner: DceScanner) -> str:
+    """Return a site file for this scanner. [dce] is its last table, so that `model` can be appended."""
     settings = scanner.settings(device="Contrast").model_dump(mode="json", exclude_none=True)
     return tomli_w.dumps({"scanner": "phantom", "simulated": True, "dce": settings})
 
 
 def _place(random: np.random.Generator) -> tuple[float, float]:
-    """Somewhere in the gland with room for a region inside the fan."""
+    """Draw a position in the gland that has room for a region inside the fan."""
     while True:
         offset = random.uniform(-0.8, 0.8, 2)
         x_mm, y_mm = (GLAND_CENTRE_MM + offset * GLAND_RADII_MM).round(1)

@@ -1,4 +1,4 @@
-"""A simulated prostate as a contrast bolus sees it: a local density random walk (LDRW) at every place.
+"""A simulated prostate's perfusion, which is a local density random walk (LDRW) curve at every position.
 
 The differences between the classes are assumptions. Accuracy on them is no clinical evidence.
 """
@@ -28,7 +28,10 @@ _WAVES = 24
 
 @dataclass(frozen=True, eq=False)
 class Kinetics:
-    """The first pass, `C = α sqrt(κ / 2πτ) exp(-κ (τ - μ)² / 2τ)` with τ = t - t0, over the baseline."""
+    """The parameters of the first pass, `C = α sqrt(κ / 2πτ) exp(-κ (τ - μ)² / 2τ)` with τ = t - t0.
+
+    C is the intensity over the baseline, relative to it. Times are in seconds, and κ is in 1/s.
+    """
 
     alpha: Floats
     mu: Floats
@@ -37,24 +40,26 @@ class Kinetics:
     pt: Floats
     """The time of the peak."""
     pi: Floats
-    """C at the peak."""
+    """The value of C at the peak."""
 
 
 @dataclass(frozen=True)
 class DcePatient:
+    """One image plane through a simulated prostate, with its lesions and calcifications."""
+
     seed: int
     lesions: tuple[Lesion, ...] = ()
     calcifications: tuple[tuple[float, float, float], ...] = ((-11.0, 29.0, 1.0),)
-    """x, y and radius in mm."""
+    """The x, y and radius of each calcification, in mm."""
     plane: int = 0
     """Planes of one patient share the circulation and differ in their tissue."""
     difficulty: float = 1.0
-    """Divides how far lesions differ from the tissue around them."""
+    """The difference between lesions and the tissue around them is divided by this."""
 
     def kinetics(self, x_mm: Floats, y_mm: Floats, injection_s: float = 0.0) -> Kinetics:
-        """The truth at each position. Lesions fill earlier, faster and more uniformly, by their grade."""
+        """Return the true curve at each position. Lesions fill earlier, faster and more uniformly."""
         own = np.random.default_rng([self.seed, 200])
-        circulation_s, habit = own.uniform(2, 7), _BETWEEN_PATIENTS * own.standard_normal(4)
+        circulation_s, offsets = own.uniform(2, 7), _BETWEEN_PATIENTS * own.standard_normal(4)
         cancer = np.zeros(np.shape(x_mm))
         for lesion in self.lesions:
             inside = _edge(lesion.radius_mm - np.hypot(x_mm - lesion.x_mm, y_mm - lesion.y_mm), 0.4)
@@ -62,7 +67,7 @@ class DcePatient:
         cancer /= self.difficulty
         log_mu, log_kappa, log_peak, delay_s = (
             _BENIGN[trait]
-            + habit[trait]
+            + offsets[trait]
             + cancer * (_CANCER - _BENIGN)[trait]
             + _REGIONAL[trait] * self.field(trait, _REGIONAL_MM, x_mm, y_mm)
             + _LOCAL[trait] * (1 - 0.75 * cancer) * self.field(4 + trait, _LOCAL_MM, x_mm, y_mm)
@@ -75,7 +80,7 @@ class DcePatient:
         return Kinetics(peak / unit_ldrw(rise_s, mu, kappa), mu, kappa, t0, t0 + rise_s, peak)
 
     def gland(self, x_mm: Floats, y_mm: Floats) -> Floats:
-        """1 inside the prostate, falling to 0 across its capsule."""
+        """Return 1 inside the prostate, falling to 0 across its capsule."""
         (x, y), (across, down) = GLAND_CENTRE_MM, GLAND_RADII_MM
         return _edge(down * (1 - np.hypot((x_mm - x) / across, (y_mm - y) / down)), 1.0)
 
@@ -87,7 +92,7 @@ class DcePatient:
         return in_discs(x_mm, y_mm, [(x, y, radius + margin_mm) for x, y, radius in self.calcifications])
 
     def field(self, which: int, scale_mm: float, x_mm: Floats, y_mm: Floats) -> Floats:
-        """A smooth random function of position with unit variance: a sum of plane waves."""
+        """Evaluate a smooth random field of unit variance, which is a sum of plane waves."""
         random = np.random.default_rng([self.seed, 201, self.plane, which])
         waves = random.standard_normal((2, _WAVES)) / scale_mm
         phases = np.stack([x_mm, y_mm], axis=-1) @ waves + random.uniform(0, 2 * np.pi, _WAVES)
@@ -96,7 +101,7 @@ class DcePatient:
 
 
 def unit_ldrw(tau_s: Floats, mu: Floats, kappa: Floats) -> Floats:
-    """The first pass for α = 1. It is written apart from the product's fit, which it is there to test."""
+    """Evaluate the first pass for α = 1. It shares no code with the curve fit, which it is there to test."""
     tau_s = np.maximum(tau_s, 1e-3)
     exponent = np.maximum(-kappa * (tau_s - mu) ** 2 / (2 * tau_s), -60)  # denormal numbers are slow
     density: Floats = np.sqrt(kappa / (2 * np.pi * tau_s)) * np.exp(exponent)

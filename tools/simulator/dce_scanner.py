@@ -15,37 +15,39 @@ SPECKLE_OFFSETS = 4096
 _VIEW_MM = (76.8, 48.0)
 _ABOVE_FACE_MM = 4.8
 _SPECKLE_AT_FACE_MM, _SPECKLE_GROWTH = 0.12, 0.004
-"""σ of the speckle, and its growth for each mm of depth."""
+"""The speckle's σ at the probe's face, and its growth for each mm of depth."""
 _RULER_X_MM = 29.0
 _LETTERING_GREY = 235
 _SEPIA = np.array([40, -8, -63])
-"""Added to mid-grey. It leaves the luma as it was."""
+"""The RGB offset that tints mid-grey. It does not change the luma."""
 
 
 @dataclass(frozen=True)
 class DceScanner:
+    """The settings of a simulated contrast scanner, and the drawing of its screen."""
+
     columns: int = 192
     rows: int = 128
-    """These two are one panel's. The spacing is whatever fits the fan into it."""
+    """`columns` and `rows` are the size of one panel. The pixel spacing is chosen to fit the fan into it."""
     rate_hz: float = 5
     dynamic_range_db: float = 38
     noise_grey: float = 19
     dual_panel: bool = False
-    """B-mode on the left and contrast on the right, so that a frame has twice the columns."""
+    """Show B-mode on the left and contrast on the right, so that a frame has twice the columns."""
     tint: bool = False
-    """Sepia frames of shape (rows, columns, 3)."""
+    """Give sepia frames of shape (rows, columns, 3)."""
     probe_at_bottom: bool = False
     refresh_hz: float | None = None
     """How often the screen changes. Under `rate_hz`, frames repeat as in a screen capture."""
     lettering: bool = True
-    """Text and ruler marks, some of them inside the fan."""
+    """Draw text and ruler marks, some of them inside the fan."""
 
     @property
     def spacing_mm(self) -> float:
         return round(max(_VIEW_MM[0] / self.columns, _VIEW_MM[1] / self.rows), 4)
 
     def settings(self, **others: Any) -> DceSettings:
-        """A site's [dce] section for this scanner."""
+        """Return a site's [dce] section for this scanner."""
         column, row = self._origin_px
         own: dict[str, Any] = {"spacing_mm": self.spacing_mm, "dynamic_range_db": self.dynamic_range_db}
         if self.probe_at_bottom:
@@ -68,7 +70,7 @@ class DceScanner:
 
     @property
     def speckle(self) -> Floats:
-        """(rows, columns + SPECKLE_OFFSETS) of unit variance. Any run of columns is one panel's speckle."""
+        """Noise of unit variance, (rows, columns + SPECKLE_OFFSETS). Any run of columns fills a panel."""
         return _speckle(self.rows, self.columns + SPECKLE_OFFSETS, self.spacing_mm)
 
     def arrange(self, contrast: Array, bmode: Array | None = None) -> Array:
@@ -78,7 +80,7 @@ class DceScanner:
         return np.ascontiguousarray(contrast[::-1]) if self.probe_at_bottom else contrast
 
     def show(self, contrast: Floats, bmode: Floats | None) -> Array:
-        """The uint8 frame for panels of grey levels."""
+        """Turn panels of grey levels into a uint8 frame."""
         frame = self.arrange(self._clipped(contrast), None if bmode is None else self._clipped(bmode))
         if self.lettering:
             frame.ravel()[self._letters] = _LETTERING_GREY
@@ -126,7 +128,7 @@ def in_fan(x_mm: Floats, y_mm: Floats, margin_mm: float = 0.0) -> Bools:
 
 @lru_cache(maxsize=2)
 def _speckle(rows: int, columns: int, spacing_mm: float) -> Floats:
-    """White noise under a Gaussian that widens from row to row."""
+    """Blur white noise with a Gaussian that widens with depth."""
     row = np.arange(rows)
     sigma_px = (_SPECKLE_AT_FACE_MM / spacing_mm + _SPECKLE_GROWTH * row)[:, None]
     down = np.exp(-np.minimum(((row - row[:, None]) / sigma_px) ** 2 / 2, 30)).astype(np.float32)

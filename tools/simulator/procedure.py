@@ -20,7 +20,7 @@ _BASELINE_S = 5.0
 
 
 @dataclass(frozen=True)
-class Spot:
+class SimulatedTarget:
     """A target, and what a pathologist would find there."""
 
     name: str
@@ -32,12 +32,14 @@ class Spot:
 
 @dataclass(frozen=True)
 class Procedure:
+    """The plan of a simulated procedure, which gives its site settings and its events."""
+
     seed: int = 1
-    """Small seeds are patients whom the built-in models never saw."""
-    spots: tuple[Spot, ...] = (
-        Spot("T1", -13, 17, BENIGN),
-        Spot("T2", 1, 25, "3+4"),
-        Spot("T3", 13, 15, "4+4"),
+    """The patient's seed. The built-in models were trained only on patients with very large seeds."""
+    spots: tuple[SimulatedTarget, ...] = (
+        SimulatedTarget("T1", -13, 17, BENIGN),
+        SimulatedTarget("T2", 1, 25, "3+4"),
+        SimulatedTarget("T3", 13, 15, "4+4"),
     )
     rf: RfScanner = field(default_factory=RfScanner)
     dce: DceScanner = field(default_factory=lambda: DceScanner(320, 200, dual_panel=True))
@@ -75,8 +77,8 @@ class Procedure:
         frames = bolus.events(self.bolus_s, start + self.holds_end_s)
         yield from _with_mark(frames, Mark(arrival=injection, what="bolus", time=injection))
 
-    def _hold(self, patient: RfPatient, spot: Spot, number: int, start: float) -> Iterator[Event]:
-        """The operator aims, holds still and fires."""
+    def _hold(self, patient: RfPatient, spot: SimulatedTarget, number: int, start: float) -> Iterator[Event]:
+        """Yield the events of one hold, in which the operator aims, holds still and fires."""
         fired_s, faults = _AIMING_S + self.hold_s, self.hold_faults(number)
         faults = replace(faults, moves=((0, _AIMING_S), *faults.moves), needles=((fired_s, spot.x_mm),))
         frames = Hold(patient, self.rf, number, faults=faults).events(fired_s + _CORE_S, start)

@@ -1,4 +1,4 @@
-"""A simulated RF scanner, held on a simulated patient.
+"""Simulates the RF frames of a probe that is held on a simulated patient.
 
 The scene is a function of continuous time, so one patient and seed give one scene at any frame rate.
 """
@@ -19,7 +19,7 @@ from sonograde.streamer.settings import Convex, Linear, RfSettings, Samples
 from sonograde.tools.simulator.rf_echo import draw_echo, slice_speckle
 from sonograde.tools.simulator.rf_motion import HAND_MOTION_MM, Heartbeat, ProbeMotion
 from sonograde.tools.simulator.rf_patient import RfPatient
-from sonograde.tools.simulator.rf_picture import Screen
+from sonograde.tools.simulator.rf_picture import BmodeScreen
 
 FAN = Convex(radius_mm=(10, 50), angle_deg=(-45, 45))
 FAN_LINES = 96
@@ -27,7 +27,7 @@ CARRIER_PERIOD_MM = 1.54 / (2 * 6.5)
 """The depth that one cycle of a 6.5 MHz echo spans."""
 
 _PULSE_SIGMA_MM, _BEAM_SIGMA_MM, _SLICE_SIGMA_MM = 0.08, 0.25, 0.5
-"""The point spread function: along the beam, sideways at middle depth, and across the plane."""
+"""The σ of the point spread function: along the beam, sideways at middle depth, and across the plane."""
 _MARGIN_MM = 2.0
 """Tissue is drawn this far beyond the image, so that it can move into view."""
 _COMPRESSION_DEPTH_MM = 20.0
@@ -36,7 +36,7 @@ _TISSUE_STEP_MM = 0.15
 _ECHO_LEVEL = 2000
 _NOISE_AT_FACE = 0.025
 _NOISE_DB_PER_MM = 0.15
-"""Attenuation, as it shows once the scanner's depth gain has levelled the echo."""
+"""The noise grows with depth by this much, because depth gain compensates for attenuation."""
 _JOLT_MM, _JOLT_S, _NEEDLE_STAY_S = 0.3, 0.08, 1.0
 """A firing pushes the tissue away, and it springs halfway back."""
 
@@ -45,6 +45,8 @@ Span = tuple[float, float]
 
 @dataclass(frozen=True)
 class RfScanner:
+    """The geometry, frame rate and sample layout of a simulated RF scanner."""
+
     geometry: Convex | Linear = FAN
     lines: int = FAN_LINES
     samples: int = 1024
@@ -52,28 +54,28 @@ class RfScanner:
     rate_hz: float = 20
     layout: Samples = "real"
     noise: float = 1.0
-    """Relative to the usual level: 20 to 32 dB under the echo at the face, and 14 to 26 dB at 40 mm."""
+    """The noise's amplitude. At 1 it is 20 to 32 dB under the echo at the face, and 14 to 26 dB at 40 mm."""
 
     @classmethod
     def sector(cls, lines: int, **others: Any) -> Self:
-        """The middle of the fan at its usual line spacing, or the whole fan from `FAN_LINES` lines."""
+        """Make a scanner with the middle lines of the fan. `FAN_LINES` lines or more span the whole fan."""
         half = round(FAN.angle_deg[1] * min((lines - 1) / (FAN_LINES - 1), 1), 3)
         return cls(Convex(radius_mm=FAN.radius_mm, angle_deg=(-half, half)), lines, **others)
 
     def settings(self, **others: Any) -> RfSettings:
-        """A site's [rf] section for this scanner."""
+        """Return a site's [rf] section for this scanner."""
         scale = self.screen.settings if self.layout == "bmode" else {"geometry": (self.geometry,)}
         return RfSettings.model_validate(
             {"samples": self.layout, "frame_rate_hz": self.rate_hz} | scale | others
         )
 
     @cached_property
-    def screen(self) -> Screen:
-        return Screen(self.geometry, self.lines, self.samples)
+    def screen(self) -> BmodeScreen:
+        return BmodeScreen(self.geometry, self.lines, self.samples)
 
     @property
     def depths_mm(self) -> Floats:
-        """Of each sample along a line, from the probe's face."""
+        """The depth of each sample along a line, from the probe's face."""
         if isinstance(self.geometry, Linear):
             return np.linspace(*self.geometry.depth_mm, self.samples)
         return np.linspace(0, self.geometry.radius_mm[1] - self.geometry.radius_mm[0], self.samples)
@@ -81,16 +83,16 @@ class RfScanner:
 
 @dataclass(frozen=True)
 class Faults:
-    """Times are seconds into the hold."""
+    """The disturbances to add to a hold. Times are seconds into the hold."""
 
     moves: tuple[Span, ...] = ()
     """The probe sweeps from the first time to the second, and comes to rest on new speckle."""
     needles: tuple[tuple[float, float], ...] = ()
-    """Time and x in mm. A firing jolts the tissue, and the needle stays in view for a second."""
+    """The time and x in mm of each firing, which jolts the tissue and shows the needle for a second."""
     jumps: tuple[tuple[float, float], ...] = ()
-    """Time and axial step in mm."""
+    """The time and the size in mm of each sudden axial step."""
     gain_steps: tuple[tuple[float, float], ...] = ()
-    """Time and change in dB."""
+    """The time and the size in dB of each change of gain."""
     freezes: tuple[Span, ...] = ()
     """One frame is sent over and over."""
     lifts: tuple[Span, ...] = ()
@@ -113,8 +115,11 @@ class Hold:
         faults: Faults | None = None,
         motion_mm: float | None = None,
     ) -> None:
-        """The probe is hand-held, and ranges axially by `motion_mm` in a typical five seconds. That is drawn
-        from 0.3 to 1 if not given. With `drift_mm` it is clamped instead, and drifts so far in that time."""
+        """By default the probe is hand-held, and moves axially over `motion_mm` in a typical five seconds.
+
+        If not given, `motion_mm` is drawn from 0.3 to 1. With `drift_mm` the probe is clamped instead, and
+        drifts that far in five seconds.
+        """
         self.patient, self.scanner, self.faults = patient, scanner or RfScanner(), faults or Faults()
         self._seed = (patient.seed, 100, seed)
         random = np.random.default_rng(self._seed)
@@ -143,17 +148,17 @@ class Hold:
         self._axial_share = (1 - lag).astype(np.float32)
 
     def frames(self, seconds: float) -> Iterator[tuple[float, Array]]:
-        """Each frame's timestamp, from 0, and its pixels."""
+        """Yield each frame's time in seconds from 0, and its pixels."""
         return ((time, pixels) for _, time, pixels in self._numbered(seconds))
 
     def events(self, seconds: float, start: float = 0.0, device: str = "RF") -> Iterator[Frame]:
-        """The frames as the engine takes them, with times counted from `start`."""
+        """Yield the frames as the engine's events, with times counted from `start`."""
         for number, time, pixels in self._numbered(seconds):
             arrival = start + number / self.scanner.rate_hz
             yield Frame(arrival=arrival, device=device, time=start + time, pixels=pixels)
 
     def frame(self, time: float) -> Array:
-        """A new frame in the scanner's layout: int16, or a uint8 picture."""
+        """Draw the frame at this time in the scanner's layout: int16 samples, or a uint8 picture."""
         faults, scanner = self.faults, self.scanner
         time = next((start for start, end in faults.freezes if start <= time < end), time)
         coupled = not any(start <= time < end for start, end in faults.lifts)
@@ -182,7 +187,7 @@ class Hold:
                 yield number, abs(number * period + error), self.frame(number * period)
 
     def _echo(self, time: float) -> Array:
-        """(lines, samples) complex64, without carrier or noise."""
+        """Compute the baseband echo without noise, as (lines, samples) complex64."""
         grid, faults = self._grid, self.faults
         axial_mm, sideways_mm, across_mm = self.motion.at(time).tolist()
         swept_s = sum(min(max(time - start, 0), end - start) for start, end in faults.moves)
@@ -204,7 +209,7 @@ class Hold:
         return echo
 
     def _speckle(self, time: float, across_mm: float) -> Floats:
-        """(fine lines, fine samples, 2): the sheets of scatterers that lie in the beam, and any needle."""
+        """Sum the sheets of scatterers in the beam, and any needle, as (fine lines, fine samples, 2)."""
         grid, amplitude = self._grid, self._amplitude
         for at, needle_x_mm in self.faults.needles:
             if at <= time < at + _NEEDLE_STAY_S:
@@ -223,24 +228,24 @@ class Hold:
 
 @dataclass(frozen=True, eq=False)
 class _SpeckleGrid:
-    """Finer lines than the scanner's, which reach beyond the image on every side."""
+    """The grid on which speckle is kept. It is finer than the scanner's lines, and larger than its image."""
 
     x_mm: Floats
     y_mm: Floats
-    """(fine lines, coarse samples): where the tissue's traits are looked up."""
+    """(fine lines, coarse samples): the positions at which tissue properties are looked up."""
     nearest: Array
-    """(fine samples,): the coarse sample of each."""
+    """(fine samples,): the coarse sample that is nearest to each fine one."""
     lines: Floats
     samples: Floats
-    """(lines, 1) and (samples,): where the scanner's own lie in this grid."""
+    """(lines, 1) and (samples,): the indices in this grid of the scanner's lines and samples."""
     cos: Floats
     sin: Floats
-    """(lines, 1): of each line's angle from the depth axis."""
+    """(lines, 1): the cosine and sine of each line's angle from the depth axis."""
     line_mm: Floats
     """(samples,): the distance between fine lines at each depth."""
     sample_mm: float
     scatterers: Floats
-    """Flat speckle of four times the grid's size, in which each sheet starts somewhere."""
+    """A flat table of speckle, four times the grid's size. Each sheet is a stretch of it."""
 
 
 @lru_cache(maxsize=4)
@@ -274,11 +279,11 @@ def _speckle_grid(geometry: Convex | Linear, lines: int, samples: int) -> _Speck
 
 @lru_cache(maxsize=64)
 def _sheet_start(seed: tuple[int, ...], sheet: int, size: int) -> int:
-    """Where a sheet of scatterers starts in `_SpeckleGrid.scatterers`. It is even, like every real part."""
+    """Return where a sheet starts in `_SpeckleGrid.scatterers`. The index is even, as real parts' are."""
     return 2 * int(np.random.default_rng([*seed, 2, sheet % (1 << 32)]).integers(3 * size // 2))
 
 
 @cache
 def _noise_table() -> Array:
-    """Each line of each frame reads its complex noise from a random place in here."""
+    """Make a table of complex noise. Each line of each frame reads a random stretch of it."""
     return np.random.default_rng(0).standard_normal(1 << 19, np.float32).view(np.complex64)

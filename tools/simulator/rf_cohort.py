@@ -1,4 +1,4 @@
-"""A labelled phantom cohort: one hold for each biopsy core, with its sheet and site file."""
+"""Writes a simulated RF cohort: one hold for each biopsy core, a sheet and a site file."""
 
 import math
 from dataclasses import dataclass
@@ -26,17 +26,19 @@ LEAST_CANCER_MM = 0.5
 
 _COLUMNS = ("patient", "file", "gleason", "cancer_mm", "x_mm", "y_mm", "mri", "size_mm", "zone")
 _MEDIAN_CANCER_MM, _CANCER_LOG_SD, _CORE_MM = 3.3, 0.9, 19
-"""As in the tracked cores of TCIA's Prostate-MRI-US-Biopsy, of which 58% hold under 4 mm of cancer."""
+"""Cancer lengths follow the cores of TCIA's Prostate-MRI-US-Biopsy, of which 58% hold under 4 mm."""
 _MRI_ODDS = {"benign": (0.25, 0.7, 0.05), "low": (0.1, 0.75, 0.15), "high": (0.03, 0.62, 0.35)}
 
 
 @dataclass(frozen=True)
 class PlannedCore:
+    """One core of a cohort, before its frames are drawn."""
+
     name: str
     number: int
     patient: RfPatient
     row: dict[str, object]
-    """Its row of the sheet."""
+    """The core's row of the sheet."""
     target_mm: tuple[float, float]
     faults: Faults
 
@@ -47,7 +49,7 @@ class PlannedCore:
 def plan_cohort(
     patients: int, seed: int, difficulty: float = 1.0, least_cancer_mm: float = LEAST_CANCER_MM
 ) -> list[PlannedCore]:
-    """Each patient has a benign core, a cancerous one and one of either. Gleason scores take turns."""
+    """Plan a benign core, a cancerous one and one of either kind for each patient."""
     cores, scores = [], list(G4_SHARE)
     for person in range(patients):
         random = np.random.default_rng([seed, person])

@@ -17,7 +17,7 @@ HAND_MOTION_MM = (0.3, 1.0)
 _AXIS_SHARES = np.array([1, 2 / 3, 1 / 2])
 """The axial, sideways and out-of-plane ranges, as shares of the axial one."""
 _DRIFT_HZ = np.geomspace(0.04, 8, 64)
-_DRIFT_SPEED_LASTS_S = 0.7
+_DRIFT_CORRELATION_S = 0.7
 _TREMOR_MM = 0.003
 
 
@@ -28,7 +28,7 @@ class ProbeMotion:
     frequencies_hz: Floats
     amplitudes_mm: Floats
     phases: Floats
-    """Each is (3, sinusoids)."""
+    """Each of the three arrays is (3 axes, sinusoids)."""
     speed_mm_s: float = 0.0
     """A steady axial drift."""
     compression: float = 0.0
@@ -36,10 +36,10 @@ class ProbeMotion:
 
     @classmethod
     def hand_held(cls, motion_mm: float, random: np.random.Generator) -> Self:
-        """`motion_mm` is the median axial range in five seconds."""
+        """Draw the motion of a hand whose median axial range in five seconds is `motion_mm`."""
         drift_hz = _DRIFT_HZ * random.uniform(0.96, 1.04, (3, len(_DRIFT_HZ)))
-        # The spectrum of a velocity that forgets itself exponentially, integrated to a displacement.
-        drift = drift_hz**-0.5 / np.hypot(1, 2 * np.pi * drift_hz * _DRIFT_SPEED_LASTS_S)
+        # The spectrum of a velocity with exponential autocorrelation, integrated to a displacement.
+        drift = drift_hz**-0.5 / np.hypot(1, 2 * np.pi * drift_hz * _DRIFT_CORRELATION_S)
         drift /= np.linalg.norm(drift, axis=1, keepdims=True)
         breath_hz = np.tile(random.uniform(0.2, 0.33) * np.array([1, 2]), (3, 1))
         breath = random.uniform(0.3, 0.9, (3, 1)) * np.array([1, 0.15])
@@ -61,13 +61,13 @@ class ProbeMotion:
 
     @classmethod
     def clamped(cls, drift_mm: float, random: np.random.Generator) -> Self:
-        """A probe in a holder: a few µm of breathing, and `drift_mm` at a steady speed in five seconds."""
+        """Draw the motion in a probe holder: a few µm of breathing, and `drift_mm` in five seconds."""
         breath_mm = np.array([[random.uniform(0.001, 0.004)], [0], [0]])
         breath_hz, phase = random.uniform(0.2, 0.33), random.uniform(0, 2 * np.pi)
         return cls(np.full((3, 1), breath_hz), breath_mm, np.full((3, 1), phase), drift_mm / 5)
 
     def at(self, times_s: Floats | float) -> Floats:
-        """(..., 3) displacements in mm, each 0 at time 0."""
+        """Return the (..., 3) displacements in mm at these times. They are 0 at time 0."""
         times_s = np.asarray(times_s)[..., None]
         waves = np.sin(2 * np.pi * self.frequencies_hz * times_s[..., None] + self.phases)
         displacement_mm: Floats = (self.amplitudes_mm * (waves - np.sin(self.phases))).sum(axis=-1)
@@ -76,16 +76,16 @@ class ProbeMotion:
 
 
 class Heartbeat:
-    """A heart whose rate wanders by a few per cent, with each breath and more slowly."""
+    """A heart whose rate varies by a few per cent, with each breath and more slowly."""
 
     def __init__(self, rate_hz: float, random: np.random.Generator) -> None:
         self._rate_hz, self._start = rate_hz, random.uniform(0, 2 * np.pi)
-        self._wander_hz = random.uniform((0.05, 0.2), (0.12, 0.33))
-        self._wander_shares = random.uniform(0.015, 0.035, 2)
-        self._wander_phases = random.uniform(0, 2 * np.pi, 2)
+        self._variation_hz = random.uniform((0.05, 0.2), (0.12, 0.33))
+        self._variation_shares = random.uniform(0.015, 0.035, 2)
+        self._variation_phases = random.uniform(0, 2 * np.pi, 2)
 
     def phase(self, time_s: float) -> float:
-        """In radians."""
-        waves = np.sin(2 * np.pi * self._wander_hz * time_s + self._wander_phases)
-        wander = float((self._wander_shares / self._wander_hz) @ waves)
-        return float(self._start + self._rate_hz * (2 * np.pi * time_s + wander))
+        """Return the phase of the heartbeat at this time, in radians."""
+        waves = np.sin(2 * np.pi * self._variation_hz * time_s + self._variation_phases)
+        variation = float((self._variation_shares / self._variation_hz) @ waves)
+        return float(self._start + self._rate_hz * (2 * np.pi * time_s + variation))

@@ -12,11 +12,13 @@ from sonograde.streamer.settings import Convex, Linear
 
 SPACING_MM = 0.12
 DYNAMIC_RANGE_DB = 60
-_WHITE = 24000
+_SATURATION = 24000
 """The echo amplitude that is shown as 255."""
 
 
-class Screen:
+class BmodeScreen:
+    """Converts echoes along the scanner's lines into a picture, by bilinear interpolation."""
+
     def __init__(self, geometry: Convex | Linear, lines: int, samples: int) -> None:
         x_mm, y_mm = geometry.positions(lines, 2)
         first = (math.floor(x_mm.min() / SPACING_MM), math.floor(y_mm.min() / SPACING_MM))
@@ -47,8 +49,8 @@ class Screen:
         return {"spacing_mm": SPACING_MM, "origin_px": self._origin_px, "dynamic_range_db": DYNAMIC_RANGE_DB}
 
     def show(self, echo: Array) -> Array:
-        """(lines, samples) complex to (rows, columns) uint8, which is 0 outside the image."""
-        level_db = 20 * np.log10(np.maximum(abs(echo), 1e-3) / _WHITE)
+        """Turn a (lines, samples) complex echo into a (rows, columns) uint8 picture, 0 outside the image."""
+        level_db = 20 * np.log10(np.maximum(abs(echo), 1e-3) / _SATURATION)
         grey = (255 * (1 + level_db / DYNAMIC_RANGE_DB)).clip(0, 255)
         picture: Array = np.rint(self._scan_conversion @ grey.ravel()).astype(np.uint8).reshape(self._shape)
         return picture

@@ -1,4 +1,4 @@
-"""Plays one case after another, with random faults, and takes the service's measure after each."""
+"""Plays one case after another with random faults, and measures the service after each."""
 
 import logging
 import math
@@ -18,22 +18,22 @@ from sonograde.adapters.links.wire import Received
 from sonograde.models.pathology import parse_pathology
 from sonograde.streamer.events import Event, Frame, Mark
 from sonograde.tools.harness.local_service import SONOGRADE
-from sonograde.tools.harness.soak.faulty_peers import FAULTS, Rogues
+from sonograde.tools.harness.soak.faulty_peers import FAULTS, FaultyPeers
 from sonograde.tools.harness.soak.night import NightReport, play_night
 from sonograde.tools.harness.soak.skipping_clock import SkippingService
 from sonograde.tools.harness.viewer import Viewer, median_and_p99
 from sonograde.tools.simulator.dce import DceFaults
 from sonograde.tools.simulator.dce_scanner import DceScanner
-from sonograde.tools.simulator.procedure import Procedure, Spot
+from sonograde.tools.simulator.procedure import Procedure, SimulatedTarget
 from sonograde.tools.simulator.rf import Faults, RfScanner
 
 CASE_S = 30 * 60
-"""A clinic's slot. The time in it that is not spent scanning is skipped."""
+"""The length of one patient's appointment. The time in it that is not spent scanning is skipped."""
 PROCEDURE = Procedure(
     spots=(
-        Spot("T1", 0, 9, "benign"),
-        Spot("T2", 0, 20, "3+4", radius_mm=3.5),
-        Spot("T3", 0, 31, "4+4", radius_mm=3.5),
+        SimulatedTarget("T1", 0, 9, "benign"),
+        SimulatedTarget("T2", 0, 20, "3+4", radius_mm=3.5),
+        SimulatedTarget("T3", 0, 31, "4+4", radius_mm=3.5),
     ),
     rf=RfScanner.sector(24),
     dce=DceScanner(),
@@ -42,31 +42,33 @@ PROCEDURE = Procedure(
 )
 _CLOCK_STEPS_S = {"clock step back": -3.0037, "clock step forward": 3600.0037}
 _RECORDED_S = 0.5
-"""By then all that the service has said is in its file."""
-_ROGUE_ODDS, _SPOILT_ODDS = 1 / 500, 1 / 1500
-_MOST_ROGUES = 24  # under the limit on clients, which would turn our own sender away
+"""Every result that the service has sent is in its recording after this long."""
+_FAULTY_PEER_ODDS, _FAULTY_FRAME_ODDS = 1 / 500, 1 / 1500
+_MAX_FAULTY_PEERS = 24  # under the limit on clients, which would turn our own sender away
 
 
 @dataclass(frozen=True)
 class CaseReport:
+    """What was counted and measured during one case."""
+
     frames: int
     grades: int
-    """Those that were `ok`."""
+    """The number of grades whose status was `ok`."""
     right_grades: int
     cores: int
-    """In the service's record when the last frame had been sent."""
+    """The number of cores in the service's findings after the last frame."""
     recordings: int
     grade_median_ms: float
     grade_p99_ms: float
     busy_mb: float
-    """At the case's end, with the rings and whatever the allocator has kept of the maps' work space."""
+    """The service's memory at the end of the case, which includes its rings."""
     after_mb: float
     threads: int
     handles: int
     recording_checks: bool
 
 
-class Tally:
+class GradeCounter:
     """Counts the `ok` grades that a viewer gets, and those that agree with the simulated truth.
 
     A bare `cancer` on a cancerous target is neither right nor wrong, and is left out.
@@ -84,18 +86,20 @@ class Tally:
                 self.right += grade == truth
 
 
-class Day:
+class ClinicDay:
+    """Plays cases to a service, and keeps their reports and a count of the faults that it caused."""
+
     def __init__(
         self,
         service: SkippingService,
         viewer: Viewer,
-        tally: Tally,
+        grade_counter: GradeCounter,
         recordings: Path,
         seed: int,
         hold_s: float,
     ) -> None:
         self._service, self._viewer, self._recordings = service, viewer, recordings
-        self._tally = tally
+        self._grade_counter = grade_counter
         self._random, self._hold_s = random.Random(seed), hold_s
         self.faults: Counter[str] = Counter()
         self.cases: list[CaseReport] = []
@@ -104,9 +108,10 @@ class Day:
         self.night: NightReport | None = None
 
     def play_case(self, speed: float, kills: int = 0, then_night: bool = False) -> CaseReport:
-        """It ends with a `case` mark or, unmarked, with the scanner left running for the night."""
+        """Play one case, killing the service `kills` times. With `then_night`, the scanner is left
+        running."""
         number, viewer = len(self.cases) + 1, self._viewer
-        ok_before, right_before = self._tally.ok, self._tally.right
+        ok_before, right_before = self._grade_counter.ok, self._grade_counter.right
         url, events = self._service.frames_url(("zmq", "igtl")[number % 2]), self._events(number)
         seconds = replace(PROCEDURE, hold_s=self._hold_s).holds_end_s
         frames = 0
@@ -116,7 +121,7 @@ class Day:
         frames += self._play(url, events, speed)
         busy_mb, cores = _own_bytes(self._service.usage()) / 1e6, self._cores()
         latencies = viewer.latencies_ms("grade", "RF")
-        grades, right_grades = self._tally.ok - ok_before, self._tally.right - right_before
+        grades, right_grades = self._grade_counter.ok - ok_before, self._grade_counter.right - right_before
         recorded = list(self._recordings.glob("*.mcap"))
         if then_night:
             self.night = play_night(self._service, viewer, PROCEDURE, self._recordings, speed)
@@ -144,15 +149,15 @@ class Day:
         return report
 
     def _play(self, url: str, events: Iterator[Event], speed: float) -> int:
-        """Returns the number of frames, once the service has counted them."""
-        viewer, misdeeds = self._viewer, 0
+        """Send the events among faulty peers. Returns the number of frames once the service has them all."""
+        viewer, faulty_peers = self._viewer, 0
         sent_before = viewer.sent.total()
-        with open_sender(url) as sender, Rogues(self._service) as rogues:
+        with open_sender(url) as sender, FaultyPeers(self._service) as peers:
             for event in paced(events, speed):
                 viewer.send(sender, event)
-                if misdeeds < _MOST_ROGUES and self._random.random() < _ROGUE_ODDS:
-                    misdeeds += 1
-                    rogues.misbehave(self._choose(FAULTS), die=self._random.random() < 0.5)
+                if faulty_peers < _MAX_FAULTY_PEERS and self._random.random() < _FAULTY_PEER_ODDS:
+                    faulty_peers += 1
+                    peers.send_fault(self._choose(FAULTS), die=self._random.random() < 0.5)
             viewer.wait_for_accounts()
         return viewer.sent.total() - sent_before
 
@@ -171,7 +176,7 @@ class Day:
         self.resumed.append((scene.get("resumed"), scene.get("case"), self._cores()) == (True, case, cores))
 
     def _cores(self) -> list[tuple[str, str | None]]:
-        """Each core's target and grade."""
+        """Return each core's target and grade, from the newest findings."""
         cores = self._viewer.latest.get(("findings", ""), {}).get("cores", [])
         return [(core["target"]["name"], core.get("hold", {}).get("grade")) for core in cores]
 
@@ -197,10 +202,10 @@ class Day:
             if event.arrival > forward_at:
                 forward_at = math.inf
                 stepped_s += _CLOCK_STEPS_S[self._choose(("clock step forward",))]
-            if isinstance(event, Frame) and self._random.random() < _SPOILT_ODDS:
+            if isinstance(event, Frame) and self._random.random() < _FAULTY_FRAME_ODDS:
                 fault = self._choose(("NaN frame", "zoom", "wild timestamp", *_CLOCK_STEPS_S))
                 stepped_s += _CLOCK_STEPS_S.get(fault, 0)
-                event = _spoilt(event, fault)
+                event = _with_fault(event, fault)
             if isinstance(event, Frame | Mark) and event.time is not None:
                 event = replace(event, time=event.time + stepped_s)
             yield event
@@ -225,7 +230,7 @@ class Day:
 
 
 def _until(events: Iterator[Event], arrival: float) -> Iterator[Event]:
-    """Up to and with the first that is due then. The rest stay in the iterator."""
+    """Yield events up to and including the first that arrives at this time. The rest stay in the iterator."""
     for event in events:
         yield event
         if event.arrival >= arrival:
@@ -233,12 +238,12 @@ def _until(events: Iterator[Event], arrival: float) -> Iterator[Event]:
 
 
 def _own_bytes(process: psutil.Process) -> int:
-    """Resident memory less the libraries' pages, which the system drops and rereads as it likes."""
+    """Return the resident memory without shared libraries, whose pages the system drops and reloads."""
     memory = process.memory_info()
     return int(memory.rss - getattr(memory, "shared", 0))
 
 
-def _spoilt(frame: Frame, fault: str) -> Frame:
+def _with_fault(frame: Frame, fault: str) -> Frame:
     if fault == "wild timestamp":
         return replace(frame, time=frame.time + 10_000)
     if fault == "NaN frame":

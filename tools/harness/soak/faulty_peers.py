@@ -1,4 +1,4 @@
-"""Peers that misbehave, each towards our own service on loopback."""
+"""Simulates clients that stall or send damaged messages, to the soak's own service on loopback."""
 
 import socket
 import struct
@@ -12,7 +12,7 @@ from sonograde.adapters.links.igtl.sending import message_for
 from sonograde.streamer.events import Frame, Pose, Target, Targets
 from sonograde.tools.harness.local_service import LocalService
 
-_FRAME = message_for(Frame(arrival=0, device="Rogue", time=1, pixels=np.ones((64, 256), np.int16)))
+_FRAME = message_for(Frame(arrival=0, device="Faulty", time=1, pixels=np.ones((64, 256), np.int16)))
 
 # What each OpenIGTLink peer sends. It then stays connected without reading, or dies.
 _SENDS = {
@@ -20,22 +20,22 @@ _SENDS = {
     "half a header": _FRAME[:30],
     "half a frame": _FRAME[:9000],
     "bad CRC": _FRAME[:-1] + b"\x55",
-    "huge size": HEADER.pack(1, b"IMAGE", b"Rogue", 0, 1 << 50, 0),
+    "huge size": HEADER.pack(1, b"IMAGE", b"Faulty", 0, 1 << 50, 0),
     "not OpenIGTLink": bytes(range(256)),
-    "NaN pose": message_for(Pose(arrival=0, device="Rogue", time=1, matrix=np.full((4, 4), np.nan))),
-    "NaN target": message_for(Targets(arrival=0, targets=(Target("Rogue", (np.nan, 0, 0)),))),
+    "NaN pose": message_for(Pose(arrival=0, device="Faulty", time=1, matrix=np.full((4, 4), np.nan))),
+    "NaN target": message_for(Targets(arrival=0, targets=(Target("Faulty", (np.nan, 0, 0)),))),
 }
 FAULTS = (*_SENDS, "not msgpack")
 
 
-class Rogues(ExitStack):
-    """A context that holds the stalled peers' connections."""
+class FaultyPeers(ExitStack):
+    """A context manager that keeps the stalled clients' connections open."""
 
     def __init__(self, service: LocalService) -> None:
         super().__init__()
         self._service = service
 
-    def misbehave(self, fault: str, die: bool) -> None:
+    def send_fault(self, fault: str, die: bool) -> None:
         if fault in _SENDS:
             self._over_igtl(_SENDS[fault], die)
         else:

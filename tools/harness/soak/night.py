@@ -1,4 +1,4 @@
-"""A scanner that is left running after the last patient, with no `case` mark, until the next morning."""
+"""Simulates a scanner that is left running overnight after the last patient, with no `case` mark."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from sonograde.tools.simulator.procedure import Procedure
 
 NIGHT_S = 12 * 3600
 _STRETCHES, _STRETCH_S = 12, 25.0
-"""So many times, frames are sent for so long. The service's clock skips the rest of the night."""
+"""Frames are sent in this many stretches of this length. The service's clock skips the time between."""
 _RATE_HZ = 20
 
 
@@ -25,13 +25,13 @@ class NightReport:
     recorded_s: float
     """How much the recordings grew, in seconds of these frames."""
     forgot_patient: bool
-    """In the morning the case was another, with no core, and a new target had no reading."""
+    """Whether the morning began with a new case, no cores, and no reading at a new target."""
 
 
 def play_night(
     service: SkippingService, viewer: Viewer, procedure: Procedure, recordings: Path, speed: float
 ) -> NightReport:
-    """It ends with the next patient's target."""
+    """Send a night of noise, and then the next patient's first target."""
     case, bytes_before, bytes_sent = viewer.latest["scene", ""]["case"], _size(recordings), 0
     with open_sender(service.frames_url("zmq")) as sender:
         for stretch in range(_STRETCHES):
@@ -58,7 +58,7 @@ def play_night(
 
 
 def _noise(procedure: Procedure, stretch: int) -> Iterator[Frame]:
-    """In turn, a dark contrast picture and RF with the probe in air."""
+    """Yield one stretch of frames: a dark contrast picture, or RF with the probe in air, in turn."""
     random, site = np.random.default_rng(stretch), procedure.site(None)
     assert site.rf and site.dce
     for number in range(round(_STRETCH_S * _RATE_HZ)):

@@ -17,6 +17,8 @@ _SECONDS = struct.Struct("d")
 
 
 class SkippingService(LocalService):
+    """A `LocalService` whose clock can be put forward."""
+
     def __init__(self, folder: Path, site: str, console_port: int | None = None) -> None:
         super().__init__(folder, site, console_port)
         self._file, self._skipped_s = folder / "skipped", 0.0
@@ -24,7 +26,7 @@ class SkippingService(LocalService):
         self.program = (sys.executable, "-P", "-m", __name__, str(self._file))
 
     def skip(self, seconds: float) -> None:
-        """A frame that is waiting for the engine at this moment is dropped as late."""
+        """Put the clock forward. A frame that is waiting for the engine is then dropped as late."""
         self._skipped_s += seconds
         with self._file.open("r+b") as file, mmap.mmap(file.fileno(), 0) as shared:
             shared[:] = _SECONDS.pack(self._skipped_s)
