@@ -15,7 +15,6 @@ import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from typing import BinaryIO, NamedTuple
 
@@ -53,8 +52,10 @@ class RecordedMessage(NamedTuple):
     data: bytes | memoryview
 
 
-JournalItem = tuple[RecordedMessage, Callable[[], bytes | memoryview | None]] | None
-"""An entry's message, with a function that fetches its pixels until the next item is taken.
+PixelSource = Callable[[RecordedMessage], bytes | memoryview | None]
+"""Returns the pixels of an entry's message, or None if they are lost."""
+JournalItem = tuple[RecordedMessage, PixelSource] | None
+"""An entry's message, with the source of its pixels, which is valid until the next item is taken.
 
 None stands for a damaged chunk.
 """
@@ -189,6 +190,6 @@ def read_journal(file: BinaryIO) -> Iterator[JournalItem]:
         if messages is None:
             yield None
         for message in messages or ():
-            yield message, partial(pixels_of, message)
+            yield message, pixels_of
         unread.clear()
         pixels.clear()

@@ -6,13 +6,13 @@ if another tool has compressed it or laid it out anew. Neither loads the whole f
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
 from sonograde.adapters.recording import chunks, rewritten
-from sonograde.adapters.recording.chunks import MAGIC, JournalItem, RecordedMessage
+from sonograde.adapters.recording.chunks import MAGIC, JournalItem, PixelSource, RecordedMessage
 from sonograde.adapters.recording.codec import NoPixels, decode, without_paths
 from sonograde.adapters.recording.entries import (
     CHANNELS,
@@ -125,18 +125,14 @@ class _EntryDecoder:
             if item is None:
                 self._note_loss(Gap(cause="damaged", count=0))  # the next entry's number tells how many
                 continue
-            for entry in self._read(*item):
-                self._closed = self._closed or isinstance(entry, Closing)
-                yield entry
+            yield from self._read(*item)
 
     def finish(self, has_footer: bool) -> None:
         """Note a loss if the file does not end as a closed recording does."""
         if not (has_footer and self._closed):
             self._note_loss(Gap(cause="cut", count=0))
 
-    def _read(
-        self, message: RecordedMessage, pixels: Callable[[], bytes | memoryview | None]
-    ) -> Iterator[Entry]:
+    def _read(self, message: RecordedMessage, pixels_of: PixelSource) -> Iterator[Entry]:
         missing = message.sequence - self._sequence - 1
         if missing < 0:
             return  # a spare copy that is not needed
@@ -150,7 +146,7 @@ class _EntryDecoder:
         if message.channel not in self._wanted:
             return
         try:
-            entry = decode(bytes(message.data), pixels, self._methods)
+            entry = decode(bytes(message.data), partial(pixels_of, message), self._methods)
         except NoPixels as lost:
             gap = self._note_loss(Gap(cause="damaged", device=lost.device))
             if message.channel != CHANNELS[Map][0]:  # nothing depends on a map
@@ -158,6 +154,7 @@ class _EntryDecoder:
         except ValueError:
             yield self._note_loss(Gap(cause="damaged"))
         else:
+            self._closed = self._closed or isinstance(entry, Closing)
             yield self._note_loss(entry) if isinstance(entry, Gap) else entry
 
     def _note_loss(self, gap: Gap) -> Gap:

@@ -10,7 +10,6 @@ have. So it is given the file through a limit on each record, and chunks are dec
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 from struct import error as struct_error
 from typing import IO, BinaryIO, cast
@@ -66,7 +65,7 @@ def read_journal(file: BinaryIO) -> Iterator[JournalItem]:
 
     def release() -> Iterator[JournalItem]:
         for entry in sorted(waiting, key=lambda each: each.sequence):
-            yield entry, partial(pixels.get, entry.sequence)
+            yield entry, pixels.get
             pixels.discard(entry.sequence)
         waiting.clear()
 
@@ -100,8 +99,8 @@ class _WaitingPixels:
         while len(self._data) > _MAX_WAITING or self._bytes > MAX_CHUNK_BYTES:
             self.discard(next(iter(self._data)))
 
-    def get(self, sequence: int) -> bytes | memoryview | None:
-        return self._data.get(sequence)
+    def get(self, entry: RecordedMessage) -> bytes | memoryview | None:
+        return self._data.get(entry.sequence)
 
     def discard(self, sequence: int) -> None:
         self._bytes -= len(self._data.pop(sequence, b""))
