@@ -98,6 +98,7 @@ def patient_splits(samples: SampleSet, fold_count: int | None, seed: int = 0) ->
     training = samples.training()
     if samples.test is not None:
         return [PatientSplit(training, np.flatnonzero(samples.test))]
+    folds: Ints
     if fold_count is None:
         folds = np.unique(samples.patients, return_inverse=True)[1]
     else:

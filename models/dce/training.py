@@ -47,7 +47,8 @@ def number_regions(benign: Bools, malignant: Bools) -> Ints:
     """Number the connected regions of two (rows, columns) masks from 1, the benign first. The rest is 0."""
     benign_numbers, count = ndimage.label(benign, np.ones((3, 3)))
     malignant_numbers = ndimage.label(malignant, np.ones((3, 3)))[0]
-    return np.where(malignant_numbers, malignant_numbers + count, benign_numbers)
+    numbers: Ints = np.where(malignant_numbers, malignant_numbers + count, benign_numbers)
+    return numbers
 
 
 def region_outcome(malignancy: Floats, malignant: bool) -> Literal["right", "missed", "unscored"]:

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from sonograde.adapters.export.staging import staged
 from sonograde.adapters.sheets.table import write_table
 from sonograde.models.errors import InputError
-from sonograde.models.folder import FORMAT_VERSION, MANIFEST, Kind, Manifest, read_folder, write_folder
+from sonograde.models.folder import FORMAT_VERSION, MANIFEST, Manifest, read_folder, write_folder
 from sonograde.streamer.results import as_plain
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def write_evaluation(folder: Path, evaluation: Evaluation) -> None:
         (staging / "report.html").write_text(evaluation.report, encoding="utf-8")
 
 
-def check_destination(out: Path, kind: Kind) -> None:
+def check_destination(out: Path, kind: str) -> None:
     """Raise InputError unless `out` is new, empty, or an earlier model of this kind."""
     out = out.resolve()
     if out.exists() and not out.is_dir():
