@@ -5,9 +5,8 @@ from pathlib import Path
 import nrrd
 import numpy as np
 
-from sonograde.adapters.export.fan import within_fan
 from sonograde.adapters.export.findings import RunFindings
-from sonograde.adapters.export.picture import overlay_png, unit_normal
+from sonograde.adapters.export.picture import overlay_png, unit_normal, within_fan
 from sonograde.adapters.export.staging import staged
 from sonograde.adapters.export.tables import FIRST_COLUMNS, TABLES, write_tables
 from sonograde.models.dce.parameters import PARAMETERS

@@ -8,14 +8,16 @@ that `serve` starts without it.
 import io
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from sonograde.adapters.export.fan import within_fan
 from sonograde.adapters.export.findings import PICTURES
 from sonograde.models.arrays import Array, Floats
+from sonograde.models.dce.fan import exported_fan
 from sonograde.models.dce.parameters import UNITS
 from sonograde.streamer.events import Point
 from sonograde.streamer.results import Map
@@ -227,3 +229,12 @@ def _as_png(figure: "Figure") -> bytes:
     rgba = np.asarray(renderer.buffer_rgba())  # type: ignore[no-untyped-call]
     Image.fromarray(rgba).convert("RGB").save(png, "PNG", compress_level=1)
     return png.getvalue()
+
+
+@lru_cache(maxsize=2)  # many maps are drawn over one picture
+def within_fan(shown: Map) -> Map:
+    """Black out the contrast picture beyond its fan. No other map comes from the scanner's screen."""
+    if shown.name != "dce.picture":
+        return shown
+    spacing_mm = np.linalg.norm(shown.index_to_world[:3, :2], axis=0)
+    return replace(shown, pixels=shown.pixels * exported_fan(shown.pixels, spacing_mm))

@@ -11,7 +11,7 @@ passes through these modules in order:
                      with its neighbours (similarity), which gives the maps (parameters, perfusion)
     targets          a target is read from its cells, and is scored (model, classifier, uncertainty)
 
-Training uses `pixels`, `search`, `folds` and `exclusion`. The thresholds are in `config`.
+Training uses `pixels`, `search`, `folds`, `exclusion` and `training`. The thresholds are in `config`.
 """
 
 from importlib import import_module

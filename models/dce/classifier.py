@@ -46,16 +46,17 @@ class ClassMixture:
 
 
 @dataclass(frozen=True, eq=False)
-class Verdict:
-    """Each is (N,), and NaN where a parameter is unknown or the pixel is far from both classes."""
+class Classification:
+    """The class of N pixels. Each field is (N,), and NaN where a parameter is unknown or the pixel is far
+    from both classes."""
 
     malignancy: Floats
     log_density: Floats
-    """Under the likelier class: the paper's absolute probability."""
+    """The log density under the likelier class, which is the paper's absolute probability."""
 
     @property
     def confidence(self) -> Floats:
-        """2 pA / (pA + pB) - 1 for the likelier class A."""
+        """The paper's confidence, 2 pA / (pA + pB) - 1 for the likelier class A."""
         return np.abs(2 * self.malignancy - 1)
 
 
@@ -76,7 +77,7 @@ class PixelClassifier:
         odds: Floats = self.malignant.measure(points)[0] - self.benign.measure(points)[0]
         return odds
 
-    def judge(self, values: Floats) -> Verdict:
+    def judge(self, values: Floats) -> Classification:
         """Classify (parameters, N) values in their own units."""
         known = np.flatnonzero(np.isfinite(values).all(axis=0))
         points = values[:, known] / self.scale[:, None]
@@ -87,7 +88,7 @@ class PixelClassifier:
         malignancy, log_density = np.full((2, values.shape[1]), np.nan)
         malignancy[known[familiar]] = (1 + np.tanh((malignant - benign) / 2)) / 2
         log_density[known[familiar]] = np.maximum(benign, malignant)
-        return Verdict(malignancy, log_density)
+        return Classification(malignancy, log_density)
 
 
 def scale_of(values: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """The thresholds of the contrast method, each with its unit and the reason for its value.
 
-`CONFIG` holds them all. Those of `FeatureConfig` decide the values in the parameter maps, so a trained model
+`CONFIG` holds them all. Those of `DceFeatureConfig` decide the values in the maps, so a trained model
 stores them and is refused if this release's differ. A value is our own choice unless it says "paper", which
 is Wildeboer et al., European Radiology 27 (2017). A cell is a square of about `grid_mm`, and a bin is the
 mean of the frames in `bin_s`.
@@ -14,7 +14,7 @@ trained with another version are then refused, and cached features are computed 
 
 
 @dataclass(frozen=True)
-class FeatureConfig:
+class DceFeatureConfig:
     """The thresholds that decide the values in the parameter maps."""
 
     # Sampling
@@ -285,7 +285,7 @@ class FeatureConfig:
 
 
 @dataclass(frozen=True)
-class DceConfig(FeatureConfig):
+class DceConfig(DceFeatureConfig):
     """All the thresholds. Those that are added here change no value in a final parameter map."""
 
     # Boluses (streamer/dce/states.py)
@@ -336,4 +336,4 @@ def feature_config() -> dict[str, float]:
     >>> feature_config()["fall_db"]
     6.0
     """
-    return {each.name: getattr(CONFIG, each.name) for each in fields(FeatureConfig)}
+    return {each.name: getattr(CONFIG, each.name) for each in fields(DceFeatureConfig)}

@@ -1,4 +1,5 @@
-"""Accuracy as doubtful pixels are left out. A pixel that has no class, as after a failed fit, is left out."""
+"""Measures the accuracy as more and more uncertain pixels are left out (Wildeboer et al., 2017). A pixel that
+has no class, as after a failed fit, is always left out."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonograde.models.arrays import Bools, Floats, Ints
-from sonograde.models.dce.classifier import Verdict
+from sonograde.models.dce.classifier import Classification
 from sonograde.models.dce.pixels import Pixels
 from sonograde.models.metrics import Spread, rates_of_counts, spread
 
@@ -14,8 +15,8 @@ _LEVELS = np.arange(19) / 20
 
 
 @dataclass(frozen=True)
-class Step:
-    """Figures over prostates."""
+class ExclusionLevel:
+    """The share of pixels that one threshold keeps, and their accuracy, as means over prostates."""
 
     threshold: float
     """The least value that is kept. For `pt`, the share of each plane's earliest pixels that is not."""
@@ -26,24 +27,30 @@ class Step:
 
 
 def over_patients(counts: Ints) -> dict[str, Spread]:
-    """Each rate's mean and standard deviation, from (patients, 2, 2) confusion matrices."""
+    """Return each rate's mean and standard deviation, from (patients, 2, 2) confusion matrices."""
     return {name: spread(rates) for name, rates in rates_of_counts(counts).items()}
 
 
-def keeping(pixels: Pixels, verdict: Verdict, kept: Bools, threshold: float) -> Step:
+def keeping(pixels: Pixels, verdict: Classification, kept: Bools, threshold: float) -> ExclusionLevel:
+    """Return the figures for the (N,) pixels that are `kept`, labelled with the threshold that chose them."""
     patients = int(pixels.patient.max()) + 1
     counts = pixels.counts(np.where(kept, verdict.malignancy, np.nan), patients)
     left, labelled = counts.sum(axis=2), pixels.counts(np.zeros(len(pixels)), patients).sum(axis=2)
     with np.errstate(invalid="ignore"):
         both, each = left.sum(axis=1) / labelled.sum(axis=1), left / labelled
-    return Step(threshold, spread(both), spread(each[:, 0]), spread(each[:, 1]), over_patients(counts))
+    return ExclusionLevel(
+        threshold, spread(both), spread(each[:, 0]), spread(each[:, 1]), over_patients(counts)
+    )
 
 
-def exclusion_curves(pixels: Pixels, verdict: Verdict, plane: Ints) -> dict[str, list[Step]]:
-    """By `confidence`, `r2`, `probability` (the log density under the likelier class) and `pt`."""
+def exclusion_curves(pixels: Pixels, verdict: Classification, plane: Ints) -> dict[str, list[ExclusionLevel]]:
+    """Return the figures at rising thresholds of four measures, given each pixel's (N,) plane.
+
+    The measures are `confidence`, `r2`, `probability` (the log density under the likelier class) and `pt`.
+    """
     r2, peak_time = pixels.of(["r2", "pt"])
 
-    def steps(measure: Floats, thresholds: Floats | None = None) -> Iterator[Step]:
+    def steps(measure: Floats, thresholds: Floats | None = None) -> Iterator[ExclusionLevel]:
         if thresholds is None:
             known = measure[np.isfinite(measure) & np.isfinite(verdict.malignancy)]
             thresholds = np.quantile(known, _LEVELS) if len(known) else known
@@ -58,7 +65,7 @@ def exclusion_curves(pixels: Pixels, verdict: Verdict, plane: Ints) -> dict[str,
 
 
 def _share_earlier(times: Floats, plane: Ints) -> Floats:
-    """Of the known times in each pixel's own plane."""
+    """Return, for each pixel, the share of the known times in its own plane that are earlier."""
     known = np.flatnonzero(np.isfinite(times))
     order = known[np.lexsort((times[known], plane[known]))]
     first, end = (np.searchsorted(plane[order], plane[order], side) for side in ("left", "right"))

@@ -6,7 +6,7 @@ from typing import get_args
 import numpy as np
 
 from sonograde.models.arrays import Floats, Ints
-from sonograde.models.dce.classifier import PixelClassifier, Verdict, fit_classifier
+from sonograde.models.dce.classifier import Classification, PixelClassifier, fit_classifier
 from sonograde.models.dce.pixels import Pixels
 from sonograde.models.dce.search import Criterion, Names, candidates, rank_sets
 from sonograde.models.errors import InputError
@@ -15,53 +15,61 @@ from sonograde.models.metrics import roc_curve
 PAPER_SET = ("r", "mu", "kappa", "pt")
 PAPER_CONFIDENCE = 0.5
 MAX_TRAINING_PIXELS = 60_000
-"""Ample for a few Gaussians, and it keeps a fold's cost from growing with the cohort."""
+"""This many pixels are ample for a few Gaussians, and keep a fold's cost from growing with the cohort."""
 LEAST_PIXELS = 20
-"""Of each class, for each of its components."""
+"""A class needs this many pixels for each of its components, to estimate a covariance."""
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """How a classifier is trained. The defaults are the paper's."""
+
     parameters: Names = PAPER_SET
     search: Criterion | None = None
-    """Replaces `parameters` by the best set."""
+    """If this is given, the best set by this criterion replaces `parameters`."""
     components: int = 1
     min_confidence: float = PAPER_CONFIDENCE
     seed: int = 0
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedSet:
+    """A classifier with the names of the parameters that it takes."""
+
     parameters: Names
     classifier: PixelClassifier
 
-    def judge(self, pixels: Pixels) -> Verdict:
+    def judge(self, pixels: Pixels) -> Classification:
+        """Classify these pixels by the classifier's own parameters."""
         return self.classifier.judge(pixels.of(self.parameters).astype(float))
 
 
 @dataclass(frozen=True, eq=False)
-class Fold:
-    """Counts are (patients, 2 truths, 2 calls), and zero but for the patients that were tested."""
+class FoldResult:
+    """One fold's classifier and its results on the held-out pixels. Counts are (patients, 2 truths, 2 calls),
+    and are zero except for the patients that were tested."""
 
-    fitted: Fitted
-    verdict: Verdict
+    fitted: FittedSet
+    verdict: Classification
     searched: dict[Criterion, tuple[Names, Ints]] = field(default_factory=dict)
     by_threshold: dict[str, Ints] = field(default_factory=dict)
     by_mixture: dict[str, Ints] = field(default_factory=dict)
 
 
-def fit(training: Pixels, recipe: Recipe) -> Fitted:
+def fit(training: Pixels, recipe: Recipe) -> FittedSet:
+    """Train a classifier on these pixels, after searching for its parameters if the recipe says so."""
     names = recipe.parameters
     if recipe.search:
         names = rank_sets(training, searchable(training)).best(recipe.search)
     return _fit_set(training, names, recipe)
 
 
-def run_fold(training: Pixels, testing: Pixels, recipe: Recipe, patients: int, compare: bool) -> Fold:
-    """`compare` adds both searches and each single parameter to the recipe's own classifier."""
+def run_fold(training: Pixels, testing: Pixels, recipe: Recipe, patients: int, compare: bool) -> FoldResult:
+    """Train on one group of pixels and test on the other. `compare` also scores both searches and each single
+    parameter."""
     if not compare:
         fitted = fit(training, recipe)
-        return Fold(fitted, fitted.judge(testing))
+        return FoldResult(fitted, fitted.judge(testing))
 
     def counts(names: Names) -> Ints:
         return testing.counts(_fit_set(training, names, recipe).judge(testing).malignancy, patients)
@@ -70,7 +78,7 @@ def run_fold(training: Pixels, testing: Pixels, recipe: Recipe, patients: int, c
     ranking = rank_sets(training, singles)
     best = {criterion: ranking.best(criterion) for criterion in get_args(Criterion)}
     fitted = _fit_set(training, best[recipe.search] if recipe.search else recipe.parameters, recipe)
-    return Fold(
+    return FoldResult(
         fitted,
         fitted.judge(testing),
         {criterion: (names, counts(names)) for criterion, names in best.items()},
@@ -80,7 +88,11 @@ def run_fold(training: Pixels, testing: Pixels, recipe: Recipe, patients: int, c
 
 
 def call_by_threshold(training: Pixels, testing: Pixels, name: str) -> Floats:
-    """1 or 0 by the threshold, and side of it, with the greatest sensitivity plus specificity in training."""
+    """Call each testing pixel 1 (malignant) or 0 by one parameter, as (N,), with NaN where it is unknown.
+
+    The threshold, and the side of it, are those with the greatest sensitivity plus specificity in training
+    (Youden's index).
+    """
     known = training.known([name])
     false, true, thresholds = roc_curve(training.malignant[known], training.of([name])[0, known])
     best = np.argmax(np.abs(true - false))
@@ -89,16 +101,17 @@ def call_by_threshold(training: Pixels, testing: Pixels, name: str) -> Floats:
 
 
 def searchable(training: Pixels) -> Names:
+    """Return the parameters that a search may use. Raises InputError if too few pixels have them all."""
     names = candidates(training) or PAPER_SET
     _check_pixels(training, names, LEAST_PIXELS)
     return names
 
 
-def _fit_set(training: Pixels, names: Names, recipe: Recipe) -> Fitted:
+def _fit_set(training: Pixels, names: Names, recipe: Recipe) -> FittedSet:
     _check_pixels(training, names, LEAST_PIXELS * recipe.components)
     known = training.known(names)
     values, malignant = training.of(names)[:, known], training.malignant[known]
-    return Fitted(names, fit_classifier(values, malignant, recipe.components, recipe.seed))
+    return FittedSet(names, fit_classifier(values, malignant, recipe.components, recipe.seed))
 
 
 def _check_pixels(training: Pixels, names: Names, least: int) -> None:

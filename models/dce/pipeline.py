@@ -15,7 +15,7 @@ from sonograde.models.dce.config import CONFIG
 from sonograde.models.dce.fan import FanMask
 from sonograde.models.dce.frames import Binner, FrameScreening, PanelFrame, TimeBin
 from sonograde.models.dce.imaging_plane import ImagingPlane, follow_plane
-from sonograde.models.dce.screen import Box, PanelLayout, Screen
+from sonograde.models.dce.screen import Box, PanelLayout, ScreenSettings
 from sonograde.models.errors import InputError
 
 
@@ -67,7 +67,7 @@ def parameter_maps(
         raise InputError("`times_s` must hold one finite time for each frame, in rising order.")
     if not all(0 < each < math.inf for each in (*np.ravel(spacing_mm), dynamic_range_db)):
         raise InputError("`spacing_mm` and `dynamic_range_db` must be positive.")
-    screen = Screen(
+    screen = ScreenSettings(
         spacing_mm=spacing_mm, dynamic_range_db=dynamic_range_db, crop=crop, bmode_crop=bmode_crop
     )
     remaining = iter(frames)

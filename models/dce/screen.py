@@ -33,7 +33,7 @@ class UnusableFrameError(InputError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Screen:
+class ScreenSettings:
     """How the scanner draws its contrast picture. The fields are the [dce] keys of the site file."""
 
     spacing_mm: float | tuple[float, float]
@@ -68,7 +68,7 @@ class PanelLayout:
     Raises UnusableFrameError if the screen's settings do not suit that size.
     """
 
-    def __init__(self, screen: Screen, rows: int, columns: int) -> None:
+    def __init__(self, screen: ScreenSettings, rows: int, columns: int) -> None:
         across_mm, down_mm = np.broadcast_to(screen.spacing_mm, 2).tolist()
         self.db_per_grey, self.frame_shape = screen.db_per_grey, (rows, columns)
         box = screen.crop or (0, 0, columns, rows)

@@ -13,9 +13,9 @@ import numpy as np
 from scipy import ndimage
 
 from sonograde.models.arrays import Bools, Floats, Ints
-from sonograde.models.dce.classifier import Verdict
+from sonograde.models.dce.classifier import Classification
 from sonograde.models.dce.exclusion import keeping, over_patients
-from sonograde.models.dce.folds import Fitted, Fold, searchable
+from sonograde.models.dce.folds import FittedSet, FoldResult, searchable
 from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.models.dce.pixels import MEASURES, Pixels
 from sonograde.models.dce.search import Criterion, all_sets, rank_sets
@@ -68,20 +68,20 @@ class HeldOutPixels:
     """(N, 4, 4): the covariance of each pixel's fitted curve parameters."""
     fold_of: Ints
     """(N,): each pixel's position in `classifiers` and in `verdicts`."""
-    classifiers: Sequence[Fitted]
-    verdicts: Sequence[Verdict]
+    classifiers: Sequence[FittedSet]
+    verdicts: Sequence[Classification]
     """Each fold's verdict on its own pixels, in their order."""
     min_confidence: float
     """The live map leaves out pixels whose confidence is under this."""
 
     @cached_property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Classification:
         """The verdict on all N pixels."""
         malignancy, log_density = np.empty((2, len(self.pixels)))
         order = np.argsort(self.fold_of, kind="stable")
         malignancy[order] = np.concatenate([each.malignancy for each in self.verdicts])
         log_density[order] = np.concatenate([each.log_density for each in self.verdicts])
-        return Verdict(malignancy, log_density)
+        return Classification(malignancy, log_density)
 
     @cached_property
     def classified(self) -> Bools:
@@ -123,7 +123,7 @@ class HeldOutPixels:
         return spread([auc(self.pixels.malignant[own], self.verdict.malignancy[own]) for own in each])
 
 
-def nested_search_accuracy(folds: Sequence[Fold]) -> dict[Criterion, dict[str, Any]]:
+def nested_search_accuracy(folds: Sequence[FoldResult]) -> dict[Criterion, dict[str, Any]]:
     """Compute the accuracy of searching for the best set inside each fold, and count each set's wins."""
     return {
         criterion: {
@@ -134,7 +134,7 @@ def nested_search_accuracy(folds: Sequence[Fold]) -> dict[Criterion, dict[str, A
     }
 
 
-def single_parameter_accuracy(folds: Sequence[Fold]) -> dict[str, dict[str, dict[str, Spread]]]:
+def single_parameter_accuracy(folds: Sequence[FoldResult]) -> dict[str, dict[str, dict[str, Spread]]]:
     """Compute each parameter's accuracy alone, both by a threshold and by a Gaussian mixture."""
 
     def pooled(counts_by_fold: list[dict[str, Ints]], name: str) -> dict[str, Spread]:

@@ -17,7 +17,7 @@ from sonograde.models.dce.config import CONFIG
 from sonograde.models.dce.fan import FanMask
 from sonograde.models.dce.frames import Binner, FrameScreening, PanelFrame
 from sonograde.models.dce.model import DceModel
-from sonograde.models.dce.screen import PanelLayout, Screen, UnusableFrameError
+from sonograde.models.dce.screen import PanelLayout, ScreenSettings, UnusableFrameError
 from sonograde.models.dce.targets import NO_MODEL, PASSING
 from sonograde.models.errors import InputError
 from sonograde.streamer.dce import readings
@@ -369,7 +369,7 @@ class DceStream(Stream):
         )
 
 
-def screen_of(settings: DceSettings) -> Screen:
+def screen_of(settings: DceSettings) -> ScreenSettings:
     """Return how the site's scanner draws its contrast picture. Raises InputError if a setting is missing."""
     if settings.spacing_mm is None:
         raise InputError("The contrast frames' scale is unknown. Add `spacing_mm` to [dce] in the site file.")
@@ -378,7 +378,7 @@ def screen_of(settings: DceSettings) -> Screen:
             "The contrast frames' dynamic range is unknown. Add `dynamic_range_db` to [dce] in the site "
             "file: the scanner shows it on its screen."
         )
-    return Screen(
+    return ScreenSettings(
         spacing_mm=settings.spacing_mm,
         dynamic_range_db=settings.dynamic_range_db,
         crop=settings.crop,

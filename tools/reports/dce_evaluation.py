@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sonograde.models.dce.exclusion import Step
+from sonograde.models.dce.exclusion import ExclusionLevel
 from sonograde.models.dce.parameters import MEANINGS, UNITS
 from sonograde.models.dce.pixels import MEASURES
 from sonograde.models.metrics import RATES, auc, roc_curve
@@ -61,7 +61,7 @@ def _roc(scored: ScoredPlanes) -> str:
     return figure_uri(figure)
 
 
-def _exclusion(curves: Mapping[str, Sequence[Step]]) -> str:
+def _exclusion(curves: Mapping[str, Sequence[ExclusionLevel]]) -> str:
     figure = new_figure(9, 3.6)
     by_share, by_confidence = figure.subplots(1, 2)
     for (name, steps), marker in zip(curves.items(), _MARKERS, strict=True):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.mixture import GaussianMixture
 
-from sonograde.models.dce.classifier import VARIANCE_FLOOR, Verdict, scale_of
+from sonograde.models.dce.classifier import VARIANCE_FLOOR, Classification, scale_of
 from sonograde.models.dce.exclusion import exclusion_curves, over_patients
 from sonograde.models.dce.folds import Recipe, call_by_threshold, fit, run_fold
 from sonograde.models.dce.parameters import PARAMETERS
@@ -79,7 +79,7 @@ def test_exclusion_counts_failed_fits_and_takes_each_planes_own_earliest_pixels(
     malignancy = np.where(
         rank >= 90, np.nan, np.where(pixels.malignant != wrong, 1, -1) * np.where(wrong, 0.1, 0.4) + 0.5
     )
-    curves = exclusion_curves(pixels, Verdict(malignancy, -1.0 * wrong), pixels.patient)
+    curves = exclusion_curves(pixels, Classification(malignancy, -1.0 * wrong), pixels.patient)
 
     def at(name, step):
         return curves[name][step].kept.mean, curves[name][step].rates["accuracy"].mean

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from sonograde.models.dce.classifier import Verdict
-from sonograde.models.dce.folds import Fitted
+from sonograde.models.dce.classifier import Classification
+from sonograde.models.dce.folds import FittedSet
 from sonograde.models.dce.training import HeldOutPixels, region_outcome
 from sonograde.models.metrics import RATES, Spread, auc, rates
 from sonograde.models.validation import ValidationFold
 from sonograde.tools.reports.page import mean_sd, number
 from sonograde.tools.training.dce.cohort import PlaneCohort
 
-DceFold = ValidationFold[Fitted, Verdict]
+DceFold = ValidationFold[FittedSet, Classification]
 
 SCORE_COLUMNS = (
     "patient", "file", "target", "core", "accuracy", "sensitivity", "specificity", "auc", "ppv", "npv",
@@ -50,7 +50,7 @@ class ScoredPlanes:
         """Marks those of the whole cohort's pixels that were scored and got a class."""
         self.classified[cohort.scored] = self.held_out.classified
 
-    def classifier_of(self, position: int) -> Fitted:
+    def classifier_of(self, position: int) -> FittedSet:
         """Return the classifier that scored this row of the sheet."""
         return self.held_out.classifiers[int(self._fold_of_row[position])]
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from sonograde.models.arrays import Ints
-from sonograde.models.dce.classifier import Verdict
+from sonograde.models.dce.classifier import Classification
 from sonograde.models.dce.exclusion import exclusion_curves
-from sonograde.models.dce.folds import Fitted, Fold, Recipe, fit, run_fold
+from sonograde.models.dce.folds import FittedSet, FoldResult, Recipe, fit, run_fold
 from sonograde.models.dce.model import DceModel, pack_model
 from sonograde.models.dce.pixels import Pixels
 from sonograde.models.dce.training import best_sets, nested_search_accuracy, single_parameter_accuracy
@@ -47,18 +47,18 @@ class DceTrainer:
         test = np.array([data.rows[position].split == "test" for position in data.sample_rows])
         return SampleSet(data.sample_patients, test=test if data.fixed_split else None)
 
-    def fit(self, data: PlaneCohort, training_sets: Sequence[Ints]) -> list[Fitted]:
+    def fit(self, data: PlaneCohort, training_sets: Sequence[Ints]) -> list[FittedSet]:
         patients = [data.sample_patients[samples] for samples in training_sets]
         return run_all(partial(_fit_to_patients, data.training_pixels, self._recipe), patients, "Training")
 
-    def load(self, folder: ModelFolder) -> Fitted:
+    def load(self, folder: ModelFolder) -> FittedSet:
         model = DceModel(folder)
-        return Fitted(model.parameters, model.classifier)
+        return FittedSet(model.parameters, model.classifier)
 
-    def score(self, data: PlaneCohort, model: Fitted, test: Ints) -> Verdict:
+    def score(self, data: PlaneCohort, model: FittedSet, test: Ints) -> Classification:
         return model.judge(data.pixels_of(test))
 
-    def package(self, data: PlaneCohort, model: Fitted) -> TrainedModel:
+    def package(self, data: PlaneCohort, model: FittedSet) -> TrainedModel:
         """The manifest states the model's held-out accuracy, so this runs the cross-validation too."""
         recipe = self._recipe
         scored = ScoredPlanes(data, held_out_folds(self, data), recipe.min_confidence)
@@ -143,11 +143,11 @@ class _Comparison:
     recipe: Recipe
 
 
-def _fit_to_patients(pixels: Pixels, recipe: Recipe, patients: Ints) -> Fitted:
+def _fit_to_patients(pixels: Pixels, recipe: Recipe, patients: Ints) -> FittedSet:
     return fit(pixels.where(np.isin(pixels.patient, patients)), recipe)
 
 
-def _compare(pixels: Pixels, patient_count: int, task: _Comparison) -> Fold:
+def _compare(pixels: Pixels, patient_count: int, task: _Comparison) -> FoldResult:
     training = pixels.where(np.isin(pixels.patient, task.training_patients))
     return run_fold(training, task.test, task.recipe, patient_count, compare=True)
 
