@@ -1,16 +1,14 @@
-"""Everything that belongs to one patient. The next patient gets a new Case, so nothing can linger.
+"""Everything that belongs to one patient: the targets, the streams and the record of findings.
 
-A case's timers run on arrival times, since a scanner's clock may be set, or be wrong, at any moment.
+The next patient gets a new Case, so nothing can be left over. A case's timers run on arrival times, since a
+scanner's clock may be set, or be wrong, at any moment.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 
-from sonograde.models.folder import Kind
 from sonograde.streamer.counters import FrameCounters
-from sonograde.streamer.dce.stream import DceStream
 from sonograde.streamer.events import (
     CaseNumber,
     CaseSnapshot,
@@ -28,21 +26,18 @@ from sonograde.streamer.events import (
     Targets,
 )
 from sonograde.streamer.findings import FindingsRecord
-from sonograde.streamer.input import Reading, StreamInput
-from sonograde.streamer.pipelines import Pipelines
-from sonograde.streamer.results import Findings, Grade, Result, Scene
+from sonograde.streamer.input import StreamInput
+from sonograde.streamer.method import ActiveMethod
+from sonograde.streamer.results import Findings, Reading, Result, Scene
 from sonograde.streamer.settings import Settings
-from sonograde.streamer.stream import Condition, Stream
-from sonograde.streamer.targets import RefusedError, TargetBook
+from sonograde.streamer.targets import RefusedError, TargetList
 
 IDLE_S = 600.0
 """After this long with no tissue in view and no mark, the probe may be in another patient."""
 CONTRAST_LINGERS_S = 600.0
 """For this long after a bolus, grades are flagged and new targets are read from its curves."""
-_WASH_OUT_S = 120.0
-"""For this long after a bolus or its mark, contrast frames are worth keeping whatever they show."""
 _SNAPSHOT_PERIOD_S = 5.0
-"""A snapshot's timers may be this much behind."""
+"""A snapshot's timers may be this much behind, so that a new one is not made for every frame."""
 
 
 class CaseOverError(Exception):
@@ -50,37 +45,41 @@ class CaseOverError(Exception):
 
 
 class Case:
+    """Applies each event to the part that it concerns, and returns the results that have changed."""
+
     def __init__(
         self,
         number: int,
         settings: Settings,
-        pipelines: Pipelines,
-        ledger: FrameCounters,
+        methods: Mapping[str, ActiveMethod],
+        counters: FrameCounters,
         contain_faults: bool,
     ) -> None:
         self.number = number
-        self.book, self._record = TargetBook(settings.registration), FindingsRecord(settings)
-        self._registration, self._pipelines, self._ledger = settings.registration, pipelines, ledger
-        self.lanes = {
-            kind: StreamInput(
-                kind, each, partial(_new_stream, pipelines, self._record, kind), ledger.count, contain_faults
-            )
-            for kind, each in pipelines.settings.items()
+        self.targets = TargetList(settings.registration)
+        self._record = record = FindingsRecord(settings)
+        self._registration, self._methods, self._counters = settings.registration, methods, counters
+        self.inputs = {
+            name: StreamInput(active, counters, lambda: record.boluses, contain_faults)
+            for name, active in methods.items()
         }
-        self._by_device = {lane.settings.device: lane for lane in self.lanes.values()}
+        """The way into each stream, by the name of its method."""
+        self._by_device = {each.settings.device: each for each in self.inputs.values()}
         self._started: float | None = None
         self._resumed = False
         self._now = 0.0
         self._last_activity: float | None = None
+        """When tissue was last seen, or a core or an injection marked."""
         self._last_contrast: float | None = None
         """When bubbles were last seen, or an injection marked."""
         self._bolus_expires = math.inf
         self._scene: Scene | None = None
         self._findings = Findings(case=number)
         self._snapshot: tuple[object, CaseSnapshot] | None = None
+        """The last snapshot, after the values that it was made from."""
 
     def apply(self, event: Event) -> list[Result]:
-        """Raises CaseOverError, or RefusedError for a command that cannot be applied."""
+        """Apply an event. Raises CaseOverError, or RefusedError for a command that cannot be applied."""
         self._pass_time(event.arrival)
         if isinstance(event, Command) and not self.is_meant_by(event):
             raise RefusedError(f"it was meant for case {event.case}, and this is case {self.number}")
@@ -90,50 +89,54 @@ class Case:
             case Pose():
                 self._take_pose(event)
             case Targets() | TargetEdit():
-                self.book.apply(event)
+                self.targets.apply(event)
             case Mark(what="core"):
                 self._record.mark(event)
                 self._last_activity = event.arrival
             case Mark(what="bolus"):
-                self._mark_bolus(event)
+                self._last_activity = self._last_contrast = event.arrival
+                for stream_input in self.inputs.values():
+                    stream_input.mark_bolus(event.time)
             case CoreEdit():
                 self._record.edit(event)
-            case ModelChange() if event.stream in self.lanes:
-                self._change_model(event)
+            case ModelChange() if event.stream in self.inputs:
+                self._methods[event.stream].use(event.folder)
+                self.inputs[event.stream].change_model()
             case SizeSeen():
                 self._learn_size(event)
             case CaseNumber():
                 self.number = event.case
             case Resume():
                 self._restore(event)
-        return self._catch_up(event)
+        return self._serve_and_read(event)
 
     def is_meant_by(self, command: Command) -> bool:
+        """Whether the command names this case, or none."""
         return command.case in (None, self.number)
 
     def close(self, reason: str) -> list[Result]:
-        """Withdraw every reading, with nothing of the patient left in it."""
-        for lane in self.lanes.values():
-            lane.abandon()
-        return list(self._withdraw([target.name for target in self.book.placed], reason))
+        """Replace every reading with one that gives this reason and holds nothing of the patient."""
+        for stream_input in self.inputs.values():
+            stream_input.drop_waiting_frames()
+        return list(self._withdraw([target.name for target in self.targets.placed], reason))
 
     def sizes(self, arrival: float) -> list[SizeSeen]:
-        return [seen for lane in self.lanes.values() for seen in lane.zoom.learned(arrival)]
+        """Return the events that tell the next case which frame sizes the site's scales hold for."""
+        return [seen for each in self.inputs.values() for seen in each.sizes.learned(arrival)]
 
     def targets_for_next_case(self, arrival: float) -> list[Event]:
+        """Return the events that carry the targets over from a case that has timed out."""
         assert self._last_activity is not None
-        return self.book.for_next_case(arrival, self._last_activity)
+        return self.targets.for_next_case(arrival, self._last_activity)
 
-    def shows_no_tissue(self, kind: Kind) -> bool:
-        lane = self.lanes[kind]
-        if not isinstance(lane.stream, DceStream):
-            return lane.stream.condition.no_tissue
-        return lane.is_judged and not lane.stream.shows_tissue and self._since_contrast_s > _WASH_OUT_S
+    def shows_no_tissue(self, stream: str) -> bool:
+        """Whether the stream's newest frame is known to be air, noise or a frozen picture."""
+        return stream in self.inputs and self.inputs[stream].shows_no_tissue(self._since_contrast_s)
 
     def snapshot(self) -> CaseSnapshot:
-        """The same object until something in it changes."""
+        """Return what the case needs to survive a restart. It is the same object until that changes."""
         timers = [each and each // _SNAPSHOT_PERIOD_S for each in (self._last_activity, self._last_contrast)]
-        version = self._findings, self.book.revision, timers
+        version = self._findings, self.targets.revision, timers
         if self._snapshot is None or self._snapshot[0] != version:
             snapshot = CaseSnapshot(
                 findings=self._findings,
@@ -143,23 +146,23 @@ class Case:
                 last_activity=self._last_activity,
                 last_contrast=self._last_contrast,
             )
-            self._snapshot = version, self.book.save(snapshot)
+            self._snapshot = version, self.targets.save(snapshot)
         return self._snapshot[1]
 
     def _restore(self, resume: Resume) -> None:
-        """Only a new case is given this event."""
+        """Take up a snapshot, with its times moved to the present clock. Only a new case gets this event."""
         snapshot, shift_s = resume.snapshot, resume.arrival - resume.down_s - resume.last_arrival
         self._started, self._resumed = snapshot.started, True
         self._last_activity, self._last_contrast = (
             None if each is None else each + shift_s
             for each in (snapshot.last_activity, snapshot.last_contrast)
         )
-        self.book.restore(snapshot, shift_s)
-        self._record.restore(snapshot, self.book.placed)
+        self.targets.restore(snapshot, shift_s)
+        self._record.restore(snapshot, self.targets.placed)
         for seen in snapshot.sizes:
             self._learn_size(seen)
-        for lane in self.lanes.values():
-            lane.restart()
+        for stream_input in self.inputs.values():
+            stream_input.restart()  # so that new boluses are numbered after the restored ones
 
     @property
     def _since_contrast_s(self) -> float:
@@ -171,88 +174,72 @@ class Case:
         self._now = arrival
         if self._started is None:
             self._started = arrival
-        if (lane := self.lanes.get("dce")) and isinstance(lane.stream, DceStream):
-            stream, before = lane.stream, lane.stream.bolus
-            with lane.guarded():
-                stream.pass_time(arrival)
-                if arrival >= self._bolus_expires:
-                    self._bolus_expires, lane.changed = math.inf, True
-                    stream.forget_bolus()
-            lane.changed |= (before.state, before.ended) != (stream.bolus.state, stream.bolus.ended)
+        if bolus_expired := arrival >= self._bolus_expires:
+            self._bolus_expires = math.inf
+        for stream_input in self.inputs.values():
+            stream_input.pass_time(arrival, bolus_expired)
 
     def _take_frame(self, frame: Frame) -> None:
-        if lane := self._by_device.get(frame.device):
-            lane.receive(frame)
+        if stream_input := self._by_device.get(frame.device):
+            stream_input.receive(frame)
         else:
-            self._ledger.count(frame.device, "unknown_device")
+            self._counters.count(frame.device, "unknown_device")
 
     def _take_pose(self, pose: Pose) -> None:
-        trackers = [lane.tracker for lane in self.lanes.values() if lane.settings.pose == pose.device]
+        trackers = [each.tracker for each in self.inputs.values() if each.settings.pose == pose.device]
         if not trackers and pose.device != self._registration:
-            self._ledger.count(pose.device, "unknown_device")
+            self._counters.count(pose.device, "unknown_device")
             return
         if not math.isfinite(pose.time):
-            self._ledger.count(pose.device, "malformed")
+            self._counters.count(pose.device, "malformed")
             return
         for tracker in trackers:
             tracker.add(pose)
         if pose.device == self._registration:
-            self.book.register(pose)
-        self._ledger.count(pose.device)
+            self.targets.register(pose)
+        self._counters.count(pose.device)
 
     def _learn_size(self, seen: SizeSeen) -> None:
-        if lane := self._by_device.get(seen.device):
-            lane.zoom.learn(seen.shape, seen.scanner_settings)
+        if stream_input := self._by_device.get(seen.device):
+            stream_input.sizes.learn(seen.shape, seen.scanner_settings)
 
-    def _mark_bolus(self, mark: Mark) -> None:
-        self._last_activity = self._last_contrast = mark.arrival
-        for lane in self.lanes.values():
-            if isinstance(lane.stream, DceStream):
-                with lane.guarded():
-                    lane.stream.mark_bolus(mark.time)
-            lane.changed = True
-
-    def _change_model(self, change: ModelChange) -> None:
-        lane = self.lanes[change.stream]
-        self._pipelines.use(change.stream, change.folder)
-        if not self._pipelines.hand_over(lane.stream):
-            lane.restart(Condition("filling", "The model has changed. Keep holding still."))
-        lane.changed = True
-
-    def _catch_up(self, event: Event) -> list[Result]:
-        """Serve the frames that are due, and say what has changed."""
+    def _serve_and_read(self, event: Event) -> list[Result]:
+        """Serve the frames that are due, and return the scene, readings and findings that have changed."""
         ending = isinstance(event, End)
-        self.book.expire(event.arrival)
-        self._record.follow(self.book.placed)
-        results = self._announce()
-        retargeted = bool(results)
-        for lane in self.lanes.values():
-            if retargeted:
-                results += self._read(lane, everything=True)
-            while lane.frame_is_due(math.inf if ending else event.arrival):
-                self._serve(lane)
-                results += self._read(lane)
-            lane.expire(event.arrival)
+        self.targets.expire(event.arrival)
+        self._record.follow(self.targets.placed)
+        results = self._new_scene()
+        targets_changed = bool(results)
+        for stream_input in self.inputs.values():
+            if targets_changed:
+                results += self._read(stream_input, everything=True)
+            while stream_input.frame_is_due(math.inf if ending else event.arrival):
+                self._serve(stream_input)
+                results += self._read(stream_input)
+            stream_input.expire(event.arrival)
             if ending:
-                lane.end()
-            if lane.changed or (ending and lane.kind == "dce"):
-                results += self._read(lane)
-        if findings := self._record.news(self.number, event.arrival, ending):
+                stream_input.end()
+            if stream_input.changed:
+                results += self._read(stream_input)
+        if findings := self._record.due_findings(self.number, event.arrival, ending):
             self._findings = findings
             results.append(findings)
         return results
 
-    def _serve(self, lane: StreamInput) -> None:
-        usable, stream = lane.serve(), lane.stream
-        if usable and (not isinstance(stream, DceStream) or stream.shows_tissue):
-            self._last_activity = lane.arrival
-        if usable and isinstance(stream, DceStream) and stream.bubbles:
-            self._last_contrast, self._bolus_expires = lane.arrival, lane.arrival + CONTRAST_LINGERS_S
-        if stream.condition.status == "moving" and "dce" in self.lanes:
-            self.lanes["dce"].probe_moved()
+    def _serve(self, served: StreamInput) -> None:
+        """Serve one frame, and note what it shows of the patient for the timers and the other streams."""
+        usable, stream = served.serve(), served.stream
+        if usable and stream.shows_tissue:
+            self._last_activity = served.arrival
+        if usable and stream.bubbles:
+            self._last_contrast, self._bolus_expires = served.arrival, served.arrival + CONTRAST_LINGERS_S
+        if stream.condition.status == "moving":
+            for other in self.inputs.values():
+                if other is not served:
+                    other.probe_moved()
 
-    def _announce(self) -> list[Result]:
-        """The scene, if it has changed, after the last word on each target that has left it."""
+    def _new_scene(self) -> list[Result]:
+        """Return the scene if it has changed, after a last reading for each target that has left it."""
         targets, before = self._record.targets, self._scene
         if before and before.case == self.number and before.targets == targets:
             return []
@@ -264,22 +251,13 @@ class Case:
         return [*self._withdraw(gone, "The target has been removed."), self._scene]
 
     def _withdraw(self, names: list[str], reason: str) -> Iterator[Reading]:
-        for lane in self.lanes.values():
+        for stream_input in self.inputs.values():
             for name in names:
-                yield lane.without_evidence(name, "no_signal", reason)
+                yield stream_input.status_only(name, "no_signal", reason)
 
-    def _read(self, lane: StreamInput, everything: bool = False) -> Iterator[Reading]:
+    def _read(self, source: StreamInput, everything: bool = False) -> Iterator[Reading]:
+        """Collect a stream's new readings, and pass each through the record of findings."""
         after_contrast = self._since_contrast_s < CONTRAST_LINGERS_S
-        for target, reading in lane.new_readings(self._record.targets, self.book.problem, everything):
+        for target, reading in source.new_readings(self._record.targets, self.targets.problem, everything):
             named = reading if reading.target == target.name else replace(reading, target=target.name)
-            if isinstance(named, Grade):
-                yield self._record.take_grade(named, target, lane.arrival, after_contrast)
-            else:
-                yield self._record.take_perfusion(named, target)
-
-
-def _new_stream(pipelines: Pipelines, record: FindingsRecord, kind: Kind) -> Stream:
-    stream = pipelines.new_stream(kind)
-    if isinstance(stream, DceStream):
-        stream.number_boluses_from(record.boluses + 1)
-    return stream
+            yield self._record.take(named, target, source.arrival, after_contrast)

@@ -1,4 +1,4 @@
-"""The books: for every device, received = used + dropped, by reason."""
+"""Counts every message. For each device, received = used + dropped, by reason."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -7,58 +7,65 @@ from sonograde.streamer.limits import MAX_DEVICES, MAX_NAME_CHARS
 from sonograde.streamer.results import DeviceHealth
 
 OTHERS = "(others)"
+"""The name under which all devices beyond MAX_DEVICES are counted together."""
 
 
 @dataclass
-class _Account:
+class _DeviceCounts:
     used: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     reported: int = 0
+    """How many had been received at the last report."""
     index: int | None = None
+    """The sender's number for its newest frame."""
     explained: int = 0
-    """Messages dropped on the way in since the last index, which account for as much of a gap."""
+    """Messages dropped on the way in since the last index, which counts for as much of a gap."""
 
 
 class FrameCounters:
+    """The counts of all devices. Those that the site has `configured` always get a row of their own."""
+
     def __init__(self, configured: set[str]) -> None:
         self._configured = configured
-        self._accounts: dict[str, _Account] = {}
+        self._devices: dict[str, _DeviceCounts] = {}
 
     def count(self, device: str, dropped: str | None = None) -> None:
-        account = self._account(device)
+        """Count one message as used or, given a reason, as dropped."""
+        counts = self._counts_of(device)
         if dropped:
-            account.dropped[dropped] += 1
+            counts.dropped[dropped] += 1
         else:
-            account.used += 1
+            counts.used += 1
 
     def never_arrived(self, device: str, reason: str, count: int) -> None:
-        account = self._account(device)
-        account.dropped[reason] += count
-        account.explained += count
+        """Count messages that were dropped before they reached the engine."""
+        counts = self._counts_of(device)
+        counts.dropped[reason] += count
+        counts.explained += count
 
     def follow_index(self, device: str, index: int) -> None:
         """Count the frames that the sender numbered and we never saw."""
-        account = self._account(device)
-        if account.index is not None and (lost := index - account.index - 1 - account.explained) > 0:
-            account.dropped["lost"] += min(lost, 1 << 31)
-        account.index, account.explained = index, 0
+        counts = self._counts_of(device)
+        if counts.index is not None and (lost := index - counts.index - 1 - counts.explained) > 0:
+            counts.dropped["lost"] += min(lost, 1 << 31)
+        counts.index, counts.explained = index, 0
 
     def report(self, elapsed_s: float) -> dict[str, DeviceHealth]:
-        """Rates are over the time since the last report."""
+        """Return the counts by device. Rates are over `elapsed_s`, the time since the last report."""
         devices = {}
-        for name, account in self._accounts.items():
-            received = account.used + account.dropped.total()
-            rate_hz = (received - account.reported) / elapsed_s if elapsed_s > 0 else 0.0
-            account.reported = received
+        for name, counts in self._devices.items():
+            received = counts.used + counts.dropped.total()
+            rate_hz = (received - counts.reported) / elapsed_s if elapsed_s > 0 else 0.0
+            counts.reported = received
             devices[name] = DeviceHealth(
-                received=received, used=account.used, dropped=dict(account.dropped), rate_hz=round(rate_hz, 1)
+                received=received, used=counts.used, dropped=dict(counts.dropped), rate_hz=round(rate_hz, 1)
             )
         return devices
 
-    def _account(self, device: str) -> _Account:
+    def _counts_of(self, device: str) -> _DeviceCounts:
         name = device[:MAX_NAME_CHARS]
-        if name not in self._accounts:
-            if len(self._accounts) >= MAX_DEVICES and name not in self._configured:
+        if name not in self._devices:
+            if len(self._devices) >= MAX_DEVICES and name not in self._configured:
                 name = OTHERS
-            self._accounts.setdefault(name, _Account())
-        return self._accounts[name]
+            self._devices.setdefault(name, _DeviceCounts())
+        return self._devices[name]

@@ -1,17 +1,18 @@
 """Events in, results out. The live service, file analysis, replay and training all run this.
 
-It has no clock and no thread. Maps are made on request, and its state never depends on which were.
+The engine has no clock and no thread, so the same events always give the same results. `push` takes an event
+to the current `Case` and returns what has changed. Maps cost far more, so they are made only on request:
+`refresh` hands out the work, and `accept` takes the maps back. No other result depends on which were made.
 """
 
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
-from sonograde.models.folder import Kind, ModelFolder
+from sonograde.models.folder import ModelFolder
 from sonograde.streamer.built_in import METHODS
 from sonograde.streamer.case import Case, CaseOverError
 from sonograde.streamer.counters import FrameCounters
-from sonograde.streamer.dce.stream import DceStream
 from sonograde.streamer.events import (
     CaseNumber,
     CaseSnapshot,
@@ -29,9 +30,9 @@ from sonograde.streamer.events import (
     Targets,
     Tick,
 )
-from sonograde.streamer.health import HealthKeeper
-from sonograde.streamer.maps import MapBoard, Refresh
-from sonograde.streamer.pipelines import Pipelines
+from sonograde.streamer.health import HealthMonitor
+from sonograde.streamer.maps import PublishedMaps, Refresh
+from sonograde.streamer.method import ActiveMethod, Method
 from sonograde.streamer.results import Curve, Map, Result
 from sonograde.streamer.settings import Settings
 from sonograde.streamer.stream import MapJob
@@ -41,48 +42,62 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
+    """Runs one site's methods through one case after another."""
+
     def __init__(
         self,
         settings: Settings,
-        models: Mapping[Kind, ModelFolder],
+        models: Mapping[str, ModelFolder],
+        methods: tuple[Method, ...] = METHODS,
         *,
         training: bool = False,
         contain_faults: bool = False,
     ) -> None:
-        """For `training`, strips have the spectra of every recipe. With `contain_faults`, an exception
-        in a pipeline becomes its status and is not raised."""
+        """Run those of the methods that the settings have a section for. `models` is by method's name.
+
+        For `training`, readings carry all that a trainer may need. With `contain_faults`, an exception in a
+        stream becomes its status and is not raised. A model that does not suit the site raises InputError.
+        """
+        self.methods = methods
         self._settings, self._contain_faults = settings, contain_faults
-        self._pipelines = Pipelines(settings, models, training)
-        self.streams = tuple(self._pipelines.settings)
-        self.methods = METHODS
-        self._ledger = FrameCounters(settings.devices)
-        self._long_names = settings.long_names
-        self._boards = {kind: MapBoard() for kind in self.streams}
-        self._health = HealthKeeper(settings, self._ledger, self._boards)
-        self._handed_out: dict[Kind, MapJob] = {}
-        self._carry_over: list[Event] = []
-        self._arrival = 0.0
+        by_name = {method.name: method for method in methods}
+        self._active = {
+            name: ActiveMethod(by_name[name], section, settings.scanner, training)
+            for name, section in settings.streams.items()
+        }
+        for name, active in self._active.items():
+            if name in models:
+                active.use(models[name])
+        self.streams = tuple(self._active)
+        """The names of the methods that run."""
         self.refusal: str | None = None
         """Why the event that was pushed last was refused, if it was."""
+        self._counters = FrameCounters(settings.devices)
+        self._long_names = settings.long_names
+        self._maps = {name: PublishedMaps() for name in self.streams}
+        self._health = HealthMonitor(settings, self._counters, self._maps)
+        self._handed_out: dict[str, MapJob] = {}
+        self._carry_over: list[Event] = []
+        self._arrival = 0.0
         self._case = self._new_case(1)
 
     @property
-    def models(self) -> Mapping[Kind, ModelFolder]:
-        return self._pipelines.folders
+    def models(self) -> Mapping[str, ModelFolder]:
+        """The models in use, by the name of their method."""
+        return {name: active.folder for name, active in self._active.items() if active.folder}
 
     @property
     def case(self) -> int:
+        """The current case's number."""
         return self._case.number
 
-    def newest_arrival(self, stream: Kind) -> float:
-        """When the newest frame that the stream has been given arrived."""
-        lane = self._case.lanes.get(stream)
-        return lane.arrival if lane else 0.0
-
     def warm(self) -> None:
-        self._pipelines.warm()
+        """Compile or load every kernel, so that no frame waits for one."""
+        for active in self._active.values():
+            active.warm()
 
     def push(self, event: Event) -> list[Result]:
+        """Apply an event, and return the results that it changes. A `Health`, if one is due, comes last."""
         self._arrival, self.refusal = event.arrival, None
         if isinstance(event, Frame | Pose) and event.device in self._long_names:
             event = replace(event, device=self._long_names[event.device])
@@ -90,11 +105,11 @@ class Engine:
             case Frame():
                 self._health.frame_came(event)
                 if event.index is not None:
-                    self._ledger.follow_index(event.device, event.index)
+                    self._counters.follow_index(event.device, event.index)
             case Drop():
-                self._ledger.never_arrived(event.device, event.reason, event.count)
+                self._counters.never_arrived(event.device, event.reason, event.count)
                 if event.control:
-                    self._tell_of_refusal(event.control, event.detail, event.targets or (), event.arrival)
+                    self._report_refusal(event.control, event.detail, event.targets or (), event.arrival)
             case LinkChange():
                 self._health.link_changed(event)
             case Resume():
@@ -105,66 +120,76 @@ class Engine:
             results = self._next_case(event, keep=[])
         else:
             results = self._apply(event)
-        for kind, lane in self._case.lanes.items():
-            results += self._boards[kind].follow(lane.showing(), lane.time)
-            if lane.fault:
-                self._health.fault(kind, lane.fault, event.arrival)
-                lane.fault = None
+        for name, stream_input in self._case.inputs.items():
+            results += self._maps[name].follow(stream_input.showing(), stream_input.time)
+            if stream_input.fault:
+                self._health.fault(name, stream_input.fault, event.arrival)
+                stream_input.fault = None
         if self._health.is_due(event.arrival) or isinstance(event, End):
             results.append(self._health.report(event.arrival, self._case, self.models))
         return results
 
-    def carry_over(self) -> list[Event]:
-        """The events that opened this case. A new engine, given them, goes on exactly as this one."""
-        return list(self._carry_over)
-
-    def snapshot(self) -> CaseSnapshot:
-        """What a `Resume` needs to take up this case. The same object until something in it changes."""
-        return self._case.snapshot()
-
-    def shows_no_tissue(self, stream: Kind) -> bool:
-        """Whether the stream's newest frame was judged to be air, noise or a frozen picture."""
-        return stream in self._case.lanes and self._case.shows_no_tissue(stream)
-
     def withdraw(self, reason: str) -> list[Result]:
-        """Replace every reading and map, for a service that is stopping."""
+        """Replace every reading and blank every map, for a service that is stopping."""
         results = self._case.close(reason)
-        for kind, board in self._boards.items():
-            results += board.follow({}, self._case.lanes[kind].time)
+        for name, maps in self._maps.items():
+            results += maps.follow({}, self._case.inputs[name].time)
         return results
 
-    def showing(self) -> dict[str, int]:
-        """The maps that may be shown now. A name's number changes when its older maps turn false."""
-        return {name: number for board in self._boards.values() for name, number in board.showing.items()}
+    # Maps
 
-    def refresh(self, stream: Kind) -> Refresh | None:
-        """The stream's newest maps, unless they have been handed out already."""
-        lane = self._case.lanes.get(stream)
-        job = lane.stream.job() if lane else None
+    def showing(self) -> dict[str, int]:
+        """Name the maps that may be shown now. A name's number changes when its older maps are outdated."""
+        return {name: number for maps in self._maps.values() for name, number in maps.showing.items()}
+
+    def refresh(self, stream: str) -> Refresh | None:
+        """Hand out the work of making the stream's newest maps, unless it has been handed out already."""
+        stream_input = self._case.inputs.get(stream)
+        job = stream_input.stream.job() if stream_input else None
         if job is None or job is self._handed_out.get(stream):
             return None
         self._handed_out[stream] = job
-        showing = self._boards[stream].showing
+        showing = self._maps[stream].showing
         return Refresh(stream=stream, run=job.run, intact=job.intact, final=job.final, showing=showing)
 
     def accept(self, refresh: Refresh, maps: list[Map]) -> list[Map]:
-        """Those of a refresh's maps that are still true."""
-        return self._boards[refresh.stream].accept(refresh, maps)
+        """Take the maps that a refresh has made, and return those that may still be published."""
+        return self._maps[refresh.stream].accept(refresh, maps)
 
-    def refresh_failed(self, stream: Kind, error: BaseException) -> list[Map]:
-        """Blanks for the maps that will now go unrefreshed."""
+    def refresh_failed(self, stream: str, error: BaseException) -> list[Map]:
+        """Report that a refresh raised an exception, and return blanks for the maps that it leaves stale."""
         self._health.fault(stream, f"The {stream} maps failed: {error!r}", self._arrival)
-        board = self._boards[stream]
-        return board.blank(board.showing, self._case.lanes[stream].time)
+        maps = self._maps[stream]
+        return maps.blank(maps.showing, self._case.inputs[stream].time)
 
     def drain(self) -> list[Map]:
-        """Make the newest maps of every stream, here and now."""
+        """Make the newest maps of every stream, on this thread."""
         refreshes = filter(None, map(self.refresh, self.streams))
         return [each for refresh in refreshes for each in self.accept(refresh, refresh.run())]
 
+    # What the scheduler, the recorder and the console ask
+
+    def newest_arrival(self, stream: str) -> float:
+        """Return when the newest frame that the stream has been given arrived, or 0."""
+        stream_input = self._case.inputs.get(stream)
+        return stream_input.arrival if stream_input else 0.0
+
+    def carry_over(self) -> list[Event]:
+        """Return the events that opened this case. A new engine, given them, goes on exactly as this one."""
+        return list(self._carry_over)
+
+    def snapshot(self) -> CaseSnapshot:
+        """Return what a `Resume` needs to take up this case. It is the same object until that changes."""
+        return self._case.snapshot()
+
+    def shows_no_tissue(self, stream: str) -> bool:
+        """Whether the stream's newest frame was judged to be air, noise or a frozen picture."""
+        return self._case.shows_no_tissue(stream)
+
     def curve_at(self, world_mm: Point) -> Curve | None:
-        lane = self._case.lanes.get("dce")
-        return lane.stream.curve_at(world_mm) if lane and isinstance(lane.stream, DceStream) else None
+        """Return the time-intensity curve at a place, from the first stream that has one."""
+        curves = (each.stream.curve_at(world_mm) for each in self._case.inputs.values())
+        return next(filter(None, curves), None)
 
     def _apply(self, event: Event) -> list[Result]:
         try:
@@ -177,23 +202,25 @@ class Engine:
         except RefusedError as refusal:
             return self._refuse(event, refusal)
         if isinstance(event, Targets):
-            self._health.mended("targets")
+            self._health.clear_fault("targets")
         return results
 
     def _refuse(self, event: Event, refusal: RefusedError) -> list[Result]:
         what = "mark" if isinstance(event, Mark | CoreEdit) else "targets"
         self.refusal = str(refusal)
         log.warning("A %s message was refused: %s.", what, refusal)
-        self._ledger.count(what, "refused")
-        meant = event.targets if isinstance(event, Targets) and self._case.is_meant_by(event) else ()
-        self._tell_of_refusal(what, str(refusal), meant, event.arrival)
+        self._counters.count(what, "refused")
+        refused = event.targets if isinstance(event, Targets) and self._case.is_meant_by(event) else ()
+        self._report_refusal(what, str(refusal), refused, event.arrival)
         return self._case.apply(Tick(arrival=event.arrival))
 
-    def _tell_of_refusal(self, what: str, why: str, meant: tuple[Target, ...], arrival: float) -> None:
+    def _report_refusal(self, what: str, why: str, refused: tuple[Target, ...], arrival: float) -> None:
+        """Show a refusal in `health`, and remove the targets that the refused list would have moved."""
         self._health.fault(what, f"A {what} message was refused: {why}.", arrival)
-        self._case.book.remove_moved(meant)
+        self._case.targets.remove_moved(refused)
 
     def _next_case(self, cause: Event, keep: list[Event]) -> list[Result]:
+        """Close the case and open the next, which is given the known frame sizes and the events to `keep`."""
         old = self._case
         self._case = self._new_case(old.number + 1)
         numbered = CaseNumber(arrival=cause.arrival, case=self._case.number)
@@ -206,4 +233,4 @@ class Engine:
         return results
 
     def _new_case(self, number: int) -> Case:
-        return Case(number, self._settings, self._pipelines, self._ledger, self._contain_faults)
+        return Case(number, self._settings, self._active, self._counters, self._contain_faults)

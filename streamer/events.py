@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from sonograde.models.arrays import Array, Floats
-from sonograde.models.folder import Kind, ModelFolder
+from sonograde.models.folder import ModelFolder
 from sonograde.streamer.results import Findings
 from sonograde.streamer.results import Mri as Mri
 from sonograde.streamer.results import Point as Point
@@ -20,6 +20,8 @@ Orientation = Literal["FM", "NM", "FU", "NU"]
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Frame:
+    """One image from the scanner."""
+
     arrival: float
     device: str
     time: float
@@ -30,8 +32,9 @@ class Frame:
     index: int | None = None
     """The sender's frame counter, which reveals frames lost on the way."""
     samples: Layout | None = None
+    """The layout that the data states. The site file's overrides it."""
     orientation: Orientation | None = None
-    """These two are what the data states. The site file wins."""
+    """The orientation that the data states. The site file's overrides it."""
     matrix: Floats | None = None
     """(4, 4) from (column, row, 0, 1) to the world, where the image carries its own."""
     scanner_settings: str = ""
@@ -54,6 +57,8 @@ class Pose:
 
 @dataclass(frozen=True)
 class Target:
+    """A place to be biopsied, as a list gives it."""
+
     name: str
     position_mm: Point
     mri: Mri | None = None
@@ -86,6 +91,8 @@ class TargetEdit:
 
 @dataclass(frozen=True, kw_only=True)
 class Mark:
+    """The operator says that a new case has begun, that contrast was injected, or that a core was taken."""
+
     arrival: float
     what: Literal["case", "bolus", "core"]
     target: str | None = None
@@ -100,7 +107,7 @@ class CoreEdit:
 
     arrival: float
     id: int | None = None
-    """The core's. Without one, the core that was marked last is meant."""
+    """The core's id. Without one, the core that was marked last is meant."""
     undo: bool = False
     target: str | None = None
     case: int | None = None
@@ -112,19 +119,21 @@ class Drop:
 
     arrival: float
     device: str
-    """The link's name where the message was too broken to tell."""
+    """The device's name, or the link's where the message was too broken to tell."""
     reason: str
     """One snake_case word from a fixed set, such as `bad_crc`, `malformed` or `too_large`."""
     detail: str = ""
     count: int = 1
     control: Literal["targets", "mark"] | None = None
-    """Set if it was one of these, which the room must be told of."""
+    """Set if the message was a list of targets or a mark, whose loss the room must be told of."""
     targets: tuple[Target, ...] | None = None
-    """Those of a refused list that could be read."""
+    """The targets of a refused list that could be read."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class LinkChange:
+    """A link has opened, gained or lost a peer, or gone down."""
+
     arrival: float
     link: str
     state: Literal["listening", "connected", "frozen", "down"]
@@ -138,7 +147,7 @@ class ModelChange:
     """A model that has passed its checks takes over a stream."""
 
     arrival: float
-    stream: Kind
+    stream: str
     folder: ModelFolder = field(repr=False)
 
 
@@ -166,12 +175,12 @@ class TargetState:
 
     id: int
     given: Target
-    """As its list gave it or, if an edit added it, as that did."""
+    """The target as its list gave it or, if an edit added it, as that did."""
     listed: bool
     edited_mm: Point | None = None
     """Where an edit put it. That is in the world, so the registration does not apply."""
     mri: Mri | Literal["none"] | None = None
-    """Set by an edit. It outlives a list that says nothing new of the target."""
+    """The MRI level that an edit set. It outlives a list that says nothing new of the target."""
     mri_arrival: float = 0.0
     anchor_mm: Point | None = None
     """Where it was in the world when its readings began."""
@@ -202,7 +211,7 @@ class Resume:
     arrival: float
     snapshot: CaseSnapshot
     last_arrival: float
-    """Of the last event before the restart, on the clock of the snapshot's times."""
+    """When the last event before the restart arrived, on the clock of the snapshot's times."""
     down_s: float
     """How long ago that was."""
 

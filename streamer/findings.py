@@ -3,19 +3,22 @@
 The console, the viewers' labels, the report, the tables, the sheet and training all read this one record.
 `core_holds.py` has the rule for a core's hold. It is applied at the mark, and once more if the RF shows the
 firing only just after it. Later events change only a core's number, flags, MRI level and contrast reading.
+
+Grades and perfusions each have a rule of their own. Any further method's readings are kept as `others`: a
+target has its latest `ok` reading, and a core has the reading that was showing when it was marked.
 """
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sonograde.models.rf.grading import combine_with_mri
 from sonograde.models.rf.spectra_kernel import WINDOW
-from sonograde.streamer.core_holds import Firing, HoldLog, Verdict, is_full
+from sonograde.streamer.core_holds import Firing, HoldLog, ShownAtFiring, is_full
 from sonograde.streamer.events import CaseSnapshot, CoreEdit, Mark
 from sonograde.streamer.limits import MAX_BOLUSES, MAX_CORES, MAX_TARGETS
-from sonograde.streamer.results import Core, Findings, Grade, Perfusion, PlacedTarget, TargetFinding
+from sonograde.streamer.results import Core, Findings, Grade, Perfusion, PlacedTarget, Reading, TargetFinding
 from sonograde.streamer.settings import Settings
 from sonograde.streamer.targets import MOVED_MM, RefusedError
 
@@ -24,22 +27,27 @@ SAME_LESION_MM = 5.0
 _PERIOD_S = 2.0
 """How often the record is published while only a running hold or bolus changes it."""
 _MOST_PAST_PLACES = 2 * MAX_TARGETS
+"""The record keeps this many places that targets have left, and drops the oldest."""
 _BEFORE_RESTART = "The mark was moved after a restart, which lost what this target had shown."
 _ELSEWHERE = "The target was somewhere else when the needle fired."
 
 
 @dataclass
-class _Place:
+class _PlaceReadings:
     """A target's readings in one place. `TargetFinding` is its published form."""
 
     target: PlacedTarget
     grade: Grade | None = None
     last: Grade | None = None
     perfusions: dict[int, Perfusion] = field(default_factory=dict)
-    """By the bolus's number. 0 holds the reason why there is none."""
+    """The readings by their bolus's number. Under 0 is one that says why no bolus was measured."""
     pre_core: Grade | None = None
     restored: Perfusion | None = None
     """A final reading from before a restart, which the new contrast stream knows nothing of."""
+    others: dict[str, Reading] = field(default_factory=dict)
+    """Each further method's latest `ok` reading or, without one, its latest, by the reading's type."""
+    others_showing: dict[str, Reading] = field(default_factory=dict)
+    """Each further method's latest reading."""
 
     def finding(self) -> TargetFinding:
         measured = tuple(reading for number, reading in sorted(self.perfusions.items()) if number)
@@ -48,32 +56,44 @@ class _Place:
             grade=self.grade,
             last=None if self.last is self.grade else self.last,
             perfusions=measured or tuple(self.perfusions.values()),
+            others=dict(self.others) or None,
         )
 
     @property
     def is_measured(self) -> bool:
-        return bool(self.grade and is_full(self.grade)) or any(self.perfusions)
+        """Whether any method has measured something here, so that the place is worth keeping."""
+        others_ok = any(reading.status == "ok" for reading in self.others.values())
+        return bool(self.grade and is_full(self.grade)) or any(self.perfusions) or others_ok
 
 
 @dataclass
 class _MarkedCore:
+    """A core, with what is needed to decide it again if its mark is moved."""
+
     core: Core
     firing: Firing | None = None
-    """None if it was marked before a restart."""
-    verdicts: dict[int, Verdict] = field(default_factory=dict)
+    """When it was taken, or None if it was marked before a restart."""
+    shown: dict[int, ShownAtFiring] = field(default_factory=dict)
     """What every target showed at the firing, by its id, in case the mark is moved."""
     boluses: float = math.inf
-    """How many had been measured by then."""
+    """How many boluses had been measured when it was marked."""
+    others: dict[int, dict[str, Reading]] = field(default_factory=dict)
+    """What the further methods showed at the mark, by the target's id."""
 
 
 class FindingsRecord:
+    """Follows the targets, the readings and the marks of one case. `Findings` is its published form."""
+
     def __init__(self, settings: Settings) -> None:
         self._log = HoldLog((WINDOW - 1) / settings.rf.frame_rate_hz if settings.rf else 0.0)
         self._marked: list[_MarkedCore] = []
-        self._places: dict[int, _Place] = {}
+        self._places: dict[int, _PlaceReadings] = {}
         self._past: list[TargetFinding] = []
         self._placed: Sequence[PlacedTarget] = ()
-        self._changed = self._urgent = True
+        self._changed = True
+        """The record differs from the one last published, and is published within _PERIOD_S."""
+        self._urgent = True
+        """It is published at once."""
         self._published_period = 0.0
         self.targets: tuple[PlacedTarget, ...] = ()
         """The targets that it last followed, each with its count of cores."""
@@ -89,10 +109,10 @@ class FindingsRecord:
         for target in placed:
             place = before.pop(target.id, None)
             if place is None:
-                place, self._urgent = _Place(target), True
+                place, self._urgent = _PlaceReadings(target), True
             elif place.target.serial != target.serial:
                 self._retire(place, moved=True)
-                place = _Place(target)
+                place = _PlaceReadings(target)
             elif (place.target.name, place.target.mri) != (target.name, target.mri):
                 self._correct(place, target)
             place.target = target if target.position_mm or not place.target.position_mm else place.target
@@ -102,8 +122,22 @@ class FindingsRecord:
         self._log.keep_only(self._places)
         self._count_cores()
 
+    def take(self, reading: Reading, target: PlacedTarget, arrival: float, after_contrast: bool) -> Reading:
+        """Keep a stream's reading of a target, and return the reading to publish."""
+        if isinstance(reading, Grade):
+            return self.take_grade(reading, target, arrival, after_contrast)
+        if isinstance(reading, Perfusion):
+            return self.take_perfusion(reading, target)
+        place = self._places[target.id]
+        place.others_showing[reading.type] = reading
+        kept = place.others.get(reading.type)
+        if kept is None or kept.status != "ok" or reading.status == "ok":
+            place.others[reading.type] = reading
+            self._changed |= kept is None or reading.status == "ok" or reading.reason != kept.reason
+        return reading
+
     def take_grade(self, grade: Grade, target: PlacedTarget, arrival: float, after_contrast: bool) -> Grade:
-        """Returns the grade with what the rest of the case adds to it."""
+        """Keep a grade, and return it with its flags, its MRI level and the target's earlier grades."""
         place, kept = self._places[target.id], grade
         if is_full(grade):
             flags = ("after_contrast",) * after_contrast + ("after_core",) * (target.cores > 0)
@@ -111,10 +145,10 @@ class FindingsRecord:
             kept = replace(grade, flags=flags, combined_grade=_combined(grade, target), strip=strip)
         if self._log.add(kept, target, arrival):
             self._pair_newest_firing()
-        worth, best = _worth(kept), _worth(place.grade)
-        if worth >= best:
-            self._urgent |= worth[:3] > best[:3]
-            self._changed |= worth > best or is_full(kept)
+        rank, best = _rank(kept), _rank(place.grade)
+        if rank >= best:
+            self._urgent |= rank[:3] > best[:3]
+            self._changed |= rank > best or is_full(kept)
             place.grade = kept
         if grade.status == "ok":
             place.last, self._changed = kept, True
@@ -124,7 +158,7 @@ class FindingsRecord:
         return replace(kept, strip=grade.strip, last=last, pre_core=place.pre_core)
 
     def take_perfusion(self, reading: Perfusion, target: PlacedTarget) -> Perfusion:
-        """Returns the reading to show, which is one from before a restart until there is a new bolus."""
+        """Keep a contrast reading and return it or, from a restart until a new bolus, the restored one."""
         place = self._places[target.id]
         number = _bolus_number(reading)
         if place.restored and target.position_mm:
@@ -150,7 +184,7 @@ class FindingsRecord:
         return reading
 
     def mark(self, mark: Mark) -> None:
-        """Raises RefusedError."""
+        """Add a core, or raise RefusedError."""
         target = self._named(mark.target)
         if len(self._marked) >= MAX_CORES:
             raise RefusedError(f"the case already has {MAX_CORES} cores, which is the limit")
@@ -159,11 +193,12 @@ class FindingsRecord:
         core = Core(
             id=self.last_core_id, number=0, target=target, target_core=0, label=mark.label, status="no_signal"
         )
-        self._marked.append(_MarkedCore(core, boluses=self.boluses))
+        others = {key: dict(place.others_showing) for key, place in self._places.items()}
+        self._marked.append(_MarkedCore(core, boluses=self.boluses, others=others))
         self._decide(self._marked[-1], firing)
 
     def edit(self, edit: CoreEdit) -> None:
-        """Raises RefusedError."""
+        """Undo a core's mark or move it to another target, or raise RefusedError."""
         if edit.undo == (edit.target is not None):
             raise RefusedError("it must either undo the mark, or name the target to move it to")
         marked = next((each for each in reversed(self._marked) if edit.id in (None, each.core.id)), None)
@@ -176,14 +211,15 @@ class FindingsRecord:
             self._assign(marked, target)
 
     def findings(self, case: int) -> Findings:
+        """Return the record as it stands."""
         return Findings(
             case=case,
             cores=tuple(marked.core for marked in self._marked),
             targets=(*self._past, *(place.finding() for place in self._places.values())),
         )
 
-    def news(self, case: int, arrival: float, ending: bool = False) -> Findings | None:
-        """The record, if it is due to be published."""
+    def due_findings(self, case: int, arrival: float, ending: bool = False) -> Findings | None:
+        """Return the record if it is due to be published."""
         period = arrival // _PERIOD_S
         if not (self._urgent or (self._changed and (ending or period != self._published_period))):
             return None
@@ -191,6 +227,7 @@ class FindingsRecord:
         return self.findings(case)
 
     def restore(self, snapshot: CaseSnapshot, placed: Sequence[PlacedTarget]) -> None:
+        """Take up the record that a snapshot holds."""
         findings, targets = snapshot.findings, {target.id: target for target in placed}
         self._marked = [_MarkedCore(core) for core in findings.cores]
         self._past = [finding for finding in findings.targets if finding.fate]
@@ -201,12 +238,13 @@ class FindingsRecord:
             if not finding.fate and (target := targets.get(finding.target.id)):
                 graded = finding.grade if finding.grade and finding.grade.status == "ok" else None
                 finals = [reading for reading in finding.perfusions if reading.final]
-                self._places[target.id] = _Place(
+                self._places[target.id] = _PlaceReadings(
                     replace(finding.target, serial=target.serial),
                     finding.grade,
                     finding.last or graded,
                     perfusions,
                     restored=finals[-1] if finals else None,
+                    others=dict(finding.others or {}),
                 )
         self.follow(placed)
         self._count_cores()
@@ -218,35 +256,41 @@ class FindingsRecord:
         raise RefusedError(f"no target is named {name!r}" if name else "it names no target")
 
     def _pair_newest_firing(self) -> None:
+        """Decide the newest core again if the RF has shown its firing only after its mark."""
         marked = self._marked[-1] if self._marked else None
         if not (marked and marked.firing and marked.core.target.id in self._places):
             return
-        if firing := self._log.paired_anew(marked.firing):
+        if firing := self._log.pair_with_newest(marked.firing):
             self._decide(marked, firing)
 
     def _decide(self, marked: _MarkedCore, firing: Firing) -> None:
+        """Note what every target showed at a core's firing, and give the core its readings."""
         others = [each.firing for each in self._marked if each.firing and each is not marked]
         marked.firing = firing
-        marked.verdicts = {each.id: self._log.verdict(each, firing, others) for each in self.targets}
+        marked.shown = {each.id: self._log.shown_at(each, firing, others) for each in self.targets}
         time = (firing.seen or firing.marked).time
         marked.core = replace(marked.core, time=time, firing_seen=firing.seen is not None)
         self._assign(marked, self._places[marked.core.target.id].target)
 
     def _assign(self, marked: _MarkedCore, target: PlacedTarget) -> None:
-        verdict = marked.verdicts.get(target.id)
-        if verdict is None or not _is_near(verdict.target, target, SAME_LESION_MM):
-            verdict = Verdict(target, "no_signal", _ELSEWHERE if marked.firing else _BEFORE_RESTART)
-        then = replace(verdict.target, name=target.name, mri=target.mri)
+        """Make a core this target's, with the hold and the bolus that stand for it there."""
+        shown = marked.shown.get(target.id)
+        others = marked.others.get(target.id, {})
+        if shown is None or not _is_near(shown.target, target, SAME_LESION_MM):
+            others = {}
+            shown = ShownAtFiring(target, "no_signal", _ELSEWHERE if marked.firing else _BEFORE_RESTART)
+        then = replace(shown.target, name=target.name, mri=target.mri)
         boluses = self._places[target.id].perfusions if _is_near(then, target, MOVED_MM) else {}
         measured = [number for number, reading in boluses.items() if reading.parameters]
         earlier = [number for number in measured if number <= marked.boluses]
         marked.core = replace(
             marked.core,
             target=then,
-            status=verdict.status,
-            reason=verdict.reason,
-            hold=verdict.hold and _restated(verdict.hold, then),
+            status=shown.status,
+            reason=shown.reason,
+            hold=shown.hold and _restated(shown.hold, then),
             perfusion=boluses[max(earlier) if earlier else min(measured)] if measured else None,
+            others=_renamed(others, target) or None,
         )
         self._renumber()
 
@@ -270,6 +314,7 @@ class FindingsRecord:
         self._count_cores()
 
     def _count_cores(self) -> None:
+        """Give each target its number of cores, and the grade from before its first."""
         targets = []
         for target in self._placed:
             place = self._places[target.id]
@@ -280,8 +325,8 @@ class FindingsRecord:
             targets.append(replace(target, cores=len(cores)))
         self.targets, self._changed = tuple(targets), True
 
-    def _correct(self, place: _Place, target: PlacedTarget) -> None:
-        """A target has a new name or MRI level. Its cores keep the name that their jars were given."""
+    def _correct(self, place: _PlaceReadings, target: PlacedTarget) -> None:
+        """Apply a target's new name or MRI level. Its cores keep the name that their jars were given."""
         if target.mri != place.target.mri:
             for marked in self._marked:
                 core = marked.core
@@ -293,10 +338,12 @@ class FindingsRecord:
         place.grade = place.grade and _restated(place.grade, target)
         place.last = place.grade if same else place.last and _restated(place.last, target)
         place.perfusions = {key: replace(each, target=target.name) for key, each in place.perfusions.items()}
+        place.others = _renamed(place.others, target)
         place.restored = place.restored and replace(place.restored, target=target.name)
         self._urgent = True
 
-    def _retire(self, place: _Place, moved: bool) -> None:
+    def _retire(self, place: _PlaceReadings, moved: bool) -> None:
+        """Keep what was measured at a place that its target has left."""
         if place.is_measured:
             finding = replace(place.finding(), fate="moved" if moved else "removed")
             self._past = [*self._past, finding][-_MOST_PAST_PLACES:]
@@ -304,7 +351,7 @@ class FindingsRecord:
 
 
 def uncored(findings: Findings) -> list[TargetFinding]:
-    """The places where a target was read and no core was taken. A cored place is told of by its cores."""
+    """Return the places where a target was read and no core was taken."""
     return [
         found
         for found in findings.targets
@@ -316,24 +363,24 @@ def uncored(findings: Findings) -> list[TargetFinding]:
 
 
 def latest_bolus(found: TargetFinding) -> Perfusion | None:
-    """The newest of the most complete contrast readings."""
+    """Return the newest of the most complete contrast readings."""
     return max(reversed(found.perfusions), key=lambda each: (bool(each.parameters), each.final), default=None)
 
 
 def flagged(hold: Grade, after_core: bool) -> Grade:
-    """The hold with its `after_core` flag set or cleared, as a mark that is undone or late may require."""
+    """Return the hold with its `after_core` flag set or cleared, as an undone or late mark may require."""
     others = tuple(flag for flag in hold.flags or () if flag != "after_core")
     return replace(hold, flags=others + ("after_core",) * after_core)
 
 
 def _was_taken_at(core: Core, target: PlacedTarget) -> bool:
-    """A target that is removed and added again is known by its name or, failing that, by its place."""
+    """Whether a core is this target's. One that was removed and added again is known by name or place."""
     known = core.target.id == target.id or core.target.name == target.name
     return _is_near(core.target, target, SAME_LESION_MM if known else MOVED_MM)
 
 
 def _is_near(one: PlacedTarget, other: PlacedTarget, within_mm: float) -> bool:
-    """Listed positions are compared where both have one, since a new registration moves no tissue."""
+    """Compare two places. Listed positions go first, since a new registration moves no tissue."""
     if one.listed_mm and other.listed_mm:
         return math.dist(one.listed_mm, other.listed_mm) <= within_mm
     if one.position_mm and other.position_mm:
@@ -345,12 +392,17 @@ def _combined(grade: Grade, target: PlacedTarget) -> str | None:
     return combine_with_mri(grade.grade, target.mri) if grade.grade and target.mri else None
 
 
+def _renamed(readings: Mapping[str, Reading], target: PlacedTarget) -> dict[str, Reading]:
+    return {kind: replace(reading, target=target.name) for kind, reading in readings.items()}
+
+
 def _restated(grade: Grade, target: PlacedTarget) -> Grade:
+    """Return the grade under the target's present name and MRI level."""
     return replace(grade, target=target.name, combined_grade=_combined(grade, target))
 
 
-def _worth(grade: Grade | None) -> tuple[bool, bool, bool, bool, float]:
-    """Orders readings, so that a grade outlasts the lifting of the probe and the grades after its core."""
+def _rank(grade: Grade | None) -> tuple[bool, bool, bool, bool, float]:
+    """Rank a grade, so that a good one outlasts the lifting of the probe and the grades after its core."""
     if grade is None:
         return False, False, False, False, -1.0
     full = is_full(grade)
@@ -358,11 +410,12 @@ def _worth(grade: Grade | None) -> tuple[bool, bool, bool, bool, float]:
 
 
 def _bolus_number(reading: Perfusion) -> int:
-    """0 for a reading that has measured nothing, and is not a bolus's last word on its target."""
+    """Return the number of a reading's bolus, or 0 if it has measured nothing and is not final there."""
     if not (reading.parameters or (reading.final and reading.status != "out_of_plane")):
         return 0
     return reading.bolus.number if reading.bolus else 1
 
 
 def _completeness(reading: Perfusion) -> tuple[bool, bool]:
+    """Rank the readings of one bolus, so that a final one is never replaced by a provisional one."""
     return reading.final, reading.status != "no_signal"

@@ -12,8 +12,10 @@ from sonograde.streamer.events import Command, Drop, Event, Frame, Pose
 from sonograde.streamer.limits import MAX_DEVICES
 
 MAX_BYTES = 256 << 20
+"""The most pixels that may wait."""
 MAX_EVENTS = 16384
-"""Of frames, poses and drops. As many again are kept for targets and marks, which cannot be replaced."""
+"""The most frames, poses and drops that may wait. Targets and marks, which nothing replaces, get as many
+places again."""
 
 Call = Callable[[], None]
 
@@ -32,27 +34,30 @@ class Request:
 
 
 class Inbox:
+    """Any thread may put, and only the engine's gets. Calls go before events."""
+
     def __init__(self) -> None:
         self._ready = threading.Condition(threading.Lock())
         self._events: deque[Event | Request] = deque()
         self._calls: deque[Call] = deque()
         self._bytes = 0
-        self._refused: Counter[str] = Counter()
+        self._overflowed: Counter[str] = Counter()
 
     @property
     def has_events(self) -> bool:
         return bool(self._events)
 
     def put(self, event: Event | Request) -> None:
+        """Queue an event or, if there is no room, count it towards a later Drop."""
         size = _size(event)
         room = MAX_EVENTS if isinstance(event, Frame | Pose | Drop) else 2 * MAX_EVENTS
         with self._ready:
             if len(self._events) >= room or self._bytes + size > MAX_BYTES:
                 device = getattr(event, "device", OTHERS)
-                known = device in self._refused or len(self._refused) < MAX_DEVICES
-                self._refused[device if known else OTHERS] += getattr(event, "count", 1)
+                known = device in self._overflowed or len(self._overflowed) < MAX_DEVICES
+                self._overflowed[device if known else OTHERS] += getattr(event, "count", 1)
                 return
-            self._own_up(event.arrival)
+            self._queue_drops(event.arrival)
             self._events.append(event)
             self._bytes += size
             self._ready.notify()
@@ -64,9 +69,10 @@ class Inbox:
             self._ready.notify()
 
     def get(self, timeout_s: float) -> Event | Request | Call | None:
+        """Return the next call or event, or None if none comes in time."""
         with self._ready:
             if not (self._calls or self._events):
-                self._own_up(time.perf_counter())
+                self._queue_drops(time.perf_counter())
             if not (self._calls or self._events):
                 self._ready.wait(timeout_s)
             if self._calls:
@@ -76,13 +82,14 @@ class Inbox:
             self._bytes -= _size(self._events[0])
             return self._events.popleft()
 
-    def _own_up(self, arrival: float) -> None:
-        for device, count in self._refused.items():
+    def _queue_drops(self, arrival: float) -> None:
+        """Queue a Drop for each device whose messages found no room."""
+        for device, count in self._overflowed.items():
             detail = "messages came faster than the service could take them"
             self._events.append(
                 Drop(arrival=arrival, device=device, reason="overload", detail=detail, count=count)
             )
-        self._refused.clear()
+        self._overflowed.clear()
 
 
 def _size(event: Event | Request) -> int:

@@ -69,6 +69,11 @@ class Method:
         return next((each.name for each in self.maps if each.is_picture), None)
 
 
+def spec_of(name: str, methods: tuple[Method, ...]) -> MapSpec:
+    """Return what its method says of the map with this name. A map that none lists has no unit or range."""
+    return next((each for method in methods for each in method.maps if each.name == name), MapSpec(name))
+
+
 class ActiveMethod:
     """A method as one site runs it: with its settings and its current model. It outlives the cases."""
 

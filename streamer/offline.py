@@ -8,7 +8,6 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from sonograde.models.folder import Kind
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Event
 from sonograde.streamer.maps import Refresh, blanked
@@ -19,26 +18,30 @@ def run_offline(
     engine: Engine,
     events: Iterable[Event],
     *,
-    maps: Collection[Kind] = ("rf", "dce"),
+    maps: Collection[str] | None = None,
     map_interval_s: float = math.inf,
 ) -> Iterator[Result]:
     """Push the events and then an End, and yield every result.
 
-    Each name's last valid map is among them, before the blank that replaces it. `maps` lists the streams
-    whose maps are wanted, and `map_interval_s` asks for rolling ones too, in the events' own time.
+    Each name's last valid map is among them, before the blank that replaces it. `maps` names the streams
+    whose maps are wanted, by default all. `map_interval_s` asks for maps at that interval too, in the events'
+    own time.
     """
-    keepers = [_Keeper(engine, stream, map_interval_s) for stream in maps]
-    for event in _ended(events):
+    deferred = [
+        _DeferredMaps(engine, stream, map_interval_s) for stream in (engine.streams if maps is None else maps)
+    ]
+    for event in _with_end(events):
         results = engine.push(event)
         showing = engine.showing()
-        for keeper in keepers:
-            yield from keeper.last_valid(showing, results)
+        for stream_maps in deferred:
+            yield from stream_maps.last_valid(showing, results)
         yield from results
-        for keeper in keepers:
-            yield from keeper.advance(event)
+        for stream_maps in deferred:
+            yield from stream_maps.advance(event)
 
 
-def _ended(events: Iterable[Event]) -> Iterator[Event]:
+def _with_end(events: Iterable[Event]) -> Iterator[Event]:
+    """Yield the events with exactly one End, which comes last."""
     arrival = 0.0
     for event in events:
         arrival = event.arrival
@@ -48,17 +51,17 @@ def _ended(events: Iterable[Event]) -> Iterator[Event]:
 
 
 @dataclass
-class _Keeper:
+class _DeferredMaps:
     """Holds one stream's newest refresh until it is needed."""
 
     engine: Engine
-    stream: Kind
+    stream: str
     interval_s: float
     kept: Refresh | None = None
     due: float | None = None
 
     def last_valid(self, showing: Mapping[str, int], coming: list[Result]) -> list[Map]:
-        """The kept maps if any has just turned false, and a blank for each that has none among `coming`."""
+        """Make the kept maps if any is now outdated, with a blank for each that has none among `coming`."""
         if self.kept is None or self.kept.showing.items() <= showing.items():
             return []
         refresh, self.kept = self.kept, None
@@ -71,6 +74,7 @@ class _Keeper:
         return made + [blanked(each, None) for each in made if each.name not in settled]
 
     def advance(self, event: Event) -> list[Map]:
+        """Keep the newest refresh, and make its maps if they are final or due."""
         self.kept = self.engine.refresh(self.stream) or self.kept
         if self.kept is None:
             return []

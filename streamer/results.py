@@ -332,6 +332,11 @@ class Map(Result):
     def key(self) -> Key:
         return self.type, self.name
 
+    @property
+    def method(self) -> str:
+        """The name of the method that made the map."""
+        return self.name.partition(".")[0]
+
 
 @dataclass(frozen=True, kw_only=True)
 class PlacedTarget:

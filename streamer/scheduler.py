@@ -9,7 +9,7 @@ import re
 import statistics
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -17,38 +17,45 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Protocol
 
-from sonograde.models.folder import Kind
 from sonograde.models.kernels.parallel import give_way
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Command, Drop, End, Event, Frame, LinkChange, Point, Tick
 from sonograde.streamer.inbox import Inbox, Request
 from sonograde.streamer.maps import Refresh
-from sonograde.streamer.results import Curve, Grade, Health, Map, RecordingHealth, Result
+from sonograde.streamer.results import Curve, Health, Map, RecordingHealth, Result
 from sonograde.streamer.state import State
 
 log = logging.getLogger(__name__)
 
 TICK_S = 0.1
+"""When no event comes for this long, the engine is given a Tick, so that its time-outs run."""
 LATE_S = 3.0
 """A frame that has waited this long is dropped."""
 _BEHIND_S = 0.5
-_STALE_S, _CAUGHT_UP_S = 1.0, 0.1
-"""Frames are marked as late from one that has waited the first of these, to one within the second."""
+"""When events wait this long, `health` says that results are late."""
+_STALE_S = 1.0
+"""From a frame that has waited this long, frames are marked as late, and give no grades."""
+_CAUGHT_UP_S = 0.1
+"""Frames are no longer marked as late from one that has waited less than this."""
 _MAP_STARVED_S = 0.5
+"""After this long, a map is begun even though events are waiting."""
 _GIVE_WAY_S = 0.001
 """A map takes every core, so the links first get this long to send the same frame's grades."""
 _DRAIN_S = 0.3
+"""A service that is stopping still takes the frames that have waited less than this."""
 
 
 class Output(Protocol):
+    """A link or the console."""
+
     def publish(self, results: Sequence[Result]) -> None:
-        """Called on the engine's thread, so it only hands over."""
+        """Take new results. It is called on the engine's thread, and so must never wait."""
 
     def close(self) -> None: ...
 
 
-class Log(Protocol):
-    """Is told all that the engine does, in order, on the engine's thread."""
+class EngineLog(Protocol):
+    """What the scheduler asks of a recorder. It is told all that the engine does, in order, on its thread."""
 
     def took(self, event: Event, results: Sequence[Result], carry_over: list[Event] | None) -> None: ...
 
@@ -60,27 +67,32 @@ class Log(Protocol):
 
 
 class Scheduler:
-    def __init__(self, engine: Engine, recorder: Log | None = None) -> None:
+    """Takes events from any thread through `submit`, and publishes the results to its `outputs`."""
+
+    def __init__(self, engine: Engine, recorder: EngineLog | None = None) -> None:
         self.state = State()
         self.outputs: list[Output] = []
         self.service_problems: tuple[str, ...] = ()
-        """Those that the engine cannot know of, such as a failed reload. Any thread may replace them."""
+        """Problems that the engine cannot know of, such as a failed reload. Any thread may set them."""
         self._engine, self._recorder = engine, recorder
+        self._timed = {method.name: method.reading for method in engine.methods if method.low_latency}
+        """The streams whose latency is reported, each with the type of its readings."""
         self._inbox = Inbox()
         self.submit = self._inbox.put
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
-        self._jobs: dict[Kind, SimpleQueue[Refresh | None]] = {kind: SimpleQueue() for kind in engine.streams}
-        self._mapping: dict[Kind, float] = {}
+        self._jobs: dict[str, SimpleQueue[Refresh | None]] = {name: SimpleQueue() for name in engine.streams}
+        self._mapping: dict[str, float] = {}
         """For each map in the making, when its newest frame arrived."""
         self._map_begun = 0.0
         self._catching_up = False
-        self._latencies_s: dict[str, deque[float]] = {kind: deque(maxlen=1000) for kind in ("grade", "map")}
+        self._latencies_s: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=1000))
+        """By the type of result, the newest times from a frame's arrival to its publication."""
         self._problems: tuple[str, ...] = ()
         self._stop_at: float | None = None
 
     def start(self) -> None:
-        for kind, jobs in self._jobs.items():
-            threading.Thread(target=self._make_maps, args=(jobs,), name=f"{kind}-maps", daemon=True).start()
+        for name, jobs in self._jobs.items():
+            threading.Thread(target=self._make_maps, args=(jobs,), name=f"{name}-maps", daemon=True).start()
         self._thread.start()
 
     def stop(self, timeout_s: float) -> None:
@@ -102,6 +114,7 @@ class Scheduler:
         return request.refusal
 
     def curve_at(self, world_mm: Point) -> Future[Curve | None]:
+        """Ask the engine's thread for the time-intensity curve at a place."""
         answer: Future[Curve | None] = Future()
 
         def look_up() -> None:
@@ -135,6 +148,7 @@ class Scheduler:
             self._publish([replace(health, problems=("The service has stopped.",))])
 
     def _answer(self, request: Request) -> None:
+        """Carry out a command if its sender still waits, and tell the sender what became of it."""
         if not request.refusal.set_running_or_notify_cancel():
             return
         if time.perf_counter() > request.deadline:
@@ -148,19 +162,20 @@ class Scheduler:
         request.refusal.set_result(self._engine.refusal)
 
     def _take(self, event: Event) -> None:
+        """Push an event, publish its results and then record both. Each `Health` resends the whole state."""
         now, case = time.perf_counter(), self._engine.case
         if isinstance(event, Frame):
-            event = self._triage(event, now)
-        served = self._engine.newest_arrival("rf")
+            event = self._check_lateness(event, now)
+        served = {name: self._engine.newest_arrival(name) for name in self._timed}
         results = self._engine.push(event)
         health = None
         if results and isinstance(results[-1], Health):
-            health = results[-1] = self._complete(results[-1], now - event.arrival)
+            health = results[-1] = self._complete_health(results[-1], now - event.arrival)
         self._publish(results[:-1] if health else results)
-        if (arrival := self._engine.newest_arrival("rf")) > served and any(
-            isinstance(r, Grade) for r in results
-        ):
-            self._latencies_s["grade"].append(time.perf_counter() - arrival)
+        for name, reading in self._timed.items():
+            arrival = self._engine.newest_arrival(name)
+            if arrival > served[name] and any(isinstance(result, reading) for result in results):
+                self._latencies_s[reading.type].append(time.perf_counter() - arrival)
         if health:
             self.state.update([health])
             self._hand_over(self.state.snapshot())
@@ -170,8 +185,8 @@ class Scheduler:
             )
         self._log(event, health)
 
-    def _triage(self, frame: Frame, now: float) -> Event:
-        """The verdict goes into the event, so that a recording replays it."""
+    def _check_lateness(self, frame: Frame, now: float) -> Event:
+        """Drop or mark a frame that has waited too long. That goes into the event, so that it replays."""
         waited_s = now - frame.arrival
         if waited_s > (_DRAIN_S if self._stop_at else LATE_S):
             return Drop(arrival=frame.arrival, device=frame.device, reason="late")
@@ -182,9 +197,9 @@ class Scheduler:
         now = time.perf_counter()
         if self._inbox.has_events and now - self._map_begun < _MAP_STARVED_S:
             return
-        for kind, jobs in self._jobs.items():
-            if kind not in self._mapping and (refresh := self._engine.refresh(kind)):
-                self._mapping[kind], self._map_begun = self._engine.newest_arrival(kind), now
+        for name, jobs in self._jobs.items():
+            if name not in self._mapping and (refresh := self._engine.refresh(name)):
+                self._mapping[name], self._map_begun = self._engine.newest_arrival(name), now
                 if self._recorder:
                     self._recorder.mapping(refresh)
                 jobs.put(refresh)
@@ -207,8 +222,8 @@ class Scheduler:
         else:
             maps = self._engine.accept(refresh, made)
         self._publish(maps)
-        if maps and refresh.stream == "rf":
-            self._latencies_s["map"].append(time.perf_counter() - arrival)
+        if maps and refresh.stream in self._timed:
+            self._latencies_s[Map.type].append(time.perf_counter() - arrival)
         if self._recorder:
             self._recorder.mapped(refresh, maps)
 
@@ -224,7 +239,8 @@ class Scheduler:
             except Exception:
                 log.exception("%s could not take results", type(output).__name__)
 
-    def _complete(self, health: Health, behind_s: float) -> Health:
+    def _complete_health(self, health: Health, behind_s: float) -> Health:
+        """Add what the engine cannot know: latencies, the recording's state and the service's problems."""
         latency = {}
         for kind, seconds in self._latencies_s.items():
             if ordered := sorted(seconds):
@@ -239,6 +255,7 @@ class Scheduler:
         return replace(health, latency=latency or None, recording=recording, problems=problems)
 
     def _log(self, event: Event, health: Health | None) -> None:
+        """EngineLog drops, changes of links, and each problem when it first appears."""
         if isinstance(event, Drop):
             detail = f": {event.detail}" if event.detail else ""
             repeats = {"repeats": (event.device, event.reason)}

@@ -23,10 +23,14 @@ from sonograde.streamer.transforms import apply, is_affine
 MOVED_MM = 1.0
 """A target that has moved further than this since its readings began loses them."""
 _JITTER_MM = 0.05
+"""A smaller movement is ignored, so that a streamed registration does not publish a scene each time."""
 _FURTHEST_MM = 1e5
-# Slicer sends a registration once, and it holds. One that is streamed goes stale when it stops.
+"""A coordinate beyond this is refused as not a real position."""
 _STREAMED_AFTER = 30
+"""A registration that comes this many times in a row is being streamed, and goes stale when it stops. One
+that is sent once, as Slicer does, holds for the case."""
 _STREAM_GAP_S = 1.0
+"""A streamed registration has stopped when it has not come for this long."""
 
 
 class RefusedError(ValueError):
@@ -35,11 +39,15 @@ class RefusedError(ValueError):
 
 @dataclass(frozen=True)
 class _Placement:
+    """A target's position in the world, and the serial number that its readings are kept under."""
+
     serial: int
     position: Point | None
 
 
-class TargetBook:
+class TargetList:
+    """Merges the lists that a navigation system sends with single edits, and applies the registration."""
+
     def __init__(self, registration: str | None) -> None:
         self._registration_name = registration
         self._registration: Pose | None = None
@@ -50,9 +58,9 @@ class TargetBook:
         self._serials = itertools.count(1)
         self._last_id = 0
         self.revision = 0
-        """Grows with each change that a snapshot must hold. A streamed registration is one each second."""
+        """Counts the changes that a snapshot must hold. A streamed registration counts once a second."""
         self.placed: tuple[PlacedTarget, ...] = ()
-        """The same object for as long as nothing changes. Cores are counted by the record of findings."""
+        """The targets, as the same object until one changes. The record of findings adds their cores."""
 
     @property
     def problem(self) -> str | None:
@@ -69,6 +77,7 @@ class TargetBook:
         return None
 
     def apply(self, event: Targets | TargetEdit) -> None:
+        """Apply a list or an edit, or raise RefusedError."""
         if isinstance(event, Targets):
             self.replace_all(event.targets)
         else:
@@ -103,7 +112,7 @@ class TargetBook:
         self._change(states)
 
     def remove_moved(self, refused: tuple[Target, ...]) -> None:
-        """The old list outlives a refused one, but for the names that its sender now means elsewhere."""
+        """Remove the targets that a refused list would have moved, since their old places are now wrong."""
         self._change(
             [
                 state
@@ -114,6 +123,7 @@ class TargetBook:
         )
 
     def edit(self, edit: TargetEdit) -> None:
+        """Add, move or remove one target, or set its MRI level."""
         states = {state.given.name: state for state in self._states}
         if edit.position_mm is not None and not edit.remove:
             target = Target(edit.name, edit.position_mm)
@@ -134,6 +144,7 @@ class TargetBook:
         self._change(list(states.values()))
 
     def register(self, pose: Pose) -> None:
+        """Take a new registration, and place the listed targets by it."""
         before = self._registration
         follows = before is not None and pose.time != 0 and pose.arrival - before.arrival < _STREAM_GAP_S
         self._repeats = self._repeats + 1 if follows else 0
@@ -143,13 +154,17 @@ class TargetBook:
         self._place()
 
     def expire(self, arrival: float) -> None:
+        """Take away the listed targets' places if a streamed registration has stopped by this time."""
         pose = self._registration
         if pose and self._repeats >= _STREAMED_AFTER and arrival - pose.arrival > _STREAM_GAP_S:
             self._repeats, self._stale = 0, True
             self._place()
 
     def for_next_case(self, arrival: float, last_activity: float) -> list[Event]:
-        """What gives a new book these targets. What was set before the last activity was the patient's."""
+        """Return the events that give the next case these targets.
+
+        A registration or an MRI level from before the last activity was the last patient's, and is left out.
+        """
         events: list[Event] = []
         if self._registration and not self._stale and self._registration.arrival >= last_activity:
             events.append(replace(self._registration, arrival=arrival))
@@ -166,7 +181,7 @@ class TargetBook:
         return events
 
     def save(self, snapshot: CaseSnapshot) -> CaseSnapshot:
-        """The snapshot with the book's part filled in."""
+        """Return the snapshot with the targets and the registration filled in."""
         return replace(
             snapshot,
             targets=tuple(self._states),
@@ -176,14 +191,14 @@ class TargetBook:
         )
 
     def restore(self, snapshot: CaseSnapshot, shift_s: float) -> None:
-        """`shift_s` takes the snapshot's arrival times to the present clock."""
+        """Take up a snapshot. Adding `shift_s` takes its arrival times to the present clock."""
         if pose := snapshot.registration:
             self._registration = replace(pose, arrival=pose.arrival + shift_s)
         self._stale, self._last_id = snapshot.registration_is_streamed, snapshot.last_target_id
         self._change([replace(state, mri_arrival=state.mri_arrival + shift_s) for state in snapshot.targets])
 
     def _recognise(self, targets: tuple[Target, ...]) -> dict[str, TargetState]:
-        """By each listed name, the known target that it is.
+        """Return, for each name in a new list, the known target that it is.
 
         The place decides before the name, since a viewer numbers its points anew when one is deleted.
         """
@@ -211,7 +226,7 @@ class TargetBook:
         return bool(position and state.edited_mm and math.dist(position, state.edited_mm) <= MOVED_MM)
 
     def _listed(self, target: Target, known: TargetState | None) -> TargetState:
-        """An edit stands until the list says something new about the same thing."""
+        """Merge a listed target with what is known of it. An edit stands until the list changes it."""
         if known is None:
             return TargetState(id=self._new_id(), given=target, listed=True)
         unmoved = (
@@ -248,6 +263,7 @@ class TargetBook:
         return x, y, z
 
     def _place(self) -> None:
+        """Place every target in the world. One that has moved over MOVED_MM gets a new serial number."""
         before, self._placements = self._placements, {}
         for number, state in enumerate(self._states):
             position = state.edited_mm or self._in_world(state.given.position_mm)

@@ -14,17 +14,22 @@ from sonograde.streamer.transforms import is_affine, is_rigid
 STALE_S = 0.2
 """A pose further than this from a frame says nothing about it."""
 _SAME_MOMENT_S = 0.005
-# Two senders share a clock if their timestamps, less their arrivals, agree this well. On one connection
-# a smaller difference is taken for lag, which makes the pose stale.
+"""A pose this close before a frame is as good as any that could still come."""
 _SAME_CLOCK_S = 0.25
+"""Two senders share a clock if their timestamps, less their arrival times, agree this well."""
 _SAME_CLOCK_ON_ONE_LINK_S = 60.0
+"""On one connection, a difference below this is taken for lag, which makes the pose stale."""
 _LONGEST_FRAME_DELAY_S = 1.0
 """A pose that came this long before its frame may have been stamped by a clock that is ahead."""
-_STILL_MM, _STILL_RADIANS = 1.0, 0.02
+_STILL_MM = 1.0
+"""Poses that differ by less than this and than _STILL_RADIANS show a probe that has not moved."""
+_STILL_RADIANS = 0.02
 _UNTRACKED = np.eye(4)
 
 
 class Placement(NamedTuple):
+    """A frame's (4, 4) transform from its image plane to the world, or else why it has none."""
+
     plane_to_world: Floats | None
     problem: str | None = None
 
@@ -48,12 +53,12 @@ class PoseTracker:
         self._poses.append(pose)
 
     def clock_stepped_back(self, frame: Frame) -> None:
-        """Poses from before the step would pair with the wrong frames."""
+        """Forget the poses from before the step, which would pair with the wrong frames."""
         if self._poses and self._poses[-1].time > frame.time + STALE_S:
             self._poses.clear()
 
     def has_caught_up(self, frame: Frame) -> bool:
-        """False while a better pose for this frame may be on its way."""
+        """Return False while a better pose for this frame may be on its way."""
         if self._name is None or self._from_image:
             return True
         if not self._poses:
@@ -61,6 +66,7 @@ class PoseTracker:
         return _lead(self._poses[-1], frame, shares_clock(self._poses[-1], frame)) >= -_SAME_MOMENT_S
 
     def place(self, frame: Frame) -> Placement:
+        """Place a frame by the pose that is nearest to it in time."""
         if self._name is None:
             return Placement(_UNTRACKED)
         if self._from_image:
@@ -88,13 +94,14 @@ class PoseTracker:
 
 
 def shares_clock(pose: Pose, frame: Frame) -> bool:
+    """Whether the pose's and the frame's timestamps come from one clock, and so can be compared."""
     skew = (pose.time - pose.arrival) - (frame.time - frame.arrival)
     allowed = _SAME_CLOCK_ON_ONE_LINK_S if pose.link == frame.link else _SAME_CLOCK_S
     return pose.time != 0 and frame.time != 0 and abs(skew) < allowed
 
 
 def _lead(pose: Pose, frame: Frame, shared_clock: bool) -> float:
-    """Seconds by which the pose is later than the frame."""
+    """Return the seconds by which the pose is later than the frame."""
     return pose.time - frame.time if shared_clock else pose.arrival - frame.arrival
 
 
@@ -104,7 +111,7 @@ def _moved(before: Pose, after: Pose) -> bool:
 
 
 def _without_spacing(index_to_world: Floats | None) -> Floats | None:
-    """An image's matrix as a pose: unit axes, at its first pixel. Scanners often send a dummy spacing."""
+    """Return an image's matrix with unit axes, since scanners often send a dummy spacing."""
     if index_to_world is None or not is_affine(index_to_world):
         return None
     pose = np.array(index_to_world, dtype=float)

@@ -7,7 +7,7 @@ from sonograde.models.arrays import Floats
 
 
 def is_affine(matrix: Floats) -> bool:
-    """Finite and invertible, with a last row of (0, 0, 0, 1)."""
+    """Whether a (4, 4) matrix is finite and invertible, with a last row of (0, 0, 0, 1)."""
     return bool(
         np.abs(matrix).max() < 1e6
         and np.abs(matrix[3] - (0, 0, 0, 1)).max() < 1e-4
@@ -16,7 +16,7 @@ def is_affine(matrix: Floats) -> bool:
 
 
 def is_rigid(matrix: Floats) -> bool:
-    """Keeps lengths, to the rounding of a matrix that was typed in. A mirror passes."""
+    """Whether a (4, 4) matrix keeps lengths, to the rounding of one that was typed in. A mirror passes."""
     axes = matrix[:3, :3]
     return is_affine(matrix) and bool(np.abs(axes.T @ axes - np.eye(3)).max() < 0.01)
 
@@ -28,12 +28,12 @@ def apply(matrix: Floats, points: ArrayLike) -> Floats:
 
 
 def to_plane(plane_to_world: Floats, points: ArrayLike) -> Floats:
-    """World points (..., 3) as x and y in the image plane, and signed distance from it."""
+    """Return world points of shape (..., 3) as x and y in the image plane, and signed distance from it."""
     return apply(np.linalg.inv(plane_to_world), points)
 
 
 def grid_to_plane(first_mm: tuple[float, float], step_mm: tuple[float, float]) -> Floats:
-    """From (column, row, 0, 1) to the image plane, given the centre of the first pixel."""
+    """Return the matrix from (column, row, 0, 1) to the image plane, given the centre of the first pixel."""
     matrix = np.diag([*step_mm, 1.0, 1.0])
     matrix[:2, 3] = first_mm
     return matrix

@@ -17,8 +17,10 @@ from sonograde.adapters.recording.recorder import Recorder
 from sonograde.adapters.site import Site, load_site, read_models
 from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder
+from sonograde.streamer.built_in import METHODS
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import ModelChange
+from sonograde.streamer.method import Method
 from sonograde.streamer.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
@@ -34,18 +36,18 @@ _LAST_MAPS_S = 1.0
 class Service:
     """The engine of one site file, with its scheduler, recorder, links and console."""
 
-    def __init__(self, site_file: Path) -> None:
+    def __init__(self, site_file: Path, methods: tuple[Method, ...] = METHODS) -> None:
         """Check the site and its models, and warm the kernels."""
         if _GLIBC:  # one heap for all threads, since `release_memory` cannot shorten any other
             _GLIBC.mallopt(_M_ARENA_MAX, 1)
-        self._site_file = site_file
-        self._site = site = load_site(site_file)
-        if not (site.rf or site.dce):
+        self._site_file, self._methods = site_file, methods
+        self._site = site = load_site(site_file, methods)
+        if not site.streams:
             raise InputError(f"{site_file} has no [rf] and no [dce] section, so there is nothing to serve.")
         if not (site.igtl or site.zmq):
             raise InputError(f"{site_file} has no [[igtl]] and no [zmq] section, so no frame could arrive.")
         models = read_models(site)
-        self._engine = engine = Engine(site, models, contain_faults=True)
+        self._engine = engine = Engine(site, models, methods, contain_faults=True)
         engine.warm()
         self._last_case, self._release_at = 0, math.inf
         self._identities = {kind: folder.identity for kind, folder in models.items()}
@@ -74,7 +76,7 @@ class Service:
         """
         with self._reloading:
             try:
-                site = load_site(self._site_file)
+                site = load_site(self._site_file, self._methods)
                 identities = self._change_models(read_models(site))
             except (InputError, OSError) as error:
                 log.error("Keeping the old models. %s", error)
@@ -111,7 +113,7 @@ class Service:
             for kind, folder in named.items()
             if getattr(self._site, kind) and folder.identity != self._identities.get(kind)
         }
-        Engine(self._site, new).warm()
+        Engine(self._site, new, self._methods).warm()
         for kind, folder in new.items():
             self._scheduler.submit(ModelChange(arrival=time.perf_counter(), stream=kind, folder=folder))
             self._identities[kind] = folder.identity

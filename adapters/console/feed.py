@@ -17,8 +17,8 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from sonograde.adapters.console.guard import Refusals
 from sonograde.adapters.console.update import Pull, encode_update
 from sonograde.streamer.limits import MAX_CLIENTS
-from sonograde.streamer.results import Grade, Map, Result
-from sonograde.streamer.state import Key, State, key_of
+from sonograde.streamer.results import Key, Map, Result
+from sonograde.streamer.state import State
 
 STALL_S = 2.0
 """The engine publishes at least once a second. After this much silence its state may be stale."""
@@ -28,30 +28,39 @@ _GIVE_WAY_S = 0.004
 
 @dataclass(eq=False)
 class _Viewer:
+    """One connected page: what it has asked for, and what it has been sent."""
+
     pull: Pull | None = None
-    """Not yet answered."""
+    """The request that has not been answered yet."""
     spectrum: str | None = None
     sent: dict[Key, Result] = field(default_factory=dict)
     woken: asyncio.Event = field(default_factory=asyncio.Event)
 
     def ask(self, pull: Pull) -> None:
-        """A viewer drops the maps that it no longer asks for, and may hold a grade without its spectrum."""
+        """Take a request. Maps that it omits, and a grade whose spectrum it now wants, count as unsent."""
         self.sent = _wanted(self.sent.values(), pull)
         if pull.spectrum and pull.spectrum != self.spectrum:
-            self.sent.pop((Grade.type, pull.spectrum), None)
+            self.sent = {
+                key: result
+                for key, result in self.sent.items()
+                if not (key[1] == pull.spectrum and hasattr(result, "spectrum"))
+            }
         self.pull, self.spectrum = pull, pull.spectrum
         self.woken.set()
 
-    def take_news(self, state: State, pull: Pull) -> list[Result]:
+    def take_changes(self, state: State, pull: Pull) -> list[Result]:
+        """Return the wanted results that the viewer does not have yet, and count them as sent."""
         held, self.sent = self.sent, _wanted(state.snapshot(), pull)
         return [result for key, result in self.sent.items() if held.get(key) is not result]
 
 
 def _wanted(results: Iterable[Result], pull: Pull) -> dict[Key, Result]:
-    return {key_of(each): each for each in results if not isinstance(each, Map) or each.name in pull.maps}
+    return {each.key: each for each in results if not isinstance(each, Map) or each.name in pull.maps}
 
 
 class Feed:
+    """Serves all the viewers, on the console's event loop."""
+
     def __init__(self, state: State, loop: asyncio.AbstractEventLoop, refusals: Refusals) -> None:
         self._state = state
         self._loop = loop
@@ -77,6 +86,7 @@ class Feed:
                 self._loop.call_soon_threadsafe(self._loop.call_later, _GIVE_WAY_S, self._wake_all)
 
     async def serve(self, socket: WebSocket) -> None:
+        """Answer one viewer's requests until it leaves."""
         await socket.accept()  # a browser is told the reason for a refusal only on an open socket
         if len(self._viewers) >= MAX_CLIENTS:
             await self._refuse(socket, "too_many_viewers", f"It already has {MAX_CLIENTS} viewers.")
@@ -112,7 +122,7 @@ class Feed:
                 continue
             # Set before the state is read, so that no change can fall between the two.
             self._awaited = True
-            if not self.stalled and (news := viewer.take_news(self._state, pull)):
+            if not self.stalled and (changes := viewer.take_changes(self._state, pull)):
                 viewer.pull = None
                 self._awaited = any(other.pull for other in self._viewers)
-                await socket.send_bytes(encode_update(news, pull))
+                await socket.send_bytes(encode_update(changes, pull))

@@ -17,8 +17,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from sonograde.streamer.limits import MAX_TARGETS
-from sonograde.streamer.results import Core, Findings, Grade, Map, Perfusion, Result, as_fields
+from sonograde.streamer.results import Core, Findings, Map, Reading, Result, as_fields
 from sonograde.streamer.settings import Name, Section
+
+_LONG_FIELDS = ("spectrum", "curve")
 
 
 class Pull(Section):
@@ -30,6 +32,7 @@ class Pull(Section):
 
 
 def encode_update(results: Sequence[Result], pull: Pull) -> bytes:
+    """Return the update that carries these results."""
     texts = ", ".join(_as_json(result, pull) for result in results)
     header = f'{{"results": [{texts}], "clock": {time.perf_counter()}}}'.encode()
     header += b" " * (-len(header) % 4)
@@ -41,12 +44,12 @@ def encode_update(results: Sequence[Result], pull: Pull) -> bytes:
 
 
 def _as_json(result: Result, pull: Pull) -> str:
-    """Leaves out the long lists, which would hold the GIL for most of an update's time."""
-    if isinstance(result, Grade):
-        return _grade_json(result, result.target == pull.spectrum)
+    """Return a result as JSON without its long lists, which would hold the GIL for most of an update."""
+    if isinstance(result, Reading):
+        return _reading_json(result, result.target == pull.spectrum)
     if isinstance(result, Findings):
         return _findings_json(result.case, result.cores, tuple(each.target.name for each in result.targets))
-    return json.dumps(as_fields(replace(result, curve=None) if isinstance(result, Perfusion) else result))
+    return json.dumps(as_fields(result))
 
 
 @lru_cache(1)
@@ -56,16 +59,24 @@ def _findings_json(case: int, cores: tuple[Core, ...], names: tuple[str, ...]) -
     return json.dumps(as_fields(Findings(case=case, cores=brief)) | {"names": names})
 
 
-@lru_cache(2 * MAX_TARGETS)
-def _grade_json(grade: Grade, with_spectrum: bool) -> str:
-    """Made once for all viewers."""
-    spectrum = grade.spectrum if with_spectrum else None
-    fields = as_fields(replace(grade, spectrum=spectrum, last=None, pre_core=None))
-    past = {"last": grade.last, "pre_core": grade.pre_core}
-    return json.dumps(fields | {name: _past_fields(each) for name, each in past.items() if each})
+@lru_cache(4 * MAX_TARGETS)
+def _reading_json(reading: Reading, with_spectrum: bool) -> str:
+    """Encode a reading once for all viewers. A page asks for a curve apart."""
+    earlier = {
+        name: _earlier_fields(each) for name, each in vars(reading).items() if isinstance(each, Reading)
+    }
+    return json.dumps(_fields_without(reading, ("curve",) if with_spectrum else _LONG_FIELDS) | earlier)
 
 
 @lru_cache(2 * MAX_TARGETS)
-def _past_fields(grade: Grade) -> dict[str, Any]:
-    """The same past grade comes again with every frame."""
-    return as_fields(replace(grade, spectrum=None, last=None, pre_core=None))
+def _earlier_fields(reading: Reading) -> dict[str, Any]:
+    """Convert an earlier reading within another once, since it comes again with every frame."""
+    return _fields_without(reading, _LONG_FIELDS)
+
+
+def _fields_without(reading: Reading, names: tuple[str, ...]) -> dict[str, Any]:
+    """Return a reading's fields, but for the named ones and any earlier readings that it holds."""
+    cleared: dict[str, Any] = {
+        name: None for name, value in vars(reading).items() if name in names or isinstance(value, Reading)
+    }
+    return as_fields(replace(reading, **cleared))

@@ -2,18 +2,23 @@
 
 from dataclasses import dataclass, field
 
-from sonograde.streamer.events import Point
-from sonograde.streamer.results import Findings, Health, Map, Result, Scene
+from sonograde.streamer.built_in import METHODS
+from sonograde.streamer.method import Method
+from sonograde.streamer.results import Findings, Health, Map, Point, Result, Scene
 
-PICTURES = {"rf": "rf.bmode", "dce": "dce.picture"}
-"""The map that each stream's other maps are drawn over. Both are black outside the fan."""
+PICTURES = {method.name: method.picture for method in METHODS if method.picture}
+"""For each built-in method, the map that its other maps are drawn over."""
 
 
 @dataclass
 class RunFindings:
+    """Is given every result of a run through `take`, and holds what the summary and the export show."""
+
+    methods: tuple[Method, ...] = METHODS
     cases: dict[int, Findings] = field(default_factory=dict)
-    """By the case's number."""
+    """Each case's last record, by the case's number."""
     maps: dict[str, Map] = field(default_factory=dict)
+    """The last map of each name that was not a blank."""
     pictures: dict[str, Map | None] = field(default_factory=dict)
     """For each map, its stream's picture at that moment."""
     markers: dict[str, list[tuple[str, Point]]] = field(default_factory=dict)
@@ -22,6 +27,7 @@ class RunFindings:
     _scene: Scene | None = None
 
     def take(self, result: Result) -> None:
+        """Take the run's next result. Readings are not needed, since the record of findings has them."""
         match result:
             case Scene():
                 self._scene = result
@@ -33,7 +39,7 @@ class RunFindings:
                 self.health = result
 
     def nothing_usable(self) -> list[str]:
-        """The reason, for each stream that got frames and used none."""
+        """Return the reason for each stream that got frames and used none."""
         streams, devices = (self.health.streams, self.health.devices) if self.health else ({}, {})
         unused = (
             each for each in streams.values() if each.device in devices and not devices[each.device].used
@@ -44,8 +50,8 @@ class RunFindings:
         self.maps[new.name] = new
         targets = self._scene.targets if self._scene else ()
         self.markers[new.name] = [(each.name, each.position_mm) for each in targets if each.position_mm]
-        stream = new.name.partition(".")[0]
-        picture = self.maps.get(PICTURES[stream])
+        method = next(each for each in self.methods if each.name == new.method)
+        picture = self.maps.get(method.picture or "")
         for name, each in self.maps.items():  # the maps of one moment come in any order
-            if each is new or (new is picture and name.startswith(stream) and each.time == new.time):
+            if each is new or (new is picture and each.method == new.method and each.time == new.time):
                 self.pictures[name] = picture

@@ -9,18 +9,12 @@ from sonograde.adapters.export.findings import RunFindings
 from sonograde.adapters.export.picture import overlay_png, unit_normal, within_fan
 from sonograde.adapters.export.staging import staged
 from sonograde.adapters.export.tables import FIRST_COLUMNS, TABLES, write_tables
-from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.models.errors import InputError
 from sonograde.streamer.results import Map, as_fields
 
-_MAP_NAMES = (
-    *(f"rf.{name}" for name in ("bmode", "malignancy", "confidence", "class")),
-    *(f"dce.{name}" for name in ("picture", "malignancy", "confidence", "r2", *PARAMETERS)),
-)
-
 
 def check_folder(folder: Path) -> None:
-    """Before any long work: only an earlier run's files may be replaced."""
+    """Refuse, before any long work, a folder in which a table of the user's own would be replaced."""
     if folder.is_file():
         raise InputError(f"--out names a folder, and {folder} is a file.")
     for table in (folder / name for name in TABLES):
@@ -31,21 +25,24 @@ def check_folder(folder: Path) -> None:
 
 
 def export(analysis: RunFindings, folder: Path) -> None:
+    """Write the maps, their pictures and the tables, in place of those of an earlier run."""
     with staged(folder) as staging:
         for name, each in analysis.maps.items():
             write_nrrd(staging / f"{name}.nrrd", within_fan(each))
-            picture = overlay_png(each, analysis.pictures[name], analysis.markers[name])
+            picture = overlay_png(
+                each, analysis.pictures[name], analysis.markers[name], methods=analysis.methods
+            )
             (staging / f"{name}.png").write_bytes(picture)
         write_tables(staging, analysis.cases.values())
         for name in TABLES:
             (folder / name).unlink(missing_ok=True)
-        for name in _MAP_NAMES:  # another file's map must not pass for this one's
-            for suffix in ("nrrd", "png"):
-                (folder / f"{name}.{suffix}").unlink(missing_ok=True)
+        for spec in (spec for method in analysis.methods for spec in method.maps):
+            for suffix in ("nrrd", "png"):  # another file's map must not pass for this one's
+                (folder / f"{spec.name}.{suffix}").unlink(missing_ok=True)
 
 
 def write_nrrd(path: Path, shown: Map) -> None:
-    """A volume of one slice, since only a volume carries a whole world matrix."""
+    """Write a map as a volume of one slice, since only a volume carries a whole world matrix."""
     matrix, fields = unit_normal(shown), as_fields(shown)
     header = {
         "space": "right-anterior-superior",

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from sonograde.adapters.export.findings import PICTURES
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.dce.fan import exported_fan
-from sonograde.models.dce.parameters import UNITS
+from sonograde.streamer.built_in import METHODS
 from sonograde.streamer.events import Point
+from sonograde.streamer.method import MapSpec, Method, spec_of
 from sonograde.streamer.results import Map
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM
 from sonograde.streamer.transforms import apply
@@ -54,6 +54,7 @@ def overlay_png(
     picture: Map | None,
     targets: Sequence[tuple[str, Point]] = (),
     needle_angle_deg: float | None = None,
+    methods: tuple[Method, ...] = METHODS,
 ) -> bytes:
     """Draw `overlay` over `picture`. To draw a picture alone, give it as both.
 
@@ -62,6 +63,7 @@ def overlay_png(
     """
     from matplotlib.figure import Figure
 
+    spec = spec_of(overlay.name, methods)
     if picture is not None and not _in_one_plane(overlay, picture):
         picture = None
     world_to_canvas, (columns, rows), pixel_mm = _canvas(picture or overlay)
@@ -78,20 +80,20 @@ def overlay_png(
     if picture:
         grey = within_fan(picture).pixels
         _show(canvas, grey, world_to_canvas @ unit_normal(picture), "bilinear", cmap="gray", vmin=0, vmax=255)
-    if overlay.name not in PICTURES.values():
-        colours, (low, high) = _colour_map(overlay.name), _value_range(overlay)
+    if not spec.is_picture:
+        colours, (low, high) = _colour_map(overlay.name), _value_range(overlay, spec)
         values = overlay.pixels.astype(float)
         known = values > 0 if overlay.name == "rf.class" else np.isfinite(values)
         rgba = colours((np.where(known, values, low) - low) / (high - low), bytes=True)
         rgba[..., 3] = known * round(255 * (_OPACITY if picture else 1))
         _show(canvas, rgba, world_to_canvas @ unit_normal(overlay), "nearest")
-        _draw_legend(page, overlay.name, colours, (low, high), top=height - _LEGEND_PX + 12)
+        _draw_legend(page, spec, colours, (low, high), top=height - _LEGEND_PX + 12)
     for label, position in targets:
         x, y, off_plane_mm = apply(world_to_canvas, position)
         if abs(off_plane_mm) <= PLANE_TOLERANCE_MM and 0 <= x < columns and 0 <= y < rows:
             strip = None if needle_angle_deg is None else _strip_corners(overlay, position, needle_angle_deg)
             _draw_target(canvas, label, (x, y), None if strip is None else apply(world_to_canvas, strip))
-    _draw_caption(page, overlay)
+    _draw_caption(page, overlay, spec)
     _draw_scale_bar(page, pixel_mm, top=height - _LEGEND_PX + 18)
     return _as_png(figure)
 
@@ -135,13 +137,13 @@ def _strip_corners(shown: Map, centre_mm: Point, angle_deg: float) -> Floats:
     return corners
 
 
-def _value_range(overlay: Map) -> tuple[float, float]:
-    """The values at the ends of the colour map: 0 and 1 for probabilities, else percentiles 2 and 98."""
+def _value_range(overlay: Map, spec: MapSpec) -> tuple[float, float]:
+    """The values at the ends of the colour map: those that its method gives, else percentiles 2 and 98."""
     if overlay.name == "rf.class":
         return 0.5, len(_CLASS_COLOURS) + 0.5
     known = overlay.pixels[np.isfinite(overlay.pixels)]
-    if overlay.name.endswith((".malignancy", ".confidence")) or not known.size:
-        return 0, 1
+    if spec.range or not known.size:
+        return spec.range or (0, 1)
     low, high = np.percentile(known, (2, 98)).tolist()
     return low, high if high > low else low + 1
 
@@ -184,8 +186,8 @@ def _draw_target(canvas: "Axes", label: str, centre: tuple[float, float], strip:
     canvas.text(centre[0] + 11, centre[1], one_line, va="center", path_effects=black_edge, **_TEXT)
 
 
-def _draw_caption(page: "Axes", overlay: Map) -> None:
-    provisional = overlay.name.startswith("dce.") and not overlay.final and overlay.name != PICTURES["dce"]
+def _draw_caption(page: "Axes", overlay: Map, spec: MapSpec) -> None:
+    provisional = overlay.name.startswith("dce.") and not overlay.final and not spec.is_picture
     title = f"{overlay.name} at {overlay.time:.1f} s" + (", provisional" if provisional else "")
     page.text(_MARGIN_PX, _MARGIN_PX, title, va="top", **_TEXT)
     warning = "SIMULATED MODEL: not for patients" if overlay.simulated else "For research use only"
@@ -200,18 +202,19 @@ def _draw_scale_bar(page: "Axes", pixel_mm: float, top: int) -> None:
     page.text(right, top + 14, f"{length_mm} mm", ha="right", va="top", **_TEXT)
 
 
-def _draw_legend(page: "Axes", name: str, colours: "Colormap", ends: tuple[float, float], top: int) -> None:
+def _draw_legend(
+    page: "Axes", spec: MapSpec, colours: "Colormap", ends: tuple[float, float], top: int
+) -> None:
     """Draw the colour bar, with the names of the classes or else the values at its ends and their unit."""
     left, right = _MARGIN_PX, _MARGIN_PX + _COLOUR_BAR_PX
     bar = colours(np.linspace(0, 1, _COLOUR_BAR_PX)[np.newaxis], bytes=True)
     page.imshow(bar, extent=(left, right, top + 12, top), aspect="auto", interpolation="nearest")
-    if name == "rf.class":
+    if spec.name == "rf.class":
         width = _COLOUR_BAR_PX / len(_CLASS_COLOURS)
         labels = [(left + (at + 0.5) * width, each, "center") for at, each in enumerate(_CLASS_COLOURS)]
     else:
-        unit = UNITS.get(name.removeprefix("dce."), "")
         low, high = (f"{value:.3g}" for value in ends)
-        labels = [(left, low, "left"), ((left + right) / 2, unit, "center"), (right, high, "right")]
+        labels = [(left, low, "left"), ((left + right) / 2, spec.unit, "center"), (right, high, "right")]
     for x, label, alignment in labels:
         page.text(x, top + 20, label, ha=alignment, va="top", **_TEXT)
 

@@ -6,9 +6,7 @@ from pathlib import Path
 from sonograde.adapters.sheets.table import write_table
 from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.streamer.findings import latest_bolus, uncored
-from sonograde.streamer.results import Core, Findings, Grade, Perfusion, PlacedTarget, as_fields
-
-Row = dict[str, object]
+from sonograde.streamer.results import Core, Findings, PlacedTarget, Reading, Row
 
 TABLES = ("targets.csv", "cores.csv", "boluses.csv")
 FIRST_COLUMNS = ("case", "target", "x_mm", "y_mm", "z_mm", "mri", "cores")
@@ -43,31 +41,33 @@ _BOLUS_COLUMNS = (*FIRST_COLUMNS, "target_id", *_MORE_CONTRAST[:1], *_CONTRAST, 
 
 
 def write_tables(folder: Path, cases: Iterable[Findings]) -> None:
+    """Write a row for each core, each place without one, and each bolus at each target."""
+    columns = dict.fromkeys(_COLUMNS)
     cores: list[Row] = []
     targets: list[Row] = []
     boluses: list[Row] = []
     for findings in cases:
+        columns |= dict.fromkeys(_further_columns(findings))
         own = [_core_row(findings, core) for core in findings.cores]
         cores += own
         targets += [*own, *_uncored_rows(findings)]
         boluses += [
-            _place(findings, found.target) | _contrast(reading)
+            _target_cells(findings, found.target) | reading.row()
             for found in findings.targets
             for reading in found.perfusions
             if reading.final or reading.parameters
         ]
-    write_table(folder / "targets.csv", _COLUMNS, targets)
+    write_table(folder / "targets.csv", list(columns), targets)
     if cores:
-        write_table(folder / "cores.csv", _COLUMNS, cores)
+        write_table(folder / "cores.csv", list(columns), cores)
     if boluses:
         write_table(folder / "boluses.csv", _BOLUS_COLUMNS, boluses)
 
 
 def _core_row(findings: Findings, core: Core) -> Row:
     return (
-        _place(findings, core.target)
-        | _rf(core.hold)
-        | _contrast(core.perfusion)
+        _target_cells(findings, core.target)
+        | _cells(core.hold, core.perfusion, *(core.others or {}).values())
         | {"status": core.status, "reason": core.reason, "label": core.label}
         | {
             "number": core.number,
@@ -80,10 +80,12 @@ def _core_row(findings: Findings, core: Core) -> Row:
 
 def _uncored_rows(findings: Findings) -> Iterator[Row]:
     for found in uncored(findings):
-        yield _place(findings, found.target) | _rf(found.grade) | _contrast(latest_bolus(found))
+        readings = found.grade, latest_bolus(found), *(found.others or {}).values()
+        yield _target_cells(findings, found.target) | _cells(*readings)
 
 
-def _place(findings: Findings, target: PlacedTarget) -> Row:
+def _target_cells(findings: Findings, target: PlacedTarget) -> Row:
+    """Return the cells that say which target a row is about."""
     cores = sum(core.target.id == target.id for core in findings.cores)
     row: Row = {"case": findings.case, "target": target.name, "target_id": target.id, "mri": target.mri}
     return (
@@ -91,18 +93,12 @@ def _place(findings: Findings, target: PlacedTarget) -> Row:
     )
 
 
-def _rf(grade: Grade | None) -> Row:
-    if grade is None:
-        return {}
-    fields = as_fields(grade) | {"flags": " ".join(grade.flags or ())}
-    return {name: fields.get(name) for name in (*_RF, "motion_mm", "snr_db")}
+def _cells(*readings: Reading | None) -> Row:
+    """Return the cells of a target's readings, which share one row."""
+    return {name: value for reading in readings if reading for name, value in reading.row().items()}
 
 
-def _contrast(reading: Perfusion | None) -> Row:
-    if reading is None:
-        return {}
-    fields = as_fields(reading) | dict(reading.parameters or {})
-    fields |= {"bolus": reading.bolus and reading.bolus.number, "flags": " ".join(reading.flags or ())}
-    for name, (low, high) in (reading.intervals or {}).items():
-        fields |= {f"{name}_low": low, f"{name}_high": high}
-    return {f"dce_{name}": value for name, value in fields.items()}
+def _further_columns(findings: Findings) -> Iterator[str]:
+    """Yield the columns of any method besides RF and contrast, which come after the fixed ones."""
+    for others in [*(core.others for core in findings.cores), *(found.others for found in findings.targets)]:
+        yield from _cells(*(others or {}).values())

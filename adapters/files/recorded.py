@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 from sonograde.adapters.files.settings import as_given
 from sonograde.adapters.recording.reader import Recording
@@ -42,7 +42,7 @@ def fit_site(recording: Recording, site: Site | None, stream: Kind | None) -> tu
             renamed[old] = new
         return old and (new or old)
 
-    for kind in get_args(Kind):
+    for kind in (method.name for method in recording.methods):
         old, new = getattr(own, kind), getattr(site or own, kind)
         if new is None or (stream == "dce" and kind == "rf") or not match(old and old.device, new.device):
             given.pop(kind, None)
@@ -61,7 +61,7 @@ def fit_site(recording: Recording, site: Site | None, stream: Kind | None) -> tu
         given[kind] |= {"pose": pose, "calibration": pose and (new.calibration or old.calibration)}
     given["registration"] = match(own.registration, (site or own).registration)
     _check_streams(recording, given, stream)
-    fitted = parse_site(given, f"The settings for {recording.path}")
+    fitted = parse_site(given, f"The settings for {recording.path}", recording.methods)
     cut_short = {short: renamed.get(name, name) for short, name in own.long_names.items()}
     return fitted, fitted.long_names | cut_short | renamed
 
@@ -87,10 +87,8 @@ def _names_seen(recording: Recording) -> set[str]:
 
 def _check_streams(recording: Recording, given: Mapping[str, Any], stream: Kind | None) -> None:
     """Refuse a recording that has no stream in common with the site, or lacks the one asked for."""
-    if stream in given or (stream is None and given.keys() & get_args(Kind)):
+    if stream in given or (stream is None and any(method.name in given for method in recording.methods)):
         return
-    held = (
-        " and ".join(f"[{kind}]" for kind in get_args(Kind) if getattr(recording.site, kind)) or "no stream"
-    )
+    held = " and ".join(f"[{kind}]" for kind in recording.site.streams) or "no stream"
     wanted = f"[{stream}]" if stream else "one of these"
     raise InputError(f"{recording.path} was recorded with {held}. Both it and the site file need {wanted}.")

@@ -44,7 +44,7 @@ def with_targets(
     Two coordinates are x and y in the image, so the target follows a tracked probe. Three are a fixed place
     in the world.
     """
-    streams = [each for each in (site.rf, site.dce) if each]
+    streams = site.streams.values()
     trackers = {each.device: PoseTracker(each) for each in streams}
     placed: dict[str, Point] = {}
     last_plane = None

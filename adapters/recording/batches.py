@@ -11,6 +11,7 @@ from sonograde.streamer.results import Map
 _ENTRY_BYTES = 4096
 """About what an entry keeps alive besides pixels: a grade holds its strip's spectra."""
 _MAX_KEPT = 10_000
+"""The most vital batches that are kept in memory while the disk takes nothing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,7 @@ class RecordBatch:
 
     @property
     def vital(self) -> bool:
+        """Whether the rest of the case would make no sense without this batch."""
         return any(is_vital(entry, self.case) for entry in self.entries)
 
     @property
@@ -34,7 +36,7 @@ class RecordBatch:
         return sum(isinstance(entry, Event) for entry in self.entries)
 
     def without_pixels(self, cause: Cause) -> "RecordBatch":
-        """A gap stands for each frame. The grades that were given stay."""
+        """Return the batch with a gap in place of each frame, and without maps. Other results stay."""
         entries = (
             Gap(cause=cause, device=entry.device) if isinstance(entry, Frame) else entry
             for entry in self.entries
@@ -44,6 +46,7 @@ class RecordBatch:
 
 
 def size_of(entries: tuple[Entry, ...]) -> int:
+    """Estimate the bytes of memory that these entries keep alive."""
     return sum(entry.pixels.nbytes for entry in entries if has_pixels(entry)) + _ENTRY_BYTES * len(entries)
 
 
@@ -72,7 +75,10 @@ def keep_vital(kept: list[RecordBatch], batches: Iterable[RecordBatch], cause: C
 
 
 def _superseded_by(batch: RecordBatch, kept: list[RecordBatch]) -> int | None:
-    """Some senders repeat their targets or registration many times a second. Between marks, one will do."""
+    """Return the index of a kept batch that this one makes needless.
+
+    Some senders repeat their targets or registration many times a second. Between marks, one will do.
+    """
     kind = type(batch.entries[0])
     if kind in (Targets, Pose) and batch.events == 1:
         for place in reversed(range(len(kept))):
@@ -87,6 +93,7 @@ def _superseded_by(batch: RecordBatch, kept: list[RecordBatch]) -> int | None:
 
 
 def _widen_gap(kept: list[RecordBatch], batch: RecordBatch, cause: Cause) -> None:
+    """Count a dropped batch in the gap at the end of `kept`, or begin a gap there."""
     missing = batch.events + sum(entry.count for entry in batch.entries if isinstance(entry, Gap))
     match kept[-1:]:
         case [RecordBatch(case=case, time_ns=since_ns, entries=(Gap() as gap,))] if case is batch.case:

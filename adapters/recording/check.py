@@ -6,7 +6,7 @@ from sonograde.adapters.recording.comparison import Comparison, Outcome
 from sonograde.adapters.recording.entries import MapsTaken, NextCase
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.site import Site, read_models
-from sonograde.models.folder import Kind, ModelFolder
+from sonograde.models.folder import ModelFolder
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Event, Frame, ModelChange
 from sonograde.streamer.results import Result
@@ -18,11 +18,15 @@ def check_recording(
     on_result: Callable[[Result], None] | None = None,
     on_frame: Callable[[], None] | None = None,
 ) -> Outcome:
-    """With `site`, its settings and models stand in for the recorded ones."""
+    """Push the recorded events through a new engine, and compare its results with the recorded ones.
+
+    With `site`, its settings and models stand in for the recorded ones. `on_result` is given every replayed
+    result, and `on_frame` is called after each frame.
+    """
     models, followed = _choose_models(recording, site)
-    engine = Engine(site or recording.site, models, contain_faults=True)
+    engine = Engine(site or recording.site, models, recording.methods, contain_faults=True)
     comparison = Comparison(recording)
-    tell = on_result or (lambda result: None)
+    publish = on_result or (lambda result: None)
     arrival, ended, over = 0.0, False, False
     for entry in recording.entries():
         over = over or isinstance(entry, NextCase)
@@ -43,7 +47,7 @@ def check_recording(
             if on_frame and isinstance(entry, Frame):
                 on_frame()
         for result in replayed:
-            tell(result)
+            publish(result)
     comparison.settle()
     if on_result:
         for result in [*([] if ended else engine.push(End(arrival=arrival))), *engine.drain()]:
@@ -52,13 +56,13 @@ def check_recording(
     return comparison.outcome
 
 
-def _choose_models(recording: Recording, site: Site | None) -> tuple[dict[Kind, ModelFolder], set[Kind]]:
-    """The models to start with, and the streams whose reloads are followed.
+def _choose_models(recording: Recording, site: Site | None) -> tuple[dict[str, ModelFolder], set[str]]:
+    """Return the models to start with, and the streams whose reloads are followed.
 
     A site file names one model for a stream. If the case used it at any time, that is the site which made
     the recording, and the recorded succession of models holds.
     """
-    followed: set[Kind] = {"rf", "dce"}
+    followed = set(recording.site.streams)
     if site is None:
         return recording.folders, followed
     given = read_models(site)

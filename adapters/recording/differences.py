@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from sonograde.streamer.results import Map, Result, Scene, as_fields
-from sonograde.streamer.state import key_of
 
 TOLERANCE = 1e-4
-"""Absolute up to 1, and relative beyond. For times it is always absolute."""
+"""Numbers agree within this, absolute up to 1 and relative beyond. For times it is always absolute."""
 _TIMES = ("time", "arrival_time")
 
 
 @dataclass(frozen=True)
 class Difference:
+    """One field in which a result differs, with the first change in words."""
+
     result: str
     field: str
     words: str
@@ -23,9 +24,10 @@ class Difference:
 
 
 def differences(recorded: Result | None, replayed: Result | None) -> list[Difference]:
+    """Compare two results field by field. Either one may be missing."""
     either = recorded or replayed
     assert either
-    kind, name = key_of(either)
+    kind, name = either.key
     what = f"{kind} {name!r}" if name else kind
     time = getattr(either, "time", None)
     when = "" if time is None else f"at {time:.2f} s: "
@@ -56,6 +58,7 @@ def differences(recorded: Result | None, replayed: Result | None) -> list[Differ
 
 
 def _first_change(old: Any, new: Any, name: str) -> str | None:
+    """Describe the first place where two plain values differ, at any depth."""
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if isinstance(old, dict) and isinstance(new, dict):

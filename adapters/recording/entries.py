@@ -1,4 +1,4 @@
-"""What a recording holds: the engine's events and results, and these notes among them."""
+"""What a recording holds: the engine's events and results, and the recorder's own notes defined here."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,18 +13,18 @@ FORMAT_VERSION = 2
 
 @dataclass(frozen=True, kw_only=True)
 class Opening:
-    """Comes first, and holds all that a replay needs besides the events."""
+    """A recording's first entry. It holds all that a replay needs besides the events."""
 
     format_version: int = FORMAT_VERSION
     software: str
     machine: str | None = None
-    """A checksum of its name."""
+    """A checksum of the host's name."""
     started: datetime
     arrival: float
     """What the events' clock read at `started`."""
     case: int
     label: str | None = None
-    """Of the mark that began the case."""
+    """The label of the mark that began the case."""
     carried: int = 0
     """How many of the first events only restate what the last case left behind."""
     site: Mapping[str, Any]
@@ -52,7 +52,7 @@ class Checkpoint:
 
     snapshot: events.CaseSnapshot
     models: Mapping[str, str]
-    """The identities of those in use."""
+    """The identities of the models in use, by the name of their method."""
 
 
 Cause = Literal["slow_disk", "full_disk", "disk_error", "unwritable", "damaged", "cut", "no_tissue"]
@@ -77,7 +77,7 @@ class NextCase:
 
 @dataclass(frozen=True)
 class Closing:
-    """Comes last, unless the service was killed."""
+    """A recording's last entry, unless the service was killed."""
 
 
 Entry = events.Event | results.Result | Opening | MapsTaken | MapsMade | Checkpoint | Gap | NextCase | Closing
@@ -147,7 +147,7 @@ def channels_of(kinds: tuple[type, ...]) -> set[int]:
 
 
 def is_vital(entry: Entry, case: Opening) -> bool:
-    """The rest of a case makes no sense without it. It is shed last, and written twice."""
+    """Whether the rest of a case makes no sense without an entry, which is shed last and written twice."""
     if isinstance(entry, events.Pose):
         return entry.device == case.site.get("registration")
     return isinstance(entry, _VITAL) or (isinstance(entry, events.Drop) and bool(entry.targets))

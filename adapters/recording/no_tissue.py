@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 from sonograde.adapters.recording.batches import size_of
 from sonograde.adapters.recording.entries import Entry, Gap
-from sonograde.models.folder import Kind
 from sonograde.streamer.events import (
     CoreEdit,
     Drop,
@@ -26,11 +25,13 @@ from sonograde.streamer.events import (
     TargetEdit,
     Targets,
 )
+from sonograde.streamer.method import Method
 from sonograde.streamer.results import Result, Scene
 
 PAUSE_AFTER_S = 30.0
-HELD_S: dict[Kind, float] = {"rf": 3.0, "dce": 22.0}
-"""How long a frame is held back. Finding a bolus takes up to 20 s of contrast frames."""
+"""The recording pauses after this long without tissue."""
+HELD_S = 3.0
+"""How long a frame is held back, unless a method whose frames are coming needs a longer baseline."""
 MAX_HELD_BYTES = 512 << 20
 _TISSUE_S = 1.0
 """Tissue must show for this long to count, since a stream needs some frames to tell that it is in air."""
@@ -39,23 +40,30 @@ _STREAMING_S = 1.0
 
 
 @dataclass
-class _Device:
+class _StreamActivity:
+    """When one stream's frames last came, and since when they have shown tissue."""
+
     time: float
-    """Of its newest frame, on the scanner's clock."""
+    """The time of its newest frame, on the scanner's clock."""
     seen_s: float
+    baseline_s: float
     tissue_since_s: float | None = None
 
 
 class NoTissuePause:
-    """Its times run with arrivals, or with the scanner's clock for a sender that is faster than real time."""
+    """Decides when the recording pauses, and holds the newest entries back meanwhile.
 
-    def __init__(self, streams: Mapping[str, Kind], registration: str | None) -> None:
+    Its times run with arrivals, or with the scanner's clock for a sender that is faster than real time.
+    """
+
+    def __init__(self, methods: Mapping[str, Method], registration: str | None) -> None:
+        """`methods` gives the method that takes each device's frames."""
         self.paused = False
-        self._streams, self._registration = streams, registration
+        self._methods, self._registration = methods, registration
         self._now_s = self._tissue_s = 0.0
         self._empty_s = self._registered_at = -math.inf
         self._arrival: float | None = None
-        self._devices: dict[Kind | None, _Device] = {}
+        self._devices: dict[str | None, _StreamActivity] = {}
         self._targets: tuple[Target, ...] | None = None
         self._held: deque[tuple[float, int, tuple[Entry, ...]]] = deque()
         self._held_bytes = 0
@@ -64,7 +72,7 @@ class NoTissuePause:
         self._last_registration: tuple[Entry, ...] | None = None
 
     def must_record(self, event: Event, results: Sequence[Result], no_tissue: bool) -> bool:
-        """Follow every event. `no_tissue` is the engine's verdict on it, if it is a stream's frame."""
+        """Follow an event, and say whether to record it now. `no_tissue` is the engine's word on a frame."""
         if self._arrival is not None:
             self._now_s += max(event.arrival - self._arrival, 0)
         self._arrival = event.arrival
@@ -73,11 +81,14 @@ class NoTissuePause:
         return self._is_command(event, results) or not self.paused
 
     def hold_back(self, entries: tuple[Entry, ...]) -> None:
+        """Keep an event and its results in memory, and forget those that are now too old."""
         size = size_of(entries)
         self._held.append((self._now_s, size, entries))
         self._held_bytes += size
-        contrast = self._devices.get("dce")
-        span_s = HELD_S["dce" if contrast and self._now_s - contrast.seen_s < HELD_S["dce"] else "rf"]
+        baselines_s = (
+            each.baseline_s for each in self._devices.values() if self._now_s - each.seen_s < each.baseline_s
+        )
+        span_s = max([HELD_S, *baselines_s])
         while self._held_bytes > MAX_HELD_BYTES or self._held[0][0] < self._now_s - span_s:
             self._forget_oldest()
 
@@ -87,7 +98,7 @@ class NoTissuePause:
             self._forget_oldest()
 
     def release(self) -> list[tuple[Entry, ...]]:
-        """What must be recorded before the event that is to be."""
+        """Return what must be recorded before the next event: a gap, the registration and what is held."""
         released: list[tuple[Entry, ...]] = []
         if self._forgotten:
             seconds = (self._held[0][0] if self._held else self._now_s) - self._forgotten_since_s
@@ -103,9 +114,10 @@ class NoTissuePause:
         self._held_bytes, self._forgotten, self._last_registration = 0, 0, None
 
     def _follow_frame(self, frame: Frame, no_tissue: bool) -> None:
-        stream = self._streams.get(frame.device)
-        device = self._devices.setdefault(stream, _Device(frame.time, self._now_s))
-        if stream is None:
+        method = self._methods.get(frame.device)
+        name, baseline_s = (method.name, method.baseline_s) if method else (None, 0.0)
+        device = self._devices.setdefault(name, _StreamActivity(frame.time, self._now_s, baseline_s))
+        if method is None:
             # Nothing judges it, and the site may have its name wrong. It goes with any stream beside it.
             no_tissue = self._now_s - self._empty_s < _STREAMING_S
         else:
@@ -113,7 +125,7 @@ class NoTissuePause:
                 self._now_s = max(self._now_s, device.seen_s + step_s)
             if no_tissue:
                 self._empty_s = self._now_s
-        if no_tissue or self._now_s - device.seen_s > HELD_S["rf"]:
+        if no_tissue or self._now_s - device.seen_s > HELD_S:
             device.tissue_since_s = None
         device.time, device.seen_s = frame.time, self._now_s
         if no_tissue:
@@ -124,7 +136,7 @@ class NoTissuePause:
             self.paused, self._tissue_s = False, self._now_s
 
     def _is_command(self, event: Event, results: Sequence[Result]) -> bool:
-        """Some senders repeat their list or their registration all day, which is no command."""
+        """Whether someone has acted. Some senders repeat their list or their registration all day."""
         if isinstance(event, Targets):
             before, self._targets = self._targets, event.targets
             return event.targets != before or any(isinstance(result, Scene) for result in results)

@@ -29,7 +29,7 @@ from sonograde.adapters.recording.unclosed import Unclosed, find_unclosed
 from sonograde.adapters.recording.writer import DISK_FULL, Writer, free_bytes
 from sonograde.adapters.site import Site
 from sonograde.models.errors import InputError
-from sonograde.models.folder import Kind, ModelFolder
+from sonograde.models.folder import ModelFolder
 from sonograde.streamer.built_in import METHODS
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import (
@@ -45,20 +45,28 @@ from sonograde.streamer.events import (
     Tick,
 )
 from sonograde.streamer.maps import Refresh
-from sonograde.streamer.results import Grade, Health, Map, RecordingHealth, Result, Scene
+from sonograde.streamer.results import Health, Key, Map, Reading, RecordingHealth, Result, Scene
 
 log = logging.getLogger(__name__)
 
-MAP_INTERVAL_S: dict[Kind, float] = {"rf": 0.5, "dce": 2.0}
 _IDLE_S = 5.0
 """After this long without input, only the latest of the ticks that change nothing is kept."""
-_LEAST_CHECKPOINT_S, _CHECKPOINT_S = 0.2, 5.0
-"""The least and the most time between checkpoints while frames flow."""
+_LEAST_CHECKPOINT_S = 0.2
+"""The least time between checkpoints of a case that changes with every frame."""
+_CHECKPOINT_S = 5.0
+"""The most time between checkpoints while frames flow, so that a restart reads only the file's end."""
 _PROCEDURE_S = 20 * 60
+"""The disk should have room for a procedure of this length."""
 
 
 class Recorder:
-    def __init__(self, site: Site, models: Mapping[Kind, ModelFolder], engine: Engine | None = None) -> None:
+    """Is told every event, result and map by the scheduler, and queues those to be kept for the writer.
+
+    A case gets a file only once something happens in it. Maps are thinned to each method's interval, idle
+    ticks are left out, and `NoTissuePause` leaves out long stretches without a patient.
+    """
+
+    def __init__(self, site: Site, models: Mapping[str, ModelFolder], engine: Engine | None = None) -> None:
         """Without the engine, every frame is recorded and no case can be resumed."""
         assert site.recordings is not False
         reserve_bytes = round(site.reserve_gb * 1e9)
@@ -71,14 +79,13 @@ class Recorder:
                     f"Cannot record to {site.recordings}: {error.strerror}. "
                     "Set `recordings` to a folder that can be written, or to false."
                 ) from error
-        self._methods = engine.methods if engine else METHODS
+        self._methods = {method.name: method for method in (engine.methods if engine else METHODS)}
         self._site = without_paths(site).model_dump(
             mode="json", exclude_none=True, exclude={"recordings", "reserve_gb", "igtl"}
         )
         self._software = f"sonograde {version('sonograde')}"
-        self._streams: dict[str, Kind] = {
-            settings.device: stream for stream in MAP_INTERVAL_S if (settings := getattr(site, stream))
-        }
+        self._streams: dict[str, str] = {section.device: name for name, section in site.streams.items()}
+        """The name of the method that takes each device's frames."""
         self._streams |= {
             short: self._streams[name] for short, name in site.long_names.items() if name in self._streams
         }
@@ -87,12 +94,14 @@ class Recorder:
         self._opening: Opening | None = None
         self._begin_case(1, None, [], [])
         self._engine = engine
-        self._pause = NoTissuePause(self._streams, site.registration)
+        self._pause = NoTissuePause(
+            {device: self._methods[name] for device, name in self._streams.items()}, site.registration
+        )
         self._unclosed = self._find_case_to_resume(site.recordings) if engine else None
         self._writer = Writer(site.recordings, reserve_bytes, self._unclosed)
 
     def resuming(self) -> list[Event]:
-        """What the engine must be given first, so as to go on with the case of a service that was killed."""
+        """Return the events that the engine needs first, to go on with a killed service's case."""
         if self._unclosed is None:
             return []
         old, arrival = self._unclosed, time.perf_counter()
@@ -116,7 +125,7 @@ class Recorder:
     def took(
         self, event: Event, results: Sequence[Result], carry_over: Sequence[Event] | None = None
     ) -> None:
-        """`carry_over` is given when this event began a new case."""
+        """Record an event and its results. `carry_over` is given when the event began a new case."""
         if isinstance(event, ModelChange):
             self._models[event.stream] = event.folder
         urgent = self._pause.must_record(event, results, self._shows_no_tissue(event))
@@ -143,7 +152,7 @@ class Recorder:
             self._waiting.pop(key, None)
             self._waiting[key] = (event, *results)
         else:
-            self._note(event, results)
+            self._follow_streams(event, results)
             self._put(event.arrival, event, *results, *checkpoint)
 
     def mapping(self, refresh: Refresh) -> None:
@@ -154,8 +163,8 @@ class Recorder:
         stream = refresh.stream
         now, last = self._clocks.get(stream, (0.0, 0.0)), self._mapped_at.get(stream)
         # By the scanner's clock as well as ours, so that a sender who runs fast gets as many maps.
-        due = last is None or max(now[0] - last[0], abs(now[1] - last[1])) >= MAP_INTERVAL_S[stream]
-        if due:
+        interval_s = self._methods[stream].recorded_map_interval_s
+        if last is None or max(now[0] - last[0], abs(now[1] - last[1])) >= interval_s:
             self._mapped_at[stream], self._owed[stream] = now, set(refresh.showing)
         if self._opening and not self._pause.paused and (self._owed[stream] or refresh.final):
             self._refreshes += 1
@@ -163,6 +172,7 @@ class Recorder:
             self._put(now[0], MapsTaken(refresh=self._refreshes, stream=stream))
 
     def mapped(self, refresh: Refresh, maps: Sequence[Map]) -> None:
+        """Record a refresh's maps, if it was marked and they are final or still owed in this round."""
         for place, (taken, number) in enumerate(self._making):
             if taken is refresh:
                 del self._making[place]
@@ -171,7 +181,7 @@ class Recorder:
                 owed -= names
                 self._put(self._busy_at, MapsMade(refresh=number), *(maps if wanted else ()))
                 break
-        if refresh.stream == "rf":
+        if self._methods[refresh.stream].low_latency:
             self._writer.use_lull()
 
     def health(self) -> RecordingHealth:
@@ -190,18 +200,23 @@ class Recorder:
         start = (*carried, *(result for result in own if not isinstance(result, Map)))
         self._waiting: dict[Hashable, tuple[Entry, ...]] = {"start": start} if start else {}
         self._busy_at = -math.inf
-        self._clocks: dict[Kind, tuple[float, float]] = {}
-        self._mapped_at: dict[Kind, tuple[float, float]] = {}
-        self._owed: dict[Kind, set[str]] = {}
+        self._clocks: dict[str, tuple[float, float]] = {}
+        """By stream, the newest frame's arrival and its time on the scanner's clock."""
+        self._mapped_at: dict[str, tuple[float, float]] = {}
+        self._owed: dict[str, set[str]] = {}
+        """By stream, the maps that have not been recorded yet in the current round."""
         self._making: deque[tuple[Refresh, int]] = deque(maxlen=8)
-        self._graded: set[str] = set()
+        self._ok_readings: set[Key] = set()
         self._saved: CaseSnapshot | None = None
         self._saved_at = -math.inf
 
     def _find_case_to_resume(self, folder: Path) -> Unclosed | None:
+        """Return a killed service's recording, if it has something to resume under the same settings."""
         room = _machine(), self._site.get("scanner")
         old = find_unclosed(
-            folder, lambda opening: (opening.machine, opening.site.get("scanner")) == room, self._methods
+            folder,
+            lambda opening: (opening.machine, opening.site.get("scanner")) == room,
+            (*self._methods.values(),),
         )
         if old is None:
             return None
@@ -221,7 +236,7 @@ class Recorder:
         return bool(stream and self._engine and self._engine.shows_no_tissue(stream))
 
     def _checkpoint(self, event: Event) -> tuple[Checkpoint, ...]:
-        """One, if the case has changed or if so much has been written since the last that it is far back."""
+        """Return a checkpoint if the case has changed, or if the last one lies far back in the file."""
         if self._engine is None:
             return ()
         snapshot, age_s = self._engine.snapshot(), event.arrival - self._saved_at
@@ -238,7 +253,7 @@ class Recorder:
         return (Checkpoint(snapshot=snapshot, models=identities),)
 
     def _reason_to_wait(self, event: Event, results: Sequence[Result]) -> Hashable:
-        """Some events are worth writing only if more follows. Of those with one key, the last will do."""
+        """Return a key for an event that is written only if more follows. Only the last of a key is kept."""
         if isinstance(event, Tick):
             if all(isinstance(result, Health) for result in results):
                 return ("idle", len(results)) if event.arrival - self._busy_at > _IDLE_S else None
@@ -251,18 +266,20 @@ class Recorder:
             return "model", event.stream
         return "end" if isinstance(event, End) else None
 
-    def _note(self, event: Event, results: Sequence[Result]) -> None:
+    def _follow_streams(self, event: Event, results: Sequence[Result]) -> None:
         if not isinstance(event, Tick | LinkChange):
             self._busy_at = event.arrival
         if isinstance(event, Frame) and (stream := self._streams.get(event.device)):
             self._clocks[stream] = event.arrival, event.time
         for result in results:
-            if isinstance(result, Grade) and (result.status == "ok") != (result.target in self._graded):
-                self._graded ^= {result.target}
-                if result.status == "ok":  # however short the hold, its picture is recorded
-                    self._mapped_at.pop("rf", None)
+            if isinstance(result, Reading) and (result.status == "ok") != (result.key in self._ok_readings):
+                self._ok_readings ^= {result.key}
+                if result.status == "ok":  # however briefly a result lasts, its maps are recorded
+                    name = next(name for name, each in self._methods.items() if each.reading is type(result))
+                    self._mapped_at.pop(name, None)
 
     def _put(self, arrival: float, *entries: Entry) -> None:
+        """Queue entries for the writer, after any that were waiting. The first ones open the file."""
         if self._opening is None:
             self._opening = Opening(
                 software=self._software,
@@ -285,12 +302,12 @@ class Recorder:
 
 
 def _machine() -> str:
-    """Tells apart the rooms that record to one folder, without giving away a name."""
+    """Return a checksum of the host's name, which tells apart rooms that record to one folder."""
     return hashlib.sha256(socket.gethostname().encode()).hexdigest()[:12]
 
 
 def _warn_if_short(site: Site, room_bytes: int) -> None:
-    """Frames whose size the site does not state are taken as 1 MiB of RF, or 640 × 480 in colour."""
+    """Warn if a procedure would not fit. Frames of unstated size count as 1 MiB of RF, or as 640 × 480."""
     rate = 0.0
     if site.rf:
         sizes = [2 * math.prod(each.shape) for each in site.rf.geometry if each.shape]

@@ -7,7 +7,7 @@ from sonograde.streamer.events import CoreEdit, Mark, Target, TargetEdit
 from sonograde.streamer.findings import FindingsRecord, uncored
 from sonograde.streamer.results import BolusStatus, Grade, Perfusion
 from sonograde.streamer.settings import RfSettings, Settings
-from sonograde.streamer.targets import RefusedError, TargetBook
+from sonograde.streamer.targets import RefusedError, TargetList
 
 RATE_HZ, WINDOW = 20, 100
 A, B = Target("A", (0, 15, 0)), Target("B", (0, 30, 0))
@@ -17,7 +17,7 @@ class Biopsy:
     """An untracked probe, so that every target is read whenever one is. A is cancer, and B benign."""
 
     def __init__(self):
-        self.book, self.record = TargetBook(None), FindingsRecord(Settings(rf=RfSettings()))
+        self.targets, self.record = TargetList(None), FindingsRecord(Settings(rf=RfSettings()))
         self.frames = self.steady = 0
         self.scanner_ahead_s, self.firing_time, self.shown = 0, None, {}
         self.list(A, B)
@@ -31,12 +31,12 @@ class Biopsy:
         return self.record.findings(1).cores
 
     def list(self, *targets):
-        self.book.replace_all(targets)
-        self.record.follow(self.book.placed)
+        self.targets.replace_all(targets)
+        self.record.follow(self.targets.placed)
 
     def edit(self, name, **fields):
-        self.book.edit(TargetEdit(arrival=self.now, name=name, **fields))
-        self.record.follow(self.book.placed)
+        self.targets.edit(TargetEdit(arrival=self.now, name=name, **fields))
+        self.record.follow(self.targets.placed)
 
     def show(self, status, full=False):
         for target in self.record.targets:

@@ -28,7 +28,7 @@ def record(folder, site, models, events, map_every=1):
         newest = max((result.case for result in results if isinstance(result, Scene)), default=case)
         recorder.took(event, results, engine.carry_over() if newest != case else None)
         case = newest
-        for stream in ("rf", "dce") if maps else ():
+        for stream in engine.streams if maps else ():
             while refresh := engine.refresh(stream):
                 recorder.mapping(refresh)
                 recorder.mapped(refresh, engine.accept(refresh, refresh.run()))

@@ -20,7 +20,7 @@ from sonograde.adapters.links.igtl.images import image_content
 from sonograde.adapters.links.igtl.labels import marker_for
 from sonograde.adapters.links.igtl.state_string import StateString
 from sonograde.models.arrays import Array
-from sonograde.streamer.results import Grade, Health, Map, Perfusion, Result, Scene
+from sonograde.streamer.results import Findings, Health, Map, Reading, Result, Scene
 from sonograde.streamer.state import State
 
 _IMAGE_OF = {name: device for device, name in devices.IMAGES.items()}
@@ -32,7 +32,7 @@ _points_content = lru_cache(maxsize=8)(points_content)
 
 
 def devices_showing(results: Iterable[Result]) -> set[str]:
-    """The devices that these results change."""
+    """Return the devices that these results change."""
     changed = set()
     for result in results:
         if not isinstance(result, Map):
@@ -43,27 +43,27 @@ def devices_showing(results: Iterable[Result]) -> set[str]:
 
 
 class Outputs:
-    """The peers' threads call `message`. The engine's thread only says what has `changed`."""
+    """Caches each device's message. Peers' threads call `message`, and the engine's only calls `changed`."""
 
     def __init__(self, state: State) -> None:
         self._state = state
         self._state_string = StateString()
-        self._editions = dict.fromkeys(devices.OUTPUTS, 0)
+        self._revisions = dict.fromkeys(devices.OUTPUTS, 0)
         self._written: dict[tuple[str, int], tuple[int, bytes]] = {}
         self._locks = {device: threading.Lock() for device in devices.OUTPUTS}
 
     def changed(self, names: Iterable[str]) -> None:
         for device in names:
-            self._editions[device] += 1
+            self._revisions[device] += 1
 
     def message(self, device: str, version: int) -> bytes:
-        """The device's newest message in that header version. Empty while it has nothing to show."""
+        """Return the device's newest message in that header version, or no bytes if it has none."""
         with self._locks[device]:
-            edition = self._editions[device]
+            revision = self._revisions[device]
             written, message = self._written.get((device, version), (-1, b""))
-            if written != edition:
+            if written != revision:
                 message = self._write(device, version)
-                self._written[device, version] = edition, message
+                self._written[device, version] = revision, message
             return message
 
     def _write(self, device: str, version: int) -> bytes:
@@ -75,10 +75,11 @@ class Outputs:
             health = self._state.get("health")
             return _status(health, version) if isinstance(health, Health) else b""
         results = self._state.snapshot()
-        readings = [result for result in results if isinstance(result, Grade | Perfusion | Health)]
-        time = max((reading.time or 0 for reading in readings), default=0)
+        # Maps and the scene have devices of their own, and the findings would not fit.
+        listed = [result for result in results if not isinstance(result, Map | Scene | Findings)]
+        time = max((getattr(result, "time", None) or 0 for result in listed), default=0)
         if device == devices.STATE:
-            return pack("STRING", device, time, [string_content(self._state_string.write(readings))], version)
+            return pack("STRING", device, time, [string_content(self._state_string.write(listed))], version)
         return _points(_markers(results), time, version)
 
 
@@ -95,10 +96,13 @@ def _points(markers: tuple[Marker, ...], time: float, version: int) -> bytes:
 
 
 def _markers(results: list[Result]) -> tuple[Marker, ...]:
-    grades = {result.target: result for result in results if isinstance(result, Grade)}
-    perfusions = {result.target: result for result in results if isinstance(result, Perfusion)}
+    """Label each placed target. The state has a target's readings in the order of their methods."""
+    readings: dict[str, list[Reading]] = {}
+    for result in results:
+        if isinstance(result, Reading):
+            readings.setdefault(result.target, []).append(result)
     return tuple(
-        marker_for(target.name, target.position_mm, grades.get(target.name), perfusions.get(target.name))
+        marker_for(target.name, target.position_mm, readings.get(target.name, ()))
         for scene in results
         if isinstance(scene, Scene)
         for target in scene.targets

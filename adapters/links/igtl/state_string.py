@@ -1,6 +1,7 @@
 """The JSON of the `Sonograde` device, which must fit into one STRING whatever the targets are called.
 
-It is written at the fullest level of detail that fits. The last level fits by construction.
+It is written at the fullest level of detail that fits. The last level always fits the readings of two
+methods. If further results still overflow it, the longest are left out.
 """
 
 import json
@@ -10,15 +11,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sonograde.adapters.links.igtl.content import MAX_STRING_BYTES
 from sonograde.adapters.links.igtl.framing import cut_text
-from sonograde.streamer.results import Grade, Health, Perfusion
-
-Reading = Grade | Perfusion | Health
+from sonograde.streamer.results import Reading, Result
 
 
 class _Detail(NamedTuple):
-    """The fields that are left out of a result, and of the earlier grades within it."""
+    """The fields that are left out of a result, and of the earlier readings within it."""
 
     without: frozenset[str]
     earlier_without: frozenset[str]
@@ -40,7 +41,7 @@ _DETAILS = (
     _Detail(_BARE, _BARE | _IMPLIED, cuts_text=True),
 )
 _CLOCKS = frozenset({"time", "firing_time"})
-"""Readings of the scanner's clock, which need more than four figures."""
+"""These fields are times on the scanner's clock, which need more than four figures."""
 _CUT_BYTES = 64
 _CUT_ITEMS = 8
 
@@ -51,22 +52,28 @@ class StateString:
     """Remembers each result's text, since most results are the same from one frame to the next."""
 
     def __init__(self) -> None:
-        self._texts: list[dict[int, tuple[Reading, bytes]]] = [{} for _ in _DETAILS]
+        self._texts: list[dict[int, tuple[Result, bytes]]] = [{} for _ in _DETAILS]
 
-    def write(self, readings: Sequence[Reading]) -> bytes:
+    def write(self, results: Sequence[Result]) -> bytes:
+        """Return the results as JSON of at most MAX_STRING_BYTES."""
         for level, detail in enumerate(_DETAILS):
             known = self._texts[level]
-            texts = {id(each): known.get(id(each)) or (each, _text(each, detail)) for each in readings}
+            texts = {id(each): known.get(id(each)) or (each, _text(each, detail)) for each in results}
             self._texts[level] = texts
-            listed = b",".join(text for _, text in texts.values())
-            whole = b'{"results":[%b]%b}' % (listed, b',"shortened":true' if level else b"")
-            if len(whole) <= MAX_STRING_BYTES:
-                break
+            listed = [text for _, text in texts.values()]
+            if len(whole := _joined(listed, shortened=level > 0)) <= MAX_STRING_BYTES:
+                return whole
+        while len(whole := _joined(listed, shortened=True)) > MAX_STRING_BYTES:
+            listed.remove(max(listed, key=len))
         return whole
 
 
-def _text(reading: Reading, detail: _Detail) -> bytes:
-    fields = {"type": reading.type, **_fields(reading, detail.without, detail)}
+def _joined(texts: list[bytes], shortened: bool) -> bytes:
+    return b'{"results":[%b]%b}' % (b",".join(texts), b',"shortened":true' if shortened else b"")
+
+
+def _text(result: Result, detail: _Detail) -> bytes:
+    fields = {"type": result.type, **_fields(result, detail.without, detail)}
     return _to_json(fields).encode(errors="replace")
 
 
@@ -82,6 +89,9 @@ def _fields(value: object, without: frozenset[str], detail: _Detail) -> dict[str
 
 
 def _rounded(value: Any, detail: _Detail) -> Any:
+    """Return a value as JSON takes it, with numbers to four figures. Arrays and NaN give None."""
+    if value is None or isinstance(value, np.ndarray):
+        return None
     if isinstance(value, str):
         return _cut(value) if detail.cuts_text else value
     if isinstance(value, int):
@@ -91,13 +101,15 @@ def _rounded(value: Any, detail: _Detail) -> Any:
     if isinstance(value, float) or hasattr(value, "item"):
         return float(f"{value:.4g}") if math.isfinite(value) else None
     if is_dataclass(value):
-        return _fields(value, detail.earlier_without if isinstance(value, Grade) else detail.without, detail)
+        return _fields(
+            value, detail.earlier_without if isinstance(value, Reading) else detail.without, detail
+        )
     assert isinstance(value, Mapping)
     return {key: plain for key, item in value.items() if (plain := _rounded(item, detail)) is not None}
 
 
 def _cut(text: str) -> str:
-    """Long names often share their start, so a cut one ends in a checksum of the whole."""
+    """Shorten a long text. Names often share their start, so it ends in a checksum of the whole."""
     if len(_to_json(text).encode(errors="replace")) <= _CUT_BYTES:
         return text
     start = cut_text(

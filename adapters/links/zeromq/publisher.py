@@ -15,18 +15,22 @@ from sonograde.adapters.links.zeromq.access import Socket
 from sonograde.adapters.links.zeromq.messages import Part, parts_for_result
 from sonograde.adapters.links.zeromq.port import WATCH_S, Port
 from sonograde.streamer.results import Map, Result
-from sonograde.streamer.state import State, key_of
+from sonograde.streamer.state import State
 
 _SUBSCRIBER_QUEUE = 600
 """Messages that libzmq keeps for a slow subscriber. Half of it must hold the whole state of 50 targets."""
 _BACKLOG = 4096
-"""Results that may wait for our own thread. Beyond it, only the newest of each kind is kept."""
+"""Results that may wait for our own thread. Beyond it, only the newest of each key is kept."""
 _FLUSH_MS = 250
+"""How long the last results may take to leave when the socket closes."""
 _PATIENCE_MS = 100
+"""How long a send waits for room before a subscriber counts as slow."""
 _MORE, _MORE_NOW = zmq.SNDMORE, zmq.SNDMORE | zmq.DONTWAIT
 
 
 class Publisher:
+    """Owns the results socket. `run` is its thread, and `publish` is called on the engine's."""
+
     def __init__(self, context: zmq.Context[Socket], port: Port, state: State) -> None:
         self.socket = context.socket(zmq.XPUB)
         self.socket.xpub_verbose = True  # report every subscription, not only a topic's first
@@ -37,9 +41,10 @@ class Publisher:
         self._waiting: list[Result] = []
         self._finishing = False
         self._lock = threading.RLock()
-        self._bell, self._ear = socket.socketpair()
+        self._wake_sender, self._wake_receiver = socket.socketpair()
 
     def publish(self, results: Sequence[Result]) -> None:
+        """Queue results for this publisher's thread, without waiting."""
         with self._lock:
             asleep = not self._waiting
             self._waiting += results
@@ -47,28 +52,28 @@ class Publisher:
                 self._port.drop(
                     "overload", "results came faster than they could be sent, so old ones were left out"
                 )
-                self._waiting = [*{key_of(each): each for each in self._waiting}.values()][-_BACKLOG:]
+                self._waiting = [*{each.key: each for each in self._waiting}.values()][-_BACKLOG:]
         if asleep and results:
-            self._ring()
+            self._wake()
 
     def finish(self) -> None:
-        """Makes `run` return once it has sent what is waiting."""
+        """Make `run` return once it has sent what is waiting."""
         self._finishing = True
-        self._ring()
+        self._wake()
 
     def run(self) -> None:
         poller = zmq.Poller()
         poller.register(self.socket, zmq.POLLIN)
-        poller.register(self._ear.fileno(), zmq.POLLIN)
+        poller.register(self._wake_receiver.fileno(), zmq.POLLIN)
         try:
             with suppress(zmq.ContextTerminated):
                 watched_at = 0.0
                 while not self._finishing:
                     ready = dict(poller.poll(round(1000 * WATCH_S)))
-                    if self._ear.fileno() in ready:
-                        self._ear.recv(4096)
+                    if self._wake_receiver.fileno() in ready:
+                        self._wake_receiver.recv(4096)
                     if self.socket in ready:
-                        self._welcome()
+                        self._take_subscriptions()
                     self._send_waiting()
                     if time.perf_counter() - watched_at >= WATCH_S:
                         watched_at = time.perf_counter()
@@ -79,15 +84,15 @@ class Publisher:
 
     def close(self) -> None:
         self.socket.close(_FLUSH_MS)
-        self._bell.close()
-        self._ear.close()
+        self._wake_sender.close()
+        self._wake_receiver.close()
 
-    def _ring(self) -> None:
+    def _wake(self) -> None:
         with suppress(OSError):  # closed already
-            self._bell.send(b"!")
+            self._wake_sender.send(b"!")
 
-    def _welcome(self) -> None:
-        """A publisher cannot address one subscriber, so the others get the state again too."""
+    def _take_subscriptions(self) -> None:
+        """Queue the state for new subscribers. ZeroMQ cannot address one, so the others get it again too."""
         requests: list[bytes] = []
         while len(requests) < _BACKLOG and self.socket.poll(0):
             requests.append(self.socket.recv())
@@ -120,7 +125,7 @@ class Publisher:
         self.socket.send(last)
 
     def _begin(self, topic: Part, flags: int) -> bool:
-        """False if a subscriber's queue is full."""
+        """Send a message's first part, or return False if a subscriber's queue is full."""
         try:
             self.socket.send(topic, flags)
         except zmq.Again:

@@ -93,6 +93,11 @@ def test_fifty_of_the_longest_names_fit_and_stay_distinct(letter):
     assert all(each["simulated"] for each in results[50:100])
 
 
+def test_more_results_than_any_level_can_hold_still_fit_and_say_so():
+    state = json.loads(text := StateString().write(full_state([f"{'x' * 120}{n}" for n in range(150)])))
+    assert len(text) <= 65535 and state["shortened"] and len(state["results"]) > 150
+
+
 @pytest.mark.parametrize(
     ("reading", "contrast", "label"),
     [
@@ -111,12 +116,12 @@ def test_fifty_of_the_longest_names_fit_and_stay_distinct(letter):
     ],
 )
 def test_a_label_holds_the_grade_or_the_status(reading, contrast, label):
-    assert marker_for("T1", (0, 0, 0), reading, contrast).label == label
+    assert marker_for("T1", (0, 0, 0), [*filter(None, (reading, contrast))]).label == label
 
 
 @given(st.text(min_size=1, max_size=128))
 def test_no_name_pushes_the_grade_or_its_warnings_out_of_the_label(name):
-    label = marker_for(name, (0, 0, 0), grade(flags=FLAGS, pre_core=grade()), perfusion()).label
+    label = marker_for(name, (0, 0, 0), [grade(flags=FLAGS, pre_core=grade()), perfusion()]).label
     assert len(label.encode()) <= 63 and label[0] == name[0]
     assert "GS>=4+3 (12/20) after contrast+core" in label and label.endswith("[simulated]")
 
