@@ -64,12 +64,8 @@ def fit(training: Pixels, recipe: Recipe) -> FittedSet:
     return _fit_set(training, names, recipe)
 
 
-def run_fold(training: Pixels, testing: Pixels, recipe: Recipe, patients: int, compare: bool) -> FoldResult:
-    """Train on one group of pixels and test on the other. `compare` also scores both searches and each single
-    parameter."""
-    if not compare:
-        fitted = fit(training, recipe)
-        return FoldResult(fitted, fitted.judge(testing))
+def run_fold(training: Pixels, testing: Pixels, recipe: Recipe, patients: int) -> FoldResult:
+    """Score the recipe's classifier, both searches and each single parameter on one fold."""
 
     def counts(names: Names) -> Ints:
         return testing.counts(_fit_set(training, names, recipe).judge(testing).malignancy, patients)

@@ -149,7 +149,7 @@ def _fit_to_patients(pixels: Pixels, recipe: Recipe, patients: Ints) -> FittedSe
 
 def _compare(pixels: Pixels, patient_count: int, task: _Comparison) -> FoldResult:
     training = pixels.where(np.isin(pixels.patient, task.training_patients))
-    return run_fold(training, task.test, task.recipe, patient_count, compare=True)
+    return run_fold(training, task.test, task.recipe, patient_count)
 
 
 def _method(cohort: PlaneCohort) -> str:
