@@ -17,7 +17,8 @@ from sonograde.models.arrays import Array
 from sonograde.streamer.results import Curve, Reading
 
 Converter = Callable[[Any], Any]
-ReadingTypes = tuple[type[Reading], ...]
+ReadingTypes = tuple[Any, ...]
+"""The `Reading` classes of the methods that the recording is read with."""
 
 _MATRIX_NAMES = ("matrix", "_to_world", "registration")
 """An array whose name ends in one of these is 4 × 4, and is written as 16 numbers."""

@@ -132,7 +132,7 @@ HARMLESS = {
 @given(
     st.lists(st.sampled_from([*DISTURBANCES, *HARMLESS]) | st.sampled_from([1, 2, 45, 60, 99]), max_size=12)
 )
-def test_for_any_events_the_books_balance_and_only_a_whole_window_is_ok(steps):
+def test_for_any_events_the_counts_add_up_and_only_a_whole_window_is_ok(steps):
     room = Room(settings(**TRACKED))
     room.target()
     unbroken, untimed = 0, 0
