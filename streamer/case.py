@@ -246,7 +246,7 @@ class Case:
         self._scene = Scene(
             case=self.number, targets=targets, started=self._started, resumed=self._resumed or None
         )
-        names = {target.name for target in targets}
+        names = self._scene.target_names
         gone = [target.name for target in (before.targets if before else ()) if target.name not in names]
         return [*self._withdraw(gone, "The target has been removed."), self._scene]
 

@@ -8,7 +8,7 @@ fields, so the adapters need no code for a new one. To add a result, define it h
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -90,7 +90,7 @@ class Reading(Result):
         return self.type, self.target
 
     def outlasts(self, scene: "Scene") -> bool:
-        return any(target.name == self.target for target in scene.targets)
+        return self.target in scene.target_names
 
     @property
     def shows_cancer(self) -> bool:
@@ -378,6 +378,11 @@ class Scene(Result):
     """The service's own clock when the case began. It tells apart two runs' cases of one number."""
     resumed: bool | None = None
     """True once the case has been taken up again after a restart."""
+
+    @cached_property
+    def target_names(self) -> frozenset[str]:
+        """The names of the targets, which each reading is looked up in."""
+        return frozenset(target.name for target in self.targets)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
