@@ -217,7 +217,10 @@ from sonograde.tools import logs
 from sonograde.tools.cli import main
 
 CaseFile.write = lambda *_: threading.Event().wait()
-logs._print = lambda line, write=logs._print: (write(line), "Ready." in line and threading.Event().wait())
+emit = logs._StderrHandler.emit
+logs._StderrHandler.emit = lambda self, entry: (
+    emit(self, entry), "Ready." in entry.getMessage() and threading.Event().wait()
+)
 main()
 """
 
