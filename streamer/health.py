@@ -189,6 +189,7 @@ class HealthMonitor:
             bolus=source.stream.bolus,
             model=model.identity if model else None,
             simulated=model.manifest.simulated if model else None,
+            tracked=source.settings.pose is not None,
             maps_made=maps.made,
             maps_discarded=maps.discarded,
         )

@@ -496,6 +496,8 @@ class StreamHealth:
     """The identity of the model in use."""
     simulated: bool | None = None
     """True if that model was trained on the simulator."""
+    tracked: bool | None = None
+    """True if the stream has a `pose`. Otherwise the world is its image plane."""
     maps_made: int = 0
     """The number of map refreshes that were published."""
     maps_discarded: int = 0
