@@ -35,7 +35,7 @@ from sonograde.streamer.maps import PublishedMaps, Refresh
 from sonograde.streamer.method import ActiveMethod, Method
 from sonograde.streamer.results import Curve, Map, Result
 from sonograde.streamer.settings import Settings
-from sonograde.streamer.stream import MapJob
+from sonograde.streamer.stream import MapJob, RegionReader
 from sonograde.streamer.targets import RefusedError
 
 log = logging.getLogger(__name__)
@@ -190,6 +190,11 @@ class Engine:
         """Return the time-intensity curve at a place, from the first stream that has one."""
         curves = (each.stream.curve_at(world_mm) for each in self._case.inputs.values())
         return next(filter(None, curves), None)
+
+    def region_reader(self) -> RegionReader | None:
+        """Return the function that gives a region's mean curve now, from the first stream that has curves."""
+        readers = (each.stream.region_reader() for each in self._case.inputs.values())
+        return next(filter(None, readers), None)
 
     def _apply(self, event: Event) -> list[Result]:
         try:

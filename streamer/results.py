@@ -225,6 +225,20 @@ class Curve:
     """The time at which the fit ends."""
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RegionCurve(Curve):
+    """The mean contrast curve of a region."""
+
+    parameters: Mapping[str, float]
+    """The parameters of the curve's fit, by name and in the units of their maps. Empty if it has no fit."""
+    area_mm2: float
+    """The area that was averaged, which is the part of the region that shows tissue."""
+    bolus_number: int
+    """The number of the bolus in its case."""
+    final: bool
+    """True once the bolus is over. Until then, the curve and its parameters are provisional."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class BolusStatus:
     """How far one injection of contrast has come."""

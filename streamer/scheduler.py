@@ -11,7 +11,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from queue import SimpleQueue
@@ -22,8 +22,9 @@ from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Command, Drop, End, Event, Frame, LinkChange, Point, Tick
 from sonograde.streamer.inbox import Inbox, Request
 from sonograde.streamer.maps import Refresh
-from sonograde.streamer.results import Curve, Health, Map, RecordingHealth, Result
+from sonograde.streamer.results import Curve, Health, Map, RecordingHealth, RegionCurve, Result
 from sonograde.streamer.state import State
+from sonograde.streamer.stream import RegionReader
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +82,7 @@ class Scheduler:
         self.submit = self._inbox.put
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._jobs: dict[str, SimpleQueue[Refresh | None]] = {name: SimpleQueue() for name in engine.streams}
+        self._regions = ThreadPoolExecutor(1, "regions", give_way)
         self._mapping: dict[str, float] = {}
         """For each map in the making, when its newest frame arrived."""
         self._map_begun = 0.0
@@ -102,6 +104,7 @@ class Scheduler:
         self._thread.join(timeout_s)
         for jobs in self._jobs.values():
             jobs.put(None)
+        self._regions.shutdown(wait=False, cancel_futures=True)
 
     def command(self, command: Command, deadline: float) -> Future[str | None]:
         """Submit a command, and learn why it was refused, or None once it has been carried out.
@@ -125,6 +128,26 @@ class Scheduler:
                     answer.set_exception(error)
 
         self._inbox.call(look_up)
+        return answer
+
+    def region_curve(self, outline_mm: Sequence[Point]) -> Future[RegionCurve | None]:
+        """Ask for the mean curve inside an outline in the world.
+
+        A large region takes as long as a map, so it is measured beside the engine's thread.
+        """
+        answer: Future[RegionCurve | None] = Future()
+
+        def measure(read: RegionReader | None) -> None:
+            if answer.set_running_or_notify_cancel():
+                try:
+                    answer.set_result(read(outline_mm) if read else None)
+                except Exception as error:
+                    answer.set_exception(error)
+
+        def begin() -> None:
+            self._regions.submit(measure, self._engine.region_reader())
+
+        self._inbox.call(begin)
         return answer
 
     def _run(self) -> None:

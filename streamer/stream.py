@@ -9,13 +9,27 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from sonograde.models.arrays import Floats
+from sonograde.models.arrays import Bools, Floats
 from sonograde.streamer.events import Frame
-from sonograde.streamer.results import BolusStatus, Curve, Map, PlacedTarget, Point, Reading, Status
+from sonograde.streamer.results import (
+    BolusStatus,
+    Curve,
+    Map,
+    PlacedTarget,
+    Point,
+    Reading,
+    RegionCurve,
+    Status,
+)
 from sonograde.streamer.settings import Geometry
 
 PLANE_TOLERANCE_MM = 2.0
 """A target further than this from the image plane is out of it."""
+
+Region = Sequence[Point] | Bools
+"""The corners of an outline in the world, or a (rows, columns) mask on the pixels of the parameter maps."""
+RegionReader = Callable[[Region], RegionCurve | None]
+"""Measures regions in one moment of a bolus. It may be called later and on any thread."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -127,6 +141,10 @@ class Stream(Protocol):
 
     def curve_at(self, world_mm: Point, /) -> Curve | None:
         """Return the time-intensity curve at a place, for a viewer that clicks there."""
+        return None
+
+    def region_reader(self) -> RegionReader | None:
+        """Return the function that gives a region's mean curve, if there are curves to show."""
         return None
 
     # The rest concerns only streams that follow injections of contrast.

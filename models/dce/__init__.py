@@ -10,6 +10,7 @@ passes through these modules in order:
     analysis         each cell's curve (cine, grey_scale) is fitted (plane_fit, curves, fit) and compared
                      with its neighbours (similarity), which gives the maps (parameters, perfusion)
     targets          a target is read from its cells, and is scored (model, classifier, uncertainty)
+    regions          the curves of a region's cells are averaged, and the mean is fitted
 
 Training uses `pixels`, `search`, `folds`, `exclusion` and `training`. The thresholds are in `config`.
 """

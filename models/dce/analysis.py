@@ -152,14 +152,18 @@ def cell_parameters(bolus: BolusCurves, cells: Ints) -> dict[str, Floats]:
     )[2]
 
 
-def fitted_curve(bolus: BolusCurves, cell: int) -> tuple[Floats, tuple[Floats, float] | None]:
-    """Return a cell's (T,) curve in dB and, if it has a fit, the (T,) fitted first pass and the fit's end in
-    s."""
-    measured = bolus.curves.levels_db(np.array([cell]), bolus.shared)
-    ends, fit, found = _fit(bolus, without_second_pass(measured, bolus.shared.second_pass))
-    if np.isnan(found["pt"][0]):
-        return measured[0], None
-    return measured[0], (fitted_db(fit, bolus.times_s)[0], float(bolus.times_s[ends.counts[0] - 1]))
+def fit_curve(
+    bolus: BolusCurves, measured_db: Floats
+) -> tuple[dict[str, float], tuple[Floats, float] | None]:
+    """Fit one (T,) float32 curve of the bolus, in dB.
+
+    Returns its parameters and, if it has a fit, the (T,) fitted first pass and the fit's end in s.
+    """
+    ends, fit, found = _fit(bolus, without_second_pass(measured_db[None], bolus.shared.second_pass))
+    parameters = {name: float(values[0]) for name, values in found.items()}
+    if np.isnan(parameters["pt"]):
+        return parameters, None
+    return parameters, (fitted_db(fit, bolus.times_s)[0], float(bolus.times_s[ends.counts[0] - 1]))
 
 
 def _whole_plane(cine: Cine, timing: BolusTiming, path: Floats) -> tuple[TimeIntensityCurves, Floats]:

@@ -12,7 +12,7 @@ from sonograde.models.dce.analysis import (
     BolusAnalysis,
     RejectedBolus,
     cell_parameters,
-    fitted_curve,
+    fit_curve,
     preview_box,
 )
 from sonograde.models.dce.bolus import TimedCine
@@ -26,7 +26,7 @@ Measurement = TimedCine | BolusAnalysis | RejectedBolus
 
 PASSING = "The contrast is passing. Hold the probe still."
 NO_MODEL = "There is no contrast model, so there are parameters and no score."
-_BOX_CELLS = 3
+BOX_CELLS = 3
 """A target's box reaches this far to each side, to hold its cells and those that are blurred into them."""
 
 
@@ -95,8 +95,8 @@ def target_cells(
     if not (-1 < row < shape[0] + 0.5 and -1 < column < shape[1] + 0.5):
         return None
     row, column = min(max(round(row), 0), shape[0] - 1), min(max(round(column), 0), shape[1] - 1)
-    top, left = max(row - _BOX_CELLS, 0), max(column - _BOX_CELLS, 0)
-    bottom, right = min(row + _BOX_CELLS + 1, shape[0]), min(column + _BOX_CELLS + 1, shape[1])
+    top, left = max(row - BOX_CELLS, 0), max(column - BOX_CELLS, 0)
+    bottom, right = min(row + BOX_CELLS + 1, shape[0]), min(column + BOX_CELLS + 1, shape[1])
     apart_mm = np.hypot(
         (np.arange(top, bottom)[:, None] - row) * step_mm[0], (np.arange(left, right) - column) * step_mm[1]
     )
@@ -137,7 +137,10 @@ def target_curve(measurement: Measurement, target: TargetCells) -> TargetCurve |
         bolus = preview_box(measurement.cine, measurement.timing, target.box)
     else:
         bolus, row, column = measurement.bolus, target.box[0].start + row, target.box[1].start + column
-    measured, fit = fitted_curve(bolus, row * bolus.curves.baseline.shape[1] + column)
+    [measured] = bolus.curves.levels_db(
+        np.array([row * bolus.curves.baseline.shape[1] + column]), bolus.shared
+    )
+    _, fit = fit_curve(bolus, measured)
     known = ~np.isnan(measured)
     if not known.any():
         return None

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sonograde.models.dce.model import DceModel
+from sonograde.models.dce.regions import inside_outline, mean_curve
 from sonograde.models.dce.targets import TargetCells, read_target, target_cells, target_curve
 from sonograde.streamer.dce.bolus import BolusSnapshot
 from sonograde.streamer.events import Point
-from sonograde.streamer.results import BolusStatus, Curve, Perfusion, PlacedTarget
-from sonograde.streamer.stream import PLANE_TOLERANCE_MM, Condition
+from sonograde.streamer.results import BolusStatus, Curve, Perfusion, PlacedTarget, RegionCurve
+from sonograde.streamer.stream import PLANE_TOLERANCE_MM, Condition, Region
 from sonograde.streamer.transforms import to_plane
 
 _OUT_OF_PLANE = "The target is not in the plane of the contrast picture."
@@ -134,6 +135,27 @@ def curve_at(snapshot: BolusSnapshot, world_mm: Point | None) -> Curve | None:
     cells = _cells_at(snapshot, world_mm)
     curve = target_curve(snapshot.measurement, cells) if cells else None
     return Curve(**vars(curve)) if curve else None
+
+
+def region_curve(snapshot: BolusSnapshot, region: Region) -> RegionCurve | None:
+    """Return a region's mean curve, or None if the region is out of the bolus's plane or has no tissue."""
+    if not isinstance(region, np.ndarray):
+        corners = to_plane(snapshot.cell_to_world, np.reshape(region, (-1, 3)))
+        if not (abs(corners[:, 2]) <= PLANE_TOLERANCE_MM).all():
+            return None
+        region = inside_outline(corners[:, :2], snapshot.shape)
+    if (mean := mean_curve(snapshot.measurement, region)) is None:
+        return None
+    return RegionCurve(
+        times_s=mean.times_s,
+        measured_db=mean.measured_db,
+        fitted_db=mean.fitted_db,
+        fit_end_s=mean.fit_end_s,
+        parameters=mean.parameters,
+        area_mm2=mean.cells * float(np.linalg.norm(snapshot.cell_to_world[:3, :2], axis=0).prod()),
+        bolus_number=snapshot.number,
+        final=snapshot.final,
+    )
 
 
 def _cells_at(snapshot: BolusSnapshot, world_mm: Point | None) -> TargetCells | None:

@@ -8,6 +8,7 @@ open bolus analysed, and `readings` and `maps` turn its snapshots into results.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -28,7 +29,7 @@ from sonograde.streamer.events import Frame, Point
 from sonograde.streamer.limits import MAX_TARGETS
 from sonograde.streamer.results import BolusStatus, Curve, Perfusion, PlacedTarget
 from sonograde.streamer.settings import DceSettings
-from sonograde.streamer.stream import Condition, MapJob, PlacedFrame, Stream
+from sonograde.streamer.stream import Condition, MapJob, PlacedFrame, RegionReader, Stream
 
 _UNUSABLE_S = 1.0
 """The operator is told when no frame has been of use for this long."""
@@ -243,6 +244,9 @@ class DceStream(Stream):
 
     def curve_at(self, world_mm: Point) -> Curve | None:
         return readings.curve_at(self._shown, world_mm) if self._shown else None
+
+    def region_reader(self) -> RegionReader | None:
+        return partial(readings.region_curve, self._shown) if self._shown else None
 
     def showing(self) -> Mapping[str, int]:
         names = {PICTURE: 0} if self._picture else {}
