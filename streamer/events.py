@@ -8,6 +8,7 @@ A command that gives a `case` is refused in any other, so that it cannot reach t
 from dataclasses import dataclass, field
 from typing import Literal
 
+from sonograde.models.anatomy import Surface
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.folder import ModelFolder
 from sonograde.streamer.results import Findings
@@ -83,15 +84,51 @@ class TargetEdit:
     name: str
     position_mm: Point | None = None
     mri: Mri | Literal["none"] | None = None
+    new_name: str | None = None
     remove: bool = False
     inherited: bool = False
     """The target is left over from a case that timed out, so the next list replaces it too."""
     case: int | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Lesion:
+    """An outlined lesion, which gives a target at its centre."""
+
+    name: str
+    surface: Surface
+    mri: Mri | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Anatomy:
+    """Adds to the case's anatomy. A gland replaces the last one, and a lesion the one of the same name.
+
+    The site's registration, if it names one, is applied to these surfaces.
+    """
+
+    arrival: float
+    gland: Surface | None = None
+    lesions: tuple[Lesion, ...] = ()
+    remove_gland: bool = False
+    case: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseLabel:
+    """Labels the running case. An empty label removes the last one."""
+
+    arrival: float
+    label: str
+    case: int | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Mark:
-    """The operator says that a new case has begun, that contrast was injected, or that a core was taken."""
+    """The operator says that a new case has begun, that contrast was injected, or that a core was taken.
+
+    A core with no target lies on the site's needle guide.
+    """
 
     arrival: float
     what: Literal["case", "bolus", "core"]
@@ -230,5 +267,5 @@ class End:
     arrival: float
 
 
-Command = Targets | TargetEdit | Mark | CoreEdit
+Command = Targets | TargetEdit | Anatomy | CaseLabel | Mark | CoreEdit
 Event = Frame | Pose | Command | Drop | LinkChange | ModelChange | SizeSeen | CaseNumber | Resume | Tick | End

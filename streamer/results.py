@@ -156,6 +156,9 @@ class Grade(Reading):
     """Each ROI's `rf.class` code, in pairs across the needle from its shallow end."""
     needle_angle_deg: float | None = None
     """The angle of the strip of ROIs, once the target has a place in the image."""
+    plane_offset_mm: float | None = None
+    """The target's signed distance from the image plane, along the third axis of the picture's
+    `index_to_world`. It is there whenever the probe and the target both have a place."""
     motion_mm: float | None = None
     """How far the tissue at the target ranged in the image plane during a full window, pulse aside."""
     snr_db: float | None = None
@@ -164,6 +167,8 @@ class Grade(Reading):
     firing_time: float | None = None
     """The scanner's time of the latest frame in this case that showed a needle firing."""
     strip: Strip | None = field(default=None, metadata=_LOCAL)
+    needle: "Needle | None" = field(default=None, metadata=_LOCAL)
+    """Where a core would lie, while the target is in the image plane."""
     # The record of findings adds the rest.
     combined_grade: str | None = None
     """The grade together with the target's MRI level: `benign` for `low`, `GS>=4+3` for `high`, and `grade`
@@ -209,6 +214,31 @@ class Grade(Reading):
         """A grade's columns have no prefix."""
         cells = {name.removeprefix("grade_"): value for name, value in super().row().items()}
         return cells | {"flags": " ".join(self.flags or ())}
+
+
+@dataclass(frozen=True)
+class Needle:
+    """A needle's path in the world."""
+
+    position_mm: Point
+    """The centre of the core."""
+    direction: Point
+    """The unit vector along which the needle travels."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Guide(Result):
+    """The RF reading on the needle guide, which a core with no target gets. A site with `needle_guide_mm`
+    sends one for every RF frame served."""
+
+    type: ClassVar[str] = "guide"
+
+    grade: Grade
+    """The reading, whose `target` is `guide`."""
+    position_mm: Point | None = None
+    """Where the centre of a core would lie in the world, while the probe has a place."""
+    direction: Point | None = None
+    """The unit vector along which the needle would travel."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -352,6 +382,82 @@ class Map(Result):
         return self.name.partition(".")[0]
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Overlay(Result):
+    """What is drawn over one map. It is made with that map, and is emptied when that map is blanked."""
+
+    repeats_on_replay: ClassVar[bool] = False  # the check makes again those that were recorded
+
+    source: str
+    """The name of the map that it goes with."""
+    time: float
+    """That map's time."""
+    blank: bool | None = None
+    """True on the empty result that replaces one that has stopped being true."""
+
+    @property
+    def key(self) -> Key:
+        return self.type, self.source
+
+    @property
+    def method(self) -> str:
+        """The name of the method that made the map."""
+        return self.source.partition(".")[0]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Outline:
+    """One line in the image plane."""
+
+    kind: Literal["gland", "lesion", "guide"]
+    """What the line shows. A gland's or a lesion's is a closed loop, whose last point joins its first. The
+    needle guide's has three points: its shallow end, the centre of a core, and its deep end."""
+    target: str | None = None
+    """The name of a lesion's target."""
+    points_mm: Floats
+    """The points in the world, sent as x, y, z, x, y, z and so on."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Outlines(Overlay):
+    """Where the gland and the lesions cut a picture's plane, and the needle guide's line."""
+
+    type: ClassVar[str] = "outlines"
+
+    outlines: tuple[Outline, ...] = ()
+    """The lines. One surface may give several, or none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suggestion:
+    """One connected suspicious region of a malignancy map."""
+
+    position_mm: Point
+    """The region's centre in the world."""
+    area_mm2: float
+    """The region's area."""
+    score: float
+    """The region's mean probability of malignancy."""
+    source: str
+    """The name of the map."""
+    target: str | None = None
+    """The name of the target that lies in the region or near it, if one does."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Suggestions(Overlay):
+    """The suspicious regions of a steady RF map or of a final contrast map."""
+
+    type: ClassVar[str] = "suggestions"
+
+    suggestions: tuple[Suggestion, ...] = ()
+    """The regions, with the greatest area times score first."""
+    model: str | None = None
+    """The identity of the model that made the map."""
+    simulated: bool | None = None
+    """True if that model was trained on the simulator."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class PlacedTarget:
     """One target of the case."""
@@ -369,9 +475,9 @@ class PlacedTarget:
     id: int = 0
     """A number that stays the same through a move, a new name and a restart, and is never reused in the
     case."""
-    source: Literal["list", "edit"] = "list"
-    """Whether a list or a `target_edit` added the target. A list replaces only the targets that came in
-    lists."""
+    source: Literal["list", "edit", "lesion", "guide"] = "list"
+    """What added the target: a list, a `target_edit` or a lesion's surface. A list replaces only the targets
+    that came in lists. `guide` stands in for the target of a core that was marked with none."""
     listed_mm: Point | None = None
     """Where its list put it, if a registration takes that to the world."""
     serial: int = field(default=0, metadata=_LOCAL)
@@ -392,6 +498,10 @@ class Scene(Result):
     """The service's own clock when the case began. It tells apart two runs' cases of one number."""
     resumed: bool | None = None
     """True once the case has been taken up again after a restart."""
+    label: str | None = None
+    """The case's label, from its `case` mark or the last `case_label`."""
+    gland: bool | None = None
+    """True if the case has a gland."""
 
     @cached_property
     def target_names(self) -> frozenset[str]:
@@ -418,6 +528,12 @@ class Core:
     """The scanner's time of the firing if the RF showed it, and otherwise of the mark."""
     firing_seen: bool = False
     """True if the mark was paired with a firing that the RF showed."""
+    position_mm: Point | None = None
+    """The core's centre in the world: in the image plane, at the target. Without a `direction`, it is only
+    the target's position."""
+    direction: Point | None = None
+    """The unit vector along which the needle travelled. It is absent unless an RF frame showed the target in
+    its plane as the needle fired."""
     status: Status
     """The status of `hold` or, without one, what the target showed as the needle fired."""
     reason: str | None = None
@@ -457,6 +573,8 @@ class Findings(Result):
 
     case: int
     """The case's number, as in `scene`."""
+    label: str | None = None
+    """The case's label, as in `scene`."""
     cores: tuple[Core, ...] = ()
     """Every marked core, in the order marked."""
     targets: tuple[TargetFinding, ...] = ()
@@ -563,7 +681,17 @@ class Health(Result):
     maps, from a frame's arrival to the links."""
 
 
-RESULT_TYPES: tuple[type[Result], ...] = (Grade, Perfusion, Map, Scene, Findings, Health)
+RESULT_TYPES: tuple[type[Result], ...] = (
+    Grade,
+    Perfusion,
+    Map,
+    Scene,
+    Findings,
+    Health,
+    Guide,
+    Outlines,
+    Suggestions,
+)
 """The results that this module defines, by which a recording is read back."""
 
 

@@ -173,6 +173,9 @@ class RfSettings(PictureSettings, StreamSettings):
     mirrors the lines. The default is what the data states, or else `"FM"`."""
     needle_angle_deg: Degrees = 0
     """The needle's angle from the depth axis towards +x, for targets that state none."""
+    needle_guide_mm: tuple[Annotated[float, Field(ge=-500, le=500)], Millimetres] | None = None
+    """The `[x, y]` in the image at which the centre of a core through the needle guide lies. The guide's line
+    runs through it at `needle_angle_deg`. With it, a core may be marked with no target."""
 
     def frame_sizes(self) -> FrameSizes:
         return {each.shape: each for each in self.geometry} if self.geometry else {self.shape: None}

@@ -1,0 +1,74 @@
+"""Finds the connected suspicious regions of a malignancy map or volume."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from sonograde.models.arrays import Bools, Floats
+
+
+@dataclass(frozen=True)
+class SuggestionConfig:
+    """What counts as a region."""
+
+    smoothing_mm: float = 1.0
+    """The SD of the Gaussian that the map is smoothed with, so that single pixels neither make nor split
+    a region."""
+    threshold: float = 0.5
+    """A region's pixels are more likely malignant than not."""
+    min_diameter_mm: float = 4.0
+    """A region is at least as large as a disc, or a ball, of this diameter. A lesion of 6 mm still is when
+    it is cut 2 mm from its centre."""
+
+
+@dataclass(frozen=True, eq=False)
+class SuspiciousRegion:
+    """One connected region."""
+
+    position_mm: tuple[float, float, float]
+    """Its centre in the world or, if that lies outside the region, the nearest pixel within it."""
+    size: float
+    """Its area in mm² or, in a volume, its volume in mm³."""
+    score: float
+    """The mean probability of malignancy of its pixels."""
+    mask: Bools
+    """Its pixels, in the shape of the map."""
+
+
+def suspicious_regions(
+    malignancy: Floats, index_to_world: Floats, config: SuggestionConfig | None = None, most: int = 50
+) -> list[SuspiciousRegion]:
+    """Return at most `most` regions, ranked by the amount of cancer expected in them: size times score.
+
+    `malignancy` is (rows, columns) or (slices, rows, columns) of probabilities, with NaN for unknown.
+    `index_to_world` is (4, 4), and takes (column, row, slice, 1) to the world in mm.
+    """
+    config = config or SuggestionConfig()
+    axes = index_to_world[:3, : malignancy.ndim][:, ::-1]
+    spacing_mm = np.linalg.norm(axes, axis=0)
+    known = np.isfinite(malignancy)
+    values = np.where(known, malignancy, 0.0)
+    sigma = config.smoothing_mm / spacing_mm
+    weight = ndimage.gaussian_filter(known.astype(float), sigma, mode="constant")
+    smooth = ndimage.gaussian_filter(values.astype(float), sigma, mode="constant")
+    labels, _ = ndimage.label(known & (smooth > config.threshold * weight))
+    counts, sums = np.bincount(labels.ravel()), np.bincount(labels.ravel(), values.ravel())
+    sizes = counts * spacing_mm.prod()
+    smallest = np.pi * config.min_diameter_mm**malignancy.ndim / (2 * malignancy.ndim)
+    ranked = [label for label in np.argsort(-sums, kind="stable") if label and sizes[label] >= smallest]
+    regions = []
+    for label in ranked[:most]:
+        mask = labels == label
+        x, y, z = (axes @ _centre_index(mask, spacing_mm) + index_to_world[:3, 3]).tolist()
+        regions.append(SuspiciousRegion((x, y, z), float(sizes[label]), sums[label] / counts[label], mask))
+    return regions
+
+
+def _centre_index(mask: Bools, spacing_mm: Floats) -> Floats:
+    """Return the mask's centre. A curved region's may miss it, and then its nearest pixel stands in."""
+    pixels = np.argwhere(mask).astype(float)
+    centre: Floats = pixels.mean(axis=0)
+    if not mask[tuple(np.rint(centre).astype(int))]:
+        centre = pixels[np.linalg.norm((pixels - centre) * spacing_mm, axis=1).argmin()]
+    return centre
