@@ -6,15 +6,16 @@ All bad rows are reported in one message, so that the user can mend them in one 
 import logging
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from sonograde.adapters.sheets.cells import Cells, Locator, Root, choice, number, ordinal
 from sonograde.adapters.sheets.table import Table, read_table
 from sonograde.models.errors import InputError
-from sonograde.models.pathology import Pathology, parse_pathology
+from sonograde.models.pathology import PENDING, Pathology, parse_pathology
 from sonograde.streamer.events import Mri
 
 log = logging.getLogger(__name__)
@@ -42,16 +43,14 @@ _COLUMNS = {
     "needle_angle_deg", "mask", "dynamic_range_db", "spacing_mm", "bolus", "involvement", "cancer_mm",
 }  # fmt: skip
 _SPLITS: dict[str, Split] = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_MRI_LEVELS: dict[str, Mri] = {
-    "low": "low",
-    "intermediate": "intermediate",
-    "high": "high",
-    "pirads1": "low",
-    "pirads2": "low",
-    "pirads3": "intermediate",
-    "pirads4": "high",
-    "pirads5": "high",
+_PI_RADS: dict[int, Mri] = {1: "low", 2: "low", 3: "intermediate", 4: "high", 5: "high"}
+_MRI_LEVELS: dict[str, Mri] = {level: level for level in _PI_RADS.values()} | {
+    form.format(score): level for score, level in _PI_RADS.items() for form in ("pirads{}", "{}", "{}.0")
 }
+NO_PATHOLOGY = "no_pathology"
+"""The status, in scores.csv, of a row whose pathology is not known."""
+KEY_COLUMNS = ("patient", "file", "target", "core")
+"""The columns that say which row of the sheet a row of an output table belongs to."""
 _ZONES = {"pz": "peripheral", "cz": "central", "tz": "transition"}
 
 
@@ -69,6 +68,8 @@ class Row:
     path: Path
     site: Path | None = None
     split: Split | None = None
+    cells: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Every cell of the row as it was written, by its column's heading."""
 
     @property
     def scan(self) -> Hashable:
@@ -86,6 +87,7 @@ class CoreRow(Row):
     """A biopsy core in an RF sheet."""
 
     pathology: Pathology
+    """It may not be `known`, and the core is then neither trained on nor judged."""
     target: str | None = None
     position_mm: tuple[float, float] | None = None
     core: int | None = None
@@ -133,14 +135,49 @@ class PlaneRow(Row):
 AnyRow = TypeVar("AnyRow", bound=Row)
 
 
-def read_cores(path: Path, roots: Sequence[Root] = ()) -> list[CoreRow]:
-    """Read an RF sheet. `roots` say where folders that the sheet names have moved to."""
-    return _read(path, roots, CoreRow, "gleason", _core_fields)
+def read_cores(path: Path, roots: Sequence[Root] = (), *, labelled: bool = True) -> list[CoreRow]:
+    """Read an RF sheet. `roots` say where folders that the sheet names have moved to.
+
+    Unless it is `labelled`, the sheet needs no `gleason` column.
+    """
+    return _read(path, roots, CoreRow, "gleason", labelled, _core_fields)
 
 
-def read_planes(path: Path, roots: Sequence[Root] = ()) -> list[PlaneRow]:
-    """Read a contrast sheet. `roots` say where folders that the sheet names have moved to."""
-    return _read(path, roots, PlaneRow, "mask", _plane_fields)
+def read_planes(path: Path, roots: Sequence[Root] = (), *, labelled: bool = True) -> list[PlaneRow]:
+    """Read a contrast sheet. `roots` say where folders that the sheet names have moved to.
+
+    Unless it is `labelled`, a row needs neither a mask nor a core, and then stands for its whole plane.
+    """
+    return _read(path, roots, PlaneRow, "mask", labelled, partial(_plane_fields, labelled=labelled))
+
+
+def carried_columns(columns: Iterable[str], headings: Iterable[str]) -> dict[str, str]:
+    """Name the sheet's columns in an output table that has `columns` of its own, by their headings.
+
+    A column keeps its heading, with `sheet_` before it if the table has one of that name. Those of
+    `KEY_COLUMNS` that the table has are not repeated.
+    """
+    own = set(columns)
+    taken, names = {name.casefold() for name in own}, {}
+    for heading in headings:
+        if _column(heading) not in own.intersection(KEY_COLUMNS):
+            name = heading
+            while name.casefold() in taken:
+                name = f"sheet_{name}"
+            taken.add(name.casefold())
+            names[heading] = name
+    return names
+
+
+def with_sheet_columns(
+    columns: Sequence[str], table: Iterable[Mapping[str, object]], rows: Sequence[Row]
+) -> tuple[list[str], list[dict[str, object]]]:
+    """Append the sheet's columns to a table that has one row for each of `rows`. Returns columns and rows."""
+    names = carried_columns(columns, rows[0].cells if rows else ())
+    return [*columns, *names.values()], [
+        {**own, **{name: row.cells[heading] for heading, name in names.items()}}
+        for own, row in zip(table, rows, strict=True)
+    ]
 
 
 def _place_fields(cells: Cells, needs: str) -> dict[str, Any]:
@@ -159,20 +196,20 @@ def _place_fields(cells: Cells, needs: str) -> dict[str, Any]:
 
 def _core_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
     place = _place_fields(cells, "either")
-    pathology = cells.required("gleason", parse_pathology)
+    pathology = cells.optional("gleason", parse_pathology) or PENDING
     amounts = {
         "involvement": cells.optional("involvement", _per_cent),
         "cancer_mm": cells.optional("cancer_mm", lambda text: number(0, 50, "mm")(text.lstrip("<≤ "))),
     }
     for column, amount in amounts.items():
-        if pathology and amount is not None and (amount > 0) != (pathology.isup > 0):
+        if pathology.known and amount is not None and (amount > 0) != pathology.cancer:
             cells.problems.append(
                 f"has `{column}` {amount:g}, which contradicts its pathology, {pathology.label}"
             )
     return {
         "pathology": pathology,
         **place,
-        "mri": cells.optional("mri", choice(_MRI_LEVELS)),
+        "mri": cells.optional("mri", _mri),
         "size_mm": cells.optional("size_mm", number(0, 500, "mm")),
         **amounts,
         "zone": cells.optional("zone", _zone),
@@ -180,23 +217,27 @@ def _core_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
     }
 
 
-def _plane_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
-    label: dict[str, Any]
+def _plane_fields(cells: Cells, locate: Locator, labelled: bool) -> dict[str, Any]:
+    pathology = cells.optional("gleason", parse_pathology)
+    label: dict[str, Any] = {"pathology": pathology}
     if cells.text("mask"):
-        label = {
-            "mask": cells.required("mask", locate),
-            "pathology": cells.optional("gleason", parse_pathology),
-        }
-    else:
-        label = _place_fields(cells, "a `mask`, or") | {
-            "pathology": cells.required("gleason", parse_pathology)
-        }
+        label["mask"] = cells.required("mask", locate)
+    elif labelled or cells.text("target") or cells.given("x_mm") or cells.given("y_mm"):
+        label = _place_fields(cells, "a `mask`, or") | {"pathology": pathology or PENDING}
     return {
         **label,
         "dynamic_range_db": cells.optional("dynamic_range_db", number(5, 150, "db")),
         "spacing_mm": cells.optional("spacing_mm", number(0.005, 2, "mm")),
         "bolus": cells.optional("bolus", ordinal),
     }
+
+
+def _mri(text: str) -> Mri:
+    """Parse an MRI level. A number is a PI-RADS category."""
+    try:
+        return choice(_MRI_LEVELS)(text)
+    except InputError as error:
+        raise InputError(f"{error}, or a PI-RADS category from 1 to 5") from error
 
 
 def _per_cent(text: str) -> float:
@@ -231,12 +272,16 @@ def _read(
     roots: Sequence[Root],
     kind: Callable[..., AnyRow],
     label_column: str,
+    labelled: bool,
     own_fields: Callable[[Cells, Locator], dict[str, Any]],
 ) -> list[AnyRow]:
     locate = Locator(path.parent, roots)
     spellings: dict[str, str] = {}
     rows, problems = [], []
-    for cells in _cells(_table(path, label_column)):
+    table = _table(path, label_column, labelled)
+    headings = _headings(table)
+    for cells in _cells(table):
+        written = dict(enumerate(table.rows[cells.line]))
         patient = cells.required("patient", str) or ""
         fields = {
             "patient": spellings.setdefault(_normalised(patient).replace(" ", ""), patient),
@@ -244,6 +289,7 @@ def _read(
             "path": cells.required("file", locate),
             "site": cells.optional("site", locate),
             "split": cells.optional("split", choice(_SPLITS)),
+            "cells": {heading: written.get(at, "") for heading, at in headings.items()},
             **own_fields(cells, locate),
         }
         problems += [(cells.line, problem) for problem in cells.problems]
@@ -259,10 +305,10 @@ def _read(
     return joined
 
 
-def _table(path: Path, label_column: str) -> Table:
-    """Read the sheet and check its header. Returns the table with our column names as its header."""
-    required = ("patient", "file", label_column)
-    or_cores = " (or gleason, for cores)" if label_column == "mask" else ""
+def _table(path: Path, label_column: str, labelled: bool) -> Table:
+    """Read the sheet and check its header."""
+    required = ("patient", "file", label_column) if labelled else ("patient", "file")
+    or_cores = " (or gleason, for cores)" if "mask" in required else ""
     needs = f"It needs the columns {', '.join(required)}{or_cores}, parted by commas, semicolons or tabs."
     table = read_table(path, lambda row: len(_COLUMNS.intersection(map(_column, row))) > 1)
     if table is None:
@@ -281,12 +327,25 @@ def _table(path: Path, label_column: str) -> Table:
             )
     if not table.rows:
         raise InputError(f"{path} has no rows under its header.")
-    return Table(columns, table.rows)
+    return table
+
+
+def _headings(table: Table) -> dict[str, int]:
+    """Give each column a heading of its own, with its position. An empty one without a heading has none."""
+    headings: dict[str, int] = {}
+    for at, heading in enumerate(table.header):
+        if heading or any(any(row[at : at + 1]) for row in table.rows.values()):
+            name = heading or f"column {at + 1}"
+            while name in headings:
+                name = f"{name} (column {at + 1})"
+            headings[name] = at
+    return headings
 
 
 def _cells(table: Table) -> Iterator[Cells]:
+    columns = [_column(heading) for heading in table.header]
     for line, row in table.rows.items():
-        cells = Cells(line, dict(zip(table.header, row, strict=False)))
+        cells = Cells(line, dict(zip(columns, row, strict=False)))
         if any(row[len(table.header) :]):
             cells.problems.append("has more cells than the header. Put quotes around a cell with a comma")
         yield cells

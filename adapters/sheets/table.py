@@ -37,7 +37,7 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, 
     """Write UTF-8 CSV. None, NaN and absent values are empty; text that would run as a formula gets a `'`."""
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(columns)
+        writer.writerow(map(_escaped, columns))  # a heading may be the user's text too
         writer.writerows([_escaped(row.get(column)) for column in columns] for row in rows)
 
 

@@ -8,6 +8,9 @@ MEANINGS = {
     Pathology(2, (3, 4)): [
         "3+4", "3 + 4 = 7", "7 (3+4)", "7(3+4)", "ISUP 2", "GG2", "gg 2", "Gleason score 3+4=7 (ISUP 2)",
         "7a", "GS7 (3+4)", "3\u00a0+\u00a04", "3+4, GG2", "ISUP-2",
+        "3+4 (10% pattern 4)", "3+4=7, pattern 4 <5%, cribriform", "Acinar adenocarcinoma, Gleason 3+4.",
+        "3+4 with tertiary 5", "3+4 + IDC-P", "GG2; no perineural invasion", "3+4 in 2 of 3 cores, 4.5 mm",
+        "3+4 (left apex)", "Gleason pattern 3+4",
     ],
     Pathology(3, (4, 3)): ["GS 4+3", "gs4+3", "4+3=7", "7b", "7b (4+3)", "ISUP III"],
     Pathology(4, (3, 5)): ["3+5"],
@@ -18,6 +21,9 @@ MEANINGS = {
     Pathology(0, finding="atrophy"): ["Atrophy", "benign, atrophy"],
     Pathology(0, finding="inflammation"): ["inflammation", "Chronic inflammation"],
     Pathology(0, finding="fibromuscular"): ["fibromuscular", "fibromuscular tissue"],
+    Pathology(0, finding="pending"): ["", "pending", "Pathology pending"],
+    Pathology(0, finding="ASAP"): ["ASAP", "benign, ASAP", "HGPIN + ASAP"],
+    Pathology(0, finding="IDC-P"): ["IDC-P", "idcp", "ASAP and intraductal carcinoma"],
 }  # fmt: skip
 
 
@@ -39,11 +45,20 @@ def test_isup_3_and_above_is_the_high_grade():
         ("contradicts", ["3+4=8", "4+3 (ISUP 2)", "7 (ISUP 4)", "7a (4+3)", "8 ISUP 2"]),
         (
             "not a pathology",
-            ["3", "0", "cancer", "ASAP", "2+2", "benign, 3+3", "not benign", "3+4 4+4", "GG 7"],
+            ["3", "0", "cancer", "2+2", "benign, 3+3", "not benign", "3+4 4+4", "GG 7"],
         ),
+        ("not a pathology", ["3+4?", "3+4 (previous biopsy)", "3+3 (benign)", "3+4 (4+3)", "10% pattern 4"]),
     ],
 )
 def test_what_could_mean_two_things_is_refused(cause, texts):
     for text in texts:
         with pytest.raises(InputError, match=cause):
             parse_pathology(text)
+
+
+@pytest.mark.parametrize("text", ["pending", "ASAP", "IDC-P"])
+def test_a_result_that_is_no_truth_cannot_pass_for_benign(text):
+    result = parse_pathology(text)
+    assert (result.known, result.label) == (False, text)
+    with pytest.raises(ValueError, match=text):
+        _ = result.grade

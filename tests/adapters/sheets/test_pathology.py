@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from sonograde.adapters.sheets.cells import parse_root
-from sonograde.adapters.sheets.pathology import read_cores, read_planes
+from sonograde.adapters.sheets.pathology import read_cores, read_planes, with_sheet_columns
 from sonograde.adapters.sheets.table import write_table
 from sonograde.models.errors import InputError
 
@@ -101,12 +101,11 @@ def test_all_bad_rows_are_reported_at_once(sheet):
         "P1,rf/c.npz,3+4,0,20": "not found",
         f"P1,{'x' * 300},3+4,0,20": "`file`",
         ",rf/a.npz,3+4,0,20": "`patient` is empty",
-        "P1,rf/a.npz,,0,20": "`gleason` is empty",
         "P1,rf/a.npz,3+4,0": "`y_mm` is empty",
         "P1,rf/a.npz,3+4": "needs either a `target`",
         "P1,rf/a.npz,3+4,inf,20": "not a number",
         "P1,rf/a.npz,3+4,0,2 cm": "not a number of mm",
-        "P1,rf/a.npz,3+4,0,20,3": "low, intermediate, high",
+        "P1,rf/a.npz,3+4,0,20,6": "low, intermediate, high",
         "P1,rf/a.npz,3+4,0,5,20,low,central": "more cells than the header",
         "p 2,rf/b.npz,4+4,0,20": "repeats row 2",
     }
@@ -254,3 +253,38 @@ def test_the_amount_of_cancer_is_read_as_pathologists_write_it(sheet, cells, amo
 def test_an_amount_of_cancer_that_is_in_doubt_is_refused(sheet, cells, words):
     with pytest.raises(InputError, match=words):
         read_cores(sheet(AMOUNTS.format(*cells)))
+
+
+def test_pathology_may_be_pending_and_mri_may_be_a_pi_rads_number(sheet):
+    cells = ["pending,0,1,1", ",0,2,2", "n/a,0,3,3.0", "ASAP,0,4,4", "3+4 (10% pattern 4),0,5,5"]
+    cores = read_cores(sheet(HEADER + "".join(f"P1,rf/a.npz,{each}\n" for each in cells)))
+    assert [core.pathology.label for core in cores] == ["pending", "pending", "pending", "ASAP", "3+4"]
+    assert [core.mri for core in cores] == ["low", "low", "intermediate", "high", "high"]
+
+
+def test_an_unlabelled_sheet_needs_no_pathology_and_no_mask(sheet):
+    (core,) = read_cores(sheet("patient,file,target\nP1,rf/a.npz,T1\n"), labelled=False)
+    (plane,) = read_planes(sheet("patient,file\nP1,rf/a.npz\n"), labelled=False)
+    assert (core.pathology.known, plane.mask, plane.target, plane.position_mm) == (False, None, None, None)
+
+
+def test_every_column_is_carried_into_a_table_as_it_was_written(sheet, tmp_path):
+    text = "Patient ID,file,gleason,target,Jar,Score,=note,Jar,,\n"
+    text += "P1,rf/a.npz,3+4 (5% pattern 4),T1,007,x,@y,1e3,z\n"
+    own = {"patient": "P1", "gleason": "3+4", "score": 0.5}
+    write_table(tmp_path / "out.csv", *with_sheet_columns(list(own), [own], read_cores(sheet(text))))
+    assert list(csv.DictReader((tmp_path / "out.csv").read_text(encoding="utf-8").splitlines())) == [
+        {
+            "patient": "P1",
+            "gleason": "3+4",
+            "score": "0.5",
+            "file": "rf/a.npz",
+            "target": "T1",
+            "sheet_gleason": "3+4 (5% pattern 4)",
+            "Jar": "007",
+            "sheet_Score": "x",
+            "'=note": "'@y",
+            "Jar (column 8)": "1e3",
+            "column 9": "z",
+        }
+    ]

@@ -216,8 +216,9 @@ def test_a_model_is_trained_from_biopsy_cores_with_no_mask(study, rows, tmp_path
     assert f"Trained on {len(cores) - 1} cores in 5 planes of 5 patients" in " ".join(
         study("train", cores).split()
     )
-    study("evaluate", cores)
-    *scores, outside = read_rows(tmp_path / "evaluate/scores.csv")
+    study("evaluate", [*cores, cores[0] | {"x_mm": 1, "y_mm": 19, "gleason": "pending"}])
+    *scores, outside, pending = read_rows(tmp_path / "evaluate/scores.csv")
+    assert (pending["status"], pending["gleason"], pending["x_mm"]) == ("no_pathology", "pending", "1")
     assert "lies in the fan" in outside["reason"]
     right = [
         (float(score["score"]) > 0.5) == (core["gleason"] != "benign")

@@ -119,6 +119,15 @@ def test_a_model_that_finds_no_cancer_can_be_evaluated_but_not_served(study, row
     assert "score" in found.scores[0] and "not served" in " ".join(found.summary)
 
 
+def test_a_core_without_pathology_is_in_no_figure_and_the_sheets_columns_are_carried(study, rows, model):
+    own = [row | {"split": "", "Jar": "007"} for row in rows[:4]]
+    own[1:] = [row | {"gleason": text} for row, text in zip(own[1:], ("", "ASAP", "IDC-P"), strict=True)]
+    found = evaluate(study(own), model)
+    assert [row.get("status") for row in found.scores] == [None, *["no_pathology"] * 3]
+    assert [found.metrics[name] for name in ("cores", "without_pathology", "graded_share")] == [1, 3, 1]
+    assert "Jar" in found.columns and {row["Jar"] for row in found.scores} == {"007"}
+
+
 def test_the_manifest_keeps_the_cohort_and_its_held_out_figures_and_names_no_patient(model):
     manifest = model.manifest
     assert (manifest.provenance["patients"], manifest.provenance["cores"]) == (7, 21)

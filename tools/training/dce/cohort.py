@@ -171,7 +171,9 @@ def _core_rows(study: Study, rows: list[PlaneRow]) -> Iterator[tuple[int, Featur
     """Yield the position and features of each row that is a core. A file is read once for all its cores."""
     files: dict[Hashable, list[int]] = {}
     for at, row in enumerate(rows):
-        if row.mask is None:
+        if row.mask is None and row.pathology and not row.pathology.known:
+            yield at, ExtractionFailure(row.pathology.why_unknown)
+        elif row.mask is None:
             files.setdefault((row.path, row.site, row.dynamic_range_db, row.spacing_mm), []).append(at)
     jobs = []
     for positions in files.values():

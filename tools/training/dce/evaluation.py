@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sonograde.adapters.sheets.pathology import NO_PATHOLOGY
 from sonograde.models.dce.classifier import Classification
 from sonograde.models.dce.folds import FittedSet
 from sonograde.models.dce.training import HeldOutPixels, region_outcome
@@ -74,7 +75,7 @@ class ScoredPlanes:
         regions = self.cohort.region[self.cohort.scored]
         for position in np.unique(self.plane):
             own, pathology = self._pixels_of(position), self.cohort.rows[position].pathology
-            cancer_label = pathology.label if pathology and pathology.cancer else "malignant, no score"
+            cancer_label = pathology.label if pathology and pathology.isup else "malignant, no score"
             for region in np.unique(regions[own]):
                 inside = regions[own] == region
                 malignant = self.held_out.pixels.malignant[own][inside][0]
@@ -128,7 +129,9 @@ class ScoredPlanes:
         truth, scores = self.held_out.pixels.malignant[own], self.held_out.verdict.malignancy[own]
         known = np.isfinite(scores)
         if position in self.cohort.left_out:
-            return {"status": "unusable", "reason": self.cohort.left_out[position]}
+            row = self.cohort.rows[position]
+            waits = row.mask is None and row.pathology and not row.pathology.known
+            return {"status": NO_PATHOLOGY if waits else "unusable", "reason": self.cohort.left_out[position]}
         if not len(scores):
             return {"status": "training", "reason": "The sheet's `split` keeps this row for training."}
         if not known.any():

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sonograde.adapters.sheets.pathology import with_sheet_columns
 from sonograde.models.arrays import Ints
 from sonograde.models.dce.classifier import Classification
 from sonograde.models.dce.exclusion import exclusion_curves
@@ -107,7 +108,8 @@ class DceTrainer:
             *scored.summary(metrics, metrics["warnings"], study.simulated),
         ]
         rows = scored.rows()
-        return Evaluation(SCORE_COLUMNS, rows, metrics, render_report(study, metrics, rows, scored), summary)
+        page = render_report(study, metrics, rows, scored)
+        return Evaluation(*with_sheet_columns(SCORE_COLUMNS, rows, data.rows), metrics, page, summary)
 
     def _is_proven(self, scored: ScoredPlanes) -> bool:
         """Test whether the model may be served. The test patients of a fixed split have no part in this."""

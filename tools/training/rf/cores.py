@@ -9,7 +9,7 @@ from typing import get_args
 
 import numpy as np
 
-from sonograde.adapters.sheets.pathology import CoreRow, read_cores
+from sonograde.adapters.sheets.pathology import NO_PATHOLOGY, CoreRow, read_cores
 from sonograde.adapters.site import Site
 from sonograde.models.arrays import Floats, Ints
 from sonograde.models.errors import InputError
@@ -87,7 +87,9 @@ def require_enough(rows: Iterable[CoreRow], which: str) -> None:
     Thresholds come from held-out patients, so each grade must remain when one patient is held out. `which`
     describes the cores in the message.
     """
-    pairs = {(row.patient, row.pathology.grade) for row in rows if row.split != "test"}
+    pairs = {
+        (row.patient, row.pathology.grade) for row in rows if row.split != "test" and row.pathology.known
+    }
     if (patients := len({patient for patient, _ in pairs})) < LEAST_PATIENTS:
         raise InputError(
             f"Too few patients: {patients} with {which} to train on, and a model needs at least "
@@ -115,9 +117,13 @@ def trainable(cores: Sequence[MeasuredCore], include_flagged: bool) -> list[Meas
 
 
 def measure(study: Study, rows: Sequence[CoreRow]) -> CoreArchive:
-    """Find each row's window and spectra. A file is read once, or not at all if its features are cached."""
+    """Find each row's window and spectra. A file is read once, or not at all if its features are cached.
+
+    A row whose pathology is not known is left out unread, with the status `NO_PATHOLOGY`.
+    """
+    known = [row for row in rows if row.pathology.known]
     groups: defaultdict[tuple[Path, Site], list[CoreRow]] = defaultdict(list)
-    for row in rows:
+    for row in known:
         groups[row.path, _site_for(study, row)].append(row)
     batches = [
         (ExtractionJob(path, site, tuple(map(_place, batch))), batch)
@@ -130,14 +136,18 @@ def measure(study: Study, rows: Sequence[CoreRow]) -> CoreArchive:
         for (job, batch), features in zip(batches, extracted, strict=True)
         for at, row in enumerate(batch)
     }
-    outcomes |= _mismatched([each for row in rows if isinstance(each := outcomes[row], MeasuredCore)])
+    outcomes |= _mismatched([each for row in known if isinstance(each := outcomes[row], MeasuredCore)])
     measured, unusable = [], {}
     for row in rows:
-        if isinstance(outcome := outcomes[row], MeasuredCore):
+        if not row.pathology.known:
+            unusable[row] = Unusable(NO_PATHOLOGY, row.pathology.why_unknown)
+        elif isinstance(outcome := outcomes[row], MeasuredCore):
             measured.append(outcome)
         else:
             unusable[row] = outcome
             log.warning("Row %d (%s) is left out. %s", row.line, row.file, outcome.reason)
+    if len(known) < len(rows):
+        log.warning("%d of %d rows have no pathology to score against.", len(rows) - len(known), len(rows))
     if not measured:
         raise InputError(
             f"No core of {study.sheet} is usable. Row {rows[0].line}: {unusable[rows[0]].reason}"

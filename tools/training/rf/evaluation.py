@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sonograde.adapters.sheets.pathology import CoreRow
+from sonograde.adapters.sheets.pathology import NO_PATHOLOGY, CoreRow, with_sheet_columns
 from sonograde.models.folder import ModelFolder
 from sonograde.models.rf.cohort import Cohort
 from sonograde.models.rf.grading import CoreGrade, combine_with_mri
@@ -74,7 +74,9 @@ def evaluate_folds(
             )
     scored = [each for each in outcomes.values() if isinstance(each, ScoredCore)]
     left_out = {
-        row: each for row, each in outcomes.items() if isinstance(each, Unusable) and each != _TRAINING
+        row: each
+        for row, each in outcomes.items()
+        if isinstance(each, Unusable) and each.status not in (_TRAINING.status, NO_PATHOLOGY)
     }
 
     refused = [core for core in archive.measured if core.row in left_out]
@@ -92,6 +94,7 @@ def evaluate_folds(
         "cores": len(scored),
         "patients": len({each.core.row.patient for each in scored}),
         "left_out": Counter(each.status for each in left_out.values()),
+        "without_pathology": sum(not row.pathology.known for row in archive.rows),
         "graded_share": len(scored) / (len(scored) + len(left_out)),
         "verdict": served.thresholds.tells,
         "borne_out": _borne_out(scored, served) if given else None,
@@ -118,7 +121,9 @@ def evaluate_folds(
         examples=[(each, png_uri(png)) for each, png in examples],
     )
     scores = [_score_row(row, each, folded=not given) for row, each in outcomes.items()]
-    return Evaluation(SCORE_COLUMNS, scores, metrics, report, _summary(metrics))
+    return Evaluation(
+        *with_sheet_columns(SCORE_COLUMNS, scores, archive.rows), metrics, report, _summary(metrics)
+    )
 
 
 def _score_baselines(
