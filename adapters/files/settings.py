@@ -16,7 +16,7 @@ from sonograde.adapters.site import Site, parse_site
 from sonograde.models.arrays import Array
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
-from sonograde.models.rf.echo import is_picture
+from sonograde.models.rf.signal_checks import is_picture
 from sonograde.streamer.events import Layout, Orientation
 from sonograde.streamer.settings import Section
 

@@ -15,20 +15,13 @@ from scipy import fft
 
 from sonograde.models.arrays import Array, Bools, Floats
 from sonograde.models.kernels.compilation import kernel
+from sonograde.models.rf.config import CONFIG
 from sonograde.models.rf.geometry import SampleGrid
 
 Signal = Literal["real", "iq", "bmode"]
 SIGNAL_NAMES = {"real": "real RF", "iq": "I/Q", "bmode": "B-mode"}
 
-_SAMPLE_MM = 0.06
-"""The baseband's spacing along a line. It holds a band of 6 MHz twice over, which interpolation needs."""
 _LEAST_SAMPLES = 64
-_MOST_LINE_MM = 0.4
-"""Lines are left out until they are up to this far apart, which is about the width of a speckle."""
-_IQ_CYCLES_PER_MM = 2 * 6.5 / 1.54
-"""I/Q does not state its carrier, so its phase is read as that of a 6.5 MHz echo."""
-_PICTURE_CYCLES_PER_MM = 2.5
-"""The middle of the band in which a picture's speckle is read, if its pixels are fine enough."""
 _TEXTURE_SAMPLES = 4
 """Speckle is the amplitude over its mean within this many samples on either side."""
 
@@ -52,9 +45,13 @@ class Demodulator:
 
     def __init__(self, grid: SampleGrid, signal: Signal) -> None:
         self.grid, self.signal = grid, signal
-        self.line_step = max(min(int(_MOST_LINE_MM / grid.line_mm(0.5)), grid.lines // 8), 1)
+        self.line_step = max(
+            min(int(CONFIG.features.max_line_spacing_mm / grid.line_mm(0.5)), grid.lines // 8), 1
+        )
         self._length = fft.next_fast_len(grid.samples, real=True)
-        needed = fft.next_fast_len(max(math.ceil(self._length * grid.sample_mm / _SAMPLE_MM), _LEAST_SAMPLES))
+        needed = fft.next_fast_len(
+            max(math.ceil(self._length * grid.sample_mm / CONFIG.features.baseband_sample_mm), _LEAST_SAMPLES)
+        )
         self._kept = self._length if signal == "bmode" else min(needed, self._length)
         self.sample_step = self._length / self._kept
         self.sample_mm = grid.sample_mm * self.sample_step
@@ -74,7 +71,7 @@ class Demodulator:
 
     def radians_per_mm(self, carrier: float) -> float:
         """How far the baseband's phase falls as the tissue moves away."""
-        return 2 * math.pi * (carrier + _IQ_CYCLES_PER_MM * (self.signal == "iq"))
+        return 2 * math.pi * (carrier + CONFIG.features.iq_carrier_cycles_per_mm * (self.signal == "iq"))
 
     def __call__(self, frame: Array, carrier: float | None = None) -> Echo:
         """Frames that are to be compared must share their `carrier`. By default it is the frame's own."""
@@ -97,7 +94,9 @@ class Demodulator:
     def _find_carrier(self, transform: Array) -> float:
         """The centroid of the squared power spectrum, which white noise hardly moves, on a whole bin."""
         if self.signal == "bmode":
-            centre = min(_PICTURE_CYCLES_PER_MM * self._bins_per_cycle, self._length / 4)
+            centre = min(
+                CONFIG.features.picture_carrier_cycles_per_mm * self._bins_per_cycle, self._length / 4
+            )
         else:
             power = np.square(abs(transform), dtype=float).mean(axis=0)
             # The median of each few bins drops the narrow peaks of an offset or of interference.

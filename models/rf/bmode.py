@@ -4,11 +4,54 @@ Grey is the fourth root of amplitude. That is close to a 60 dB logarithmic scale
 needs no floor where there is none.
 """
 
+import math
+from functools import cached_property
+
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.kernels.compilation import kernel
 from sonograde.models.kernels.simd import LANES, PLACES, between, load, spread, total
+from sonograde.models.rf.geometry import SampleGrid
+
+_PIXEL_MM = 0.15
+_MOST_PIXELS = 800
+
+
+class ScanConverter:
+    """Draws the B-mode of RF or I/Q frames."""
+
+    def __init__(self, grid: SampleGrid) -> None:
+        self._grid, squares = grid, grid.squares
+        self.pixel_mm = max(_PIXEL_MM, max(squares.columns, squares.rows) / _MOST_PIXELS)
+        # A pixel is centred on the origin, so that the picture is symmetric about the probe's axis.
+        self._x_mm, self._y_mm = (
+            self.pixel_mm
+            * np.arange(math.floor(low / self.pixel_mm), math.ceil((low + size) / self.pixel_mm) + 1)
+            for low, size in zip(squares.corner_mm, (squares.columns, squares.rows), strict=True)
+        )
+        self.first_mm = float(self._x_mm[0]), float(self._y_mm[0])
+        """x and y of the centre of the first pixel."""
+        # A cell spans a pixel, and no less than the few samples of an RF cycle.
+        most = max(grid.samples // 4, 1)
+        self._cell_step = min(max(round(self.pixel_mm / grid.sample_mm), 1), most)
+        self._cell_length = max(self._cell_step, 4 if grid.parts == 1 else 1)
+
+    def convert(self, frame: Array) -> Array:
+        parts = self._grid.parts
+        return bmode(frame, self._cell_step * parts, self._cell_length * parts, self._places)
+
+    @cached_property
+    def _places(self) -> Floats:
+        grid = self._grid
+        x_mm, y_mm = np.meshgrid(self._x_mm, self._y_mm)
+        across, down, inside = grid.locate(x_mm, y_mm, slack_mm=self.pixel_mm / 100)
+        cells = cell_count(
+            grid.samples * grid.parts, self._cell_step * grid.parts, self._cell_length * grid.parts
+        )
+        cell = (down * (grid.samples - 1) - (self._cell_length - 1) / 2) / self._cell_step
+        line = np.where(inside, across.clip(0, 1) * (grid.lines - 1), -1)
+        return np.stack([line, cell.clip(0, cells - 1)], axis=-1).astype(np.float32)
 
 
 def cell_count(width: int, step: int, length: int) -> int:

@@ -1,4 +1,8 @@
-"""Biopsy cores with their pathology, as training takes them."""
+"""Biopsy cores with their pathology, and how training makes the most of such weak labels.
+
+Pathology grades a whole core, of which cancer fills an unknown part. `relabel` decides which ROIs show it,
+and two augmentations keep the network from learning a core's heart rate or noise. All three are ours.
+"""
 
 from dataclasses import dataclass, fields
 from typing import Self
@@ -6,7 +10,9 @@ from typing import Self
 import numpy as np
 
 from sonograde.models.arrays import Array, Bools, Floats, Ints
-from sonograde.models.rf.grading import GRADES
+from sonograde.models.rf.geometry import STRIP_WIDTH
+from sonograde.models.rf.grading import CORE_ROIS, GRADES
+from sonograde.models.rf.spectra_kernel import BINS
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,3 +48,75 @@ class Cohort:
         """The spectra (N, 50) of the known ROIs, and the core of each."""
         known = np.isfinite(self.spectra).all(axis=2) & (self.spectra > 0).any(axis=2)
         return self.spectra[known], np.nonzero(known)[0]
+
+
+CORE_LENGTH_MM = 19.0
+"""The median in TCIA's Prostate-MRI-US-Biopsy. It turns a sheet's `involvement` into a length."""
+PATTERNS_OF_ISUP: Bools = np.array([[1, 0, 0], [1, 1, 0], [1, 1, 1], [1, 1, 1], [1, 0, 1], [1, 0, 1]], bool)
+"""Whether a core of each grade group may hold benign, G3 and G4 tissue. G4 includes pattern 5."""
+
+_USUAL_CANCER_MM = 3.0
+"""The median in the same cores. It stands in for a length that the sheet does not give."""
+_MAX_STRETCH = 1.3
+_MOST_ADDED_NOISE = 4.0
+"""Times the amplitude of a spectrum's own noise, which is 12 dB."""
+_NOISE_BINS = slice(28, 38)
+"""Above the pulse's harmonics, and below the hand's tremor, at 20 frames a second."""
+
+
+def cancerous_roi_counts(cancer_mm: Floats) -> tuple[Ints, Ints]:
+    """The fewest and the most ROIs of each cancerous core that show its cancer.
+
+    At the least the strip holds its share of the whole core's, and at the most all of it.
+    """
+    fewest = np.nan_to_num(cancer_mm, nan=_USUAL_CANCER_MM) / CORE_LENGTH_MM * CORE_ROIS
+    most = np.ceil(np.nan_to_num(cancer_mm, nan=CORE_LENGTH_MM) + 0.5) * STRIP_WIDTH
+    return fewest.round().clip(1, CORE_ROIS).astype(int), most.clip(1, CORE_ROIS).astype(int)
+
+
+def relabel(probabilities: Floats, cores: Ints, isup: Ints, cancer_mm: Floats) -> Ints:
+    """Each ROI's likeliest class of benign, G3 and G4, among those that its core's pathology allows.
+
+    `probabilities` is (ROIs, 3). `cores` is sorted, and indexes `isup` and `cancer_mm`. A core has as many
+    cancerous ROIs as its length of cancer allows, and at least half of them have its main pattern.
+    """
+    allowed = probabilities * PATTERNS_OF_ISUP[isup[cores]]
+    cancer, (fewest, most) = allowed[:, 1:].sum(axis=1), cancerous_roi_counts(cancer_mm)
+    likely = np.bincount(cores, cancer > allowed[:, 0], len(isup))
+    counts = np.where(isup > 0, likely.clip(fewest, most), 0)
+    cancerous = _ranks(cancer, cores) < counts[cores]
+    main = np.where(isup[cores] >= 3, 2, 1)
+    resemblance = probabilities[np.arange(len(cores)), main] / probabilities[:, 1:].sum(axis=1).clip(1e-30)
+    keeps_main = _ranks(np.where(cancerous, resemblance, -1), cores) < counts[cores] / 2
+    return np.where(cancerous, np.where(keeps_main, main, 1 + allowed[:, 1:].argmax(axis=1)), 0)
+
+
+def _ranks(values: Floats, cores: Ints) -> Ints:
+    """Each ROI's place in its core, from 0 for the highest value."""
+    ranks = np.empty(len(cores), int)
+    ranks[np.lexsort((-values, cores))] = np.arange(len(cores)) - np.searchsorted(cores, cores)
+    return ranks
+
+
+def at_other_heart_rates(spectra: Floats, random: np.random.Generator) -> Floats:
+    """Each spectrum stretched along its frequencies, with its power kept.
+
+    All the ROIs of a core share one heart rate, by which a network would soon know the core's label.
+    """
+    factors = _MAX_STRETCH ** random.uniform(-1, 1, (len(spectra), 1))
+    edges = ((np.arange(BINS + 1) + 0.5) * factors - 0.5).clip(0, BINS)
+    power = np.square(spectra, dtype=float)
+    whole = np.minimum(edges.astype(int), BINS - 1)
+    below = np.take_along_axis(power.cumsum(axis=1) - power, whole, axis=1)
+    below += (edges - whole) * np.take_along_axis(power, whole, axis=1)
+    copies: Floats = np.sqrt(abs(np.diff(below, axis=1))).astype(np.float32)
+    return copies
+
+
+def with_more_noise(spectra: Floats, random: np.random.Generator) -> Floats:
+    """Each spectrum with white noise added, so that a network cannot tell the classes by their noise."""
+    own = np.sqrt(np.square(spectra[:, _NOISE_BINS]).mean(axis=1, keepdims=True) / 2)
+    level = own * np.sqrt(_MOST_ADDED_NOISE ** random.uniform(0, 2, own.shape) - 1)
+    real, imaginary = level * random.standard_normal((2, *spectra.shape))
+    copies: Floats = np.hypot(spectra + real, imaginary).astype(np.float32)
+    return copies

@@ -19,6 +19,7 @@ from scipy import fft, linalg, ndimage
 
 from sonograde.models.arrays import Floats, Ints
 from sonograde.models.kernels.compilation import kernel
+from sonograde.models.rf.config import CONFIG
 from sonograde.models.rf.geometry import Rois
 from sonograde.models.rf.motion import BRIGHTENING, DISPLACEMENT, INCOHERENCE, CellGrid
 from sonograde.models.rf.registration import TERMS, motion_terms
@@ -28,28 +29,12 @@ from sonograde.models.rf.tracking import record_size, split_records
 f32 = np.float32
 
 STEPS = WINDOW - 1
-MOST_INCOHERENCE = 0.5
-"""Beyond this a cell holds more noise than echo. Noise alone gives about 0.6."""
 
-_WALL_HZ = 0.65
-"""Between the second harmonic of breathing and the slowest heart."""
-_PULSE_BAND_HZ = 4.0
-"""The heartbeat's waveform is looked for up to this frequency."""
 _SHARED_TERMS = 6
 """Of the terms of the probe's motion. The last, a bend in depth, could take the shape of a lesion."""
 _FIT_ROUNDS = 5
-_HAND_PENALTY, _PULSE_PENALTY = 0.001, 0.05
-"""On all terms but a plain shift. A hand tilts the field freely. The pulse's field is held stiffer, because
-a lesion at the image's edge could tilt it."""
-_STILL_FACTOR = 3.5
-"""Stiff tissue pulses less. So a squared error counts this much more against a place that pulses less than
-the fit does, and a large lesion loses its weight before the tissue around it."""
-_LIVELIEST_SHARE = 0.15
-"""Of the image's area. A lesion that leaves less than this to other tissue is not noticed."""
 _STEPS_A_PLACE = 3
 """An ROI moves with its tissue after this many steps, in which a hand goes a tenth of a millimetre."""
-_CLUTTER_UM2 = 10.0
-"""Clutter of this variance is halved. The pulse has about forty times as much."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +75,7 @@ class DisplacementWindow:
         """How far the middle of the image has gone in x and y since the first frame that was followed."""
 
         lattice = _read_cells(records, rows, math.prod(grid.shape), grid.lattice)
-        with_echo = lattice[INCOHERENCE, 1:].mean(axis=0) < MOST_INCOHERENCE
+        with_echo = lattice[INCOHERENCE, 1:].mean(axis=0) < CONFIG.features.max_incoherence
         with_echo |= not with_echo.any()
         displacement_um, brightening_um = (
             1000 * np.diff(lattice[plane][:, with_echo], axis=0) for plane in (DISPLACEMENT, BRIGHTENING)
@@ -104,7 +89,7 @@ class DisplacementWindow:
         )
 
         clutter_um = bands.fast @ (brightening_um - brightening_um.mean(axis=1, keepdims=True))
-        covariance = clutter_um @ clutter_um.T / f32(clutter_um.shape[1] * _CLUTTER_UM2)
+        covariance = clutter_um @ clutter_um.T / f32(clutter_um.shape[1] * CONFIG.features.clutter_um2)
         covariance.flat[:: len(covariance) + 1] += 1
         self._transform = bands.fast.T @ linalg.solve(
             covariance, bands.transform, assume_a="pos", check_finite=False
@@ -129,7 +114,7 @@ class DisplacementWindow:
         quiet = np.sort(np.ascontiguousarray(incoherence.T))[:, len(incoherence) // 4]
         return RoiMotion(
             spectra_um=np.sqrt(transform[:, :BINS] + transform[:, BINS:]),
-            incoherence=np.where(incoherence.mean(axis=0) < MOST_INCOHERENCE, quiet, f32(1)),
+            incoherence=np.where(incoherence.mean(axis=0) < CONFIG.features.max_incoherence, quiet, f32(1)),
             motion_mm=np.hypot(*ranges_mm),
         )
 
@@ -168,7 +153,7 @@ class _Bands:
     fast: Floats
     """(K, 99): the steps' cosine components above the wall."""
     pulse: Floats
-    """(fewer, 99): those up to `_PULSE_BAND_HZ`, scaled from steps to displacement."""
+    """(fewer, 99): those up to `CONFIG.features.pulse_band_hz`, scaled from steps to displacement."""
     from_pulse: Floats
     """(99, fewer): back from those components to steps."""
     above_hand: Floats
@@ -187,8 +172,8 @@ class _Bands:
 def _bands(rate_hz: float) -> _Bands:
     cosines, order = fft.dct(np.eye(STEPS), axis=0, norm="ortho"), np.arange(STEPS)
     frequencies_hz = order * rate_hz / (2 * STEPS)
-    wall = min(int(np.searchsorted(frequencies_hz, _WALL_HZ)), STEPS // 2)
-    band = slice(wall, max(int(np.searchsorted(frequencies_hz, _PULSE_BAND_HZ)), wall + 4))
+    wall = min(int(np.searchsorted(frequencies_hz, CONFIG.features.wall_filter_hz)), STEPS // 2)
+    band = slice(wall, max(int(np.searchsorted(frequencies_hz, CONFIG.features.pulse_band_hz)), wall + 4))
     differences, sums = np.diff(np.eye(WINDOW), axis=0), np.tri(WINDOW, STEPS, -1)
     # The transform of steps, over that of a difference, is the displacement's with its ends joined.
     bins = np.arange(1, BINS + 1)
@@ -233,7 +218,7 @@ def _fit_shared_motion(
         return np.asarray(np.linalg.solve(weighted @ terms + penalties, weighted), f32)
 
     in_band_um = bands.pulse @ steps_um
-    smooth_um = in_band_um @ least_squares(areas, _HAND_PENALTY).T
+    smooth_um = in_band_um @ least_squares(areas, CONFIG.features.hand_penalty).T
     own_um = in_band_um - smooth_um @ terms.T
     # The places differ mainly in the size of the pulse, so their first principal component is its waveform.
     waveform = np.linalg.eigh((own_um * areas.astype(f32)) @ own_um.T)[1][:, -1]
@@ -250,18 +235,22 @@ def _fit_shared_motion(
 
     pulse_um, weights = waveform @ in_band_um - terms @ hand_tilt_um, areas
     for _ in range(_FIT_ROUNDS):
-        excess_um = pulse_um - terms @ (least_squares(weights, _PULSE_PENALTY) @ pulse_um)
+        excess_um = pulse_um - terms @ (least_squares(weights, CONFIG.features.pulse_penalty) @ pulse_um)
         errors = np.square(excess_um, dtype=float)
-        weights = areas / (np.where(excess_um < 0, _STILL_FACTOR, 1) * errors + np.median(errors) + 1e-6)
-    shared_pulse_um = least_squares(weights, _PULSE_PENALTY) @ pulse_um
+        weights = areas / (
+            np.where(excess_um < 0, CONFIG.features.stiff_tissue_factor, 1) * errors
+            + np.median(errors)
+            + 1e-6
+        )
+    shared_pulse_um = least_squares(weights, CONFIG.features.pulse_penalty) @ pulse_um
 
-    shared_um = steps_um @ least_squares(weights, _HAND_PENALTY).T
+    shared_um = steps_um @ least_squares(weights, CONFIG.features.hand_penalty).T
     in_step_um = shared_pulse_um + hand_tilt_um - waveform @ bands.pulse @ shared_um
     shared_um += np.outer(bands.from_pulse @ waveform, in_step_um)
 
     excess_um = (pulse_um - terms @ shared_pulse_um) / math.sqrt(STEPS)
     order = np.argsort(-excess_um)
-    liveliest = order[np.searchsorted(areas[order].cumsum(), _LIVELIEST_SHARE * areas.sum())]
+    liveliest = order[np.searchsorted(areas[order].cumsum(), CONFIG.features.liveliest_share * areas.sum())]
     return shared_um, float(excess_um[liveliest])
 
 

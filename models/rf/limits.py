@@ -18,7 +18,7 @@ Limits = Mapping[Measure, tuple[float | None, float | None]]
 class Refusal:
     """Why a window gets no grade."""
 
-    status: Literal["moving", "bad_signal", "unfamiliar"]
+    status: Literal["moving", "bad_signal", "unfamiliar", "filling", "out_of_plane"]
     reason: str
 
 

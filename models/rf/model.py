@@ -11,13 +11,11 @@ from sonograde.models.arrays import Array, Floats
 from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder, pack_arrays
 from sonograde.models.rf.baseband import Signal
-from sonograde.models.rf.classifier import Classifier
+from sonograde.models.rf.classifier import Classifier, Mixture, Network, Scaling
+from sonograde.models.rf.config import CONFIG, FEATURE_VERSION
 from sonograde.models.rf.format_1 import migrate_settings
 from sonograde.models.rf.grading import CORE_ROIS, LEAST_KNOWN, CoreGrade, Thresholds, grade_core
 from sonograde.models.rf.limits import Limits, Refusal, refusal
-from sonograde.models.rf.mixture import Mixture
-from sonograde.models.rf.network import Network
-from sonograde.models.rf.scaling import Scaling
 from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.models.rf.window import Measure, Recipe
 
@@ -29,8 +27,8 @@ _SHAPES = {  # None stands for any size
     "mean": (BINS,),
     "spread": (BINS,),
     "prototypes": (None, BINS),
-    "centre": (6,),
-    "axes": (6, 2),
+    "centre": (None,),
+    "axes": (None, 2),
     "weights": (4,),
     "means": (4, 2),
     "covariances": (4, 2, 2),
@@ -39,11 +37,11 @@ _SHAPES = {  # None stands for any size
 }
 
 
-class _Settings(BaseModel):
+class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class RfFeatures(_Settings):
+class RfFeatures(_Section):
     """How the training spectra were made, and so how the live ones must be."""
 
     frame_rate_hz: Annotated[float, Field(gt=0)]
@@ -51,9 +49,12 @@ class RfFeatures(_Settings):
     recipe: Recipe
     window_frames: Literal[100] = 100
     roi_mm: Literal[1] = 1
+    feature_version: int = FEATURE_VERSION
+    config: dict[str, float] = asdict(CONFIG.features)
+    """The values of `FeatureConfig` at training."""
 
 
-class RfModelSettings(_Settings):
+class RfModelSettings(_Section):
     """A manifest's `settings`."""
 
     features: RfFeatures
@@ -80,6 +81,7 @@ class RfModel:
         try:
             given = migrate_settings(folder.manifest) if first_format else folder.manifest.settings
             settings = RfModelSettings.model_validate(given)
+            _check_features(settings.features)
             self.classifier = _read_classifier(
                 folder, {"floor": np.zeros(1, np.float32)} if first_format else {}
             )
@@ -101,27 +103,46 @@ class RfModel:
         posteriors = self.posteriors(spectra.reshape(-1, BINS)).reshape(len(spectra), CORE_ROIS, -1)
         assessments = []
         for own_spectra, own_posteriors, own_conditions in zip(spectra, posteriors, conditions, strict=True):
-            unseen = int(np.isnan(own_spectra[:, 0]).sum())
+            without_echo = int(np.isnan(own_spectra[:, 0]).sum())
             # A shadow is named as such, although it breaks the limit on noise too.
-            if unseen <= CORE_ROIS - LEAST_KNOWN and (beyond := refusal(self.limits, own_conditions)):
+            if without_echo <= CORE_ROIS - LEAST_KNOWN and (beyond := refusal(self.limits, own_conditions)):
                 assessments.append(Assessment(None, beyond))
             else:
                 core = grade_core(own_posteriors, self.thresholds)
                 assessments.append(
                     Assessment(
-                        core, None if core.grade else _too_many_unknown(core.counts["unknown"], unseen)
+                        core, None if core.grade else _too_many_unknown(core.counts["unknown"], without_echo)
                     )
                 )
         return assessments
 
 
-def _too_many_unknown(unknown: int, unseen: int) -> Refusal:
-    """`unseen` of the `unknown` ROIs have no echo, and the others are unfamiliar."""
+def _check_features(features: RfFeatures) -> None:
+    """Raise ValueError if this release would compute other spectra than those that the model learned.
+
+    A folder that pins nothing is older than the pins, and has the features of version 1.
+    """
+    version = features.feature_version if "feature_version" in features.model_fields_set else 1
+    if version != FEATURE_VERSION:
+        raise ValueError(
+            f"it takes features of version {version}, and this Sonograde computes version {FEATURE_VERSION}"
+        )
+    current = asdict(CONFIG.features)
+    for name, pinned in features.config.items():
+        if pinned != current.get(name):
+            here = f"uses {current[name]:g}" if name in current else "has no such setting"
+            raise ValueError(f"it was trained with `{name}` at {pinned:g}, and this Sonograde {here}")
+
+
+def _too_many_unknown(unknown: int, without_echo: int) -> Refusal:
+    """`without_echo` of the `unknown` ROIs have no echo, and the others are unfamiliar."""
     squares = f"of the {CORE_ROIS} squares on the needle's path are"
-    if 2 * unseen > unknown:
+    if 2 * without_echo > unknown:
         advice = "Try another angle, or check the gain."
-        return Refusal("bad_signal", f"{unseen} {squares} shadowed, clipped or between lines. {advice}")
-    return Refusal("unfamiliar", f"{unknown - unseen} {squares} unlike any that the model was trained on.")
+        return Refusal("bad_signal", f"{without_echo} {squares} shadowed, clipped or between lines. {advice}")
+    return Refusal(
+        "unfamiliar", f"{unknown - without_echo} {squares} unlike any that the model was trained on."
+    )
 
 
 def model_files(classifier: Classifier, examples: Floats) -> dict[str, bytes]:

@@ -12,6 +12,7 @@ import numpy as np
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.kernels.compilation import kernel
 from sonograde.models.rf.baseband import Demodulator, Echo
+from sonograde.models.rf.config import CONFIG
 from sonograde.models.rf.registration import Match, Registration, motion_terms
 
 f32 = np.float32
@@ -19,15 +20,10 @@ f32 = np.float32
 DISPLACEMENT, BRIGHTENING, INCOHERENCE = PLANES = range(3)
 """The planes of `Step.cells`."""
 
-_CELL_MM = 0.5
-_SMOOTHING_MM = {"real": 0.25, "iq": 0.25, "bmode": 0.5}
-"""The standard deviation of the Gaussian over which a cell is measured. A picture holds less to go by."""
 _BLOCK_MM = (0.75, 2.0)
 """Across and along the lines: narrow enough for a needle to fill it."""
-_LATTICE_MM, _MOST_LATTICE_CELLS = 1.3, 256
 _IQ_RADIANS_PER_MM = np.linspace(-160, 160, 41, dtype=np.float32)
 """The phase of I/Q may turn either way, at any carrier up to 20 MHz."""
-_MOST_BLANK = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +42,9 @@ class CellGrid:
 
     def __init__(self, demodulator: Demodulator) -> None:
         self.demodulator, self.image = demodulator, demodulator.grid
-        self.cell_samples = min(max(round(_CELL_MM / demodulator.sample_mm), 2), demodulator.shape[1] // 2)
+        self.cell_samples = min(
+            max(round(CONFIG.features.cell_mm / demodulator.sample_mm), 2), demodulator.shape[1] // 2
+        )
         self.shape = lines, depths = demodulator.shape[0], demodulator.shape[1] // self.cell_samples
         self.step_mm = (
             float(self.image.line_mm(0.5)) * demodulator.line_step,
@@ -60,7 +58,8 @@ class CellGrid:
         """(lines, depths, 7): the terms of the probe's motion at each cell."""
 
         spacing_mm = max(
-            _LATTICE_MM, math.sqrt(math.prod((*self.shape, *self.step_mm)) / _MOST_LATTICE_CELLS)
+            CONFIG.features.lattice_mm,
+            math.sqrt(math.prod((*self.shape, *self.step_mm)) / CONFIG.features.max_lattice_cells),
         )
         rows, columns = (
             ((np.arange(count) + 0.5) * size / count).astype(int)
@@ -85,7 +84,8 @@ class CellGrid:
 class StepEstimator:
     def __init__(self, grid: CellGrid, registration: Registration) -> None:
         self._grid, self._registration = grid, registration
-        sigma_mm = _SMOOTHING_MM[grid.demodulator.signal]
+        is_picture = grid.demodulator.signal == "bmode"
+        sigma_mm = CONFIG.features.picture_smoothing_mm if is_picture else CONFIG.features.rf_smoothing_mm
         self._taps = tuple(_gaussian(sigma_mm / step_mm) for step_mm in grid.step_mm)
         lines, depths = (
             min(max(round(block_mm / step_mm), 1), size)
@@ -116,7 +116,9 @@ class StepEstimator:
         cells[INCOHERENCE] = 1 - np.sqrt(np.square(real / old / new) + np.square(imaginary / old / new))
         if after.blank is not None:  # the edge of a picture's fan stands still, whatever the tissue does
             blank = after.blank[:, : grid.shape[1] * grid.cell_samples].reshape(1, *grid.shape, -1)
-            near_edge = _smooth(blank.mean(axis=3, dtype=f32), *self._taps)[0] > _MOST_BLANK
+            near_edge = (
+                _smooth(blank.mean(axis=3, dtype=f32), *self._taps)[0] > CONFIG.features.max_blank_share
+            )
             cells[INCOHERENCE][near_edge], sums[:, near_edge] = 1, 0
         return Step(cells, _unexplained(_block_sums(sums, *self._block)))
 

@@ -1,41 +1,42 @@
-"""Two ways from a cohort to a classifier: the paper's, and ours with the same network and mixture."""
+"""From a cohort to an ROI classifier, in the paper's way or in ours.
 
+Both train the same network, find the plane of its latent features' two principal components, and fit four
+Gaussians in it by EM from a start that pathology gives. The EM is written here because pathology limits which
+components may claim an ROI, and scikit-learn's mixture takes no such constraint.
+"""
+
+import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
-from sonograde.models.arrays import Floats
-from sonograde.models.rf.belief import Batch, BeliefNetwork
-from sonograde.models.rf.classifier import Classifier
-from sonograde.models.rf.cohort import Cohort
-from sonograde.models.rf.grading import CORE_ROIS
-from sonograde.models.rf.labels import (
+from sonograde.models.arrays import Bools, Floats, Ints
+from sonograde.models.rf.belief_network import Batch, BeliefNetwork
+from sonograde.models.rf.classifier import Classifier, Mixture, Network, Scaling, spectral_shapes
+from sonograde.models.rf.cohort import (
+    Cohort,
     at_other_heart_rates,
     cancerous_roi_counts,
     relabel,
     with_more_noise,
 )
-from sonograde.models.rf.mixture import Mixture
-from sonograde.models.rf.mixture_fit import (
-    eigen_space,
-    k_means,
-    keeps_its_meaning,
-    nearest_centre,
-    run_em,
-    two_clusters,
-)
-from sonograde.models.rf.scaling import Scaling, spectral_shapes
+from sonograde.models.rf.grading import CORE_ROIS
 from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.models.rf.window import Recipe
 
-_PROTOTYPES, _PROTOTYPE_SAMPLE = 64, 4000
+_PROTOTYPES = 64
+_PROTOTYPE_SAMPLE = 4000
 
 # Our recipe's settings.
 _COPIES = 6
 """Of each ROI: itself, three times at another heart rate, and twice at another heart rate with more noise."""
-_ROUNDS, _EPOCHS_A_ROUND, _LEAST_STEPS_A_ROUND = 4, 8, 300
+_ROUNDS = 4
+_EPOCHS_A_ROUND = 8
+_LEAST_STEPS_A_ROUND = 300
 _BATCH, _RATE, _DECAY = 128, 0.015, 0.05
 _SOFT_LABELS = (0.9 * np.eye(3) + 0.1 / 3).astype(np.float32)
 _VARIANCE_FLOOR = 0.05
@@ -65,10 +66,10 @@ def fit_classifier(cohort: Cohort, recipe: Recipe, *, paper: bool, seed: int) ->
     random = np.random.default_rng(seed)
     # Threads would reorder sums, and the same seed would give another model.
     with threadpool_limits(1):
-        return _paper_recipe(cohort, random) if paper else _own_recipe(cohort, recipe, random)
+        return _train_as_paper(cohort, random) if paper else _train_with_relabelling(cohort, recipe, random)
 
 
-def _paper_recipe(cohort: Cohort, random: np.random.Generator) -> Fit:
+def _train_as_paper(cohort: Cohort, random: np.random.Generator) -> Fit:
     """Azizi et al. 2016, section 2.3, with its settings."""
     spectra, cores = cohort.known_rois()
     isup, grades = cohort.isup[cores], cohort.grades[cores]
@@ -97,7 +98,7 @@ def _paper_recipe(cohort: Cohort, random: np.random.Generator) -> Fit:
     return Fit(Classifier(scaling, network, nearest_centre(mixture if meaningful else start)), meaningful)
 
 
-def _own_recipe(cohort: Cohort, recipe: Recipe, random: np.random.Generator) -> Fit:
+def _train_with_relabelling(cohort: Cohort, recipe: Recipe, random: np.random.Generator) -> Fit:
     """Learn benign, G3 and G4 from ROIs that are relabelled within what each core's pathology allows."""
     spectra, cores = cohort.known_rois()
     grades = cohort.grades[cores]
@@ -121,10 +122,26 @@ def _own_recipe(cohort: Cohort, recipe: Recipe, random: np.random.Generator) -> 
         labels = relabel(probabilities, cores, cohort.isup, cohort.cancer_mm)
         wanted = _SOFT_LABELS[labels]
 
-    network = belief.export()
-    latent = network.latent(inputs)
     labels, grades = np.tile(labels, _COPIES), np.tile(grades, _COPIES)
     normal = np.tile(cohort.normal[cores], _COPIES)
+    return fit_mixture(scaling, belief.export(), inputs, labels, grades, normal, random)
+
+
+def fit_mixture(
+    scaling: Scaling,
+    network: Network,
+    inputs: Floats,
+    labels: Ints,
+    grades: Ints,
+    normal: Bools,
+    random: np.random.Generator,
+) -> Fit:
+    """Complete a classifier around any trained network, by fitting the mixture to its latent features.
+
+    `inputs` is (N, 50) float32, as `scaling` gives it. The others are (N,): `labels` is each ROI's class (0
+    benign, 1 G3, 2 G4), and `grades` and `normal` are those of its core, as in `Cohort`.
+    """
+    latent = network.latent(inputs)
     # Each class counts alike, or both axes would go to the benign tissue, which is nine tenths of all.
     centre, axes = eigen_space(latent, 1 / np.bincount(labels)[labels])
     points = (latent - centre) @ axes
@@ -172,3 +189,74 @@ def _batches(
             order = random.permutation(len(inputs))
             inputs, wanted = inputs[order], wanted[order]
         yield inputs[start : start + size], wanted[start : start + size]
+
+
+_EIGENVALUE_FLOOR = 1e-4
+"""Relative to the largest. Whitening would otherwise blow up an axis that holds only rounding."""
+_MAX_ITERATIONS, _TOLERANCE = 100, 1e-3
+
+
+def eigen_space(latent: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
+    """The centre (6,) and axes (6, 2) of `Mixture`, from (N, 6) features and the weight of each.
+
+    The eigenvectors are taken before whitening: after it all eigenvalues are 1, and any plane would do.
+    """
+    values, vectors = np.linalg.eigh(np.cov(latent, rowvar=False, aweights=weights))
+    values, vectors = values[:-3:-1], vectors[:, :-3:-1]
+    signs = np.sign(vectors[abs(vectors).argmax(axis=0), [0, 1]])
+    scales = np.sqrt(np.maximum(values, max(_EIGENVALUE_FLOOR * values[0], 1e-12)))
+    return np.average(latent.astype(float), axis=0, weights=weights), np.ascontiguousarray(
+        vectors * signs / scales
+    )
+
+
+def k_means(points: Floats, count: int, random: np.random.Generator) -> tuple[Floats, Ints]:
+    """Centres, and each point's cluster."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # noise-free data has equal points
+        search = KMeans(count, n_init=1, max_iter=15, random_state=random.integers(1 << 31))
+        found = search.fit(points.astype(float))  # it would convert float32 anew for each centre
+    return found.cluster_centers_.astype(points.dtype), found.labels_
+
+
+def two_clusters(points: Floats, votes: Bools, random: np.random.Generator) -> Floats:
+    """Their centres (2, 2), first that of the cluster with more of the `votes`, or else more points."""
+    centres, clusters = k_means(points, 2, random)
+    tally = np.bincount(clusters[votes] if votes.any() else clusters, minlength=2)
+    return centres[np.argsort(-tally, kind="stable")]
+
+
+def run_em(start: Mixture, latent: Floats, allowed: Bools, variance_floor: float) -> Mixture:
+    """`allowed` (N, 4) says which components may claim each ROI."""
+    mixture, points = start, start.project(latent)
+    everyone, before = np.ones(len(latent), bool), np.zeros(allowed.shape)
+    for _ in range(_MAX_ITERATIONS):
+        shares = mixture.posteriors(latent, everyone).astype(np.float64) * allowed
+        shares /= shares.sum(axis=1, keepdims=True)
+        if abs(shares - before).mean() < _TOLERANCE / 10:
+            break
+        before, totals = shares, shares.sum(axis=0)
+        means = shares.T @ points / totals[:, None]
+        offsets = points - means[:, None]
+        covariances = (offsets * shares.T[..., None]).mT @ offsets / totals[:, None, None]
+        covariances += variance_floor * np.eye(2)
+        mixture = replace(mixture, weights=totals / len(points), means=means, covariances=covariances)
+    return mixture
+
+
+def keeps_its_meaning(mixture: Mixture, latent: Floats, grades: Ints) -> bool:
+    """Whether the components still are what they are named, given the grade of each ROI's core.
+
+    G3 and G4 must each be commoner in cancerous cores than in benign ones, and G4's part of the two must
+    be greater in high-grade cores than in low-grade ones.
+    """
+    posteriors = mixture.posteriors(latent, np.ones(len(latent), bool))[:, 2:]
+    benign, low, high = (posteriors[grades == grade].mean(axis=0) for grade in range(3))
+    cancerous = posteriors[grades > 0].mean(axis=0)
+    return bool((cancerous > benign).all() and high[1] / high.sum() > low[1] / low.sum())
+
+
+def nearest_centre(mixture: Mixture) -> Mixture:
+    """Equal weights and one round covariance, under which the likeliest component is the nearest."""
+    variance = mixture.weights @ np.trace(mixture.covariances, axis1=1, axis2=2) / 2
+    return replace(mixture, weights=np.full(4, 0.25), covariances=np.tile(variance * np.eye(2), (4, 1, 1)))

@@ -14,6 +14,7 @@ import numpy as np
 from sonograde.models.arrays import Array, Floats, Ints
 from sonograde.models.kernels.compilation import kernel, piece
 from sonograde.models.rf.baseband import Demodulator, Echo
+from sonograde.models.rf.config import CONFIG
 from sonograde.models.rf.geometry import SampleGrid
 
 f32 = np.float32
@@ -25,7 +26,7 @@ STRETCH = 32
 _MOST_STRETCHES = 384
 _LEAST_LINES = 6
 """Across fewer, an estimate of sideways motion is only noise."""
-_SEARCH_MM = 1.0
+_SEARCH_MM = CONFIG.features.search_mm
 _MOST_STEPS, _SETTLED_MM = 6, 0.002
 _WILD_MM = 100.0
 """Steps that lead this far have found nothing."""

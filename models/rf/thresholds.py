@@ -115,7 +115,8 @@ def _gleason_line(graded: Sequence[CoreGrade], grades: Ints) -> tuple[float, flo
 def _upper_bound(wrong: Bools) -> Floats:
     """For each row of (margins, cores), the share of wrong calls that new cores are unlikely to exceed."""
     count = wrong.sum(axis=1)
-    return np.nan_to_num(special.betaincinv(count + 1, wrong.shape[1] - count, _CONFIDENCE), nan=1)
+    bounds: Floats = np.nan_to_num(special.betaincinv(count + 1, wrong.shape[1] - count, _CONFIDENCE), nan=1)
+    return bounds
 
 
 def _middle_best(merits: Floats) -> int:

@@ -14,34 +14,13 @@ from scipy import ndimage
 
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.rf.baseband import Demodulator, Echo
+from sonograde.models.rf.config import CONFIG
 from sonograde.models.rf.motion import INCOHERENCE, PLANES, CellGrid, Step, StepEstimator
 from sonograde.models.rf.registration import TERMS, Match, Registration
 
 Interruption = Literal["speckle_lost", "jolt", "needle", "plane_left"]
 
-_LEAST_CORRELATION = 0.1
-"""Of two frames' speckle, over the whole image. Real tissue under a resting hand gives 0.25 or more."""
-_SUDDEN_SHARE = 0.5
-"""A frame that keeps less than this of the usual correlation with the one before shows other tissue."""
-_KEY_SHARE = 0.2
-"""The same for a key frame. A beam that is 1.2 mm thick falls to it about 1 mm out of the plane."""
-_TRUSTED_KEY_SHARE = 0.5
-"""A key frame that keeps this much corrects the sum of the steps, which falls short across coarse lines."""
-_FURTHEST_MM = 2.5
-"""In the plane, from a key frame. That is a move to other tissue, and no longer a hold."""
-_KEY_INTERVAL_S, _KEYS = 1.25, 12
-"""Key frames reach back 15 s, which is about as far as a grade pools its evidence."""
-_JOLT_MM, _HAND_SPEED_MM_S = 0.1, 1.5
-"""A step that is this much longer than the fastest resting hand could make is a jolt."""
-_NEEDLE_FACTOR, _NEEDLE_FLOOR, _NEEDLE_MM2 = 4.0, 0.02, 6.0
-"""A needle leaves a connected area unexplained by this factor more than is usual there. Noise and moving
-bright spots do so only in scattered blocks. The floor is the share of any block's energy that interpolation
-may leave."""
-_NEEDLE_SHARE = 0.2
-"""A needle disturbs less of the image than this."""
 _GAIN_BANDS = 4
-_USUAL_RATE = 0.1
-"""How fast the usual correlation, and the usual remainder of each block, follow the newest frame."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +66,7 @@ class SpeckleTracker:
         self.grid, self._demodulate = CellGrid(demodulator), demodulator
         self._registration = Registration(demodulator)
         self._steps = StepEstimator(self.grid, self._registration)
-        self._keys: deque[_KeyFrame] = deque(maxlen=_KEYS)
+        self._keys: deque[_KeyFrame] = deque(maxlen=CONFIG.features.key_frames)
         self._last: Echo | None = None
         self._number, self._time_s = 0, 0.0
         self._record = np.zeros(record_size(self.grid), np.float32)
@@ -113,12 +92,14 @@ class SpeckleTracker:
             return self._start(frame, None)
         self._last = echo = self._demodulate(frame, before.carrier)
         match = self._registration.match(before.speckle, echo.speckle)
-        if match.correlation < max(_LEAST_CORRELATION, match.chance, _SUDDEN_SHARE * self._usual_correlation):
+        if match.correlation < max(
+            CONFIG.hold.min_correlation, match.chance, CONFIG.hold.min_step_share * self._usual_correlation
+        ):
             return self._start(frame, "speckle_lost")
         step = self._steps.measure(before, echo, match)
         if self._shows_needle(step):
             return self._start(frame, "needle")
-        if abs(match.motion_mm[0, 0]) > _JOLT_MM + _HAND_SPEED_MM_S * interval_s:
+        if abs(match.motion_mm[0, 0]) > CONFIG.hold.jolt_mm + CONFIG.hold.hand_speed_mm_s * interval_s:
             return self._start(frame, "jolt")
 
         self._learn_what_is_usual(match, step)
@@ -130,7 +111,7 @@ class SpeckleTracker:
             return self._start(frame, "plane_left")
         self._renew_record(echo, step)
         kept, key_lost = self._number - self._keys[0].number, self._keys[0] is not oldest
-        if time_s - self._keys[-1].time_s >= _KEY_INTERVAL_S:
+        if time_s - self._keys[-1].time_s >= CONFIG.features.key_interval_s:
             self._keys.append(_KeyFrame(self._number, time_s, echo.speckle, self._position_mm))
         return Followed(self._record, "plane_left" if key_lost else None, kept)
 
@@ -145,12 +126,12 @@ class SpeckleTracker:
     def _shows_needle(self, step: Step) -> bool:
         if self._usual_unexplained is None:
             return False
-        excess = step.unexplained / (self._usual_unexplained + _NEEDLE_FLOOR)
+        excess = step.unexplained / (self._usual_unexplained + CONFIG.hold.needle_floor)
         # A faster hand or a lost frame leaves more unexplained in much of the image, and that is no needle.
         ranked = np.sort(excess[excess > 0])
-        widespread = ranked[int(len(ranked) * (1 - _NEEDLE_SHARE)) :][:1].max(initial=1)
-        changed = excess > _NEEDLE_FACTOR * widespread
-        least_blocks = _NEEDLE_MM2 / self._steps.block_mm2
+        widespread = ranked[int(len(ranked) * (1 - CONFIG.hold.max_needle_share)) :][:1].max(initial=1)
+        changed = excess > CONFIG.hold.needle_factor * widespread
+        least_blocks = CONFIG.hold.needle_mm2 / self._steps.block_mm2
         if np.count_nonzero(changed) < least_blocks:
             return False
         # At the edges of the image or of its fan, tissue that was out of view comes in.
@@ -161,7 +142,7 @@ class SpeckleTracker:
     def _learn_what_is_usual(self, match: Match, step: Step) -> None:
         if self._usual_unexplained is None:
             self._usual_correlation, self._usual_unexplained = match.correlation, step.unexplained
-        rate = max(_USUAL_RATE, 1 / (self._number - self._keys[0].number))
+        rate = max(CONFIG.hold.averaging_rate, 1 / (self._number - self._keys[0].number))
         self._usual_correlation += rate * (match.correlation - self._usual_correlation)
         self._usual_unexplained = self._usual_unexplained + rate * (
             step.unexplained - self._usual_unexplained
@@ -171,13 +152,13 @@ class SpeckleTracker:
         match = self._registration.match(key.speckle, echo.speckle, self._position_mm - key.position_mm)
         share = match.correlation / self._usual_correlation
         if (
-            share < _KEY_SHARE
+            share < CONFIG.hold.min_key_share
             or match.correlation < match.chance
-            or np.hypot(*match.motion_mm[:, 0]) > _FURTHEST_MM
+            or np.hypot(*match.motion_mm[:, 0]) > CONFIG.hold.max_travel_mm
         ):
             return False
         self.decorrelation = max(1 - share, 0)
-        if share > _TRUSTED_KEY_SHARE:
+        if share > CONFIG.features.trusted_key_share:
             self._position_mm = key.position_mm + match.motion_mm
         return True
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from sonograde.models.arrays import Bools, Floats
 from sonograde.models.rf.baseband import Demodulator
-from sonograde.models.rf.displacement import MOST_INCOHERENCE, DisplacementWindow
-from sonograde.models.rf.echo import EchoLevels
+from sonograde.models.rf.config import CONFIG
+from sonograde.models.rf.displacement import DisplacementWindow
 from sonograde.models.rf.geometry import Rois
+from sonograde.models.rf.signal_checks import EchoLevels
 from sonograde.models.rf.spectra import NO_DRIFT, Drift, Window, window_spectra
 
 Recipe = Literal["aligned", "plain", "drift_removed"]
@@ -75,7 +76,10 @@ class HoldWindow:
         conditions["motion_mm"], conditions["snr_db"] = motion.motion_mm, motion.snr_db
         level, usable = self.levels.of(rois.runs)
         return RoiMeasurements(
-            motion.spectra_um, level, usable & (motion.incoherence < MOST_INCOHERENCE), conditions
+            motion.spectra_um,
+            level,
+            usable & (motion.incoherence < CONFIG.features.max_incoherence),
+            conditions,
         )
 
     def sample_spectra(self, rois: Rois, recipe: Recipe) -> Floats:

@@ -1,60 +1,78 @@
 """The RF stream: each frame joins the hold, and a full, steady hold gives grades and maps."""
 
-import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats
-from sonograde.models.errors import InputError
-from sonograde.models.rf.baseband import SIGNAL_NAMES, Signal
+from sonograde.models.rf.assessment import LEAVES_IMAGE, GradedStrip, NeedleRois, StripGrader, needle_rois
+from sonograde.models.rf.hold import FullWindow, HoldTracker
+from sonograde.models.rf.layout import FrameLayout, signal_of
 from sonograde.models.rf.model import RfModel
+from sonograde.models.rf.resampling import FrameStamp
+from sonograde.models.rf.ring import slots_for
+from sonograde.models.rf.signal_checks import unusable_values
 from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.limits import MAX_RING_BYTES
-from sonograde.streamer.results import Grade, Map, PlacedTarget
-from sonograde.streamer.rf.grades import NO_MODEL, GradeFields, StripGrader, status_fields
-from sonograde.streamer.rf.hold import FullWindow, HoldMonitor
-from sonograde.streamer.rf.layout import FrameLayout, layout_of, signal_of
+from sonograde.streamer.results import Grade, Map, PlacedTarget, Strip
 from sonograde.streamer.rf.maps import BMODE, TISSUE_MAPS, MapMaker
-from sonograde.streamer.rf.needle_rois import NeedleRois, needle_rois
-from sonograde.streamer.rf.quality import FROZEN, unusable_values
-from sonograde.streamer.rf.ring import slots_for
-from sonograde.streamer.rf.warm import rehearse
+from sonograde.streamer.rf.settings import check_settings, layout_of, wrong_samples
+from sonograde.streamer.rf.states import TRANSITIONS, state_after, unusable_rate
+from sonograde.streamer.rf.warm import made_up_hold
 from sonograde.streamer.settings import RfSettings
-from sonograde.streamer.stream import Condition, MapJob, PlacedFrame, Stream
+from sonograde.streamer.stream import PLANE_TOLERANCE_MM, Condition, MapJob, PlacedFrame, Stream
+from sonograde.streamer.transforms import to_plane
 
+_NO_MODEL = Condition("no_model", "The hold is steady. A grade needs a model, and the site has none.", 1.0)
 _CATCHING_UP = Condition("no_signal", "The service is catching up with the frames. Keep holding still.", 1.0)
 _NOTHING_TO_SEE = ("no_signal", "bad_signal")
-_SPED_UP = 1.5
+_REPLAY_SPEED = 1.5
+"""Frames whose clock runs this many times faster than they arrive come from a replay, and no scanner."""
+
+_GradeFields = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
 class _Setup:
-    """All that lasts for as long as the frames keep their form."""
+    """All that lasts for as long as the frames keep their layout."""
 
     layout: FrameLayout
-    hold: HoldMonitor
+    hold: HoldTracker
     grader: StripGrader
     maps: MapMaker
 
 
+@dataclass(frozen=True, eq=False)
+class _Needles:
+    """Where the needle's path through each target lies in the image."""
+
+    inputs: object
+    """All that this was worked out from. It is kept until that changes."""
+    rois: NeedleRois
+    problems: list[Condition | None]
+    """For each target, why it has no strip."""
+
+
 class RfStream(Stream):
+    """Grades the targets of one case. `Stream` describes each of its public methods."""
+
     def __init__(self, settings: RfSettings, model: RfModel | None, training: bool = False) -> None:
         """For `training`, each strip has the spectra of every recipe."""
-        _check(settings, model)
+        check_settings(settings, model)
         self._settings, self._model, self._training = settings, model, training
         self._firing_time: float | None = None
         self._setup: _Setup | None = None
-        self._stopped: Condition | None = Condition("no_signal", "No frames have come yet.")
+        self._state = Condition("no_signal", "No frames have come yet.")
+        """The hold's, as in `states.py`."""
         self._newest: tuple[PlacedFrame, Array] | None = None
         """The last frame that was used, as it came and as arranged."""
         self._time: float | None = None
         self._clocks: deque[tuple[float, float]] = deque(maxlen=WINDOW)
         """The newest frames' arrivals, and their times on the scanner's clock."""
-        self._needles: tuple[object, NeedleRois] | None = None
-        """The targets' ROIs, after all that they depend on."""
+        self._needles: _Needles | None = None
         self._pictures = self._windows = 0
         """These two count the times that the B-mode, and the tissue maps, have turned false."""
         self._job: MapJob | None = None
@@ -71,45 +89,48 @@ class RfStream(Stream):
 
     @property
     def condition(self) -> Condition:
-        if self._stopped:
-            return self._stopped
-        assert self._setup and self._newest
-        hold, shot = self._setup.hold, self._newest[0]
-        if hold.condition.status in _NOTHING_TO_SEE:
-            return hold.condition
-        if shot.plane_to_world is None:
-            return Condition("tracking_lost", shot.tracking_problem)
-        if hold.full and shot.frame.late and not self._sped_up:
+        if self._newest is None or self._state.status in _NOTHING_TO_SEE:
+            return self._state
+        placed, is_full = self._newest[0], self._state.status == "ok"
+        if placed.plane_to_world is None:
+            return Condition("tracking_lost", placed.tracking_problem)
+        if is_full and placed.frame.late and not self._is_replay:
             return _CATCHING_UP
-        return NO_MODEL if hold.full and not self._model else hold.condition
+        return _NO_MODEL if is_full and not self._model else self._state
 
-    def take(self, shot: PlacedFrame) -> str | None:
-        self._time, layout = shot.time, layout_of(shot.frame, self._settings, shot.geometry)
+    def take(self, placed: PlacedFrame) -> str | None:
+        self._time, layout = placed.time, layout_of(placed.frame, self._settings, placed.geometry)
         if not self._setup or self._setup.layout != layout:
             if refusal := self._set_up(layout):
                 self.interrupt(Condition("bad_signal", refusal[1]))
                 return refusal[0]
             assert self._setup
         layout, hold = self._setup.layout, self._setup.hold
-        if unusable := unusable_values(shot.frame.pixels, layout.signal):
+        if unusable := unusable_values(placed.frame.pixels, layout.signal):
             self.interrupt(Condition("bad_signal", unusable[1]))
             return unusable[0]
-        frame = layout.arrange(shot.frame.pixels)
+        frame = layout.arrange(placed.frame.pixels)
         if hold.is_repeat(frame):
-            if hold.condition is FROZEN:  # the picture stays, where it was taken
+            if hold.frozen:  # the picture stays, where it was taken
+                self._state = TRANSITIONS["frozen"]
                 self._renew()
             return "repeated"
-        hold.take(shot, frame)
+
+        stamp = FrameStamp(placed.clock_s, placed.stamped, placed.frame.index)
+        event = hold.add(frame, placed.time, stamp, placed.stepped, placed.plane_to_world)
+        before = self._state if self._newest else TRANSITIONS["calm"]
+        refused = unusable_rate(hold, placed, self._settings.frame_rate_hz)
+        self._state = refused or state_after(before, event, hold, placed.clock_s)
         self._firing_time = self._firing_time if hold.firing_time is None else hold.firing_time
-        self._clocks.append((shot.frame.arrival, shot.clock_s))
-        self._newest, self._stopped = (shot, frame), None
+        self._clocks.append((placed.frame.arrival, placed.clock_s))
+        self._newest = placed, frame
         self._renew()
         return None
 
     def interrupt(self, condition: Condition) -> None:
         if self._setup:
-            self._setup.hold.interrupt(condition)
-        self._newest, self._stopped = None, condition
+            self._setup.hold.interrupt()
+        self._newest, self._state = None, condition
         self._renew()
 
     def readings(self, targets: Sequence[PlacedTarget]) -> Sequence[Grade]:
@@ -142,14 +163,14 @@ class RfStream(Stream):
 
     @property
     def _pose(self) -> Floats | None:
-        """Of the newest frame, while there is one to show."""
+        """The newest frame's plane in the world, while there is a frame to show."""
         return self._newest[0].plane_to_world if self._newest else None
 
     @property
-    def _sped_up(self) -> bool:
-        """No scanner outruns real time. So this is a replay, whose grades should not depend on the load."""
+    def _is_replay(self) -> bool:
+        """Whether frames outrun real time. The grades of such a replay should not depend on the load."""
         (first_arrival, first_s), (arrival, clock_s) = self._clocks[0], self._clocks[-1]
-        return clock_s - first_s > _SPED_UP * (arrival - first_arrival)
+        return clock_s - first_s > _REPLAY_SPEED * (arrival - first_arrival)
 
     @property
     def _full_window(self) -> FullWindow | None:
@@ -159,52 +180,97 @@ class RfStream(Stream):
         return self._settings.needle_angle_deg if target.needle_angle_deg is None else target.needle_angle_deg
 
     def _set_up(self, layout: FrameLayout) -> tuple[str, str] | None:
-        """Returns a drop reason and its explanation if such frames cannot be used."""
+        """Prepare for frames of a new layout, or return a drop reason and why they cannot be used."""
         if problem := layout.problem():
             return "malformed", problem
         if self._model and self._model.features.signal != layout.signal:
-            return "malformed", _wrong_samples(self._model, layout.signal)
+            return "malformed", wrong_samples(self._model, layout.signal)
         grid = layout.grid
-        slots = slots_for(grid.lines * grid.samples * grid.parts * layout.stored.itemsize)
+        slots = slots_for(grid.lines * grid.samples * grid.parts * layout.stored.itemsize, MAX_RING_BYTES)
         if slots is None:
             return "too_large", f"100 such frames need over {MAX_RING_BYTES >> 30} GiB. Send smaller ones."
         keep_frames = not self._model or self._model.features.recipe != "aligned"
-        hold = HoldMonitor(layout, self._settings.frame_rate_hz, slots, keep_frames)
+        hold = HoldTracker(layout, self._settings.frame_rate_hz, slots, keep_frames, PLANE_TOLERANCE_MM)
         self._setup = _Setup(layout, hold, StripGrader(self._training), MapMaker(layout))
         self._pictures += 1
         return None
 
     def _renew(self) -> None:
+        """Forget the readings and the map job, which the newest frame or state has outdated."""
         self._job, self._readings = None, {}
         self._pictures += self._pose is None
         self._windows += self._full_window is None
 
     def _grade_fields(
         self, targets: Sequence[PlacedTarget], angles_deg: Sequence[float]
-    ) -> list[GradeFields]:
+    ) -> list[_GradeFields]:
+        """Return the fields of each target's `Grade` that depend on the hold."""
         condition, pose, full, setup = self.condition, self._pose, self._full_window, self._setup
         if pose is None or not setup or condition.status in _NOTHING_TO_SEE:
-            return [status_fields(condition)] * len(targets)
-        scene = (targets, setup.hold.grid, pose.tobytes())
-        if not self._needles or self._needles[0] != scene:
-            self._needles = scene, needle_rois(targets, angles_deg, setup.hold.grid, pose)
-        needles = self._needles[1]
+            return [_status_fields(condition)] * len(targets)
+        inputs = (targets, setup.hold.grid, pose.tobytes())
+        if not self._needles or self._needles.inputs != inputs:
+            places_mm = to_plane(pose, np.array([target.position_mm for target in targets]))
+            away_mm = abs(places_mm[:, 2])
+            in_plane = away_mm <= PLANE_TOLERANCE_MM
+            rois = needle_rois(setup.hold.grid, places_mm[:, :2], np.array(angles_deg, float), in_plane)
+            self._needles = _Needles(inputs, rois, list(map(_why_no_strip, away_mm.tolist(), rois.has_strip)))
+        problems = self._needles.problems
         if not full:
-            return [status_fields(problem or condition) for problem in needles.problems]
-        placed = zip(targets, angles_deg, needles.problems, strict=True)
+            return [_status_fields(problem or condition) for problem in problems]
+        placed = zip(targets, angles_deg, problems, strict=True)
         keys = [(target.serial, angle) for target, angle, problem in placed if not problem]
-        graded = setup.grader.grade(keys, needles, full, self._model)
-        return [status_fields(problem) if problem else next(graded) for problem in needles.problems]
+        strips = iter(setup.grader.grade(keys, self._needles.rois, full, self._model))
+        return [
+            _status_fields(problem) if problem else _strip_fields(next(strips), full, self._model)
+            for problem in problems
+        ]
+
+
+def _why_no_strip(away_mm: float, has_strip: bool) -> Condition | None:
+    if away_mm > PLANE_TOLERANCE_MM:
+        reason = f"The target is {away_mm:.1f} mm from the image plane. Turn the probe towards it."
+        return Condition("out_of_plane", reason)
+    return None if has_strip else Condition(LEAVES_IMAGE.status, LEAVES_IMAGE.reason)
+
+
+def _status_fields(condition: Condition) -> _GradeFields:
+    return {"status": condition.status, "reason": condition.reason, "progress": condition.progress}
+
+
+def _strip_fields(strip: GradedStrip, full: FullWindow, model: RfModel | None) -> _GradeFields:
+    """Return the fields of a grade that rests on a full window: its measures, and the model's verdict."""
+    measured = {
+        "progress": 1.0,
+        "spectrum": strip.mean_spectrum,
+        "motion_mm": strip.conditions["motion_mm"],
+        "snr_db": strip.conditions["snr_db"],
+        "strip": Strip(
+            spectra={str(recipe): spectra for recipe, spectra in strip.spectra.items()},
+            conditions={str(name): value for name, value in strip.conditions.items()},
+            start_time=full.start_time,
+            bridged=full.bridged,
+        ),
+    }
+    if not (model and strip.assessment):
+        return measured | _status_fields(_NO_MODEL)
+    core, refusal = strip.assessment.core, strip.assessment.refusal
+    assessed = measured | {"model": model.identity, "simulated": model.simulated, "rois": core and core.rois}
+    if refusal:
+        return assessed | {"status": refusal.status, "reason": refusal.reason}
+    assert core
+    scores = {"score": core.score, "aggressive_score": core.aggressive_score, "counts": core.counts}
+    return assessed | scores | {"status": "ok", "grade": core.grade}
 
 
 def warm(settings: RfSettings, model: RfModel | None) -> None:
     """Compile or load every kernel, for both types that frames can be kept in."""
     for dtype in (np.int16, np.float32):
         signal = model.features.signal if model else signal_of(settings.samples or "real")
-        rehearsal, shots, targets = rehearse(settings.frame_rate_hz, signal, dtype)
-        stream = RfStream(rehearsal, model)
-        for shot in shots:
-            stream.take(shot)
+        tiny, frames, targets = made_up_hold(settings.frame_rate_hz, signal, dtype)
+        stream = RfStream(tiny, model)
+        for placed in frames:
+            stream.take(placed)
         stream.readings(targets)
         if job := stream.job():
             job.run()
@@ -212,60 +278,21 @@ def warm(settings: RfSettings, model: RfModel | None) -> None:
 
 def _map_job(
     setup: _Setup,
-    shot: PlacedFrame,
+    placed: PlacedFrame,
     frame: Array,
     pose: Floats,
     full: FullWindow | None,
     model: RfModel | None,
 ) -> MapJob:
+    """Return the job that makes a frame's picture and, with a full window and a model, its tissue maps."""
     maps, ring = setup.maps, setup.hold.ring
 
     def run() -> list[Map]:
         # The picture goes first, since it leaves a core to links that are still sending the grades.
-        picture = maps.picture(shot.frame.pixels, frame, shot.time, pose)
+        picture = maps.picture(placed.frame.pixels, frame, placed.time, pose)
         if full and model:
-            return [*maps.tissue(full.window, model, shot.time, pose), picture]
+            return [*maps.tissue(full.window, model, placed.time, pose), picture]
         maps.prepare()
         return [picture]
 
     return MapJob(run=run, intact=lambda: not (full and model) or ring.still_holds(full.written))
-
-
-def _check(settings: RfSettings, model: RfModel | None) -> None:
-    if settings.samples == "bmode":
-        if missing := [
-            name for name in ("spacing_mm", "dynamic_range_db") if getattr(settings, name) is None
-        ]:
-            raise InputError(f"B-mode pictures need `{'` and `'.join(missing)}` in the site file's [rf].")
-    elif not settings.geometry:
-        raise InputError(
-            "RF frames do not say where their samples lie. Add `geometry` to the site file's [rf], such as "
-            '{ kind = "convex", radius_mm = [10, 60], angle_deg = [-70, 70] } or '
-            '{ kind = "linear", width_mm = 38, depth_mm = [0, 55] }. '
-            'For B-mode pictures, add `samples = "bmode"` and `spacing_mm` instead.'
-        )
-    shapes = [geometry.shape for geometry in settings.geometry]
-    if len(set(shapes)) < len(shapes):
-        raise InputError(
-            "Two entries of [rf] `geometry` would hold for the same frames. "
-            "Give each its own `shape = [lines, samples]`."
-        )
-    if model and model.thresholds.tells == "nothing":
-        raise InputError(
-            "The RF model found cancer no better than chance in held-out patients, so it gives no grades. "
-            "Leave out [rf] `model`, check the sheet, and train again with more patients."
-        )
-    if model and not math.isclose(model.features.frame_rate_hz, settings.frame_rate_hz, rel_tol=1e-3):
-        raise InputError(
-            f"The RF model was trained at {model.features.frame_rate_hz:g} frames a second, and [rf] "
-            f"`frame_rate_hz` is {settings.frame_rate_hz:g}. Set it to match, or train a model at that rate."
-        )
-    if model and settings.samples and model.features.signal != signal_of(settings.samples):
-        raise InputError(_wrong_samples(model, signal_of(settings.samples)))
-
-
-def _wrong_samples(model: RfModel, given: Signal) -> str:
-    return (
-        f"The RF model was trained on {SIGNAL_NAMES[model.features.signal]}, not {SIGNAL_NAMES[given]}. "
-        "Check [rf] `samples`, or train another model."
-    )

@@ -10,12 +10,13 @@ from sonograde.streamer.settings import Linear, RfSettings
 from sonograde.streamer.stream import PlacedFrame
 
 _LOST = 50
+"""This frame is left out, so that the kernel that bridges a gap runs too."""
 
 
-def rehearse(
+def made_up_hold(
     rate_hz: float, signal: Signal, dtype: DTypeLike
 ) -> tuple[RfSettings, list[PlacedFrame], list[PlacedTarget]]:
-    """Settings at the site's rate, a window of shots with one lost, and a target."""
+    """Return settings at the site's rate, a window of frames with one lost, and a target."""
     random = np.random.default_rng(0)
     if signal == "bmode":
         still = random.uniform(20, 200, (60, 32))
@@ -27,15 +28,15 @@ def rehearse(
         tiny = RfSettings(
             samples="iq_interleaved" if signal == "iq" else "real", frame_rate_hz=rate_hz, geometry=geometry
         )
-    shots = []
+    frames = []
     for number in range(100):
         time = number / rate_hz
         pixels = (still + random.normal(0, 1, still.shape)).astype(dtype)
         frame = Frame(arrival=time, device=tiny.device, time=time, pixels=pixels)
-        shots.append(
+        frames.append(
             PlacedFrame(
                 frame=frame, time=time, clock_s=time, stamped=True, stepped=False, plane_to_world=np.eye(4)
             )
         )
-    del shots[_LOST]
-    return tiny, shots, [PlacedTarget(name="rehearsal", position_mm=(0, 6, 0))]
+    del frames[_LOST]
+    return tiny, frames, [PlacedTarget(name="warm-up", position_mm=(0, 6, 0))]

@@ -9,14 +9,11 @@ from scipy.special import expit
 from sklearn.mixture import GaussianMixture
 
 from sonograde.models.metrics import auc
-from sonograde.models.rf.belief import BeliefNetwork
-from sonograde.models.rf.cohort import Cohort
-from sonograde.models.rf.labels import at_other_heart_rates, relabel, with_more_noise
-from sonograde.models.rf.mixture import Mixture
-from sonograde.models.rf.mixture_fit import eigen_space, keeps_its_meaning, run_em
+from sonograde.models.rf.belief_network import BeliefNetwork, pretrain_layer
+from sonograde.models.rf.classifier import Mixture
+from sonograde.models.rf.cohort import Cohort, at_other_heart_rates, relabel, with_more_noise
 from sonograde.models.rf.model import model_files
-from sonograde.models.rf.rbm import pretrain_layer
-from sonograde.models.rf.recipes import fit_classifier
+from sonograde.models.rf.recipes import eigen_space, fit_classifier, keeps_its_meaning, run_em
 from sonograde.models.rf.thresholds import HeldOut, choose_thresholds, hold_out, right_shares
 
 

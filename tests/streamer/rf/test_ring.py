@@ -3,10 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sonograde.models.arrays import read_only
+from sonograde.models.rf.resampling import FrameStamp, Resampler, TimedFrame
+from sonograde.models.rf.ring import Ring, slots_for
 from sonograde.streamer.limits import MAX_FRAME_BYTES, MAX_RING_BYTES
-from sonograde.streamer.rf.frame_clock import Stamp
-from sonograde.streamer.rf.resampler import Resampler, Scan
-from sonograde.streamer.rf.ring import Ring, slots_for
 
 
 def flat(value, dtype=np.float32):
@@ -34,7 +33,7 @@ def test_a_window_is_the_last_hundred_frames_for_exactly_as_long_as_the_ring_say
 
 @given(st.integers(1, MAX_FRAME_BYTES))
 def test_a_ring_has_spare_slots_within_the_limit_or_is_refused(frame_bytes):
-    slots = slots_for(frame_bytes)
+    slots = slots_for(frame_bytes, MAX_RING_BYTES)
     assert (
         frame_bytes > 0.99 * MAX_RING_BYTES / 104
         if slots is None
@@ -59,13 +58,13 @@ def test_a_blend_that_overshoots_int16_is_clipped_and_does_not_wrap():
 def test_a_full_window_is_evenly_spaced_and_holds_nothing_from_before_a_cut(rate_hz, lost, cuts, hindsight):
     """Each frame holds its own time, which a cubic reproduces."""
     ring = new_ring()
-    pacer, times, earliest = Resampler(ring, 20), [], 0
+    resampler, times, earliest = Resampler(ring, 20), [], 0
     for number in sorted(set(range(400 + 6 * rate_hz)) - lost):
         times.append(number / rate_hz)
-        pacer.add(Scan(len(times), flat(times[-1]), times[-1], Stamp(times[-1], True, None)))
+        resampler.add(TimedFrame(len(times), flat(times[-1]), times[-1], FrameStamp(times[-1], True, None)))
         if number in cuts:
             serial = max(len(times) - hindsight, 1)
-            pacer.cut(serial)
+            resampler.cut(serial)
             earliest = max(earliest, times[serial - 1])
         if len(ring.entries) == 100:
             window = values(ring, ring.window_slots())

@@ -14,9 +14,8 @@ from sonograde.adapters.site import Site
 from sonograde.models.arrays import Floats, Ints
 from sonograde.models.errors import InputError
 from sonograde.models.rf.baseband import SIGNAL_NAMES, Signal
-from sonograde.models.rf.cohort import Cohort
+from sonograde.models.rf.cohort import CORE_LENGTH_MM, Cohort
 from sonograde.models.rf.grading import CORE_ROIS, GRADES, LEAST_KNOWN
-from sonograde.models.rf.labels import CORE_LENGTH_MM
 from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.models.rf.window import Measure, Recipe
 from sonograde.streamer.limits import MAX_TARGETS

@@ -16,7 +16,7 @@ from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Event, Frame, ModelChange, Resume
 from sonograde.streamer.findings import flagged
 from sonograde.streamer.results import Core, Findings, Grade, Scene, Strip
-from sonograde.streamer.rf.layout import layout_of
+from sonograde.streamer.rf.settings import layout_of
 from sonograde.streamer.settings import RfSettings
 from sonograde.tools.training.extraction import ExtractionJob, Features
 

@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from PIL import Image
 
 from sonograde.models.arrays import Array, read_only
 from sonograde.models.rf.baseband import Signal
-from sonograde.models.rf.geometry import Rectangle, SampleGrid
+from sonograde.models.rf.geometry import Outline, Rectangle, SampleGrid
 from sonograde.models.rf.spectra_kernel import MIN_WIDTH
-from sonograde.streamer.events import Frame, Layout, Orientation
-from sonograde.streamer.settings import Geometry, RfSettings, Samples
+
+SampleOrder = Literal["real", "iq_interleaved", "iq_rows"]
 
 ADD_BMODE = 'If the scanner sends B-mode, add `samples = "bmode"` to [rf]; otherwise check [rf] `device`.'
 _LEAST_PICTURE_MM = 5
@@ -22,9 +23,9 @@ class RfLayout:
     shape: tuple[int, ...]
     dtype: np.dtype
     """These two are as the scanner sends them."""
-    samples: Layout
-    orientation: Orientation
-    geometry: Geometry
+    outline: Outline
+    samples: SampleOrder = "real"
+    orientation: Literal["FM", "NM", "FU", "NU"] = "FM"
 
     @property
     def signal(self) -> Signal:
@@ -37,7 +38,7 @@ class RfLayout:
 
     @cached_property
     def grid(self) -> SampleGrid:
-        (rows, columns), outline = self.shape, self.geometry.outline
+        (rows, columns), outline = self.shape, self.outline
         if self.samples == "real":
             return SampleGrid(outline, rows, columns)
         return SampleGrid(
@@ -77,7 +78,11 @@ class PictureLayout:
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    settings: RfSettings
+    spacing_mm: float | tuple[float, float]
+    dynamic_range_db: float
+    crop: tuple[int, int, int, int] | None = None
+    origin_px: tuple[float, float] | None = None
+    flip: Literal["x", "y", "xy"] | None = None
 
     signal: Signal = "bmode"
     stored = np.dtype(np.float32)
@@ -85,12 +90,8 @@ class PictureLayout:
     @cached_property
     def grid(self) -> SampleGrid:
         left, top, right, bottom = self._box
-        ends_px = np.array([[left, top], [right - 1, bottom - 1]]) - np.array(
-            self.settings.origin_px or (0, 0)
-        )
-        x_mm, depth_mm = np.sort(
-            ends_px * self._directions * np.array(self.settings.spacing_mm), axis=0
-        ).T.tolist()
+        ends_px = np.array([[left, top], [right - 1, bottom - 1]]) - np.array(self.origin_px or (0, 0))
+        x_mm, depth_mm = np.sort(ends_px * self._directions * np.array(self.spacing_mm), axis=0).T.tolist()
         return SampleGrid(Rectangle(tuple(x_mm), tuple(depth_mm)), right - left, bottom - top)
 
     def problem(self) -> str | None:
@@ -100,10 +101,7 @@ class PictureLayout:
         if right > columns or bottom > rows:
             return f"[rf] `crop` reaches outside the frame, which is {columns} wide and {rows} high."
         sizes_px = np.array([right - left, bottom - top])
-        if (
-            sizes_px.min() < MIN_WIDTH
-            or (sizes_px * np.array(self.settings.spacing_mm)).min() < _LEAST_PICTURE_MM
-        ):
+        if sizes_px.min() < MIN_WIDTH or (sizes_px * np.array(self.spacing_mm)).min() < _LEAST_PICTURE_MM:
             return "The picture is too small to follow its speckle. Check `spacing_mm` and `crop` in [rf]."
         return None
 
@@ -124,33 +122,20 @@ class PictureLayout:
 
     @cached_property
     def _amplitudes(self) -> Array:
-        assert self.settings.dynamic_range_db
-        return (10 ** (np.linspace(0, self.settings.dynamic_range_db, 256) / 20) - 1).astype(np.float32)
+        return (10 ** (np.linspace(0, self.dynamic_range_db, 256) / 20) - 1).astype(np.float32)
 
     @property
     def _box(self) -> tuple[int, int, int, int]:
-        return self.settings.crop or (0, 0, self.shape[1], self.shape[0])
+        return self.crop or (0, 0, self.shape[1], self.shape[0])
 
     @property
     def _directions(self) -> tuple[int, int]:
-        flip = self.settings.flip or ""
+        flip = self.flip or ""
         return -1 if "x" in flip else 1, -1 if "y" in flip else 1
 
 
 FrameLayout = RfLayout | PictureLayout
 
 
-def signal_of(samples: Samples) -> Signal:
+def signal_of(samples: Literal[SampleOrder, "bmode"]) -> Signal:
     return samples if samples == "real" or samples == "bmode" else "iq"
-
-
-def layout_of(frame: Frame, settings: RfSettings, geometry: Geometry | None) -> FrameLayout:
-    """`geometry` is the site's for this frame's size, if it has several."""
-    shape, dtype = frame.pixels.shape, frame.pixels.dtype
-    if settings.samples == "bmode":
-        return PictureLayout(shape, dtype, settings)
-    samples, orientation = (
-        settings.samples or frame.samples or "real",
-        settings.orientation or frame.orientation,
-    )
-    return RfLayout(shape, dtype, samples, orientation or "FM", geometry or settings.geometry[0])

@@ -9,21 +9,21 @@ import numpy as np
 from sonograde.models.arrays import Array, Ints, read_only
 from sonograde.models.kernels.compilation import kernel
 from sonograde.models.rf.spectra_kernel import WINDOW
-from sonograde.streamer.limits import MAX_RING_BYTES
 
 _SPARE_SLOTS, _LEAST_SPARE_SLOTS = 24, 4
+"""Frames go on arriving in the spare slots while a map is made from the window."""
 _PAGE, _CACHE_LINE = 4096, 64
 
 
-class Entry(NamedTuple):
+class RingEntry(NamedTuple):
     serial: int
     """Of the oldest scanner frame that went into it."""
     time: float
 
 
-def slots_for(frame_bytes: int) -> int | None:
-    """None if a window of such frames would not fit the limit."""
-    slots = min(MAX_RING_BYTES // _slot_bytes(frame_bytes), WINDOW + _SPARE_SLOTS)
+def slots_for(frame_bytes: int, most_bytes: int) -> int | None:
+    """Return how many slots a ring of such frames gets, or None if a window would not fit in `most_bytes`."""
+    slots = min(most_bytes // _slot_bytes(frame_bytes), WINDOW + _SPARE_SLOTS)
     return slots if slots >= WINDOW + _LEAST_SPARE_SLOTS else None
 
 
@@ -46,7 +46,7 @@ class Ring:
         ]
         """Each is (slots, a little more than the form's size)."""
         self._sizes, self._slots = [size for size, _ in forms], slots
-        self.entries: deque[Entry] = deque(maxlen=WINDOW)
+        self.entries: deque[RingEntry] = deque(maxlen=WINDOW)
         self.written = 0
 
     def add(self, forms: Sequence[Array], serial: int, time: float) -> None:
@@ -80,7 +80,7 @@ class Ring:
             # Memory is slow at its first use, so the spare slots get theirs before any grade waits on it.
             buffer[WINDOW + self.written :][:1] = 0
         self.written += 1
-        self.entries.append(Entry(serial, time))
+        self.entries.append(RingEntry(serial, time))
         return [buffer[slot, :size] for buffer, size in zip(self.buffers, self._sizes, strict=True)]
 
 

@@ -1,19 +1,24 @@
-"""Whether there is an echo to grade: a probe in the air, clipping, shadows, and pictures given as RF."""
+"""Whether there is an echo to grade.
+
+`unusable_values` and `SignalCheck` judge whole frames: a freeze, clipping, a probe in the air, or pictures
+given as RF. `EchoLevels` judges each ROI: clipping and shadows. The tests are ours; the papers have none.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from sonograde.models.arrays import Array, Bools, Floats, Ints
 from sonograde.models.kernels.compilation import kernel
+from sonograde.models.rf.baseband import Signal
+from sonograde.models.rf.config import CONFIG
+from sonograde.models.rf.layout import ADD_BMODE
 from sonograde.models.rf.runs import SampleRuns
 
 _SAMPLED_LINES = 16
-_CLIPPED_SHARE = 0.03
 _LEAST_SAMPLES = 4
-_SHADOW_DB = -20
-"""Under the upper quartile at the same depth, which a shadow on half of the lines leaves alone."""
 _DEPTH_BANDS = 16
 
 
@@ -36,8 +41,8 @@ class EchoLevels:
             self.frame, runs.runs, runs.count, *self.clip_limits, self._usual
         )
         energy = squares - self.has_offset * total**2 / count.clip(1)
-        usable = (count >= _LEAST_SAMPLES) & (energy > usual * 10 ** (_SHADOW_DB / 10))
-        usable &= clipped <= np.maximum(_CLIPPED_SHARE * count, 2)
+        usable = (count >= _LEAST_SAMPLES) & (energy > usual * 10 ** (CONFIG.features.shadow_db / 10))
+        usable &= clipped <= np.maximum(CONFIG.features.max_roi_clipped_share * count, 2)
         return np.sqrt(abs(energy) / count.clip(1)), usable
 
     @cached_property
@@ -69,7 +74,7 @@ def _roi_sums(frame: Array, runs: Ints, count: int, low: float, high: float, usu
 
 
 @kernel
-def survey(frame: Array, low: float, high: float) -> tuple[float, bool, float]:
+def _frame_statistics(frame: Array, low: float, high: float) -> tuple[float, bool, float]:
     """From a few lines: the share of samples at the clip limits, whether the probe is in the air, and the
     power of the deeper half.
 
@@ -99,7 +104,7 @@ def _power(values: Array) -> float:
     return float(summed / len(values))
 
 
-def is_white(frame: Array, parts: int) -> bool:
+def _is_white_noise(frame: Array, parts: int) -> bool:
     """Beyond the near field no sample resembles its neighbours, as those of any echo would."""
     deep = _some_lines(frame)[:, frame.shape[1] // 8 * 2 :]
     samples = (deep - deep.mean()).view(np.complex64 if parts == 2 else np.float32)
@@ -128,3 +133,93 @@ def _correlations(lines: Array, lags: int) -> Array:
     """Of samples that lie 1 to `lags` apart."""
     energy = abs(np.vdot(lines, lines)) or 1.0
     return np.array([np.vdot(lines[:, lag:], lines[:, :-lag]) for lag in range(1, lags + 1)]) / energy
+
+
+_LARGEST_VALUE = 1e12
+"""Beyond this, squares overflow float32."""
+_GREY_LEVELS = (-8, 263)
+"""0 to 255, and what a resampled picture overshoots that by."""
+_LEAST_CLIPPED_RANGE = 100
+"""Whole numbers over a narrower range pile up at its ends without any clipping."""
+
+_NOT_FINITE = "not_finite", "Frames hold NaN, infinite or absurdly large values. Check the sender."
+_NOT_GREY = "out_of_range", "Frames hold values outside 0 to 255. Send grey levels, or check [rf] `samples`."
+_PICTURE = "malformed", f"Frames hold pictures, and not RF. {ADD_BMODE}"
+
+
+def unusable_values(pixels: Array, signal: Signal) -> tuple[str, str] | None:
+    """A drop reason and its explanation, if a frame as the scanner sent it cannot hold this signal."""
+    if pixels.dtype.kind == "f" and not -_LARGEST_VALUE < pixels.min() <= pixels.max() < _LARGEST_VALUE:
+        return _NOT_FINITE
+    if signal == "bmode":
+        return (
+            None
+            if _GREY_LEVELS[0] <= int(pixels.min()) <= int(pixels.max()) <= _GREY_LEVELS[1]
+            else _NOT_GREY
+        )
+    return _PICTURE if pixels[:: 1 + len(pixels) // 16].min() >= 0 and is_picture(pixels) else None
+
+
+class SignalCheck:
+    """Takes arranged frames of one layout, in order."""
+
+    def __init__(self, signal: Signal, whole_numbers: bool) -> None:
+        self._signal, self._whole_numbers = signal, whole_numbers
+        self._last: Array | None = None
+        self._differences = (0.0, 0.0)
+        self._repeats = 0
+        self._power = self._tissue_power = 0.0
+        self._followed_s: float | None = None
+
+    @property
+    def frozen(self) -> bool:
+        return self._repeats > CONFIG.features.max_bridged_frames
+
+    def forget(self) -> None:
+        self._last, self._repeats, self._followed_s = None, 0, None
+
+    def is_repeat(self, frame: Array) -> bool:
+        """Whether the scanner has sent its last frame again.
+
+        Without noise, two frames on either side of the pulse's turning point can be equal too. The
+        differences between the frames before them then run down as 2, 1, 0.
+        """
+        last, self._last, some = self._last, frame, slice(None, None, 1 + len(frame) // 8)
+        if last is None:
+            return False
+        difference = float(np.linalg.norm(np.subtract(frame[some], last[some], dtype=np.float32)))
+        earlier, later = self._differences
+        repeated = (
+            not difference and np.array_equal(frame, last) and not 0.4 * earlier < later < 0.7 * earlier
+        )
+        self._repeats = self._repeats + 1 if repeated else 0
+        self._differences = self._differences if repeated else (later, difference)
+        return repeated
+
+    def judge(self, frame: Array) -> EchoLevels | Literal["no_contact", "saturated"]:
+        """The frame's levels, or why it shows no tissue to follow."""
+        low, high = float(frame.min()), float(frame.max())
+        limits = (-np.inf, high) if self._signal == "bmode" else (low, high)
+        if self._whole_numbers and self._signal != "bmode" and high - low < _LEAST_CLIPPED_RANGE:
+            limits = (-np.inf, np.inf)
+        clipped_share, ringing, self._power = _frame_statistics(frame, *limits)
+        if low == high or (ringing and self._signal != "bmode"):
+            self._last = None
+            return "no_contact"
+        if clipped_share > CONFIG.hold.max_frame_clipped_share:
+            self._last = None
+            return "saturated"
+        return EchoLevels(frame, limits, has_offset=self._signal == "real")
+
+    def followed(self, clock_s: float) -> None:
+        """The speckle of the frame that was judged last could be followed."""
+        self._tissue_power, self._followed_s = self._power, clock_s
+
+    def is_noise(self, frame: Array, clock_s: float) -> bool:
+        """Whether the frame that was judged last, whose speckle could not be followed, has no echo at all."""
+        self._followed_s = clock_s if self._followed_s is None else self._followed_s
+        return (
+            self._power < self._tissue_power * 10 ** (CONFIG.hold.no_contact_db / 10)
+            or clock_s - self._followed_s > CONFIG.hold.longest_sweep_s
+            or _is_white_noise(frame, 2 if self._signal == "iq" else 1)
+        )
