@@ -21,6 +21,7 @@ COMMANDS = {
     "replay": "Play a file to a running service, as a scanner would.",
     "inspect": "Say what a file, model or live link holds.",
     "report": "Write a one-file HTML report of a procedure.",
+    "review": "Open a recording in the console.",
     "simulate": "Write a labelled phantom cohort.",
     "train": "Train a model from a pathology sheet.",
     "evaluate": "Score a model, or cross-validate by patient.",

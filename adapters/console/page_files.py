@@ -13,9 +13,10 @@ from sonograde.streamer.stream import PLANE_TOLERANCE_MM
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
-def read_page_files() -> dict[str, bytes]:
+def read_page_files(review: bool = False) -> dict[str, bytes]:
     """Return the files by name. `facts.js` is made here, from constants that the page shares with Python."""
     facts = {
+        "review": review,
         "units": UNITS,
         "command_lifetime_s": LIFETIME_S,
         "plane_tolerance_mm": PLANE_TOLERANCE_MM,

@@ -21,14 +21,15 @@ class WallClock:
     def __init__(self, opening: Opening) -> None:
         self.now = self._started = opening.started
         self._origin = opening.arrival
+        self.elapsed_s = 0.0
 
     def follow(self, entry: Entry) -> None:
         """Move `now` on to the recording's next entry."""
         if isinstance(entry, Resume):
             self._origin += entry.arrival - entry.last_arrival - entry.down_s
         if isinstance(entry, Event):
-            elapsed_s = min(max(entry.arrival - self._origin, 0), _LONGEST_CASE_S)
-            self.now = self._started + timedelta(seconds=elapsed_s)
+            self.elapsed_s = min(max(entry.arrival - self._origin, 0), _LONGEST_CASE_S)
+            self.now = self._started + timedelta(seconds=self.elapsed_s)
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,7 @@ def read_record(recording: Recording, with_holds: bool = True) -> CaseRecord:
     holds must then not be used.
     """
     if recording.opening.format_version == 1:
-        old = _within_case(recording, Scene, Mark, *([Frame, Reading] if with_holds else []))
-        entries = derive_findings(old, recording.site, recording.opening.case, with_holds)
+        entries = format_1_entries(recording, with_holds)
     else:  # a checkpoint repeats the record, and outlives damage and a full disk
         entries = _within_case(recording, Mark, Resume, Findings, Checkpoint)
     clock, findings = WallClock(recording.opening), Findings(case=recording.opening.case)
@@ -59,6 +59,12 @@ def read_record(recording: Recording, with_holds: bool = True) -> CaseRecord:
             findings = entry if isinstance(entry, Findings) else entry.snapshot.findings
             marked_at = {core.id: clock.now for core in findings.cores} | marked_at
     return CaseRecord(findings, marked_at)
+
+
+def format_1_entries(recording: Recording, with_holds: bool = True) -> Iterator[Entry]:
+    """Yield each core's mark in a format 1 recording with the record after it, and then the last record."""
+    old = _within_case(recording, Scene, Mark, *([Frame, Reading] if with_holds else []))
+    return derive_findings(old, recording.site, recording.opening.case, with_holds)
 
 
 def _within_case(recording: Recording, *kinds: type) -> Iterator[Entry]:

@@ -6,10 +6,13 @@ if another tool has compressed it or laid it out anew. Neither loads the whole f
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, BinaryIO, get_args
+from typing import Any, BinaryIO, NamedTuple, cast, get_args
+
+from pydantic_core import from_json
 
 from sonograde.adapters.recording import chunks, rewritten
 from sonograde.adapters.recording.chunks import MAGIC, JournalItem, PixelSource, RecordedMessage
@@ -29,11 +32,26 @@ from sonograde.adapters.site import parse_site
 from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder
 from sonograde.streamer.built_in import METHODS
-from sonograde.streamer.events import End, Event, Frame
+from sonograde.streamer.events import End, Event, Frame, Pose
+from sonograde.streamer.limits import MAX_METADATA_BYTES
 from sonograde.streamer.method import Method
-from sonograde.streamer.results import Map, Result
+from sonograde.streamer.results import Grade, Map, Result
 
 log = logging.getLogger(__name__)
+
+_SKIMMED = {CHANNELS[kind][0]: kind for kind in (Frame, Pose, Grade)}
+"""The kinds of entry that come with every frame, by channel."""
+
+
+class Skimmed(NamedTuple):
+    """A frame, a pose or a grade whose JSON has only been parsed, which costs far less than decoding it."""
+
+    kind: type
+    fields: dict[str, Any]
+    """Only a grade's `target`, and an event's `arrival` and `device`, have been checked."""
+    data: bytes
+    decode: Callable[[], Entry]
+    """Decodes it, with any pixels, until the next entry is taken. It may raise ValueError or NoPixels."""
 
 
 def is_recording(path: Path) -> bool:
@@ -85,11 +103,18 @@ class Recording:
 
     def entries(self, *kinds: type) -> Iterator[Entry]:
         """Yield the entries of these kinds, or of all, in order. Only their pixels are decoded."""
+        return cast(Iterator[Entry], self._read(kinds, skim=False))
+
+    def skim(self, *kinds: type) -> Iterator[Entry | Skimmed]:
+        """Yield the entries as `entries` does, but leave frames, poses and grades undecoded."""
+        return self._read(kinds, skim=True)
+
+    def _read(self, kinds: tuple[type, ...], skim: bool) -> Iterator[Entry | Skimmed]:
         self.losses = []
         with self.path.open("rb") as file:
-            decoder = _EntryDecoder(kinds or tuple(CHANNELS), self.losses, self.methods)
+            decoder = _EntryDecoder(kinds or tuple(CHANNELS), self.losses, self.methods, skim)
             for entry in decoder.entries(self._journal(file)):
-                if not kinds or isinstance(entry, kinds):
+                if not kinds or isinstance(entry, (Skimmed, *kinds)):
                     yield entry
             file.seek(max(0, file.seek(0, os.SEEK_END) - len(MAGIC)))
             decoder.finish(has_footer=file.read() == MAGIC)
@@ -111,8 +136,10 @@ class Recording:
 class _EntryDecoder:
     """Decodes the messages of one pass through a file. It yields a `Gap` wherever events are missing."""
 
-    def __init__(self, kinds: tuple[type, ...], losses: list[Loss], methods: tuple[Method, ...]) -> None:
-        self._methods = methods
+    def __init__(
+        self, kinds: tuple[type, ...], losses: list[Loss], methods: tuple[Method, ...], skim: bool
+    ) -> None:
+        self._methods, self._skim = methods, skim
         self._wanted = channels_of((*kinds, Gap, Closing)) | {SPARE_CHANNEL[0]}
         self._losses = losses
         self._sequence = 0
@@ -120,7 +147,7 @@ class _EntryDecoder:
         self._now_s = 0.0
         self._closed = False
 
-    def entries(self, journal: Iterable[JournalItem]) -> Iterator[Entry]:
+    def entries(self, journal: Iterable[JournalItem]) -> Iterator[Entry | Skimmed]:
         for item in journal:
             if item is None:
                 self._note_loss(Gap(cause="damaged", count=0))  # the next entry's number tells how many
@@ -132,7 +159,7 @@ class _EntryDecoder:
         if not (has_footer and self._closed):
             self._note_loss(Gap(cause="cut", count=0))
 
-    def _read(self, message: RecordedMessage, pixels_of: PixelSource) -> Iterator[Entry]:
+    def _read(self, message: RecordedMessage, pixels_of: PixelSource) -> Iterator[Entry | Skimmed]:
         missing = message.sequence - self._sequence - 1
         if missing < 0:
             return  # a spare copy that is not needed
@@ -145,8 +172,11 @@ class _EntryDecoder:
         self._now_s = now_s
         if message.channel not in self._wanted:
             return
+        data = bytes(message.data)
+        decoded = partial(decode, data, partial(pixels_of, message), self._methods)
+        kind = _SKIMMED.get(message.channel) if self._skim else None
         try:
-            entry = decode(bytes(message.data), partial(pixels_of, message), self._methods)
+            entry = Skimmed(kind, _skimmed_fields(kind, data), data, decoded) if kind else decoded()
         except NoPixels as lost:
             gap = self._note_loss(Gap(cause="damaged", device=lost.device))
             if message.channel != CHANNELS[Map][0]:  # nothing depends on a map
@@ -161,3 +191,14 @@ class _EntryDecoder:
         if gap.cause != "no_tissue":  # nothing of the patient is missing there
             add_loss(self._losses, Loss(gap.cause, self._now_s, self._now_s + gap.seconds, gap.count))
         return gap
+
+
+def _skimmed_fields(kind: type, data: bytes) -> dict[str, Any]:
+    """Parse an entry's JSON. Raises ValueError unless it has the fields that `Skimmed` promises."""
+    match from_json(data) if len(data) <= MAX_METADATA_BYTES else None:
+        case {"type": "grade", "target": str()} as fields if kind is Grade:
+            return dict(fields)
+        case {"arrival": int() | float() as arrival, "device": str()} as fields if kind is not Grade:
+            if abs(arrival) < sys.float_info.max:
+                return dict(fields)
+    raise ValueError("the message is not an entry")

@@ -18,9 +18,12 @@ const GIVE_UP_MS = 1000 * (facts.command_lifetime_s + 1);
 /** The latest command of each kind, as { identity, at, isAwaited }. */
 const latest = new Map();
 
+export const refuseInReview = () => warn("This is a recording, so nothing can be changed.");
+
 /** Sends a command. `description` names it in a warning, and `done` is shown once it is carried out. */
 export async function sendCommand(fields, { description, done }) {
   const notDone = (why) => warn(`Not done: ${description}. ${why}`);
+  if (facts.review) return refuseInReview();
   if (!store.live) return notDone("There is no connection to the service.");
   const kind = fields.what ?? fields.type;
   const command = { identity: `${store.scene.case} ${description}`, at: performance.now(), isAwaited: true };

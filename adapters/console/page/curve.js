@@ -31,6 +31,7 @@ export function drawCurve() {
     store.live,
     Boolean(map),
     choices.view,
+    store.review?.jumps,
   );
   if (point && store.live && !isFetching) refresh(subject, point, map, store.health);
 
@@ -45,9 +46,11 @@ export function drawCurve() {
   setText(byId("curve-interval"), intervalOf(perfusion));
   for (const id of ["curve-finding", "curve-value"]) show(byId(id).parentElement, byId(id).textContent);
   show(byId("add-here"), choices.curvePoint);
+  const isAwaited = store.review && point && isFetching; // a review may first have to replay the bolus
+  const hint = isAwaited ? "Working out the curve…" : "Click the picture to see a pixel's curve";
   draw(
     curve,
-    point && curve === null ? "No curve here" : "Click the picture to see a pixel's curve",
+    point && curve === null ? "No curve here" : hint,
     byId("curve").clientWidth,
     byId("curve").clientHeight,
   );
@@ -56,7 +59,8 @@ export function drawCurve() {
 /** Fetches the curve. It runs again for each new map, and once a second with the health. */
 const refresh = whenChanged(async (subject, [x, y, z]) => {
   isFetching = true;
-  const answer = fetch(`curve?${new URLSearchParams({ x, y, z })}`).then((response) => response.json());
+  const query = new URLSearchParams({ x, y, z, ...(store.review && { at: store.review.at_s }) });
+  const answer = fetch(`curve?${query}`).then((response) => response.json());
   fetched = { subject, curve: await answer.catch(() => null) };
   isFetching = false;
   choose({});

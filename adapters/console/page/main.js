@@ -8,6 +8,7 @@ import { drawControls } from "./controls.js";
 import { drawCores } from "./cores.js";
 import { drawCurve } from "./curve.js";
 import { byId, setText } from "./dom.js";
+import facts from "./facts.js";
 import { drawHeader } from "./header.js";
 import { drawHealth } from "./health.js";
 import "./keys.js";
@@ -32,7 +33,8 @@ let requestedMaps = [];
 let pendingPull;
 let frame;
 
-const send = openStream({
+const open = facts.review ? (await import("./review.js")).openReview : openStream;
+const send = open({
   onOpen() {
     pendingPull = undefined;
     pull();

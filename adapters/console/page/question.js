@@ -1,7 +1,8 @@
 // Asks before something is done that is hard to undo, or when it is unclear which target is meant.
 
-import { REPEAT_MS } from "./commands.js";
+import { REPEAT_MS, refuseInReview } from "./commands.js";
 import { byId, element, setAttribute, setText, show } from "./dom.js";
+import facts from "./facts.js";
 import { warn } from "./messages.js";
 
 /** An unanswered question goes away, so that it cannot be agreed to much later. */
@@ -17,6 +18,7 @@ let timer;
  * `unanswered` is a warning to give if the question is withdrawn.
  */
 export function ask({ title, detail, answers, key, unanswered }) {
+  if (facts.review) return refuseInReview();
   decline();
   open = { answers, key, unanswered, repeatsUntil: performance.now() + REPEAT_MS };
   setText(byId("question-title"), title);

@@ -14,6 +14,8 @@ export const store = {
   /** The newest picture of this case, kept when it is blanked: where the probe was last known to be. */
   lastPicture: undefined,
   health: undefined,
+  /** In a review: { at_s, jumps }, the time that is shown and a count that changes unless it was played to. */
+  review: undefined,
 };
 
 const SHORT_NAME_CHARACTERS = 12;

@@ -74,7 +74,7 @@ async function signInIfNeeded() {
 }
 
 /** Decodes an update, whose format is described in update.py. */
-function decode(buffer) {
+export function decode(buffer) {
   const headerBytes = new DataView(buffer).getUint32(0, true);
   const { results, clock } = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, headerBytes)));
   let offset = 4 + headerBytes;

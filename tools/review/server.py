@@ -1,0 +1,104 @@
+"""Serves the console's page for a recording. It answers only questions, and opens no other port.
+
+The server has no position of its own. Each request names its time, so two pages can review side by side.
+"""
+
+import asyncio
+from dataclasses import asdict
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, Field, FiniteFloat, Json, ValidationError
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from sonograde.adapters.console.guard import Guard, Refusals
+from sonograde.adapters.console.listener import WebServer
+from sonograde.adapters.console.page_files import media_type, read_page_files
+from sonograde.adapters.console.update import Pull, encode_update
+from sonograde.adapters.links.address import Address
+from sonograde.adapters.links.tcp import listen
+from sonograde.adapters.recording.reader import Recording
+from sonograde.streamer.results import as_plain
+from sonograde.tools.review.curves import Curves
+from sonograde.tools.review.index import ResultIndex
+
+_Coordinate = Annotated[float, Field(ge=-1e5, le=1e5)]
+_Query = TypeVar("_Query", bound=BaseModel)
+
+
+class _MomentQuery(BaseModel):
+    at: FiniteFloat
+    pull: Json[Pull]
+
+
+class _CurveQuery(BaseModel):
+    at: FiniteFloat
+    x: _Coordinate
+    y: _Coordinate
+    z: _Coordinate
+
+
+class Review:
+    """The review of one recording, on loopback."""
+
+    def __init__(self, recording: Recording, port: int = 0) -> None:
+        """Read the recording and start serving. Port 0 is a free one."""
+        with listen(Address("127.0.0.1", port), "the review") as listener:  # before the wait, if it is taken
+            self._index, self._curves = ResultIndex(recording), Curves(recording)
+            listening = listener.dup()
+        self.losses = self._index.losses
+        self._page_files = read_page_files(review=True)
+        address = Address(*listening.getsockname())
+        self.url = f"http://{address}/"
+        routes = [
+            Route("/timeline", self._timeline),
+            Route("/moment", self._moment),
+            Route("/curve", self._curve),
+            Route("/{name:path}", self._page_file),
+        ]
+        guard = Guard(Starlette(routes=routes), address, None, self._page_files["sign-in.html"], Refusals())
+        self._web_server = WebServer(guard, listening, None, asyncio.SelectorEventLoop())
+
+    def close(self) -> None:
+        self._curves.close()
+        self._web_server.close()
+        self._index.close()
+
+    async def _page_file(self, request: Request) -> Response:
+        name = request.path_params["name"] or "index.html"
+        if name not in self._page_files:
+            raise HTTPException(404)
+        return Response(self._page_files[name], media_type=media_type(name))
+
+    async def _timeline(self, request: Request) -> Response:
+        timeline, recording = self._index.timeline, self._index.recording
+        return JSONResponse(
+            {
+                "started": f"{recording.opening.started:%Y-%m-%d %H:%M:%S}",
+                "duration_s": timeline.duration_s,
+                "episodes": [asdict(episode) for episode in timeline.episodes],
+                "losses": self.losses,
+            }
+        )
+
+    async def _moment(self, request: Request) -> Response:
+        query = _parse(_MomentQuery, request, '/moment?at=12.5&pull={"maps":["rf.bmode"]}')
+        update = encode_update(self._index.results_at(query.at, query.pull.maps), query.pull)
+        return Response(update, media_type="application/octet-stream")
+
+    async def _curve(self, request: Request) -> Response:
+        query = _parse(_CurveQuery, request, "/curve?at=12.5&x=2&y=15&z=0")
+        if (shown := self._index.bolus_shown_at(query.at)) is None:
+            return JSONResponse(None)
+        curve = await asyncio.wrap_future(self._curves.curve_at(*shown, (query.x, query.y, query.z)))
+        return JSONResponse(as_plain(curve))
+
+
+def _parse(kind: type[_Query], request: Request, example: str) -> _Query:
+    try:
+        return kind.model_validate(dict(request.query_params))
+    except ValidationError as error:
+        raise HTTPException(400, f"Ask as in {example}") from error
