@@ -23,6 +23,7 @@ COMMANDS = {
     "report": "Write a one-file HTML report of a procedure.",
     "review": "Open a recording in the console.",
     "simulate": "Write a labelled phantom cohort.",
+    "measure": "Measure a sheet's files into tables, with no pathology.",
     "train": "Train a model from a pathology sheet.",
     "evaluate": "Score a model, or cross-validate by patient.",
     "keys": "Make the keys for listening beyond loopback.",

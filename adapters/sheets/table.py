@@ -9,10 +9,12 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 
+from sonograde.models.arrays import Array
 from sonograde.models.errors import InputError
 
 MAX_TABLE_BYTES = 64 << 20
@@ -39,6 +41,18 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, 
         writer = csv.writer(file)
         writer.writerow(map(_escaped, columns))  # a heading may be the user's text too
         writer.writerows([_escaped(row.get(column)) for column in columns] for row in rows)
+
+
+def table_lines(columns: Sequence[object]) -> str:
+    """Return rows as `write_table` writes them, from columns. At least one is an (N,) array of numbers or of
+    the program's own words, and any other is one value for every row."""
+    cells = [
+        _array_cells(column) if isinstance(column, np.ndarray) else repeat(_escaped(column))
+        for column in columns
+    ]
+    lines = io.StringIO()
+    csv.writer(lines).writerows(zip(*cells, strict=False))
+    return lines.getvalue()
 
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | None:
@@ -78,6 +92,14 @@ def _escaped(value: object) -> str:
         if isinstance(value, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text)
         else text
     )
+
+
+def _array_cells(column: Array) -> Iterable[str]:
+    cells = column.astype(str)
+    if column.dtype.kind == "f":
+        cells[~np.isfinite(column)] = ""
+    texts: list[str] = cells.tolist()
+    return texts
 
 
 def _unescaped(value: object) -> str:

@@ -1,4 +1,4 @@
-"""The options that `simulate`, `train` and `evaluate` share."""
+"""The options that `simulate`, `measure`, `train` and `evaluate` share."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -60,7 +60,7 @@ def _parameters(text: str) -> tuple[str, ...]:
     return names
 
 
-study_options = _together(
+sheet_options = _together(
     click.argument("sheet", type=PATH),
     click.option("--site", required=True, type=PATH, metavar="FILE", help="The site file."),
     out_option,
@@ -72,12 +72,17 @@ study_options = _together(
         metavar="OLD=NEW",
         help="The folder that the sheet calls OLD is now at NEW.",
     ),
+)
+worker_options = _together(
+    jobs_option, click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+)
+study_options = _together(
+    sheet_options,
     seed_option,
     click.option(
         "--cache", type=PATH, metavar="DIR", help=f"Where to keep features.  [default: {CACHE} beside SHEET]"
     ),
-    jobs_option,
-    click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
+    worker_options,
 )
 rf_options = _together(
     click.option("--paper", is_flag=True, help="Use the paper's exact recipe."),

@@ -41,7 +41,7 @@ def on_cluster(scheduler: str) -> Iterator[None]:
         except (KilledWorker, CancelledError) as error:
             raise InputError(
                 "The cluster gave up: its scheduler stopped, or one task killed several workers. See their "
-                "logs, and run again: the features so far are in the cache."
+                "logs, and run again: `train` and `evaluate` go on from their cache."
             ) from error
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -30,6 +31,7 @@ from sonograde.tools.training.workers import as_finished
 log = logging.getLogger(__name__)
 
 Features = dict[str, Array]
+Outcome = TypeVar("Outcome")
 
 _FEATURE_SETTINGS = {"scanner", "registration", "rf", "dce"}
 """The parts of a site file that can change a feature."""
@@ -81,7 +83,7 @@ def extract(
         _make_folder(cache)
     pending = list(missing)
     for position, outcome in as_finished(
-        partial(_attempt, work), list(missing.values()), "Extracting features"
+        partial(attempt, work), list(missing.values()), "Extracting features"
     ):
         found[pending[position]] = outcome
         if not isinstance(outcome, ExtractionFailure):
@@ -90,7 +92,8 @@ def extract(
     return [found[entry] for entry in entries]
 
 
-def _attempt(work: Callable[[ExtractionJob], Features], job: ExtractionJob) -> Features | ExtractionFailure:
+def attempt(work: Callable[[ExtractionJob], Outcome], job: ExtractionJob) -> Outcome | ExtractionFailure:
+    """Run `work` on one job, and return why it failed in place of raising."""
     try:
         return work(job)
     except (InputError, OSError) as error:

@@ -49,7 +49,7 @@ def as_finished(
     except BrokenProcessPool as error:
         raise InputError(
             "A worker process died, perhaps for lack of memory. Run again with fewer --jobs: "
-            "the features so far are in the cache."
+            "`train` and `evaluate` go on from their cache."
         ) from error
 
 

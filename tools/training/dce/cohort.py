@@ -160,7 +160,7 @@ def read_cohort(study: Study) -> PlaneCohort:
 
 def _mask_rows(study: Study, rows: list[PlaneRow]) -> Iterable[tuple[int, Features | ExtractionFailure]]:
     jobs = {
-        at: ExtractionJob(row.path, _site_for(study, row), row.bolus, (row.mask,))
+        at: ExtractionJob(row.path, site_for(study, row), row.bolus, (row.mask,))
         for at, row in enumerate(rows)
         if row.mask
     }
@@ -179,7 +179,7 @@ def _core_rows(study: Study, rows: list[PlaneRow]) -> Iterator[tuple[int, Featur
     for positions in files.values():
         own = [rows[at] for at in positions]
         places = tuple(ContrastCoreLocation(row.target, row.position_mm, row.core, row.bolus) for row in own)
-        jobs.append(ExtractionJob(own[0].path, _site_for(study, own[0]), places))
+        jobs.append(ExtractionJob(own[0].path, site_for(study, own[0]), places))
     for positions, outcome in zip(
         files.values(), extract(core_features, jobs, study.cache) if jobs else [], strict=True
     ):
@@ -194,7 +194,8 @@ def _core_rows(study: Study, rows: list[PlaneRow]) -> Iterator[tuple[int, Featur
             )
 
 
-def _site_for(study: Study, row: PlaneRow) -> Site:
+def site_for(study: Study, row: PlaneRow) -> Site:
+    """Return the site for a row, with the row's own spacing and dynamic range."""
     site = study.site_for(row)
     if site.dce is None:
         raise InputError(f"{study.sheet}, row {row.line}: {row.site} has no [dce] section. Add one.")

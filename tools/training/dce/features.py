@@ -1,16 +1,19 @@
 """Runs a contrast file through the live engine, and takes its final maps under a mask or at each core."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from sonograde.adapters.files.targets import with_targets
 from sonograde.adapters.sheets.mask import BENIGN, MALIGNANT, read_mask
+from sonograde.adapters.sheets.regions import check_mask_size, on_the_maps
 from sonograde.models.arrays import Array, Bools, Floats
 from sonograde.models.dce.pixels import MEASURES
-from sonograde.models.dce.screen import PanelLayout, UnusableFrameError
+from sonograde.models.dce.screen import PanelLayout
 from sonograde.models.dce.training import core_disc, number_regions
 from sonograde.models.errors import InputError
+from sonograde.models.folder import ModelFolder
 from sonograde.streamer.dce.stream import screen_of
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Event, Frame, Point
@@ -18,7 +21,7 @@ from sonograde.streamer.offline import run_offline
 from sonograde.streamer.results import Findings, Health, Map, Perfusion
 from sonograde.streamer.settings import DceSettings
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM
-from sonograde.streamer.transforms import apply, to_plane
+from sonograde.streamer.transforms import to_plane
 from sonograde.tools.training.extraction import ExtractionFailure, ExtractionJob, Features
 
 _NAMES = [f"dce.{name}" for name in MEASURES]
@@ -35,7 +38,7 @@ class ContrastCoreLocation:
 
 
 @dataclass
-class _BolusMaps:
+class BolusMaps:
     """The final maps and the findings that the engine gave for one file."""
 
     job: ExtractionJob
@@ -46,6 +49,11 @@ class _BolusMaps:
     reason: str | None = None
     """The engine's last explanation of the stream's status."""
     frame_shape: tuple[int, ...] = ()
+
+    @property
+    def cell_to_plane(self) -> Floats:
+        """(4, 4) from a map's (column, row, 0, 1) to the image plane, in mm."""
+        return PanelLayout(screen_of(self.settings), *self.frame_shape).cell_to_plane
 
     def number(self, asked: int | None) -> int:
         """Return the number of the bolus that a row means. Raises InputError if that is unclear."""
@@ -79,8 +87,8 @@ def plane_features(job: ExtractionJob) -> Features:
     """
     assert job.request is None or isinstance(job.request, int)
     mask = read_mask(job.other_files[0])
-    measured = _measure(job, mask.shape)
-    labels, number = _on_the_grid(mask, measured.settings, job), measured.number(job.request)
+    measured = measure_boluses(job, mask, {}, {})
+    labels, number = on_the_maps(mask, measured.settings, job.other_files[0]), measured.number(job.request)
     labelled = labels > 0
     features = measured.features(number, labelled)
     if not np.isfinite(features["values"][MEASURES.index("pi")]).any():
@@ -99,10 +107,10 @@ def plane_features(job: ExtractionJob) -> Features:
 def core_features(job: ExtractionJob) -> Features:
     """Return the features of every core in the job's request. `of_core` takes out those of one core."""
     assert isinstance(job.request, tuple)
-    measured, features = _measure(job, None), {}
+    measured, features = measure_boluses(job, None, {}, {}), {}
     for at, place in enumerate(job.request):
         try:
-            number, chosen = _core_pixels(measured, place)
+            number, chosen = core_pixels(measured, place)
         except InputError as error:
             features[f"{at}.problem"] = np.array(str(error))
             continue
@@ -131,12 +139,19 @@ def _half_precision(maps: Floats) -> Array:
     return maps.clip(-6e4, 6e4).astype(np.float16)
 
 
-def _measure(job: ExtractionJob, mask_shape: tuple[int, ...] | None) -> _BolusMaps:
+def measure_boluses(
+    job: ExtractionJob,
+    mask: Array | None,
+    models: Mapping[str, ModelFolder],
+    targets: Mapping[str, tuple[float, float]],
+) -> BolusMaps:
+    """Run a file through the engine, with `targets` added in the image. A mask must have the frames' size."""
     source = job.open("dce")
     assert source.site.dce
-    measured = _BolusMaps(job, source.site.dce)
-    events = _checking_frame_size(source.events(), measured, mask_shape)
-    for result in run_offline(Engine(source.site, {}), events, maps=["dce"]):
+    measured = BolusMaps(job, source.site.dce)
+    events = _checking_frame_size(source.events(), measured, mask)
+    events = with_targets(events, source.site, targets) if targets else events
+    for result in run_offline(Engine(source.site, models), events, maps=["dce"]):
         if isinstance(result, Map) and result.final and not result.blank and result.bolus_number:
             measured.boluses.setdefault(result.bolus_number, {})[result.name] = result
         elif isinstance(result, Findings) and (result.cores or result.targets):
@@ -146,44 +161,25 @@ def _measure(job: ExtractionJob, mask_shape: tuple[int, ...] | None) -> _BolusMa
     return measured
 
 
-def _checking_frame_size(
-    events: Iterable[Event], measured: _BolusMaps, mask_shape: tuple[int, ...] | None
-) -> Iterator[Event]:
+def _checking_frame_size(events: Iterable[Event], measured: BolusMaps, mask: Array | None) -> Iterator[Event]:
     """Pass the events on, and note the frames' size. Raises InputError if the mask has another."""
     for event in events:
         if not measured.frame_shape and isinstance(event, Frame) and event.device == measured.settings.device:
-            rows, columns = measured.frame_shape = event.pixels.shape[:2]
-            if mask_shape and (rows, columns) != mask_shape:
-                raise InputError(
-                    f"The mask {measured.job.other_files[0]} is {mask_shape[1]} wide and {mask_shape[0]} "
-                    f"high, and the frames are {columns} by {rows}. Draw it on a whole frame."
-                )
+            measured.frame_shape = event.pixels.shape[:2]
+            if mask is not None:
+                check_mask_size(mask, event, measured.job.other_files[0])
         yield event
 
 
-def _on_the_grid(mask: Array, settings: DceSettings, job: ExtractionJob) -> Array:
-    """Sample the mask at the centre of each pixel of the maps."""
-    try:
-        layout = PanelLayout(screen_of(settings), *mask.shape)
-    except UnusableFrameError as error:
-        raise InputError(f"The mask {job.other_files[0]} must have the frame's size. {error}") from error
-    rows, columns = np.indices(layout.shape)
-    in_panel = apply(
-        np.linalg.inv(layout.pixel_to_plane) @ layout.cell_to_plane, np.dstack([columns, rows, 0 * rows])
-    )
-    column, row = (np.floor(in_panel[..., :2] + 0.501).astype(int) + layout.boxes[0][:2]).transpose(2, 0, 1)
-    labels: Array = mask[row, column]
-    return labels
-
-
-def _core_pixels(measured: _BolusMaps, place: ContrastCoreLocation) -> tuple[int, Bools]:
+def core_pixels(measured: BolusMaps, place: ContrastCoreLocation) -> tuple[int, Bools]:
     """Return the number of a core's bolus, and the pixels of its maps that get the core's label."""
     index_to_mm: Floats
     if place.position_mm:
         number, centre_mm = measured.number(place.bolus), (*place.position_mm, 0.0)
-        index_to_mm = PanelLayout(screen_of(measured.settings), *measured.frame_shape).cell_to_plane
+        index_to_mm = measured.cell_to_plane
     else:
-        centre_mm, numbers = _recorded_target(measured, place)
+        centre_mm, readings = recorded_target(measured, place)
+        numbers = [each.bolus.number for each in readings if each.bolus and each.parameters]
         if measured.boluses and not numbers and place.bolus is None:
             raise InputError(f"No bolus of {measured.job.path} was measured at the target {place.target}.")
         number = measured.number(place.bolus or (numbers[0] if len(numbers) == 1 else None))
@@ -203,10 +199,10 @@ def _core_pixels(measured: _BolusMaps, place: ContrastCoreLocation) -> tuple[int
     return number, chosen
 
 
-def _recorded_target(measured: _BolusMaps, place: ContrastCoreLocation) -> tuple[Point, list[int]]:
-    """Return a recorded target's position, and the numbers of the boluses that may belong to it.
+def recorded_target(measured: BolusMaps, place: ContrastCoreLocation) -> tuple[Point, list[Perfusion]]:
+    """Return a recorded target's position, and the readings that may belong to it.
 
-    That is the bolus of its marked core or, if no core was marked, every bolus that was measured there.
+    That is the reading of its marked core or, if no core was marked, one of every bolus that was read there.
     """
     findings, name = measured.findings or Findings(case=0), (place.target or "").casefold()
     cores = [core for core in findings.cores if core.target.name.casefold() == name]
@@ -230,4 +226,4 @@ def _recorded_target(measured: _BolusMaps, place: ContrastCoreLocation) -> tuple
         )
     if position_mm is None:
         raise InputError(f"The target {place.target} had no place, since its registration was missing.")
-    return position_mm, [each.bolus.number for each in readings if each and each.bolus and each.parameters]
+    return position_mm, [each for each in readings if each]

@@ -121,14 +121,7 @@ def measure(study: Study, rows: Sequence[CoreRow]) -> CoreArchive:
     A row whose pathology is not known is left out unread, with the status `NO_PATHOLOGY`.
     """
     known = [row for row in rows if row.pathology.known]
-    groups: defaultdict[tuple[Path, Site], list[CoreRow]] = defaultdict(list)
-    for row in known:
-        groups[row.path, _site_for(study, row)].append(row)
-    batches = [
-        (ExtractionJob(path, site, tuple(map(_place, batch))), batch)
-        for (path, site), group in groups.items()
-        for batch in _batches(group)
-    ]
+    batches = core_jobs(study, known)
     extracted = extract(read_windows, [job for job, _ in batches], study.cache)
     outcomes = {
         row: _outcome(row, job, features, at)
@@ -152,6 +145,18 @@ def measure(study: Study, rows: Sequence[CoreRow]) -> CoreArchive:
             f"No core of {study.sheet} is usable. Row {rows[0].line}: {unusable[rows[0]].reason}"
         )
     return CoreArchive(rows, measured, unusable)
+
+
+def core_jobs(study: Study, rows: Iterable[CoreRow]) -> list[tuple[ExtractionJob, list[CoreRow]]]:
+    """Gather the rows that one pass through a file can serve. Each job requests their `CoreLocation`s."""
+    groups: defaultdict[tuple[Path, Site], list[CoreRow]] = defaultdict(list)
+    for row in rows:
+        groups[row.path, _site_for(study, row)].append(row)
+    return [
+        (ExtractionJob(path, site, tuple(map(_place, batch))), batch)
+        for (path, site), group in groups.items()
+        for batch in _batches(group)
+    ]
 
 
 def cancer_length_mm(row: CoreRow) -> float:

@@ -15,7 +15,7 @@ from sonograde.models.rf.window import Measure, Recipe
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Event, Frame, ModelChange, Resume
 from sonograde.streamer.findings import flagged
-from sonograde.streamer.results import Core, Findings, Grade, Scene, Strip
+from sonograde.streamer.results import Core, Findings, Grade, Scene
 from sonograde.streamer.rf.settings import layout_of
 from sonograde.streamer.settings import RfSettings
 from sonograde.tools.training.extraction import ExtractionJob, Features
@@ -49,10 +49,9 @@ class Unusable:
 
 
 @dataclass(frozen=True, eq=False)
-class _CoreWindow:
-    time: float
-    strip: Strip
-    flags: tuple[str, ...]
+class CoreWindow:
+    hold: Grade
+    """The reading of the window, which has its `strip`."""
     shape: tuple[int, ...]
     """The shape of the window's frames."""
 
@@ -64,7 +63,7 @@ def read_windows(job: ExtractionJob) -> Features:
     """
     places = cast(tuple[CoreLocation, ...], job.request)
     source = job.open("rf")
-    reading = _WindowCollector(source, places)
+    reading = WindowCollector(source, Engine(source.site, {}, training=True))
     for event in events_for(source, places):
         reading.push(event)
     assert source.site.rf
@@ -90,13 +89,12 @@ def events_for(source: FileSource, places: Sequence[CoreLocation]) -> Iterator[E
     yield End(arrival=arrival)
 
 
-class _WindowCollector:
-    """Feeds an engine that has no model, and keeps the windows and core marks that it reports."""
+class WindowCollector:
+    """Feeds an engine, and keeps the windows and core marks that it reports."""
 
-    def __init__(self, source: FileSource, places: Sequence[CoreLocation]) -> None:
+    def __init__(self, source: FileSource, engine: Engine) -> None:
         assert source.site.rf
-        self._source, self._settings = source, source.site.rf
-        self._engine = Engine(source.site, {}, training=True)
+        self._source, self._settings, self._engine = source, source.site.rf, engine
         self._frame: Frame | None = None
         self._shapes: dict[float | None, tuple[int, ...]] = {}
         """The size of the frames, by the time of each full window."""
@@ -106,7 +104,7 @@ class _WindowCollector:
         self._before_restart: dict[int, Core] = {}
         """The cores by id. A restart restores the service's own record, whose holds lack their spectra."""
         self._last: dict[str, Grade] = {}
-        """Each target's last full window."""
+        """Each target's last full window or, if a model graded any, the last of those."""
         self._nearest: dict[str, Grade] = {}
         """Each target's grade that came nearest to a window, which says why it got no further."""
 
@@ -138,9 +136,11 @@ class _WindowCollector:
                     ):
                         self._nearest[name] = result
                     if result.strip and self._frame:
-                        self._last[name], self._shapes[result.time] = result, self._frame.pixels.shape
+                        self._shapes[result.time] = self._frame.pixels.shape
+                        if result.grade or not self._last.get(name, result).grade:
+                            self._last[name] = result
 
-    def window_of(self, place: CoreLocation) -> tuple[str, _CoreWindow] | Unusable:
+    def window_of(self, place: CoreLocation) -> tuple[str, CoreWindow] | Unusable:
         """Return the target's name as the file spells it and the core's window, or why there is none."""
         marked, given = place.is_marked_in(self._source), self._name(place)
         if not marked and place.position_mm is None:
@@ -160,8 +160,7 @@ class _WindowCollector:
                 "no_core", f"The recording has {len(cores)} core marks on {name}, so no core {number}."
             )
         if hold := self._hold_of(cores[number - 1]) if marked else self._last.get(name):
-            assert hold.strip and hold.time is not None
-            return name, _CoreWindow(hold.time, hold.strip, hold.flags or (), self._shapes[hold.time])
+            return name, CoreWindow(hold, self._shapes[hold.time])
         if name in self._last:
             why = cores[number - 1].reason or ""
             return Unusable(
@@ -192,7 +191,7 @@ def _closeness_to_window(grade: Grade) -> tuple[bool, bool, float]:
     return grade.status not in ("filling", "no_signal"), grade.status == "filling", grade.progress
 
 
-def _row(found: tuple[str, _CoreWindow] | Unusable, settings: RfSettings) -> dict[str, object]:
+def _row(found: tuple[str, CoreWindow] | Unusable, settings: RfSettings) -> dict[str, object]:
     if isinstance(found, Unusable):
         empty = {"name": "", "time": np.nan, "flags": "", "assumed_size": ""}
         return (
@@ -202,14 +201,16 @@ def _row(found: tuple[str, _CoreWindow] | Unusable, settings: RfSettings) -> dic
             | vars(found)
         )
     name, window = found
+    hold = window.hold
+    assert hold.strip
     sized = window.shape[:2] in (settings.shape, *(geometry.shape for geometry in settings.geometry))
     return {
         "name": name,
-        "time": window.time,
-        "flags": " ".join(window.flags),
+        "time": hold.time,
+        "flags": " ".join(hold.flags or ()),
         "assumed_size": "" if sized else " × ".join(map(str, window.shape)),
-        **window.strip.spectra,
-        **window.strip.conditions,
+        **hold.strip.spectra,
+        **hold.strip.conditions,
         "status": "",
         "reason": "",
     }
