@@ -30,23 +30,27 @@ class PooledSpectra:
     """(ROIs, 1): how many windows each row rests on."""
     place_mm: Floats
     """The mean of where in the tissue the strip lay."""
-
-    @property
-    def spectra(self) -> Floats:
-        return np.sqrt(self.power)
+    spectra: Floats
+    """(ROIs, 50) float32: what is graded. It is the root of `power` as that was at its last renewal, but
+    with the NaN rows that `power` has now."""
+    windows_since_renewal: int = 0
 
 
 def pool(pooled: PooledSpectra | None, spectra: Floats, place_mm: Floats) -> PooledSpectra:
     """Add one window's (ROIs, 50) spectra, taken at this place in the tissue, or start again from them."""
-    power, known = np.square(spectra), np.isfinite(spectra[:, :1])
-    if pooled is None or np.linalg.norm(place_mm - pooled.place_mm) > CONFIG.features.same_place_mm:
-        return PooledSpectra(power, known.astype(np.float32), place_mm)
-    windows = np.minimum(pooled.windows + 1, CONFIG.features.max_pooled_windows) * known
+    config, power, known = CONFIG.features, np.square(spectra), np.isfinite(spectra[:, :1])
+    if pooled is None or np.linalg.norm(place_mm - pooled.place_mm) > config.same_place_mm:
+        return PooledSpectra(power, known.astype(np.float32), place_mm, np.sqrt(power))
+    windows = np.minimum(pooled.windows + 1, config.max_pooled_windows) * known
     earlier = np.where(pooled.windows > 0, pooled.power, 0)
+    power = earlier + (power - earlier) / windows.clip(1)
+    since_renewal = (pooled.windows_since_renewal + 1) % config.windows_per_renewal
     return PooledSpectra(
-        earlier + (power - earlier) / windows.clip(1),
+        power,
         windows,
         pooled.place_mm + (place_mm - pooled.place_mm) / windows.max(initial=1),
+        np.where((windows > 1) & (since_renewal > 0), pooled.spectra, np.sqrt(power)),
+        since_renewal,
     )
 
 

@@ -56,14 +56,14 @@ class Demodulator:
         self.sample_step = self._length / self._kept
         self.sample_mm = grid.sample_mm * self.sample_step
         self.shape = (
-            len(range(0, grid.lines, self.line_step)),
+            grid.lines // self.line_step,
             int((grid.samples - 1) / self.sample_step) + 1,
         )
         self._bins_per_cycle = self._length * grid.sample_mm
 
     def across(self, lines: Floats) -> Floats:
         """The baseband's lines as shares of the way across the image."""
-        return np.asarray(lines * self.line_step / (self.grid.lines - 1))
+        return np.asarray(((lines + 0.5) * self.line_step - 0.5) / (self.grid.lines - 1))
 
     def down(self, samples: Floats) -> Floats:
         """The baseband's samples as shares of the way down a line."""
@@ -75,7 +75,8 @@ class Demodulator:
 
     def __call__(self, frame: Array, carrier: float | None = None) -> Echo:
         """Frames that are to be compared must share their `carrier`. By default it is the frame's own."""
-        lines = frame[:: self.line_step].astype(np.float32)
+        groups = frame[: self.shape[0] * self.line_step].reshape(self.shape[0], self.line_step, -1)
+        lines = groups.mean(axis=1, dtype=np.float32)
         if self.signal == "iq":
             transform = fft.fft(lines.view(np.complex64), self._length)
         else:
@@ -88,7 +89,7 @@ class Demodulator:
         baseband = np.ascontiguousarray(fft.ifft(band, overwrite_x=True)[:, : self.shape[1]])
         if self.signal != "bmode":
             return Echo(baseband, _speckle(abs(baseband)), carrier)
-        amplitude = frame[:: self.line_step].astype(np.float32)
+        amplitude = groups.mean(axis=1, dtype=np.float32)
         return Echo(baseband, _speckle(amplitude), carrier, amplitude == 0)
 
     def _find_carrier(self, transform: Array) -> float:

@@ -22,7 +22,8 @@ class FeatureConfig:
     baseband_sample_mm: float = 0.06
     """Spacing of the baseband along a line. It samples a band of 6 MHz twice over, as interpolation needs."""
     max_line_spacing_mm: float = 0.4
-    """Lines are skipped until they are up to this far apart, which is about the width of a speckle."""
+    """Neighbouring lines are averaged in groups up to this wide, which is about the width of a speckle.
+    Leaving lines out would alias finer detail, such as a difference between odd and even lines."""
     iq_carrier_cycles_per_mm: float = 2 * 6.5 / 1.54
     """I/Q does not state its carrier, so its phase is read as that of a 6.5 MHz echo at 1540 m/s."""
     picture_carrier_cycles_per_mm: float = 2.5
@@ -83,6 +84,9 @@ class FeatureConfig:
 
     max_pooled_windows: int = 200
     """Older windows then fade, so that a grade rests on about the last 15 s at 20 frames a second."""
+    windows_per_renewal: int = 50
+    """Neighbouring windows share nearly all their frames. So the pooled spectra that are graded are renewed
+    when half of the frames are new, Welch's usual overlap, and a grade near a threshold does not flicker."""
     same_place_mm: float = 1.5
     """A strip that lies further from where its windows were pooled shows other tissue, and starts again."""
 

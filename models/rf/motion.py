@@ -76,9 +76,8 @@ class CellGrid:
         """The fractional line and depth among the cells of some places in the image."""
         demodulator = self.demodulator
         samples = down * (self.image.samples - 1) / demodulator.sample_step
-        return across * (self.image.lines - 1) / demodulator.line_step, (
-            samples + 0.5
-        ) / self.cell_samples - 0.5
+        lines = (across * (self.image.lines - 1) + 0.5) / demodulator.line_step - 0.5
+        return lines, (samples + 0.5) / self.cell_samples - 0.5
 
 
 class StepEstimator:

@@ -29,7 +29,7 @@ from sonograde.tools.training.study import Study
 from sonograde.tools.training.trainer import train
 from sonograde.tools.training.workers import run_all, workers
 
-_TRAINING_PATIENTS, _TRAINING_SEED, _TEST_SEED = 40, 11, 12
+_TRAINING_PATIENTS, _TRAINING_SEED, _TEST_SEED = 40, 21, 22
 _LARGE_MM = 4
 
 

@@ -53,7 +53,7 @@ def test_the_vibrating_patch_gives_its_known_peaks(data, training, x_mm, peak):
 @pytest.mark.parametrize(("name", "place"), [("bk", (5, 22)), ("ultrasonix", (3, 18)), ("mouse", (0, 13))])
 def test_real_frames_under_a_hand_give_a_window_at_once_that_shows_the_pulse(data, name, place):
     file, settings = REAL_FRAMES[name]
-    frame = frames_of(data / file)[0][:: 1 if name == "mouse" else 2]
+    frame = frames_of(data / file)[0][:: 2 if name == "bk" else 1]
     grades = run(settings, as_events(MovedFrame(frame, settings).hold(1, 1.0, place)), at=[place])
     assert steady(grades) == [(99, 99)]
     assert grades[-1].spectrum.argmax() == 5

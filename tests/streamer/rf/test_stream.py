@@ -190,10 +190,9 @@ def test_a_shadowed_target_has_no_grade_and_the_shadow_no_class(model):
 
 
 def test_a_vibration_that_the_model_never_saw_is_unfamiliar(model):
-    frames = PHANTOM.frames(
-        100, lambda t: pulse(t, 0.01) + pulse(t, 0.005, 7) * (np.arange(24) >= 15)[:, None]
-    )
-    grade = run(PHANTOM.settings(), as_events(frames), at=[(2, 7)], model=model)[-1]
+    phantom, band = Phantom(lines=64, width_mm=16), abs(np.linspace(-8, 8, 64)[:, None] - 2) < 1.5
+    frames = phantom.frames(100, lambda t: pulse(t, 0.01) + pulse(t, 0.005, 7) * band)
+    grade = run(phantom.settings(), as_events(frames), at=[(2, 7)], model=model)[-1]
     assert (grade.status, grade.grade, grade.spectrum.argmax()) == ("unfamiliar", None, 34)
 
 
