@@ -44,8 +44,9 @@ class Timeline:
         self._injected_s: float | None = None
         """The time of an injection's mark, until its bolus is reported."""
         self._over: set[int] = set()
+        """The numbers of the boluses that `health` has reported as ended, or whose final maps have gone."""
         self._finals: set[int] = set()
-        """The numbers of the boluses that have ended, and of those whose final maps have come."""
+        """The numbers of the boluses whose final maps have come."""
         self._gaps: list[Episode] = []
 
     @property
@@ -71,14 +72,17 @@ class Timeline:
                 self._bolus(len(self._boluses) + 1, time_s)
             case Map() if entry.arrival_time is not None:
                 self._follow_bolus_map(time_s, entry)
+            case Map(blank=True) if entry.bolus_number in self._finals:
+                self._over.add(entry.bolus_number)  # a jump must not go past its maps
             case Gap() if entry.cause != "no_tissue":
                 self._follow_gap(time_s, entry)
 
     def _steady(self, time_s: float, scanner_time: float, target: str | None) -> None:
         if not abs(scanner_time - self._steady_time) < _SAME_HOLD_S:
             self._holds.append(Episode("hold", len(self._holds) + 1, time_s, time_s))
-        hold, self._steady_time = self._holds[-1], scanner_time
-        hold.end_s = time_s
+        hold = self._holds[-1]
+        if scanner_time != self._steady_time:  # a core's mark has the last frame's grades published again
+            hold.end_s, self._steady_time = time_s, scanner_time
         if target is not None and target not in hold.targets:
             hold.targets.append(target)
 
@@ -110,7 +114,6 @@ class Timeline:
             self._bolus(number, time_s).end_s = time_s
         if made.final:
             self._finals.add(number)
-            self._over.add(number)
 
     def _bolus(self, number: int, time_s: float) -> Episode:
         if number not in self._boluses:

@@ -53,6 +53,7 @@ const lossNote = element("strong", { id: "review-losses", hidden: true });
 document.title = "Sonograde: recording";
 document.body.classList.add("review");
 document.head.append(element("link", { rel: "stylesheet", href: "timeline.css" }));
+byId("views").querySelector('[value="live"]').firstChild.replaceWith("Scan ");
 byId("banner").prepend(notice, lossNote);
 document.querySelector("footer").prepend(
   element(

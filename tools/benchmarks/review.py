@@ -1,0 +1,170 @@
+"""Measures a jump in `sonograde review`, and its memory, in a short and in a long recording.
+
+The recordings repeat ten simulated seconds: a hold on five targets, and a core. Their grades and maps are the
+engine's, at full size. Their frames are cut down to a few samples, since a jump reads none.
+"""
+
+import json
+import random
+import re
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from http.client import HTTPConnection
+from importlib.util import find_spec
+from itertools import count
+from pathlib import Path
+from urllib.parse import urlencode, urlsplit
+
+import psutil
+
+from sonograde.adapters.recording.batches import RecordBatch
+from sonograde.adapters.recording.case_file import CaseFile
+from sonograde.adapters.recording.entries import Checkpoint, Closing, Entry, Opening
+from sonograde.adapters.recording.reader import Recording
+from sonograde.adapters.recording.recorder import Recorder
+from sonograde.adapters.site import Site, read_models
+from sonograde.models.folder import PHANTOM_MODELS
+from sonograde.streamer.engine import Engine
+from sonograde.streamer.events import Event, Frame, Mark, Target, Targets
+from sonograde.tools.benchmarks.measure import Measurement
+from sonograde.tools.harness.local_service import SONOGRADE
+from sonograde.tools.simulator.rf import Hold, RfScanner
+from sonograde.tools.simulator.rf_patient import RfPatient
+
+_PART_S = 10
+_JUMPS = 30
+_PULL = json.dumps({"maps": ["rf.bmode", "rf.malignancy", "rf.confidence"]})
+_JUMP_IN_PAGE = """async (at_s) => {
+    const { store } = await import("./store.js");
+    const nextFrame = () => new Promise(requestAnimationFrame);
+    const slider = document.getElementById("scrub");
+    const start = performance.now();
+    slider.value = at_s;
+    slider.dispatchEvent(new Event("input"));
+    while (Math.abs(store.review.at_s - at_s) > 1e-3) await nextFrame();
+    await nextFrame(); // the page has drawn by the end of the frame before this one
+    await nextFrame();
+    if (!store.maps.has("rf.bmode")) throw new Error("there is no picture");
+    return (performance.now() - start) / 1000;
+}"""
+
+
+def run(quick: bool) -> Iterator[Measurement]:
+    minutes = 5 if quick else 20
+    work = f"{minutes}-minute recording"
+    with tempfile.TemporaryDirectory() as name:
+        part = _record_part(Path(name))
+        with _reviewing(_repeat(part, minutes * 6)) as (url, process):
+            for at_s in _times(minutes * 6):
+                _fetch_moment(url, at_s)
+            short = process.memory_info().rss
+        path = _repeat(part, minutes * 60)
+        with _reviewing(path) as (url, process):
+            detail = f"{path.stat().st_size / 1e6:.0f} MB, start-up included"
+            yield Measurement(f"opening a {work}", sum(process.cpu_times()[:2]), "s of CPU", detail=detail)
+            times_s = _times(minutes * 60)
+            yield _slowest(f"a jump in a {work}, to its last byte", [_fetch_moment(url, t) for t in times_s])
+            long = process.memory_info().rss
+            if (program := shutil.which("chromium")) and find_spec("playwright"):
+                yield _slowest("the same, until Chromium has drawn it", _jump_in_page(program, url, times_s))
+    detail = f"{long / 1e6:.0f} MB, and {short / 1e6:.0f} MB for a tenth of the length"
+    yield Measurement(
+        "memory to review ten times the length", long / short, "times", at_most=1.1, detail=detail
+    )
+
+
+def _slowest(work: str, seconds: list[float]) -> Measurement:
+    detail = f"the slowest of {len(seconds)}; the median is {statistics.median(seconds):.3f} s"
+    return Measurement(work, max(seconds), "s", at_most=0.3, detail=detail)
+
+
+def _times(duration_s: int) -> list[float]:
+    generator = random.Random(1)
+    return [round(generator.uniform(1, duration_s - 1), 2) for _ in range(_JUMPS)]
+
+
+def _record_part(folder: Path) -> Recording:
+    """Record one hold and its core, with maps as often as a recording keeps them."""
+    scanner = RfScanner()
+    rf = scanner.settings(model=PHANTOM_MODELS / "rf")
+    site = Site(scanner="phantom", recordings=folder, reserve_gb=0, rf=rf)
+    engine = Engine(site, read_models(site))
+    recorder = Recorder(site, engine.models)
+    events: list[Event] = [
+        Targets(arrival=0, targets=tuple(Target(f"T{x}", (x, 20, 0)) for x in range(-8, 9, 4))),
+        *Hold(RfPatient(1), scanner).events(_PART_S),
+        Mark(arrival=_PART_S, what="core", target="T0"),
+    ]
+    for number, event in enumerate(events):
+        results = engine.push(event)
+        recorder.took(
+            replace(event, pixels=event.pixels[:4, :4]) if isinstance(event, Frame) else event, results
+        )
+        if number % round(scanner.rate_hz / 2) == 1 and (refresh := engine.refresh("rf")):
+            recorder.mapping(refresh)
+            recorder.mapped(refresh, engine.accept(refresh, refresh.run()))
+    recorder.close(timeout_s=60)
+    return Recording(next(folder.iterdir()))
+
+
+def _repeat(part: Recording, duration_s: int) -> Path:
+    """Write the part's entries again and again, with later arrivals, as often as the service writes."""
+    entries = [each for each in part.entries() if not isinstance(each, Opening | Checkpoint | Closing)]
+    file, writes, per_write = (
+        CaseFile(part.path.parent, part.opening),
+        count(1),
+        len(entries) // (5 * _PART_S),
+    )
+    for start_s in range(0, duration_s, _PART_S):
+        later: list[Entry] = [
+            replace(each, arrival=each.arrival + start_s) if isinstance(each, Event) else each
+            for each in entries
+        ]
+        for first in range(0, len(later), per_write):
+            file.write([RecordBatch(part.opening, next(writes), tuple(later[first : first + per_write]))])
+    file.close([])
+    return file.path
+
+
+@contextmanager
+def _reviewing(path: Path) -> Iterator[tuple[str, psutil.Process]]:
+    command = [*SONOGRADE, "review", str(path), "--no-browser"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as process:
+        assert process.stderr
+        try:
+            found = next(filter(None, (re.search(r"http://\S+", line) for line in process.stderr)), None)
+            if found is None:
+                raise OSError("`sonograde review` did not start.")
+            yield found[0], psutil.Process(process.pid)
+        finally:
+            process.terminate()
+
+
+def _fetch_moment(url: str, at_s: float) -> float:
+    """Return the seconds that the results and maps of a moment take to come."""
+    start = time.perf_counter()
+    connection = HTTPConnection(urlsplit(url).netloc)
+    connection.request("GET", f"/moment?{urlencode({'at': at_s, 'pull': _PULL})}")
+    if b'"rf.bmode"' not in connection.getresponse().read():
+        raise OSError(f"The review has no picture at {at_s} s.")
+    return time.perf_counter() - start
+
+
+def _jump_in_page(program: str, url: str, times_s: list[float]) -> list[float]:
+    from playwright.sync_api import sync_playwright  # it comes only with the `dev` extra
+
+    flags = ["--disable-gpu", "--disable-background-networking"]
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=program, args=flags) as browser,
+    ):
+        page = browser.new_page()
+        page.goto(url)
+        page.wait_for_selector("body:not(.lost)")
+        return [page.evaluate(_JUMP_IN_PAGE, at_s) for at_s in times_s]
