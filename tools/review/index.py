@@ -19,7 +19,7 @@ from sonograde.adapters.recording.findings import WallClock, format_1_entries
 from sonograde.adapters.recording.reader import Recording, Skimmed
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Event, Mark, Resume, Tick
-from sonograde.streamer.results import Findings, Grade, Key, Map, Result, Scene
+from sonograde.streamer.results import Findings, Grade, Key, Map, Overlay, Result, Scene
 from sonograde.streamer.state import State
 from sonograde.tools.review.timeline import Timeline
 
@@ -153,10 +153,15 @@ class ResultIndex:
             self._standing[result.key] = result
 
     def _end_results(self, time_s: float, gap: Gap) -> None:
-        """End the results that may have changed unrecorded. If only pictures are missing, those are maps."""
+        """End the results that may have changed unrecorded.
+
+        If only pictures are missing, those are the maps that are not final, and what is drawn over them.
+        """
         only_pictures = gap.device is not None or gap.cause == "no_tissue"
         for key, result in list(self._standing.items()):
-            if not only_pictures or (isinstance(result, Map) and not result.final):
+            drawn = self._standing.get((Map.type, result.source)) if isinstance(result, Overlay) else result
+            is_final = isinstance(drawn, Map) and drawn.final
+            if not only_pictures or (isinstance(result, Map | Overlay) and not is_final):
                 self._end(key, time_s)
 
     def _end(self, key: Key, time_s: float) -> None:
