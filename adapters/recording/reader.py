@@ -195,10 +195,11 @@ class _EntryDecoder:
 
 def _skimmed_fields(kind: type, data: bytes) -> dict[str, Any]:
     """Parse an entry's JSON. Raises ValueError unless it has the fields that `Skimmed` promises."""
-    match from_json(data) if len(data) <= MAX_METADATA_BYTES else None:
-        case {"type": "grade", "target": str()} as fields if kind is Grade:
-            return dict(fields)
-        case {"arrival": int() | float() as arrival, "device": str()} as fields if kind is not Grade:
+    fields: dict[str, Any] = from_json(data) if len(data) <= MAX_METADATA_BYTES else {}
+    match fields:
+        case {"type": "grade", "target": str()} if kind is Grade:
+            return fields
+        case {"arrival": int() | float() as arrival, "device": str()} if kind is not Grade:
             if abs(arrival) < sys.float_info.max:
-                return dict(fields)
+                return fields
     raise ValueError("the message is not an entry")

@@ -187,7 +187,9 @@ def test_a_recording_of_format_1_has_its_episodes_and_its_cores_from_their_marks
 
 def test_no_grade_outlasts_a_restart():
     with closing(ResultIndex(Recording(FIXTURES / "format-2" / "case.mcap"))) as index:
-        before, down = ({each.type for each in index.results_at(t, MAPS)} for t in (6, 6.05))  # it was down for 0.11 s
+        before, down = (
+            {each.type for each in index.results_at(t, MAPS)} for t in (6, 6.05)
+        )  # it was down for 0.11 s
     assert "grade" in before
     assert down == {"scene", "findings"}
 
