@@ -68,6 +68,11 @@ class Method:
         """The name of the map that its other maps are drawn over."""
         return next((each.name for each in self.maps if each.is_picture), None)
 
+    @property
+    def main_map(self) -> str | None:
+        """The name of its first map that is not a picture. A case's volume is built from these."""
+        return next((each.name for each in self.maps if not each.is_picture), None)
+
 
 def spec_of(name: str, methods: tuple[Method, ...]) -> MapSpec:
     """Return what its method says of the map with this name. A map that none lists has no unit or range."""

@@ -1,10 +1,14 @@
-"""What is worth keeping from a run of results: each case's record of findings, and each last valid map."""
+"""What is worth keeping from a run of results: each case's findings and holds, and each last valid map."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from sonograde.adapters.export.record import SpatialRecord
 from sonograde.streamer.built_in import METHODS
+from sonograde.streamer.events import Event
 from sonograde.streamer.method import Method
 from sonograde.streamer.results import Findings, Health, Map, Point, Result, Scene
+from sonograde.streamer.settings import Settings
 
 PICTURES = {method.name: method.picture for method in METHODS if method.picture}
 """For each built-in method, the map that its other maps are drawn over."""
@@ -24,10 +28,26 @@ class RunFindings:
     markers: dict[str, list[tuple[str, Point]]] = field(default_factory=dict)
     """For each map, where the targets were at that moment."""
     health: Health | None = None
+    record: SpatialRecord = field(init=False)
+    """Where the run's holds and cores lie."""
     _scene: Scene | None = None
 
+    def __post_init__(self) -> None:
+        self.begin(Settings())
+
+    def begin(self, site: Settings) -> None:
+        """Take the settings of the run, before its first event. Without them it counts as untracked."""
+        self.record = SpatialRecord(site, self.methods)
+
+    def following(self, events: Iterable[Event]) -> Iterator[Event]:
+        """Pass the run's events on, noting the anatomy and the registration, which no result holds."""
+        for event in events:
+            self.record.follow(event)
+            yield event
+
     def take(self, result: Result) -> None:
-        """Take the run's next result. Readings are not needed, since the record of findings has them."""
+        """Take the run's next result."""
+        self.record.take(result)
         match result:
             case Scene():
                 self._scene = result

@@ -64,7 +64,7 @@ def overlay_png(
     from matplotlib.figure import Figure
 
     spec = spec_of(overlay.name, methods)
-    if picture is not None and not _in_one_plane(overlay, picture):
+    if picture is not None and not in_one_plane(overlay, picture):
         picture = None
     world_to_canvas, (columns, rows), pixel_mm = _canvas(picture or overlay)
     height = _CAPTION_PX + rows + _LEGEND_PX
@@ -106,7 +106,8 @@ def unit_normal(shown: Map) -> Floats:
     return matrix
 
 
-def _in_one_plane(overlay: Map, picture: Map) -> bool:
+def in_one_plane(overlay: Map, picture: Map) -> bool:
+    """Whether every corner of one map lies in the other's plane."""
     rows, columns = overlay.pixels.shape
     corners = [(column, row, 0) for column in (0, columns) for row in (0, rows)]
     off_plane_mm = apply(np.linalg.inv(unit_normal(picture)) @ unit_normal(overlay), corners)[:, 2]

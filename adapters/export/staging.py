@@ -23,10 +23,12 @@ def staged(folder: Path, *, private: bool = False) -> Iterator[Path]:
     try:
         staging.mkdir(mode=0o700 if private else 0o777, parents=True)
         yield staging
-        for file in sorted(staging.iterdir()):
+        for file in sorted(each for each in staging.rglob("*") if each.is_file()):
             if private:
                 file.chmod(0o600)
-            file.replace(folder / file.name)
+            moved = folder / file.relative_to(staging)
+            moved.parent.mkdir(parents=True, exist_ok=True)
+            file.replace(moved)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 

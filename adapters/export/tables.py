@@ -1,8 +1,9 @@
 """The record of findings as the three tables that `analyze --out` writes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from sonograde.adapters.export.record import SpatialRecord, centre_of
 from sonograde.adapters.sheets.table import write_table
 from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.streamer.findings import latest_bolus, uncored
@@ -36,11 +37,24 @@ _MORE_CONTRAST = (
     *(f"dce_{name}_{end}" for name in _WITH_INTERVALS for end in ("low", "high")),
 )
 _CORE = ("number", "core", "label", "core_time", "firing_seen", "motion_mm", "snr_db")
-_COLUMNS = (*FIRST_COLUMNS, *_RF, *_CONTRAST, "target_id", *_CORE, *_MORE_CONTRAST)
-_BOLUS_COLUMNS = (*FIRST_COLUMNS, "target_id", *_MORE_CONTRAST[:1], *_CONTRAST, *_MORE_CONTRAST[1:])
+_CENTRE = ("core_x_mm", "core_y_mm", "core_z_mm")
+_DIRECTION = ("direction_x", "direction_y", "direction_z")
+_PLACE = (*_CENTRE, *_DIRECTION, "sextant", "hold", "dce_hold")
+_COLUMNS = (*FIRST_COLUMNS, *_RF, *_CONTRAST, "target_id", *_CORE, *_MORE_CONTRAST, *_PLACE)
+_BOLUS_COLUMNS = (
+    *FIRST_COLUMNS,
+    "target_id",
+    *_MORE_CONTRAST[:1],
+    *_CONTRAST,
+    *_MORE_CONTRAST[1:],
+    "dce_hold",
+)
+
+HoldName = Callable[[Findings, Reading | None], str | None]
+"""Gives the folder under `holds` that has the maps of a case's reading, if one does."""
 
 
-def write_tables(folder: Path, cases: Iterable[Findings]) -> None:
+def write_tables(folder: Path, cases: Iterable[Findings], record: SpatialRecord, hold_name: HoldName) -> None:
     """Write a row for each core, each place without one, and each bolus at each target."""
     columns = dict.fromkeys(_COLUMNS)
     cores: list[Row] = []
@@ -48,11 +62,11 @@ def write_tables(folder: Path, cases: Iterable[Findings]) -> None:
     boluses: list[Row] = []
     for findings in cases:
         columns |= dict.fromkeys(_further_columns(findings))
-        own = [_core_row(findings, core) for core in findings.cores]
+        own = [_core_row(findings, core, record, hold_name) for core in findings.cores]
         cores += own
-        targets += [*own, *_uncored_rows(findings)]
+        targets += [*own, *_uncored_rows(findings, hold_name)]
         boluses += [
-            _target_cells(findings, found.target) | reading.row()
+            _target_cells(findings, found.target) | reading.row() | {"dce_hold": hold_name(findings, reading)}
             for found in findings.targets
             for reading in found.perfusions
             if reading.final or reading.parameters
@@ -64,7 +78,7 @@ def write_tables(folder: Path, cases: Iterable[Findings]) -> None:
         write_table(folder / "boluses.csv", _BOLUS_COLUMNS, boluses)
 
 
-def _core_row(findings: Findings, core: Core) -> Row:
+def _core_row(findings: Findings, core: Core, record: SpatialRecord, hold_name: HoldName) -> Row:
     return (
         _target_cells(findings, core.target)
         | _cells(core.hold, core.perfusion, *(core.others or {}).values())
@@ -75,13 +89,21 @@ def _core_row(findings: Findings, core: Core) -> Row:
             "core_time": core.time,
             "firing_seen": core.firing_seen,
         }
+        | dict(zip(_CENTRE, centre_of(core) or (), strict=False))
+        | dict(zip(_DIRECTION, core.direction or (), strict=False))
+        | {"sextant": record.sextant(core) if findings.case == record.findings.case else None}
+        | {"hold": hold_name(findings, core.hold), "dce_hold": hold_name(findings, core.perfusion)}
     )
 
 
-def _uncored_rows(findings: Findings) -> Iterator[Row]:
+def _uncored_rows(findings: Findings, hold_name: HoldName) -> Iterator[Row]:
     for found in uncored(findings):
         readings = found.grade, latest_bolus(found), *(found.others or {}).values()
-        yield _target_cells(findings, found.target) | _cells(*readings)
+        holds = {
+            "hold": hold_name(findings, found.grade),
+            "dce_hold": hold_name(findings, latest_bolus(found)),
+        }
+        yield _target_cells(findings, found.target) | _cells(*readings) | holds
 
 
 def _target_cells(findings: Findings, target: PlacedTarget) -> Row:

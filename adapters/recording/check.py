@@ -17,11 +17,12 @@ def check_recording(
     site: Site | None = None,
     on_result: Callable[[Result], None] | None = None,
     on_frame: Callable[[], None] | None = None,
+    on_event: Callable[[Event], None] | None = None,
 ) -> Outcome:
     """Push the recorded events through a new engine, and compare its results with the recorded ones.
 
     With `site`, its settings and models stand in for the recorded ones. `on_result` is given every replayed
-    result, and `on_frame` is called after each frame.
+    result, `on_event` every event before its results, and `on_frame` is called after each frame.
     """
     models, followed = _choose_models(recording, site)
     engine = Engine(site or recording.site, models, recording.methods, contain_faults=True)
@@ -41,6 +42,8 @@ def check_recording(
         elif not isinstance(entry, Event):
             comparison.recorded(entry)
         elif not isinstance(entry, ModelChange) or entry.stream in followed:
+            if on_event:
+                on_event(entry)
             replayed = engine.push(entry)
             comparison.replayed(entry, replayed)
             arrival, ended = entry.arrival, isinstance(entry, End)

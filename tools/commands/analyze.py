@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 
 from sonograde.adapters.export.findings import RunFindings
-from sonograde.adapters.export.summary import summary
+from sonograde.adapters.export.summary import printable, summary
 from sonograde.adapters.files import formats
 from sonograde.adapters.files.source import open_source
 from sonograde.adapters.files.targets import parse_targets, with_targets
@@ -45,7 +45,10 @@ _LOG_PERIOD_S = 3.0
     help="Add a target at this place in the image, in mm.",
 )
 @click.option(
-    "--out", type=click.Path(path_type=Path), metavar="DIR", help="Write maps, pictures and tables here."
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Write the maps, tables and 3-D record here.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print every result, one a line.")
 @click.option(
@@ -78,12 +81,14 @@ def command(
 
     passed = True
     if check:
-        passed = _check(file, settings, take)
+        passed = _check(file, settings, analysis, take)
     else:
-        for result in _results(file, settings, stream, places, _ROLLING_MAPS_S if as_json else math.inf):
+        map_interval_s = _ROLLING_MAPS_S if as_json else math.inf
+        for result in _results(file, settings, analysis, stream, places, map_interval_s):
             take(result)
     if out:
-        folder.export(analysis, out)
+        for note in folder.export(analysis, out):
+            click.echo(printable(note), err=True)
     if not as_json:
         click.echo(summary(analysis))
     for reason in analysis.nothing_usable():
@@ -94,6 +99,7 @@ def command(
 def _results(
     file: Path,
     site: Site | None,
+    analysis: RunFindings,
     stream: Kind | None,
     places: dict[str, tuple[float, ...]],
     map_interval_s: float,
@@ -107,12 +113,14 @@ def _results(
     with _progress(source.frame_count) as count_frame:
         events = _counted(source.events(), count_frame)
         events = with_targets(events, source.site, places) if places else events
+        analysis.begin(source.site)
+        events = analysis.following(events)
         yield from run_offline(
             engine, events, maps=[stream] if stream else engine.streams, map_interval_s=map_interval_s
         )
 
 
-def _check(file: Path, site: Site | None, take: Callable[[Result], None]) -> bool:
+def _check(file: Path, site: Site | None, analysis: RunFindings, take: Callable[[Result], None]) -> bool:
     if formats.format_of(file) != formats.RECORDING:
         raise InputError(f"--check needs a recording, and {file} holds no results to compare with.")
     from sonograde.adapters.recording.check import check_recording
@@ -120,7 +128,8 @@ def _check(file: Path, site: Site | None, take: Callable[[Result], None]) -> boo
 
     recording = Recording(file)
     with _progress(recording.frame_count) as count_frame:
-        outcome = check_recording(recording, site, take, count_frame)
+        analysis.begin(site or recording.site)
+        outcome = check_recording(recording, site, take, count_frame, analysis.record.follow)
     click.echo(outcome.summary(), err=True)
     return outcome.passed
 

@@ -1,5 +1,6 @@
 """Writes the report of one procedure. It shows what the service showed at the time, not a new analysis."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,10 +10,13 @@ import numpy as np
 from sonograde.adapters.export.findings import PICTURES
 from sonograde.adapters.export.picture import overlay_png
 from sonograde.adapters.recording.reader import Recording
+from sonograde.adapters.sheets.pathology import CoreRow
 from sonograde.models.dce.parameters import UNITS
 from sonograde.models.rf.spectra_kernel import WINDOW
+from sonograde.models.sampling import CORE_MM, REACH_MM
 from sonograde.streamer.findings import latest_bolus, uncored
-from sonograde.streamer.results import Curve, Grade, Map, PlacedTarget
+from sonograde.streamer.results import Core, Curve, Grade, Map, PlacedTarget
+from sonograde.tools.reports.gland_views import gland_views, region_letter
 from sonograde.tools.reports.page import figure_uri, new_figure, png_uri, render_page
 from sonograde.tools.reports.procedure_contents import ProcedureContents
 
@@ -41,13 +45,26 @@ _PARAMETER_NAMES = {
 }
 
 
-def write_report(recording: Recording, path: Path) -> None:
+def write_report(recording: Recording, path: Path, sheet_rows: Sequence[CoreRow] = ()) -> None:
+    """Write the report. `sheet_rows` are this recording's rows of a pathology sheet."""
     contents = ProcedureContents(recording)
     site = recording.site
+    pathology = match_cores(sheet_rows, contents.findings.cores)
+    regions = contents.record.unsampled_regions()
+    views = gland_views(contents.record, regions)
     page = render_page(
         "procedure.html",
         recording=recording,
         contents=contents,
+        record=contents.record,
+        views=views and figure_uri(views),
+        regions={region_letter(rank): group for rank, group in enumerate(regions)},
+        mapped_planes=sum(1 for _ in contents.record.malignancy_maps()),
+        reach_mm=REACH_MM,
+        core_mm=CORE_MM,
+        has_sheet=bool(sheet_rows),
+        pathology=pathology,
+        unmatched_rows=[row for row in sheet_rows if row not in pathology.values()],
         uncored=uncored(contents.findings),
         latest_bolus=latest_bolus,
         simulated=site.simulated or any(folder.manifest.simulated for _, folder in contents.models),
@@ -58,6 +75,20 @@ def write_report(recording: Recording, path: Path) -> None:
         parameter_names=_PARAMETER_NAMES,
     )
     path.write_text(page, encoding="utf-8")
+
+
+def match_cores(rows: Sequence[CoreRow], cores: Sequence[Core]) -> dict[int, CoreRow]:
+    """Return each core's row of the sheet, by the core's id. A name may differ in case if it stays unique."""
+    names = {core.target.name for core in cores}
+    ids = {(core.target.name, core.target_core): core.id for core in cores}
+    matched: dict[int, CoreRow] = {}
+    for row in rows:
+        given = row.target or ""
+        alike = [name for name in names if name.casefold() == given.casefold()]
+        name = given if given in alike or len(alike) != 1 else alike[0]
+        if (core_id := ids.get((name, row.core or 1))) is not None:
+            matched.setdefault(core_id, row)
+    return matched
 
 
 def _picture(

@@ -1,17 +1,18 @@
-"""Collects what a procedure's report shows from its recording: findings, maps, marks and problems."""
+"""Collects what a procedure's report shows from its recording: findings, maps, places, marks and problems."""
 
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from sonograde.adapters.export.record import SpatialRecord
 from sonograde.adapters.recording.entries import Entry, NextCase
 from sonograde.adapters.recording.findings import WallClock, read_record
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.folder import ModelFolder
 from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.events import CoreEdit, Event, Frame, LinkChange, Mark, ModelChange, Resume, Tick
-from sonograde.streamer.results import Curve, Findings, Grade, Health, Map, Perfusion
+from sonograde.streamer.results import Curve, Findings, Grade, Health, Map, Perfusion, Result
 
 _MAX_NOTES = 200
 """A report lists at most this many marks, and this many warnings."""
@@ -41,6 +42,8 @@ class ProcedureContents:
     def __init__(self, recording: Recording) -> None:
         record = read_record(recording)
         self.findings, self.marked_at = record.findings, record.marked_at
+        self.label = self.findings.label or recording.opening.label
+        self.record = SpatialRecord(recording.site, recording.methods)
         self.started = self.ended = recording.opening.started
         self.models: list[tuple[datetime, ModelFolder]] = [
             (self.started, folder) for folder in recording.folders.values()
@@ -65,6 +68,7 @@ class ProcedureContents:
             over = over or isinstance(entry, NextCase)
             if not over:
                 self._take(entry)
+        self.record.take(self.findings)  # which a checkpoint may have saved from damage
 
     def moment(self, reading: Grade | Perfusion) -> RecordedReading | None:
         """Return the recorded form of a reading, or None if it fell into a gap of the recording."""
@@ -75,6 +79,10 @@ class ProcedureContents:
         now = self._clock.now
         if isinstance(entry, Event) and not isinstance(entry, Tick | LinkChange):
             self.ended = max(self.ended, now)
+        if isinstance(entry, Event):
+            self.record.follow(entry)
+        elif isinstance(entry, Result):
+            self.record.take(entry)
         match entry:
             case Frame():
                 self.frames[entry.device] += 1
