@@ -12,6 +12,7 @@ from pydantic import Field, ValidationError, create_model
 from sonograde.adapters.console.settings import ConsoleSettings
 from sonograde.adapters.links.igtl.settings import IgtlSettings
 from sonograde.adapters.links.zeromq.settings import ZmqSettings
+from sonograde.adapters.sheets.table import decode_text
 from sonograde.models.errors import InputError
 from sonograde.models.folder import PHANTOM_MODELS, ModelFolder, read_folder
 from sonograde.streamer.built_in import METHODS
@@ -54,11 +55,11 @@ def load_site(path: Path, methods: tuple[Method, ...] = METHODS) -> Site:
             raw = file.read(_MAX_BYTES + 1)
         if len(raw) > _MAX_BYTES:
             raise InputError(f"{path} is over 1 MiB, which is too large for a site file.")
-        given = tomllib.loads(raw.decode("utf-8-sig"))
+        if (text := decode_text(raw)) is None:
+            raise InputError(f"{path} is not text. Save it as UTF-8.")
+        given = tomllib.loads(text)
     except OSError as error:
         raise InputError(f"Cannot read the site file {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Text needs straight quotes, "

@@ -151,7 +151,29 @@ class PictureSettings(Section):
     """The frame size, `[rows, columns]`, for which the spacing holds. The default is the first size seen."""
 
 
-class RfSettings(PictureSettings, StreamSettings):
+Axis = Literal["frames", "rows", "columns", "colours", "lines", "samples", "iq"]
+Levels = Annotated[tuple[float, float], AfterValidator(_growing)]
+
+
+class ReadingSettings(Section):
+    """How to read a file that leaves a doubt. Each refusal names the key that it needs."""
+
+    trust: Literal["file", "site"] | None = None
+    """Which is right when a file and the site file disagree on the frame rate, the spacing or the depth.
+    Without it, such a file is refused."""
+    variable: Name | None = None
+    """The array that holds the frames, in a file that has several, such as `"data.cine"` or `"IQData{1}"`."""
+    axes: tuple[Axis, ...] | None = None
+    """What each axis of a file's array counts, in the order in which its shape is printed. Leave out axes of
+    length 1. `"iq"` is an axis of length 2 that holds I and Q."""
+    values: Literal["grey", "power", "amplitude", "db"] | Levels | None = None
+    """What the numbers in a file's pictures are: grey levels from 0 to 255, linear power, linear amplitude,
+    decibels, or grey levels from `[black, white]`, such as `[0, 1]`."""
+    colour_model: Literal["rgb", "bgr", "ybr", "index"] | None = None
+    """What a file's colours are, whatever it says. `"index"` takes a palette's index as the grey level."""
+
+
+class RfSettings(ReadingSettings, PictureSettings, StreamSettings):
     """The stream that is graded from holds. Its frames are (lines, samples) of RF or I/Q, or B-mode
     pictures."""
 
@@ -194,14 +216,15 @@ class RfSettings(PictureSettings, StreamSettings):
         return self
 
 
-class DceSettings(PictureSettings, StreamSettings):
+class DceSettings(ReadingSettings, PictureSettings, StreamSettings):
     """The stream of contrast pictures."""
 
     device: Name = "Contrast"
     bmode_crop: Box | None = None
     """The B-mode panel of a dual-panel frame, in the form and size of `crop`."""
     frame_rate_hz: Annotated[float, Field(gt=0, le=MAX_FRAME_RATE_HZ)] | None = None
-    """The frame rate of files that hold no frame times. Live frames do not use it."""
+    """The rate at which a file's frames were taken. It is required for a file without frame times, and a file
+    with them must agree. Live frames do not use it."""
 
     def frame_sizes(self) -> FrameSizes:
         return {self.shape: None}

@@ -68,6 +68,6 @@ def test_a_wrong_site_file_names_its_cause(tmp_path, text, words):
         load(tmp_path, text)
 
 
-def test_utf16_is_named(tmp_path):
-    with pytest.raises(InputError, match="UTF-8"):
-        load(tmp_path, SITE, "utf-16")
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_site_file_may_be_saved_as_windows_saves_text(tmp_path, encoding):
+    assert load(tmp_path, 'scanner = "Gerät Süd"  # 0,2 µm\r\n', encoding).scanner == "Gerät Süd"
