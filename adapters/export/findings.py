@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from sonograde.adapters.export.curves import MeasuredRegion, curve_tables
 from sonograde.adapters.export.record import SpatialRecord
+from sonograde.adapters.export.tables import HoldName, findings_tables, without_holds
+from sonograde.adapters.sheets.table import OutputTable
 from sonograde.streamer.built_in import METHODS
 from sonograde.streamer.events import Event
 from sonograde.streamer.method import Method
@@ -27,6 +30,8 @@ class RunFindings:
     """For each map, its stream's picture at that moment."""
     markers: dict[str, list[tuple[str, Point]]] = field(default_factory=dict)
     """For each map, where the targets were at that moment."""
+    regions: dict[tuple[int, int, int], MeasuredRegion] = field(default_factory=dict)
+    """The curves of any regions that were asked for, by their `key`."""
     health: Health | None = None
     record: SpatialRecord = field(init=False)
     """Where the run's holds and cores lie."""
@@ -57,6 +62,12 @@ class RunFindings:
                 self._take_map(result)
             case Health():
                 self.health = result
+
+    def tables(self, hold_name: HoldName = without_holds) -> dict[str, OutputTable]:
+        """Return every table of the run, by its file's name without `.csv`."""
+        return findings_tables(self.cases.values(), self.record, hold_name) | curve_tables(
+            self.regions.values()
+        )
 
     def nothing_usable(self) -> list[str]:
         """Return the reason for each stream that got frames and used none."""

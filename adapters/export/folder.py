@@ -9,6 +9,7 @@ from pathlib import Path
 import nrrd
 import numpy as np
 
+from sonograde.adapters.export.curves import CURVE_TABLES, KEY_COLUMNS
 from sonograde.adapters.export.findings import RunFindings
 from sonograde.adapters.export.holds import Hold, folder_names
 from sonograde.adapters.export.markups import MARKUPS, is_ours, write_markups
@@ -24,6 +25,9 @@ from sonograde.streamer.results import Findings, Map, Reading, as_fields
 
 _HOLDS = "holds"
 
+_TABLE_STARTS = {**dict.fromkeys(TABLES, FIRST_COLUMNS), **dict.fromkeys(CURVE_TABLES, KEY_COLUMNS)}
+"""Each table's first columns, by which an earlier run's is told from a user's own file."""
+
 
 def check_folder(folder: Path) -> None:
     """Refuse, before any long work, a folder in which a file of the user's own would be replaced."""
@@ -31,8 +35,9 @@ def check_folder(folder: Path) -> None:
         raise InputError(f"--out names a folder, and {folder} is a file.")
     foreign = [
         table
-        for table in (folder / name for name in TABLES)
-        if table.is_file() and not table.read_bytes().startswith(",".join(FIRST_COLUMNS).encode())
+        for name, columns in _TABLE_STARTS.items()
+        if (table := folder / name).is_file()
+        and not table.read_bytes().startswith(",".join(columns).encode())
     ]
     foreign += [each for each in [folder / MARKUPS] if each.is_file() and not is_ours(each)]
     foreign += [each for each in [folder / _HOLDS] if each.is_file()]
@@ -56,7 +61,7 @@ def export(analysis: RunFindings, folder: Path) -> list[str]:
             )
             (staging / f"{name}.png").write_bytes(picture)
         hold_name = _write_holds(staging / _HOLDS, analysis)
-        write_tables(staging, analysis.cases.values(), record, hold_name)
+        write_tables(staging, analysis.tables(hold_name))
         write_markups(staging / MARKUPS, record)
         notes = record.caveats() + _write_volumes(staging, record, analysis.methods)
         _remove_earlier_run(folder, analysis.methods)
@@ -125,7 +130,7 @@ def _volume_name(method: Method) -> str:
 
 def _remove_earlier_run(folder: Path, methods: tuple[Method, ...]) -> None:
     """Delete what `export` writes, so that another file's results cannot pass for this one's."""
-    for name in (*TABLES, MARKUPS, *map(_volume_name, methods)):
+    for name in (*_TABLE_STARTS, MARKUPS, *map(_volume_name, methods)):
         (folder / name).unlink(missing_ok=True)
     holds = [each for each in (folder / _HOLDS).glob("*") if each.is_dir() and not each.is_symlink()]
     specs = [spec for method in methods for spec in method.maps]

@@ -26,6 +26,7 @@ def _lines(analysis: RunFindings) -> Iterator[str]:
         yield from _case(findings)
     if not any(findings.targets or findings.cores for findings in analysis.cases.values()):
         yield "No targets. Add one with --target NAME=X,Y."
+    yield from (region.summary() for region in analysis.regions.values())
     known = [name for name, each in analysis.maps.items() if np.isfinite(each.pixels).any()]
     yield f"Maps: {', '.join(sorted(known)) or 'none'}"
     if analysis.health and any(stream.simulated for stream in analysis.health.streams.values()):

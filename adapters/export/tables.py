@@ -1,10 +1,10 @@
 """The record of findings as the three tables that `analyze --out` writes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from sonograde.adapters.export.record import SpatialRecord, centre_of
-from sonograde.adapters.sheets.table import write_table
+from sonograde.adapters.sheets.table import OutputTable, write_table
 from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.streamer.findings import latest_bolus, uncored
 from sonograde.streamer.results import Core, Findings, PlacedTarget, Reading, Row
@@ -54,8 +54,22 @@ HoldName = Callable[[Findings, Reading | None], str | None]
 """Gives the folder under `holds` that has the maps of a case's reading, if one does."""
 
 
-def write_tables(folder: Path, cases: Iterable[Findings], record: SpatialRecord, hold_name: HoldName) -> None:
-    """Write a row for each core, each place without one, and each bolus at each target."""
+def without_holds(findings: Findings, reading: Reading | None) -> None:
+    """The `HoldName` of tables that are not written beside the holds' maps."""
+
+
+def write_tables(folder: Path, tables: Mapping[str, OutputTable]) -> None:
+    """Write each table that has rows as NAME.csv. targets.csv is always written."""
+    for name, table in tables.items():
+        if table.rows or name == "targets":
+            write_table(folder / f"{name}.csv", table.columns, table.rows)
+
+
+def findings_tables(
+    cases: Iterable[Findings], record: SpatialRecord, hold_name: HoldName
+) -> dict[str, OutputTable]:
+    """Return by name the tables with a row for each core or place without one, each core, and each bolus at
+    each target."""
     columns = dict.fromkeys(_COLUMNS)
     cores: list[Row] = []
     targets: list[Row] = []
@@ -71,11 +85,11 @@ def write_tables(folder: Path, cases: Iterable[Findings], record: SpatialRecord,
             for reading in found.perfusions
             if reading.final or reading.parameters
         ]
-    write_table(folder / "targets.csv", list(columns), targets)
-    if cores:
-        write_table(folder / "cores.csv", list(columns), cores)
-    if boluses:
-        write_table(folder / "boluses.csv", _BOLUS_COLUMNS, boluses)
+    return {
+        "targets": OutputTable(list(columns), targets),
+        "cores": OutputTable(list(columns), cores),
+        "boluses": OutputTable(_BOLUS_COLUMNS, boluses),
+    }
 
 
 def _core_row(findings: Findings, core: Core, record: SpatialRecord, hold_name: HoldName) -> Row:

@@ -15,6 +15,7 @@ from sonograde.models.errors import InputError
 from sonograde.streamer.limits import MAX_FRAME_BYTES
 
 BENIGN, MALIGNANT = 1, 2
+_NRRD = (".nrrd", ".nhdr")
 _SEGMENT_NAMES = {
     BENIGN: re.compile(r"benign|normal|healthy|negative|(no|non|not)[ _-]?(cancer|malign|tumo)"),
     MALIGNANT: re.compile(
@@ -25,7 +26,19 @@ _SEGMENT_NAMES = {
 
 def read_mask(path: Path) -> Array:
     """Read (rows, columns) uint8 labels from PNG or NRRD. In a NRRD of many frames, any may be drawn on."""
-    labels = _nrrd_labels(path) if path.suffix.lower() in (".nrrd", ".nhdr") else _png_labels(path)
+    labels = read_labels(path)
+    if path.suffix.lower() in _NRRD:
+        _check_segments(path)
+    if (unknown := labels[~np.isin(labels, (0, BENIGN, MALIGNANT))]).size:
+        raise InputError(f"{path} holds the value {unknown.max()}. Use 1 benign, 2 malignant, 0 elsewhere.")
+    if not labels.any():
+        raise InputError(f"{path} labels no pixel. Draw 1 on benign and 2 on malignant regions.")
+    return labels.astype(np.uint8)
+
+
+def read_labels(path: Path) -> Array:
+    """Read the (rows, columns) values of a mask, whatever they stand for."""
+    labels = _nrrd_labels(path) if path.suffix.lower() in _NRRD else _png_labels(path)
     if labels.ndim == 3:
         if labels.shape[2] in (2, 4):  # An eraser clears only the alpha channel.
             labels = labels[..., :-1] * (labels[..., -1:] > 0)
@@ -34,11 +47,7 @@ def read_mask(path: Path) -> Array:
                 f"{path} is in colour. Save it as grey levels: 1 benign, 2 malignant, 0 elsewhere."
             )
         labels = labels[..., 0]
-    if (unknown := labels[~np.isin(labels, (0, BENIGN, MALIGNANT))]).size:
-        raise InputError(f"{path} holds the value {unknown.max()}. Use 1 benign, 2 malignant, 0 elsewhere.")
-    if not labels.any():
-        raise InputError(f"{path} labels no pixel. Draw 1 on benign and 2 on malignant regions.")
-    return labels.astype(np.uint8)
+    return labels
 
 
 def _png_labels(path: Path) -> Array:
@@ -63,9 +72,7 @@ def _nrrd_labels(path: Path) -> Array:
             raise InputError(f"Cannot read the mask {path}: {frame.detail}.")
         return frame
 
-    labels = reduce(np.maximum, map(whole, read_clip(path).frames()))
-    _check_segments(path)
-    return labels
+    return reduce(np.maximum, map(whole, read_clip(path).frames()))
 
 
 def _check_segments(path: Path) -> None:

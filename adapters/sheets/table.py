@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,18 @@ class Table:
     header: list[str]
     rows: dict[int, list[str]]
     """The rows below the header that are not empty, by the number that a spreadsheet shows beside them."""
+
+
+@dataclass(frozen=True)
+class OutputTable:
+    """A table to be written, or to be handed to the user's own code. A row may lack some of the columns."""
+
+    columns: Sequence[str]
+    rows: Sequence[Mapping[str, object]]
+
+    def records(self) -> list[dict[str, Any]]:
+        """Return the rows, each with every column and no other. An empty cell is None."""
+        return [{column: row.get(column) for column in self.columns} for row in self.rows]
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:

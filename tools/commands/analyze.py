@@ -6,7 +6,7 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,12 +16,12 @@ from sonograde.adapters.export.findings import RunFindings
 from sonograde.adapters.export.summary import printable, summary
 from sonograde.adapters.files import formats
 from sonograde.adapters.files.source import open_source
-from sonograde.adapters.files.targets import parse_targets, with_targets
-from sonograde.adapters.site import Site, load_site, read_models
+from sonograde.adapters.files.targets import parse_targets
+from sonograde.adapters.sheets.mask import read_labels
+from sonograde.adapters.site import Site, load_site
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
-from sonograde.streamer.events import Event, Frame
-from sonograde.streamer.results import Result, as_fields
+from sonograde.streamer.results import Result, as_fields, as_plain
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +45,12 @@ _LOG_PERIOD_S = 3.0
     help="Add a target at this place in the image, in mm.",
 )
 @click.option(
+    "--region",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A mask on the contrast frames. Each of its values but 0 is a region, whose mean curve is fitted.",
+)
+@click.option(
     "--out",
     type=click.Path(path_type=Path),
     metavar="DIR",
@@ -59,14 +65,17 @@ def command(
     site: Path | None,
     stream: Kind | None,
     targets: tuple[str, ...],
+    region: Path | None,
     out: Path | None,
     as_json: bool,
     check: bool,
 ) -> None:
     """Run a file through the engine, as fast as it can be read."""
     places, settings = parse_targets(targets), load_site(site) if site else None
-    if check and (places or stream):
-        raise InputError("--check relives the whole recording as it was. Leave out --target and --as.")
+    if check and (places or stream or region):
+        raise InputError(
+            "--check relives the whole recording as it was. Leave out --target, --region and --as."
+        )
     gc.set_threshold(50_000)  # importing numba makes many objects and little garbage
     if out:
         from sonograde.adapters.export import folder
@@ -74,18 +83,35 @@ def command(
         folder.check_folder(out)
     analysis = RunFindings()
 
-    def take(result: Result) -> None:
-        analysis.take(result)
+    def show(result: Result) -> None:
         if as_json:
             sys.stdout.write(json.dumps(as_fields(result)) + "\n")
+
+    def take(result: Result) -> None:
+        analysis.take(result)
+        show(result)
 
     passed = True
     if check:
         passed = _check(file, settings, analysis, take)
     else:
-        map_interval_s = _ROLLING_MAPS_S if as_json else math.inf
-        for result in _results(file, settings, analysis, stream, places, map_interval_s):
-            take(result)
+        source = open_source(file, settings, stream)
+        # The kernels take longest to import, so a wrong file is refused first.
+        from sonograde.tools.analysis import AnalysisOptions, run_analysis
+
+        options = AnalysisOptions(
+            stream=stream,
+            places=places,
+            regions=read_labels(region) if region else None,
+            map_interval_s=_ROLLING_MAPS_S if as_json else math.inf,
+        )
+        with _progress(source.frame_count) as count_frame:
+            for result in run_analysis(source, options, analysis, count_frame):
+                show(result)
+    if as_json:
+        for each in analysis.regions.values():
+            fields = {"type": "region", "case": each.case, "region": each.region, **as_plain(each.curve)}
+            sys.stdout.write(json.dumps(fields) + "\n")
     if out:
         for note in folder.export(analysis, out):
             click.echo(printable(note), err=True)
@@ -94,30 +120,6 @@ def command(
     for reason in analysis.nothing_usable():
         log.warning("No frame could be used. %s", reason)
     sys.exit(0 if passed else 1)
-
-
-def _results(
-    file: Path,
-    site: Site | None,
-    analysis: RunFindings,
-    stream: Kind | None,
-    places: dict[str, tuple[float, ...]],
-    map_interval_s: float,
-) -> Iterator[Result]:
-    source = open_source(file, site, stream)
-    # The kernels take longest to import, so a wrong file is refused first.
-    from sonograde.streamer.engine import Engine
-    from sonograde.streamer.offline import run_offline
-
-    engine = Engine(source.site, source.models or read_models(source.site))
-    with _progress(source.frame_count) as count_frame:
-        events = _counted(source.events(), count_frame)
-        events = with_targets(events, source.site, places) if places else events
-        analysis.begin(source.site)
-        events = analysis.following(events)
-        yield from run_offline(
-            engine, events, maps=[stream] if stream else engine.streams, map_interval_s=map_interval_s
-        )
 
 
 def _check(file: Path, site: Site | None, analysis: RunFindings, take: Callable[[Result], None]) -> bool:
@@ -153,10 +155,3 @@ def _progress(frame_count: int) -> Iterator[Callable[[], None]]:
             click.echo(f"{done / max(frame_count, done):4.0%}, frame {done} of {frame_count}", err=True)
 
     yield count_frame
-
-
-def _counted(events: Iterable[Event], count_frame: Callable[[], None]) -> Iterator[Event]:
-    for event in events:
-        if isinstance(event, Frame):
-            count_frame()
-        yield event
