@@ -31,10 +31,15 @@ def share_out(work: Callable[[Share], Done], shares: Sequence[Share]) -> list[Do
     return done + [work(share) if begun.cancel() else begun.result() for share, begun in handed]
 
 
-def unhurried_shares(count: int, least: int) -> list[slice]:
-    """Equal parts of `count` items, of `least` or more each, that leave one core to the grades."""
-    parts = max(min(CORES - 1, count // least), 1)
+def equal_shares(count: int, least: int, spare_cores: int = 0) -> list[slice]:
+    """Cut `count` items into equal parts of `least` or more, one for each core that is not to be spared."""
+    parts = max(min(CORES - spare_cores, count // least), 1)
     return [slice(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]
+
+
+def unhurried_shares(count: int, least: int) -> list[slice]:
+    """Cut `count` items into equal parts that leave one core to the grades."""
+    return equal_shares(count, least, spare_cores=1)
 
 
 def give_way() -> None:

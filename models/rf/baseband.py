@@ -13,8 +13,9 @@ from typing import Literal
 import numpy as np
 from scipy import fft
 
-from sonograde.models.arrays import Array, Bools, Floats
+from sonograde.models.arrays import Array, Bools, Floats, read_only
 from sonograde.models.kernels.compilation import kernel
+from sonograde.models.kernels.parallel import equal_shares, share_out
 from sonograde.models.rf.config import CONFIG
 from sonograde.models.rf.geometry import SampleGrid
 
@@ -22,6 +23,8 @@ Signal = Literal["real", "iq", "bmode"]
 SIGNAL_NAMES = {"real": "real RF", "iq": "I/Q", "bmode": "B-mode"}
 
 _LEAST_SAMPLES = 64
+_LEAST_SHARED_NUMBERS = 100_000
+"""Handing less than this to another core costs more time than it saves."""
 _TEXTURE_SAMPLES = 4
 """Speckle is the amplitude over its mean within this many samples on either side."""
 
@@ -74,23 +77,39 @@ class Demodulator:
         return 2 * math.pi * (carrier + CONFIG.features.iq_carrier_cycles_per_mm * (self.signal == "iq"))
 
     def __call__(self, frame: Array, carrier: float | None = None) -> Echo:
-        """Frames that are to be compared must share their `carrier`. By default it is the frame's own."""
-        groups = frame[: self.shape[0] * self.line_step].reshape(self.shape[0], self.line_step, -1)
-        lines = groups.mean(axis=1, dtype=np.float32)
-        if self.signal == "iq":
-            transform = fft.fft(lines.view(np.complex64), self._length)
-        else:
-            lines -= lines.mean(axis=1, keepdims=True)
-            transform = fft.rfft(lines, self._length)
-        carrier = self._find_carrier(transform) if carrier is None else carrier
+        """Demodulate a (lines, numbers) frame. Frames that are to be compared must share their `carrier`,
+        which by default is the frame's own."""
+        if len(frame) != self.grid.lines or frame.shape[1] != self.grid.samples * self.grid.parts:
+            raise ValueError(f"a frame of {frame.shape} does not fit the demodulator's grid")
+        if carrier is None:
+            carrier = self._find_carrier(self._transform(frame, slice(0, self.shape[0])))
         bins, weights = _band(self.signal, self._length, self._kept, round(carrier * self._bins_per_cycle))
-        band = transform.take(bins, axis=1)
-        band *= weights
-        baseband = np.ascontiguousarray(fft.ifft(band, overwrite_x=True)[:, : self.shape[1]])
-        if self.signal != "bmode":
-            return Echo(baseband, _speckle(abs(baseband)), carrier)
-        amplitude = groups.mean(axis=1, dtype=np.float32)
-        return Echo(baseband, _speckle(amplitude), carrier, amplitude == 0)
+        baseband, speckle = np.empty(self.shape, np.complex64), np.empty(self.shape, np.float32)
+        blank = np.empty(self.shape, bool) if self.signal == "bmode" else None
+
+        def demodulate(lines: slice) -> None:
+            band = _take_band(self._transform(frame, lines), bins, weights)
+            baseband[lines] = fft.ifft(band, overwrite_x=True)[:, : self.shape[1]]
+            if blank is None:
+                amplitude = abs(baseband[lines])
+            else:
+                amplitude = self._averaged(frame, lines, centred=False)
+                blank[lines] = amplitude == 0
+            _speckle(amplitude, speckle[lines])
+
+        share_out(demodulate, equal_shares(self.shape[0], 1 + _LEAST_SHARED_NUMBERS // frame.shape[1]))
+        return Echo(baseband, speckle, carrier, blank)
+
+    def _averaged(self, frame: Array, lines: slice, centred: bool) -> Floats:
+        """Return these lines of the baseband's grid as float32, each the mean of a group of the frame's."""
+        groups = frame[lines.start * self.line_step : lines.stop * self.line_step]
+        return _average_lines(read_only(groups), self.line_step, centred)
+
+    def _transform(self, frame: Array, lines: slice) -> Array:
+        """Return the Fourier transforms of these lines along their depth."""
+        if self.signal == "iq":
+            return np.asarray(fft.fft(self._averaged(frame, lines, False).view(np.complex64), self._length))
+        return np.asarray(fft.rfft(self._averaged(frame, lines, centred=True), self._length))
 
     def _find_carrier(self, transform: Array) -> float:
         """The centroid of the squared power spectrum, which white noise hardly moves, on a whole bin."""
@@ -124,10 +143,38 @@ def _band(signal: Signal, length: int, kept: int, centre: int) -> tuple[Array, F
 
 
 @kernel
-def _speckle(amplitude: Floats) -> Floats:
+def _average_lines(frame: Array, step: int, centred: bool) -> Floats:
+    """Return the mean of every `step` lines. If `centred`, each such line then loses its own mean."""
+    lines = np.zeros((len(frame) // step, frame.shape[1]), np.float32)
+    for line in range(len(lines)):
+        out, total = lines[line], np.float32(0)
+        for source in range(line * step, (line + 1) * step):
+            for at in range(len(out)):
+                out[at] += np.float32(frame[source, at])
+        for at in range(len(out)):
+            total += out[at]
+        offset = total / np.float32(len(out)) if centred else np.float32(0)
+        for at in range(len(out)):
+            out[at] = (out[at] - offset) / np.float32(step)
+    return lines
+
+
+@kernel
+def _take_band(transform: Array, bins: Array, weights: Floats) -> Array:
+    """Return `transform[:, bins] * weights`."""
+    band = np.empty((len(transform), len(bins)), np.complex64)
+    for line in range(len(transform)):
+        for at in range(len(bins)):
+            band[line, at] = transform[line, np.uint64(bins[at])] * weights[at]
+    return band
+
+
+@kernel
+def _speckle(amplitude: Floats, speckle: Floats) -> None:
+    """Fill `speckle` with the amplitude over its local mean, less 1."""
     lines, samples = amplitude.shape
     reach = _TEXTURE_SAMPLES
-    speckle, padded = np.empty((lines, samples), np.float32), np.empty(samples + 2 * reach, np.float32)
+    padded = np.empty(samples + 2 * reach, np.float32)
     for line in range(lines):
         row, out = amplitude[line], speckle[line]
         for at in range(samples):
@@ -141,4 +188,3 @@ def _speckle(amplitude: Floats) -> Floats:
             # Detail as fine as the samples cannot be interpolated, and would mislead the registration.
             near = padded[at + reach - 1] + np.float32(2) * row[at] + padded[at + reach + 1]
             out[at] = near * np.float32((2 * reach + 1) / 4) / total - np.float32(1) if total > 0 else 0
-    return speckle

@@ -15,10 +15,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy import fft, linalg, ndimage
+from scipy import fft
+from scipy.linalg import lapack
 
 from sonograde.models.arrays import Floats, Ints
 from sonograde.models.kernels.compilation import kernel
+from sonograde.models.kernels.parallel import equal_shares, share_out
 from sonograde.models.rf.config import CONFIG
 from sonograde.models.rf.geometry import Rois
 from sonograde.models.rf.motion import BRIGHTENING, DISPLACEMENT, INCOHERENCE, CellGrid
@@ -33,6 +35,8 @@ STEPS = WINDOW - 1
 _SHARED_TERMS = 6
 """Of the terms of the probe's motion. The last, a bend in depth, could take the shape of a lesion."""
 _FIT_ROUNDS = 5
+LEAST_SHARED_ROIS = 400
+"""Handing fewer ROIs than this to another core costs more time than it saves."""
 _STEPS_A_PLACE = 3
 """An ROI moves with its tissue after this many steps, in which a hand goes a tenth of a millimetre."""
 
@@ -91,15 +95,20 @@ class DisplacementWindow:
         clutter_um = bands.fast @ (brightening_um - brightening_um.mean(axis=1, keepdims=True))
         covariance = clutter_um @ clutter_um.T / f32(clutter_um.shape[1] * CONFIG.features.clutter_um2)
         covariance.flat[:: len(covariance) + 1] += 1
-        self._transform = bands.fast.T @ linalg.solve(
-            covariance, bands.transform, assume_a="pos", check_finite=False
-        )
+        self._transform = bands.fast.T @ _solve(covariance, bands.transform)
         """(99, 100): from steps to the real and imaginary parts of the filtered displacement's transform."""
         self._shared_transform = self._shared_um.T @ self._transform
 
     def measure(self, rois: Rois) -> RoiMotion:
         """Each ROI is where it is given in the newest frame, and follows its tissue back through the rest."""
-        grid, (across, down, _) = self._grid, rois.places
+        across, down, _ = rois.places
+        shares = equal_shares(len(across), LEAST_SHARED_ROIS)
+        parts = share_out(lambda share: self._measure_places(across[share], down[share]), shares)
+        return RoiMotion(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _measure_places(self, across: Floats, down: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the fields of `RoiMotion` for places that are given as shares of the image's sides."""
+        grid = self._grid
         terms = motion_terms(grid.image, across, down)
         line_mm = (grid.image.line_mm(down) * grid.demodulator.line_step).clip(0.01)
         line, depth = grid.index_of(across, down)
@@ -112,10 +121,10 @@ class DisplacementWindow:
         np.square(transform, out=transform)
         ranges_mm = np.ptp(self._slow_position_mm @ terms.T, axis=0)
         quiet = np.sort(np.ascontiguousarray(incoherence.T))[:, len(incoherence) // 4]
-        return RoiMotion(
-            spectra_um=np.sqrt(transform[:, :BINS] + transform[:, BINS:]),
-            incoherence=np.where(incoherence.mean(axis=0) < CONFIG.features.max_incoherence, quiet, f32(1)),
-            motion_mm=np.hypot(*ranges_mm),
+        return (
+            np.sqrt(transform[:, :BINS] + transform[:, BINS:]),
+            np.where(incoherence.mean(axis=0) < CONFIG.features.max_incoherence, quiet, f32(1)),
+            np.hypot(*ranges_mm),
         )
 
     @property
@@ -214,16 +223,18 @@ def _fit_shared_motion(
 
     def least_squares(weights: Floats, penalty: float) -> Floats:
         weighted = terms.T * (weights / weights.sum())
-        penalties = np.diag([0, *[penalty] * (_SHARED_TERMS - 1)])
-        return np.asarray(np.linalg.solve(weighted @ terms + penalties, weighted), f32)
+        normal = weighted @ terms
+        normal.flat[_SHARED_TERMS + 1 :: _SHARED_TERMS + 1] += penalty
+        return np.asarray(_solve(normal, np.eye(_SHARED_TERMS, dtype=f32)) @ weighted)
 
-    in_band_um = bands.pulse @ steps_um
+    in_band_um, areas = bands.pulse @ steps_um, areas.astype(f32)
     smooth_um = in_band_um @ least_squares(areas, CONFIG.features.hand_penalty).T
     own_um = in_band_um - smooth_um @ terms.T
     # The places differ mainly in the size of the pulse, so their first principal component is its waveform.
-    waveform = np.linalg.eigh((own_um * areas.astype(f32)) @ own_um.T)[1][:, -1]
+    waveform = lapack.ssyevr((own_um * areas) @ own_um.T, range="I", il=len(own_um), iu=len(own_um))[1][:, 0]
     # Its sign is that of the image's mean pulse, once a median has taken out any jump.
-    mean_steps_um = ndimage.median_filter(steps_um @ areas, 3)
+    mean_steps_um = steps_um @ areas
+    mean_steps_um[1:-1] = np.sort([mean_steps_um[:-2], mean_steps_um[1:-1], mean_steps_um[2:]], axis=0)[1]
     waveform *= np.copysign(1, (waveform * bands.above_hand) @ bands.pulse @ mean_steps_um)
 
     # In a fan, a hand that happens to move in step with the heart tilts the field as a lesion would. It also
@@ -236,12 +247,10 @@ def _fit_shared_motion(
     pulse_um, weights = waveform @ in_band_um - terms @ hand_tilt_um, areas
     for _ in range(_FIT_ROUNDS):
         excess_um = pulse_um - terms @ (least_squares(weights, CONFIG.features.pulse_penalty) @ pulse_um)
-        errors = np.square(excess_um, dtype=float)
-        weights = areas / (
-            np.where(excess_um < 0, CONFIG.features.stiff_tissue_factor, 1) * errors
-            + np.median(errors)
-            + 1e-6
-        )
+        errors = np.square(excess_um)
+        typical = np.sort(errors)[len(errors) // 2] + f32(1e-6)
+        errors[excess_um < 0] *= f32(CONFIG.features.stiff_tissue_factor)
+        weights = areas / (errors + typical)
     shared_pulse_um = least_squares(weights, CONFIG.features.pulse_penalty) @ pulse_um
 
     shared_um = steps_um @ least_squares(weights, CONFIG.features.hand_penalty).T
@@ -252,6 +261,12 @@ def _fit_shared_motion(
     order = np.argsort(-excess_um)
     liveliest = order[np.searchsorted(areas[order].cumsum(), CONFIG.features.liveliest_share * areas.sum())]
     return shared_um, float(excess_um[liveliest])
+
+
+def _solve(matrix: Floats, right: Floats) -> Floats:
+    """Solve positive definite float32 equations. `scipy.linalg.solve` spends longer on checking them."""
+    solution: Floats = lapack.sposv(matrix, right)[1]
+    return solution
 
 
 @kernel
@@ -285,16 +300,16 @@ def _follow(
             corner = np.uint64(row) * below + np.uint64(column)
             cells = corner, corner + one, corner + below, corner + below + one
             incoherence[place, roi] = noise[corner + below * np.uint64(line > 0.5) + np.uint64(depth > 0.5)]
+            old = np.uint64(rows[first])
+            a, b = records[old, cells[0]], records[old, cells[1]]
+            c, d = records[old, cells[2]], records[old, cells[3]]
             for step in range(first, first + _STEPS_A_PLACE):
-                old, new = np.uint64(rows[step]), np.uint64(rows[step + 1])
-                a, b = (
-                    records[new, cells[0]] - records[old, cells[0]],
-                    records[new, cells[1]] - records[old, cells[1]],
-                )
-                c, d = (
-                    records[new, cells[2]] - records[old, cells[2]],
-                    records[new, cells[3]] - records[old, cells[3]],
-                )
+                new = np.uint64(rows[step + 1])
+                e, f = records[new, cells[0]], records[new, cells[1]]
+                g, h = records[new, cells[2]], records[new, cells[3]]
+                # The records are running sums, so differences come first, or rounding would swamp them.
+                a, b, c, d = e - a, f - b, g - c, h - d
                 left, right = a + depth * (b - a), c + depth * (d - c)
                 steps[step, roi] = f32(1000) * (left + line * (right - left))
+                a, b, c, d = e, f, g, h
     return steps, incoherence

@@ -10,9 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder, pack_arrays
+from sonograde.models.kernels.parallel import equal_shares, share_out
 from sonograde.models.rf.baseband import Signal
 from sonograde.models.rf.classifier import Classifier, Mixture, Network, Scaling
 from sonograde.models.rf.config import CONFIG, FEATURE_VERSION
+from sonograde.models.rf.displacement import LEAST_SHARED_ROIS
 from sonograde.models.rf.format_1 import migrate_settings
 from sonograde.models.rf.grading import CORE_ROIS, LEAST_KNOWN, CoreGrade, Thresholds, grade_core
 from sonograde.models.rf.limits import Limits, Refusal, refusal
@@ -96,7 +98,10 @@ class RfModel:
 
     def posteriors(self, spectra: Floats) -> Floats:
         """(N, 50) to (N, 4) float32, with NaN rows where an ROI is unknown or unfamiliar. Thread-safe."""
-        return self.classifier.posteriors(spectra, self.thresholds.max_distance)
+        shares, limit = equal_shares(len(spectra), LEAST_SHARED_ROIS), self.thresholds.max_distance
+        return np.concatenate(
+            share_out(lambda share: self.classifier.posteriors(spectra[share], limit), shares)
+        )
 
     def assess(self, spectra: Floats, conditions: Sequence[Mapping[Measure, float]]) -> list[Assessment]:
         """Grade (strips, 20, 50) spectra of this model's recipe, each seen under its own conditions."""
