@@ -26,6 +26,7 @@ COMMANDS = {
     "measure": "Measure a sheet's files into tables, with no pathology.",
     "train": "Train a model from a pathology sheet.",
     "evaluate": "Score a model, or cross-validate by patient.",
+    "slicer": "Write the script that connects 3D Slicer.",
     "keys": "Make the keys for listening beyond loopback.",
     "bench": "Time the product beside its baselines.",
     "soak": "Run the service for a long time under random faults.",

@@ -1,0 +1,1 @@
+"""The script that runs inside 3D Slicer."""
