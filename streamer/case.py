@@ -29,6 +29,7 @@ from sonograde.streamer.findings import FindingsRecord
 from sonograde.streamer.input import StreamInput
 from sonograde.streamer.method import ActiveMethod
 from sonograde.streamer.results import Findings, Reading, Result, Scene
+from sonograde.streamer.senders import PoseSenders
 from sonograde.streamer.settings import Settings
 from sonograde.streamer.targets import RefusedError, TargetList
 
@@ -57,6 +58,7 @@ class Case:
     ) -> None:
         self.number = number
         self.targets = TargetList(settings.registration)
+        self.registration_senders = PoseSenders()
         self._record = record = FindingsRecord(settings)
         self._registration, self._methods, self._counters = settings.registration, methods, counters
         self.inputs = {
@@ -196,12 +198,14 @@ class Case:
         for tracker in trackers:
             tracker.add(pose)
         if pose.device == self._registration:
-            self.targets.register(pose)
+            self.registration_senders.add(pose)
+            clash = self.registration_senders.clash(pose.arrival)
+            self.targets.register(replace(pose, valid=False) if clash else pose)
         self._counters.count(pose.device)
 
     def _learn_size(self, seen: SizeSeen) -> None:
         if stream_input := self._by_device.get(seen.device):
-            stream_input.sizes.learn(seen.shape, seen.scanner_settings)
+            stream_input.sizes.learn(seen.shape, seen.scanner_settings, seen.matrix_spacing)
 
     def _serve_and_read(self, event: Event) -> list[Result]:
         """Serve the frames that are due, and return the scene, readings and findings that have changed."""

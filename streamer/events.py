@@ -18,6 +18,9 @@ from sonograde.streamer.results import Point as Point
 Layout = Literal["real", "iq_interleaved", "iq_rows"]
 Orientation = Literal["FM", "NM", "FU", "NU"]
 
+FILE_LINK = "file"
+"""The `link` of the frames and poses that a scanner's file gives."""
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Frame:
@@ -36,8 +39,13 @@ class Frame:
     """The layout that the data states. The site file's overrides it."""
     orientation: Orientation | None = None
     """The orientation that the data states. The site file's overrides it."""
+    picture_orientation: str | None = None
+    """A picture's letters, such as MF, where the data states those. They do not say how RF lies."""
     matrix: Floats | None = None
-    """(4, 4) from (column, row, 0, 1) to the world, where the image carries its own."""
+    """(4, 4) from (column, row, 0, 1) to the world, where the image carries its own. A change of its scale
+    means a zoom."""
+    spacing_mm: tuple[float, float] | None = None
+    """The size of a pixel, across and down, where a link states one. A picture's must be the site's."""
     scanner_settings: str = ""
     """Any depth or spacing that the scanner reports, as text. A change means a zoom."""
     late: bool = False
@@ -196,6 +204,8 @@ class SizeSeen:
     device: str
     shape: tuple[int, int]
     scanner_settings: str
+    matrix_spacing: tuple[float, float] | None = None
+    """The scale of the frames' own matrix, which may be a dummy."""
 
 
 @dataclass(frozen=True, kw_only=True)

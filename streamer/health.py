@@ -96,7 +96,9 @@ class HealthMonitor:
         problems += [
             f"The link {name} is down." for name, link in self._links.items() if link.state == "down"
         ]
-        if case.targets.problem and any(target.position_mm is None for target in case.targets.placed):
+        if clash := case.registration_senders.clash(arrival):
+            problems.append(clash)
+        elif case.targets.problem and any(target.position_mm is None for target in case.targets.placed):
             problems.append(case.targets.problem)
         problems += [*self._silences(case), *self._unusable(case), *self._drops(case)]
         fresh = self._notice and arrival - self._notice[0] < _FAULT_SHOWN_S

@@ -2,9 +2,10 @@
 
 A frame takes three steps:
 
-1. `receive` repairs its timestamp, which may be missing, repeated, wild or earlier than the last.
+1. `receive` checks that only one link uses its name, and repairs its timestamp, which may be missing,
+   repeated, wild or earlier than the last.
 2. It waits until its pose has come, or for at most POSE_WAIT_S.
-3. `serve` checks that its size and the scanner's settings are those that the site's scale holds for, places
+3. `serve` checks that its size, spacing and rate, and the scanner's settings, are those of the site, places
    it in the world, and gives it to the stream as a `PlacedFrame`.
 
 Every frame is counted here, as used or as dropped. `new_readings` then collects what the stream says.
@@ -18,10 +19,11 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from sonograde.streamer.counters import FrameCounters
-from sonograde.streamer.events import Frame, SizeSeen
+from sonograde.streamer.events import Frame
 from sonograde.streamer.method import ActiveMethod
 from sonograde.streamer.results import PlacedTarget, Reading, Status
-from sonograde.streamer.settings import Geometry, StreamSettings
+from sonograde.streamer.scale import FrameRateCheck, FrameSizeCheck
+from sonograde.streamer.senders import FrameSenders
 from sonograde.streamer.stream import Condition, PlacedFrame
 from sonograde.streamer.tracking import PoseTracker
 
@@ -68,6 +70,7 @@ class StreamInput:
         self.changed = True
         """The readings may differ from those last collected."""
         self._active, self._counters = active, counters
+        self._senders, self._rate = FrameSenders(), FrameRateCheck(self.settings)
         self._boluses_so_far, self._contain_faults = boluses_so_far, contain_faults
         self._clock = _ScannerClock(confirms_steps_back=not self.method.repeatable)
         self._unconfirmed: Frame | None = None
@@ -96,6 +99,9 @@ class StreamInput:
         """Queue a frame to be served, or count it as dropped if it cannot be put in order."""
         if not math.isfinite(frame.time) or frame.pixels.ndim not in (2, 3) or frame.pixels.size == 0:
             self._counters.count(frame.device, "malformed")
+            return
+        if clash := self._senders.clash(frame):
+            self._refuse_for_clash(frame, clash)
             return
         if self._unconfirmed and frame.time == self._unconfirmed.time:
             self._counters.count(frame.device, "repeated")
@@ -126,6 +132,9 @@ class StreamInput:
             if problem := self.sizes.problem(frame):
                 self._interrupt(Condition("bad_signal", problem))
                 dropped = "geometry"
+            elif problem := self._rate.problem(frame, timing.clock_s):
+                self._interrupt(Condition("bad_signal", problem))
+                dropped = "frame_rate"
             else:
                 plane_to_world, tracking_problem = self.tracker.place(frame)
                 placed = PlacedFrame(
@@ -141,7 +150,7 @@ class StreamInput:
         unusable = self.stream.condition.status in ("bad_signal", "no_signal", "tracking_lost")
         self._usable_in_a_row = 0 if unusable else self._usable_in_a_row + (not dropped)
         if not dropped and self._usable_in_a_row >= _FRAMES_TO_LEARN_SIZE:
-            self.sizes.learn(_shape(frame), frame.scanner_settings)
+            self.sizes.learn_from(frame)
         return not dropped and self._usable_in_a_row >= _FRAMES_TO_SEE_PATIENT
 
     def expire(self, arrival: float) -> None:
@@ -160,11 +169,11 @@ class StreamInput:
             self.stream.end()
         self.changed = True
 
-    def drop_waiting_frames(self) -> None:
-        """Count the frames that will never be served, because the case has ended."""
+    def drop_waiting_frames(self, reason: str = "case_ended") -> None:
+        """Count the frames that will never be served."""
         self._drop_unconfirmed()
         while self._waiting:
-            self._counters.count(self._waiting.popleft()[0].device, "case_ended")
+            self._counters.count(self._waiting.popleft()[0].device, reason)
 
     # What else happens in the case
 
@@ -235,6 +244,14 @@ class StreamInput:
     def _interrupt(self, condition: Condition) -> None:
         self.stream.interrupt(condition)
         self.changed, self._usable_in_a_row = True, 0
+
+    def _refuse_for_clash(self, frame: Frame, clash: str) -> None:
+        """Drop the frames of both senders, since either may be the wrong one."""
+        self.drop_waiting_frames("name_clash")
+        self._counters.count(frame.device, "name_clash")
+        self._last_received, self._examined = frame.arrival, False
+        with self._containing_faults():
+            self._interrupt(Condition("bad_signal", clash))
 
     def _enqueue(self, frame: Frame) -> None:
         timing = self._clock.read(frame.time, frame.arrival)
@@ -316,53 +333,3 @@ class _ScannerClock:
             timing = _FrameTiming(time, last.clock_s + waited, stamped=True, stepped=True)
         self._last, self._arrival = timing, arrival
         return timing
-
-
-class FrameSizeCheck:
-    """Notices a zoom or a change of depth, after which the site's scale would misplace every result.
-
-    A scale whose size the site file does not state is tied to the first size that the stream can use. The
-    next case is told what was learned, or its first frame would be trusted at any zoom.
-    """
-
-    def __init__(self, settings: StreamSettings) -> None:
-        self._device = settings.device
-        self._geometries = settings.frame_sizes()
-        self._scanner_settings: dict[tuple[int, int], str] = {}
-
-    def learn(self, shape: tuple[int, int], scanner_settings: str) -> None:
-        """Tie any scale that has no size yet to this one, and note the depth that the scanner reports."""
-        if shape not in self._geometries and None in self._geometries:
-            self._geometries[shape] = self._geometries.pop(None)
-        if shape in self._geometries and not self._scanner_settings.get(shape):
-            self._scanner_settings[shape] = scanner_settings
-
-    def learned(self, arrival: float) -> list[SizeSeen]:
-        """Return the events that teach another case what this one has learned."""
-        return [
-            SizeSeen(arrival=arrival, device=self._device, shape=shape, scanner_settings=text)
-            for shape, text in self._scanner_settings.items()
-        ]
-
-    def problem(self, frame: Frame) -> str | None:
-        """Say why the site's scale does not hold for a frame, if it does not."""
-        shape = _shape(frame)
-        if shape not in self._geometries and None not in self._geometries:
-            known = " or ".join(f"{rows} × {columns}" for rows, columns in filter(None, self._geometries))
-            return (
-                f"Frames are {shape[0]} × {shape[1]}, and the site's geometry is for {known}. "
-                "Restore the scanner's depth and zoom."
-            )
-        usual = self._scanner_settings.get(shape)
-        if usual and frame.scanner_settings and frame.scanner_settings != usual:
-            return "The scanner's depth or zoom has changed. Restore it."
-        return None
-
-    def geometry(self, frame: Frame) -> Geometry | None:
-        """Return the RF geometry of a frame that has no `problem`."""
-        shape = _shape(frame)
-        return self._geometries[shape if shape in self._geometries else None]
-
-
-def _shape(frame: Frame) -> tuple[int, int]:
-    return frame.pixels.shape[0], frame.pixels.shape[1]

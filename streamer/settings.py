@@ -160,7 +160,8 @@ class ReadingSettings(Section):
 
     trust: Literal["file", "site"] | None = None
     """Which is right when a file and the site file disagree on the frame rate, the spacing or the depth.
-    Without it, such a file is refused."""
+    Without it, such a file is refused. On a live link, `"site"` overrules the spacing that the link states,
+    and `"file"` accepts its contrast frames at any rate."""
     variable: Name | None = None
     """The array that holds the frames, in a file that has several, such as `"data.cine"` or `"IQData{1}"`."""
     axes: tuple[Axis, ...] | None = None
@@ -224,7 +225,7 @@ class DceSettings(ReadingSettings, PictureSettings, StreamSettings):
     """The B-mode panel of a dual-panel frame, in the form and size of `crop`."""
     frame_rate_hz: Annotated[float, Field(gt=0, le=MAX_FRAME_RATE_HZ)] | None = None
     """The rate at which a file's frames were taken. It is required for a file without frame times, and a file
-    with them must agree. Live frames do not use it."""
+    with them must agree. So must a live link."""
 
     def frame_sizes(self) -> FrameSizes:
         return {self.shape: None}

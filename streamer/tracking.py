@@ -1,6 +1,7 @@
 """Where the image plane was when a frame was taken."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from sonograde.models.arrays import Floats
 from sonograde.streamer.events import Frame, Pose
+from sonograde.streamer.senders import REMEMBERED_S, PoseSenders, is_still
 from sonograde.streamer.settings import StreamSettings
 from sonograde.streamer.transforms import is_affine, is_rigid
 
@@ -21,9 +23,6 @@ _SAME_CLOCK_ON_ONE_LINK_S = 60.0
 """On one connection, a difference below this is taken for lag, which makes the pose stale."""
 _LONGEST_FRAME_DELAY_S = 1.0
 """A pose that came this long before its frame may have been stamped by a clock that is ahead."""
-_STILL_MM = 1.0
-"""Poses that differ by less than this and than _STILL_RADIANS show a probe that has not moved."""
-_STILL_RADIANS = 0.02
 _UNTRACKED = np.eye(4)
 
 
@@ -41,29 +40,41 @@ class PoseTracker:
         self._name = settings.pose
         self._from_image = settings.pose == settings.device
         self._calibration = np.reshape(settings.calibration or _UNTRACKED, (4, 4))
-        self._poses: deque[Pose] = deque(maxlen=512)
+        self._senders = PoseSenders()
+        self._by_link: dict[str, deque[Pose]] = {}
+        """Each link's poses are kept apart, since two links may carry one tracker with different delays."""
+        self._newest_link = ""
 
     def add(self, pose: Pose) -> None:
-        if self._poses and pose.time != 0:
-            newest = self._poses[-1]
-            if pose.time == newest.time:  # a tracker that has hung repeats itself, and is no fresher
-                pose = replace(pose, arrival=self._poses.pop().arrival)
-            elif pose.time < newest.time:
-                self._poses.clear()
-        self._poses.append(pose)
+        self._senders.add(pose)
+        if pose.link not in self._by_link:
+            self._by_link = {
+                link: poses
+                for link, poses in self._by_link.items()
+                if poses and pose.arrival - poses[-1].arrival < REMEMBERED_S
+            }
+            self._by_link[pose.link] = deque(maxlen=512)
+        poses, self._newest_link = self._by_link[pose.link], pose.link
+        if poses and pose.time != 0:
+            if pose.time == poses[-1].time:  # a tracker that has hung repeats itself, and is no fresher
+                pose = replace(pose, arrival=poses.pop().arrival)
+            elif pose.time < poses[-1].time:
+                poses.clear()
+        poses.append(pose)
 
     def clock_stepped_back(self, frame: Frame) -> None:
         """Forget the poses from before the step, which would pair with the wrong frames."""
-        if self._poses and self._poses[-1].time > frame.time + STALE_S:
-            self._poses.clear()
+        for poses in self._by_link.values():
+            if poses and poses[-1].time > frame.time + STALE_S:
+                poses.clear()
 
     def has_caught_up(self, frame: Frame) -> bool:
         """Return False while a better pose for this frame may be on its way."""
         if self._name is None or self._from_image:
             return True
-        if not self._poses:
+        if not (poses := self._poses_for(frame)):
             return False
-        return _lead(self._poses[-1], frame, shares_clock(self._poses[-1], frame)) >= -_SAME_MOMENT_S
+        return _lead(poses[-1], frame, shares_clock(poses[-1], frame)) >= -_SAME_MOMENT_S
 
     def place(self, frame: Frame) -> Placement:
         """Place a frame by the pose that is nearest to it in time."""
@@ -71,11 +82,13 @@ class PoseTracker:
             return Placement(_UNTRACKED)
         if self._from_image:
             return self._calibrated(_without_spacing(frame.matrix))
-        if not self._poses:
+        if clash := self._senders.clash(frame.arrival):
+            return Placement(None, clash)
+        if not (poses := self._poses_for(frame)):
             return Placement(None, f"No pose has come from {self._name}. Check the tracker.")
-        shared = shares_clock(self._poses[-1], frame)
-        nearest = self._poses[-1]
-        for pose in reversed(self._poses):
+        shared = shares_clock(poses[-1], frame)
+        nearest = poses[-1]
+        for pose in reversed(poses):
             lead = _lead(pose, frame, shared)
             if abs(lead) < abs(_lead(nearest, frame, shared)):
                 nearest = pose
@@ -83,9 +96,16 @@ class PoseTracker:
                 break
         if not abs(_lead(nearest, frame, shared)) <= STALE_S:
             return Placement(None, "The tracker has lost the probe. Bring it back into the tracker's view.")
-        if frame.arrival - nearest.arrival > _LONGEST_FRAME_DELAY_S and _moved(nearest, self._poses[-1]):
+        if frame.arrival - nearest.arrival > _LONGEST_FRAME_DELAY_S and not is_still(nearest, poses[-1]):
             return Placement(None, "Poses come seconds before their frames. Stamp both by one clock.")
         return self._calibrated(nearest.matrix if nearest.valid else None)
+
+    def _poses_for(self, frame: Frame) -> Sequence[Pose]:
+        """Return the poses of the frame's own link while it sends any, or else those of the newest link."""
+        own = self._by_link.get(frame.link)
+        if own and frame.arrival - own[-1].arrival <= STALE_S:
+            return own
+        return self._by_link.get(self._newest_link, ())
 
     def _calibrated(self, probe_to_world: Floats | None) -> Placement:
         if probe_to_world is None or not is_rigid(probe_to_world):
@@ -103,11 +123,6 @@ def shares_clock(pose: Pose, frame: Frame) -> bool:
 def _lead(pose: Pose, frame: Frame, shared_clock: bool) -> float:
     """Return the seconds by which the pose is later than the frame."""
     return pose.time - frame.time if shared_clock else pose.arrival - frame.arrival
-
-
-def _moved(before: Pose, after: Pose) -> bool:
-    change = abs(after.matrix - before.matrix)
-    return not (after.valid and change[:3, 3].max() <= _STILL_MM and change[:3, :3].max() <= _STILL_RADIANS)
 
 
 def _without_spacing(index_to_world: Floats | None) -> Floats | None:

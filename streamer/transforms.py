@@ -1,5 +1,7 @@
 """4 × 4 transforms in millimetres."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -19,6 +21,15 @@ def is_rigid(matrix: Floats) -> bool:
     """Whether a (4, 4) matrix keeps lengths, to the rounding of one that was typed in. A mirror passes."""
     axes = matrix[:3, :3]
     return is_affine(matrix) and bool(np.abs(axes.T @ axes - np.eye(3)).max() < 0.01)
+
+
+def spacing_of(index_to_world: Floats | None) -> tuple[float, float] | None:
+    """Return the steps from column to column and from row to row, if an image's matrix has usable ones."""
+    if index_to_world is None:
+        return None
+    across, down, *_ = index_to_world.T.tolist()
+    steps = math.hypot(*across), math.hypot(*down)
+    return steps if across[3] == down[3] == 0 and all(0 < step < math.inf for step in steps) else None
 
 
 def apply(matrix: Floats, points: ArrayLike) -> Floats:

@@ -47,6 +47,12 @@ def tag_with_connection(event: Event, handle: int) -> Event:
     return replace(event, link=f"{event.link}#{handle}") if isinstance(event, Frame | Pose) else event
 
 
+def stated_spacing(*spacings: tuple[float, float] | None) -> tuple[float, float] | None:
+    """Return the first of these that is a real spacing. A sender that knows none sends 1 × 1."""
+    real = (each for each in spacings if each and not all(abs(step - 1) < 0.01 for step in each))
+    return next(real, None)
+
+
 def check_name(name: str) -> str:
     if len(name) > MAX_NAME_CHARS:
         raise RefusedMessage("too_large", f"a name is over the limit of {MAX_NAME_CHARS} characters")

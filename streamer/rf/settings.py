@@ -10,6 +10,16 @@ from sonograde.streamer.events import Frame
 from sonograde.streamer.settings import Geometry, RfSettings
 
 
+def orientation_problem(frame: Frame, settings: RfSettings) -> str | None:
+    """Say so if RF is labelled as a picture, and the site file does not say how it really lies."""
+    if not frame.picture_orientation or settings.orientation or settings.samples == "bmode":
+        return None
+    return (
+        f"The RF is labelled {frame.picture_orientation}, which is a picture's orientation, so its depth or "
+        "its lines may be reversed. Add `orientation` to [rf], and check it on a phantom."
+    )
+
+
 def layout_of(frame: Frame, settings: RfSettings, geometry: Geometry | None) -> FrameLayout:
     """Return how to read a frame. `geometry` is the site's for this frame's size, if the site has several."""
     shape, dtype = frame.pixels.shape, frame.pixels.dtype

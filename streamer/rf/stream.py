@@ -19,7 +19,7 @@ from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.limits import MAX_RING_BYTES
 from sonograde.streamer.results import Grade, Map, PlacedTarget, Strip
 from sonograde.streamer.rf.maps import BMODE, TISSUE_MAPS, MapMaker
-from sonograde.streamer.rf.settings import check_settings, layout_of, wrong_samples
+from sonograde.streamer.rf.settings import check_settings, layout_of, orientation_problem, wrong_samples
 from sonograde.streamer.rf.states import TRANSITIONS, state_after, unusable_rate
 from sonograde.streamer.rf.warm import made_up_hold
 from sonograde.streamer.settings import RfSettings
@@ -100,6 +100,9 @@ class RfStream(Stream):
 
     def take(self, placed: PlacedFrame) -> str | None:
         self._time, layout = placed.time, layout_of(placed.frame, self._settings, placed.geometry)
+        if problem := orientation_problem(placed.frame, self._settings):
+            self.interrupt(Condition("bad_signal", problem))
+            return "geometry"
         if not self._setup or self._setup.layout != layout:
             if refusal := self._set_up(layout):
                 self.interrupt(Condition("bad_signal", refusal[1]))

@@ -25,6 +25,20 @@ def test_the_device_set_serves_what_its_site_file_reads():
     ]
     image = servers[0].find(".//Image")
     assert site.rf.device == f"{image.get('Name')}_{image.get('EmbeddedTransformToFrame')}"
+    scanner = ElementTree.fromstring(examples("plus", "xml")[0]).find(".//Device[@Type='SonixVideo']")
+    assert scanner.get("ImageGeometryOutputEnabled") == "TRUE"
+
+
+def test_transducer_to_probe_puts_a_pixel_where_plus_puts_it():
+    names = {}
+    exec(examples("plus", "python")[0], names)
+    to_probe = np.eye(4)
+    to_probe[:3] = np.column_stack([Rotation.from_rotvec((0.4, -1, 2)).as_matrix().round(3), (13, 34, 2)])
+    image_to_transducer = np.diag([0.1, 0.1, 0.1, 1])
+    image_to_transducer[:2, 3] = -0.1 * 300, -0.1 * 53
+    settings = RfSettings(pose="Probe", calibration=names["calibration"](to_probe.ravel(), 0, 0))
+    placed = np.reshape(settings.calibration, (4, 4)) @ (100 * 0.1, 200 * 0.1, 0, 1)
+    assert placed == pytest.approx(to_probe @ image_to_transducer @ (400, 253, 0, 1), abs=0.1)
 
 
 def test_a_converted_calibration_puts_a_pixel_where_plus_puts_it():

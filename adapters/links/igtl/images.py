@@ -1,8 +1,6 @@
 """Reads and writes IMAGE messages, and reads PLUS's TRACKEDFRAME."""
 
-import re
 import struct
-from collections.abc import Mapping
 from typing import Any, get_args
 from xml.etree.ElementTree import ParseError
 
@@ -11,10 +9,12 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from sonograde.adapters.links.igtl.framing import IgtlMessage, unpack
 from sonograde.adapters.links.igtl.poses import poses_in_fields, status_is_ok
-from sonograde.adapters.links.wire import RefusedMessage, read_pixels
+from sonograde.adapters.links.igtl.zoom import scanner_settings, spacing_in_fields
+from sonograde.adapters.links.wire import RefusedMessage, read_pixels, stated_spacing
 from sonograde.models.arrays import Array, Floats
 from sonograde.streamer.events import Frame, Layout, Orientation, Pose
 from sonograde.streamer.limits import MAX_METADATA_BYTES
+from sonograde.streamer.transforms import spacing_of
 
 UNNAMED_TRACKED_FRAME = "TrackedFrame"
 """PLUS gives its TRACKEDFRAME no device name, so it goes by this one."""
@@ -31,6 +31,7 @@ _SCALAR_CODES = {scalar: code for code, scalar in _SCALARS.items()}
 # PLUS's US_IMAGE_TYPE and US_IMAGE_ORIENTATION, by number in a TRACKEDFRAME and by name in metadata.
 _LAYOUTS: dict[int, Layout] = {2: "real", 3: "iq_interleaved", 4: "iq_rows"}
 _ORIENTATIONS: dict[int, Orientation] = {10: "FU", 11: "NU", 12: "FM", 13: "NM"}
+_PICTURE_ORIENTATIONS = {1: "UF", 2: "UF", 3: "UN", 4: "UN", 5: "MF", 6: "MF", 8: "MN", 9: "MN"}
 _LAYOUT_KEY, _ORIENTATION_KEY = "UltrasoundImageType", "UltrasoundImageOrientation"
 _LAYOUT_NAMES: dict[Layout, str] = {
     "real": "RF_REAL",
@@ -39,11 +40,6 @@ _LAYOUT_NAMES: dict[Layout, str] = {
 }
 _NAMED_LAYOUTS = {name: layout for layout, name in _LAYOUT_NAMES.items()}
 _NAMED_ORIENTATIONS: dict[str, Orientation] = {name: name for name in get_args(Orientation)}
-
-# The fields in which PLUS's drivers report the picture's scale. Moving the focus changes no geometry.
-_SCALE_KEY = re.compile(
-    r"(?!.*foc)(.*(depth|spacing|zoom).*|TransducerOriginPix|Origin|Angles|LinearWidth)", re.IGNORECASE
-)
 
 
 def read_image(message: IgtlMessage, arrival: float, link: str) -> Frame:
@@ -60,6 +56,8 @@ def read_image(message: IgtlMessage, arrival: float, link: str) -> Frame:
     columns, rows = (size[0] - 1) / 2, (size[1] - 1) / 2
     matrix = [(i, j, k, c - i * columns - j * rows) for i, j, k, c in zip(*axes, centre, strict=True)]
     fields = message.metadata
+    index_to_world = np.array([*matrix, (0, 0, 0, 1)]) if status_is_ok(fields) else None
+    letters = fields.get(_ORIENTATION_KEY, "")[:2]  # a third letter is for volumes
     return Frame(
         arrival=arrival,
         device=message.device,
@@ -67,9 +65,11 @@ def read_image(message: IgtlMessage, arrival: float, link: str) -> Frame:
         pixels=pixels,
         link=link,
         samples="iq_interleaved" if components == 2 else _NAMED_LAYOUTS.get(fields.get(_LAYOUT_KEY, "")),
-        orientation=_NAMED_ORIENTATIONS.get(fields.get(_ORIENTATION_KEY, "")),
-        matrix=np.array([*matrix, (0, 0, 0, 1)]) if status_is_ok(fields) else None,
-        scanner_settings=_scanner_settings(fields),
+        orientation=_NAMED_ORIENTATIONS.get(letters),
+        picture_orientation=letters if letters in _PICTURE_ORIENTATIONS.values() else None,
+        matrix=index_to_world,
+        spacing_mm=stated_spacing(*spacing_in_fields(fields), spacing_of(index_to_world)),
+        scanner_settings=scanner_settings(fields),
     )
 
 
@@ -89,6 +89,7 @@ def read_tracked_frame(message: IgtlMessage, arrival: float, link: str) -> list[
     poses = poses_in_fields(fields, message.time, arrival, link)
     if not pixel_bytes:
         return [*poses]
+    index_to_world = np.array(_TRACKED_MATRIX.unpack(matrix)).reshape(4, 4)
     frame = Frame(
         arrival=arrival,
         device=message.device or UNNAMED_TRACKED_FRAME,
@@ -97,8 +98,10 @@ def read_tracked_frame(message: IgtlMessage, arrival: float, link: str) -> list[
         link=link,
         samples="iq_interleaved" if components == 2 else _LAYOUTS.get(layout),
         orientation=_ORIENTATIONS.get(orientation),
-        matrix=np.array(_TRACKED_MATRIX.unpack(matrix)).reshape(4, 4),
-        scanner_settings=_scanner_settings(fields),
+        picture_orientation=_PICTURE_ORIENTATIONS.get(orientation),
+        matrix=index_to_world,
+        spacing_mm=stated_spacing(*spacing_in_fields(fields), spacing_of(index_to_world)),
+        scanner_settings=scanner_settings(fields),
     )
     return [*poses, frame]
 
@@ -122,11 +125,6 @@ def _read_frame_fields(xml: bytes) -> dict[str, str]:
     except (ParseError, DefusedXmlException) as error:
         raise RefusedMessage("malformed", f"the frame's XML cannot be read: {error!s:.100}") from error
     return {element.get("Name", ""): element.get("Value", "") for element in elements}
-
-
-def _scanner_settings(fields: Mapping[str, str]) -> str:
-    keys = sorted(key for key in fields if len(key) < 64 and _SCALE_KEY.fullmatch(key))
-    return " ".join(f"{key}={fields[key]}" for key in keys)[:1000]
 
 
 def image_content(pixels: Array, index_to_world: Floats | None) -> list[bytes | memoryview]:

@@ -13,6 +13,7 @@ from sonograde.adapters.links.igtl import devices
 from sonograde.adapters.links.igtl.framing import Framer, FramingLost, IgtlMessage
 from sonograde.adapters.links.igtl.inputs import events_from, is_keep_alive
 from sonograde.adapters.links.igtl.outputs import Outputs
+from sonograde.adapters.links.igtl.zoom import ZoomTransform
 from sonograde.adapters.links.tcp import hang_up
 from sonograde.adapters.links.wire import RefusedMessage, tag_with_connection
 from sonograde.streamer.events import Event, Frame, Pose
@@ -43,6 +44,7 @@ class Peer:
         self._outputs = outputs
         self._on_change = on_change
         self._version = 1
+        self._zoom = ZoomTransform()
         self._message_began: float | None = None
         self._keep_alives = 0
         self._due = set(devices.OUTPUTS)
@@ -137,7 +139,7 @@ class Peer:
         if self.frozen != was_frozen:
             self._on_change()
         for event in events:
-            self._submit(tag_with_connection(event, self._connection.fileno()))
+            self._submit(tag_with_connection(self._zoom.follow(event), self._connection.fileno()))
 
     def _write(self) -> None:
         if self._outputs is None:

@@ -67,7 +67,9 @@ def _contrast(device: SurveyedDevice) -> str:
         '[dce]  # if the picture is only B-mode, remove this section, or make it [rf] with samples = "bmode"',
         toml_line("device", device.name),
         f"shape = {list(device.shape or ())[:2]}",
-        "# spacing_mm = ?  # FILL IN: the size of a pixel",
+        f"spacing_mm = {[float(f'{step:.4g}') for step in device.spacing_mm]}  # as the sender states it"
+        if device.spacing_mm
+        else "# spacing_mm = ?  # FILL IN: the size of a pixel",
         "# dynamic_range_db = ?  # FILL IN: from the scanner's screen",
         "# origin_px = [?, ?]  # FILL IN: the column and row where the probe's axis meets its face",
         "# crop = [left, top, right, bottom]  # the contrast panel, if the picture holds more",

@@ -20,6 +20,7 @@ class SurveyedDevice:
     dtype: str | None = None
     samples: str | None = None
     orientation: str | None = None
+    spacing_mm: tuple[float, float] | None = None
     valid: bool | None = None
     """Whether the newest pose was valid. None for a device that sends no poses."""
 
@@ -42,7 +43,10 @@ class DeviceTally:
             self.faults[fault if fault in self.faults or len(self.faults) < MAX_DEVICES else "others"] += 1
         elif isinstance(event, Frame):
             seen = replace(
-                _seen(event.device, kind, event.pixels), samples=event.samples, orientation=event.orientation
+                _seen(event.device, kind, event.pixels),
+                samples=event.samples,
+                orientation=event.orientation,
+                spacing_mm=event.spacing_mm,
             )
             self._add(seen, event.arrival, event.time)
         elif isinstance(event, Pose):

@@ -9,12 +9,13 @@ import numpy as np
 from pydantic import Field, TypeAdapter
 
 from sonograde.adapters.links.control import MessageFields, Seconds, control_fields, parse_control, validate
-from sonograde.adapters.links.wire import Received, RefusedMessage, read_pixels
+from sonograde.adapters.links.wire import Received, RefusedMessage, read_pixels, stated_spacing
 from sonograde.models.arrays import Array
 from sonograde.streamer.events import Command, Event, Frame, Layout, Orientation, Pose
 from sonograde.streamer.limits import MAX_METADATA_BYTES
 from sonograde.streamer.results import Map, Result, as_fields
 from sonograde.streamer.settings import Name
+from sonograde.streamer.transforms import spacing_of
 
 Part = bytes | memoryview
 
@@ -105,6 +106,7 @@ def _read_frame(header: _Frame, raw: memoryview, arrival: float, link: str) -> F
     pixels, samples = _as_plane(read_pixels(raw, np.dtype(header.dtype), header.shape)), header.samples
     if pixels.dtype.kind == "c":
         pixels, samples = pixels.view(pixels.real.dtype), "iq_interleaved"
+    matrix = None if header.matrix is None else np.array(header.matrix).reshape(4, 4)
     return Frame(
         arrival=arrival,
         device=header.device,
@@ -114,7 +116,8 @@ def _read_frame(header: _Frame, raw: memoryview, arrival: float, link: str) -> F
         index=header.index,
         samples=samples,
         orientation=header.orientation,
-        matrix=None if header.matrix is None else np.array(header.matrix).reshape(4, 4),
+        matrix=matrix,
+        spacing_mm=stated_spacing(spacing_of(matrix)),
         scanner_settings=header.scanner_settings,
     )
 
