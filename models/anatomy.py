@@ -27,13 +27,47 @@ class Surface:
         return Surface(self.vertices_mm @ matrix[:3, :3].T + matrix[:3, 3], self.triangles)
 
 
+def is_closed(surface: Surface) -> bool:
+    """Whether the surface has no holes and is wound one way: each edge is run as often forwards as back."""
+    starts = surface.triangles.astype(np.int64)
+    stops, count = np.roll(starts, -1, axis=1), len(surface.vertices_mm)
+    return np.array_equal(np.sort(starts * count + stops, None), np.sort(stops * count + starts, None))
+
+
+def volume_mm3(surface: Surface) -> float:
+    """Return the volume that a closed surface encloses."""
+    return abs(float(_tetrahedra(surface)[0].sum()))
+
+
 def centroid_mm(surface: Surface) -> Floats:
-    """Return the (3,) centre of the enclosed volume. The triangles must all be wound the same way."""
-    middle: Floats = surface.vertices_mm.mean(axis=0, dtype=float)
-    corners = (surface.vertices_mm - middle)[surface.triangles]
-    volumes = np.linalg.det(corners)  # six times that of each triangle's tetrahedron with the middle
-    centre: Floats = middle + volumes @ corners.sum(axis=1) / (4 * volumes.sum())
+    """Return the (3,) centre of the volume that a closed surface encloses."""
+    volumes, centres = _tetrahedra(surface)
+    centre: Floats = volumes @ centres / volumes.sum()
     return centre
+
+
+def surface_of_mask(mask: Bools, index_to_world: Floats) -> Surface:
+    """Return the surface around the true voxels of a 3-D mask, by surface nets (Gibson, MICCAI 1998).
+
+    Each face between a true and a false voxel gives two triangles, and each corner is then moved to the mean
+    centre of the faces that meet there. `index_to_world` is (4, 4), and takes the mask's own indices to the
+    world.
+    """
+    padded = np.pad(mask, 1).astype(np.int8)
+    corners, centres = [], []
+    for axis, (along, across, up) in enumerate(np.roll(np.eye(3, dtype=int), -n, axis=0) for n in range(3)):
+        steps = np.diff(padded, axis=axis)
+        before = np.argwhere(steps)  # the padded index of the voxel before each face
+        # A corner has the index of the voxel that lies half a step before it on every axis.
+        square = before[:, None] - np.array([across + up, up, 0 * up, across])
+        enters = steps[tuple(before.T)] > 0
+        corners.append(np.where(enters[:, None, None], square[:, ::-1], square))
+        centres.append(before + along / 2 - 1)
+    numbers = np.ravel_multi_index(tuple(np.concatenate(corners).reshape(-1, 3).T), padded.shape)
+    _, squares, counts = np.unique(numbers, return_inverse=True, return_counts=True)
+    sums = [np.bincount(squares, np.repeat(values, 4)) for values in np.concatenate(centres).T]
+    triangles = squares.reshape(-1, 4)[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
+    return Surface(np.column_stack(sums) / counts[:, None], triangles).transformed(index_to_world)
 
 
 def outlines(surface: Surface, plane_to_world: Floats) -> list[Floats]:
@@ -88,6 +122,13 @@ def contains(surface: Surface, points_mm: ArrayLike) -> Bools:
         to_world[:3, 3] = point
         inside.append(inside_pixels(surface, to_world, (1, 1)).item())
     return np.array(inside, bool).reshape(points.shape[:-1])
+
+
+def _tetrahedra(surface: Surface) -> tuple[Floats, Floats]:
+    """Return the signed volume and the centre of each triangle's tetrahedron with the first vertex."""
+    apex = surface.vertices_mm[0].astype(float)
+    first, second, third = (surface.vertices_mm - apex)[surface.triangles.T]
+    return np.einsum("ij,ij->i", first, np.cross(second, third)) / 6, apex + (first + second + third) / 4
 
 
 def _section(surface: Surface, world_to_plane: Floats, level: float = 0.0) -> tuple[Floats, Ints]:

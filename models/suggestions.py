@@ -45,6 +45,8 @@ def suspicious_regions(
     `index_to_world` is (4, 4), and takes (column, row, slice, 1) to the world in mm.
     """
     config = config or SuggestionConfig()
+    if not (malignancy > config.threshold).any():
+        return []
     axes = index_to_world[:3, : malignancy.ndim][:, ::-1]
     spacing_mm = np.linalg.norm(axes, axis=0)
     known = np.isfinite(malignancy)
@@ -61,7 +63,8 @@ def suspicious_regions(
     for label in ranked[:most]:
         mask = labels == label
         x, y, z = (axes @ _centre_index(mask, spacing_mm) + index_to_world[:3, 3]).tolist()
-        regions.append(SuspiciousRegion((x, y, z), float(sizes[label]), sums[label] / counts[label], mask))
+        score = float(sums[label] / counts[label])
+        regions.append(SuspiciousRegion((x, y, z), float(sizes[label]), score, mask))
     return regions
 
 

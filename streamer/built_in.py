@@ -50,7 +50,7 @@ RF = Method(
     reading=Grade,
     maps=(
         MapSpec("rf.bmode", is_picture=True),
-        MapSpec("rf.malignancy", range=_PROBABILITY),
+        MapSpec("rf.malignancy", range=_PROBABILITY, suggests_targets=True),
         MapSpec("rf.confidence", range=_PROBABILITY),
         MapSpec("rf.class"),
     ),
@@ -88,7 +88,7 @@ CONTRAST = Method(
     reading=Perfusion,
     maps=(
         MapSpec("dce.picture", is_picture=True),
-        MapSpec("dce.malignancy", range=_PROBABILITY),
+        MapSpec("dce.malignancy", range=_PROBABILITY, suggests_targets=True),
         MapSpec("dce.confidence", range=_PROBABILITY),
         *(MapSpec(f"dce.{name}", unit) for name, unit in UNITS.items()),
     ),

@@ -8,8 +8,11 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from sonograde.streamer.anatomy import CaseAnatomy
 from sonograde.streamer.counters import FrameCounters
 from sonograde.streamer.events import (
+    Anatomy,
+    CaseLabel,
     CaseNumber,
     CaseSnapshot,
     Command,
@@ -27,8 +30,10 @@ from sonograde.streamer.events import (
 )
 from sonograde.streamer.findings import FindingsRecord
 from sonograde.streamer.input import StreamInput
+from sonograde.streamer.maps import Refresh
 from sonograde.streamer.method import ActiveMethod
-from sonograde.streamer.results import Findings, Reading, Result, Scene
+from sonograde.streamer.overlays import MapContext, MapFinisher
+from sonograde.streamer.results import Findings, Grade, Guide, Reading, Result, Scene
 from sonograde.streamer.senders import PoseSenders
 from sonograde.streamer.settings import Settings
 from sonograde.streamer.targets import RefusedError, TargetList
@@ -59,6 +64,7 @@ class Case:
         self.number = number
         self.targets = TargetList(settings.registration)
         self.registration_senders = PoseSenders()
+        self.anatomy = CaseAnatomy(self.targets)
         self._record = record = FindingsRecord(settings)
         self._registration, self._methods, self._counters = settings.registration, methods, counters
         self.inputs = {
@@ -67,6 +73,8 @@ class Case:
         }
         """The way into each stream, by the name of its method."""
         self._by_device = {each.settings.device: each for each in self.inputs.values()}
+        self._finishers = {name: MapFinisher(active.method) for name, active in methods.items()}
+        self._labelled_at = -math.inf
         self._started: float | None = None
         self._resumed = False
         self._now = 0.0
@@ -92,6 +100,11 @@ class Case:
                 self._take_pose(event)
             case Targets() | TargetEdit():
                 self.targets.apply(event)
+            case Anatomy():
+                self.anatomy.apply(event)
+            case CaseLabel():
+                self._record.set_label(event.label.strip() or None)
+                self._labelled_at = event.arrival
             case Mark(what="core"):
                 self._record.mark(event)
                 self._last_activity = event.arrival
@@ -120,16 +133,37 @@ class Case:
         """Replace every reading with one that gives this reason and holds nothing of the patient."""
         for stream_input in self.inputs.values():
             stream_input.drop_waiting_frames()
-        return list(self._withdraw([target.name for target in self.targets.placed], reason))
+        results: list[Result] = [*self._withdraw([target.name for target in self.targets.placed], reason)]
+        if guide := self._record.guide:
+            time = self.inputs["rf"].time
+            results.append(
+                Guide(grade=Grade(target=guide.name, time=time, status="no_signal", reason=reason))
+            )
+        return results
+
+    def refresh(self, stream: str, showing: Mapping[str, int]) -> Refresh | None:
+        """Return the work of making a stream's newest maps, unless it has been handed out already."""
+        if (job := self.inputs[stream].stream.job()) is None:
+            return None
+        context = MapContext(self.anatomy.registered(), self.anatomy.gland_revision, self.targets.placed)
+        return self._finishers[stream].refresh(job, showing, context)
 
     def sizes(self, arrival: float) -> list[SizeSeen]:
         """Return the events that tell the next case which frame sizes the site's scales hold for."""
         return [seen for each in self.inputs.values() for seen in each.sizes.learned(arrival)]
 
-    def targets_for_next_case(self, arrival: float) -> list[Event]:
-        """Return the events that carry the targets over from a case that has timed out."""
+    def for_next_case(self, arrival: float) -> list[Event]:
+        """Return the events that carry over from a case that has timed out.
+
+        Those are its targets, and any anatomy and label that came after its patient was last seen.
+        """
         assert self._last_activity is not None
-        return self.targets.for_next_case(arrival, self._last_activity)
+        events = self.targets.for_next_case(arrival, self._last_activity)
+        if anatomy := self.anatomy.for_next_case(arrival, self._last_activity):
+            events.append(anatomy)
+        if self._record.label and self._labelled_at > self._last_activity:
+            events.append(CaseLabel(arrival=arrival, label=self._record.label))
+        return events
 
     def shows_no_tissue(self, stream: str) -> bool:
         """Whether the stream's newest frame is known to be air, noise or a frozen picture."""
@@ -138,7 +172,7 @@ class Case:
     def snapshot(self) -> CaseSnapshot:
         """Return what the case needs to survive a restart. It is the same object until that changes."""
         timers = [each and each // _SNAPSHOT_PERIOD_S for each in (self._last_activity, self._last_contrast)]
-        version = self._findings, self.targets.revision, timers
+        version = self._findings, self.targets.revision, self.anatomy.gland, timers
         if self._snapshot is None or self._snapshot[0] != version:
             snapshot = CaseSnapshot(
                 findings=self._findings,
@@ -147,6 +181,7 @@ class Case:
                 last_core_id=self._record.last_core_id,
                 last_activity=self._last_activity,
                 last_contrast=self._last_contrast,
+                gland=self.anatomy.gland,
             )
             self._snapshot = version, self.targets.save(snapshot)
         return self._snapshot[1]
@@ -160,6 +195,7 @@ class Case:
             for each in (snapshot.last_activity, snapshot.last_contrast)
         )
         self.targets.restore(snapshot, shift_s)
+        self.anatomy.restore(resume)
         self._record.restore(snapshot, self.targets.placed)
         for seen in snapshot.sizes:
             self._learn_size(seen)
@@ -211,6 +247,7 @@ class Case:
         """Serve the frames that are due, and return the scene, readings and findings that have changed."""
         ending = isinstance(event, End)
         self.targets.expire(event.arrival)
+        self.anatomy.follow_registration()
         self._record.follow(self.targets.placed)
         results = self._new_scene()
         targets_changed = bool(results)
@@ -245,10 +282,21 @@ class Case:
     def _new_scene(self) -> list[Result]:
         """Return the scene if it has changed, after a last reading for each target that has left it."""
         targets, before = self._record.targets, self._scene
-        if before and before.case == self.number and before.targets == targets:
+        label, gland = self._record.label, self.anatomy.gland is not None or None
+        if before and (before.case, before.targets, before.label, before.gland) == (
+            self.number,
+            targets,
+            label,
+            gland,
+        ):
             return []
         self._scene = Scene(
-            case=self.number, targets=targets, started=self._started, resumed=self._resumed or None
+            case=self.number,
+            targets=targets,
+            started=self._started,
+            resumed=self._resumed or None,
+            label=label,
+            gland=gland,
         )
         names = self._scene.target_names
         gone = [target.name for target in (before.targets if before else ()) if target.name not in names]
@@ -259,9 +307,15 @@ class Case:
             for name in names:
                 yield stream_input.status_only(name, "no_signal", reason)
 
-    def _read(self, source: StreamInput, everything: bool = False) -> Iterator[Reading]:
+    def _read(self, source: StreamInput, everything: bool = False) -> Iterator[Result]:
         """Collect a stream's new readings, and pass each through the record of findings."""
         after_contrast = self._since_contrast_s < CONTRAST_LINGERS_S
-        for target, reading in source.new_readings(self._record.targets, self.targets.problem, everything):
+        targets, guide = self._record.targets, self._record.guide
+        if guide and source.method.reading is Grade:
+            targets = (*targets, guide)
+        for target, reading in source.new_readings(targets, self.targets.problem, everything):
+            if target is guide and isinstance(reading, Grade):
+                yield self._record.take_guide(reading, source.arrival, after_contrast)
+                continue
             named = reading if reading.target == target.name else replace(reading, target=target.name)
             yield self._record.take(named, target, source.arrival, after_contrast)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sonograde.streamer.events import Mark
-from sonograde.streamer.results import Grade, PlacedTarget, Status
+from sonograde.streamer.results import Grade, Needle, PlacedTarget, Status
 
 _REACH_S = 120.0
 """How late a mark that gives its `time` may be."""
@@ -79,6 +79,8 @@ class ShownAtFiring:
     status: Status
     reason: str | None = None
     hold: Grade | None = None
+    needle: Needle | None = None
+    """The needle's path through the target, if that was in the image plane."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -165,17 +167,17 @@ class HoldLog:
         newest_first = [each for each in reversed(kept) if each.at_s <= firing.at_s + _ROUNDING_S]
         if not newest_first:
             return ShownAtFiring(target, "no_signal", _NO_FRAMES)
-        shown = newest_first[0]
+        shown, needle = newest_first[0], newest_first[0].grade.needle
         hold = _unbroken_hold(newest_first)
         if hold is None or firing.at_s + firing.frozen_for_s - hold.at_s > _FROZEN_S:
             if is_full(shown.grade):
                 return ShownAtFiring(shown.target, "no_signal", _NO_FRAMES)
-            return ShownAtFiring(shown.target, shown.grade.status, shown.grade.reason)
+            return ShownAtFiring(shown.target, shown.grade.status, shown.grade.reason, needle=needle)
         earlier_s = ((each.seen or each.marked).at_s for each in others if each.at_s <= firing.at_s)
         if hold.at_s - self._window_s < max(earlier_s, default=-math.inf) - _ROUNDING_S:
-            return ShownAtFiring(shown.target, "filling", _SHARED)
+            return ShownAtFiring(shown.target, "filling", _SHARED, needle=hold.grade.needle)
         reason = None if hold.grade.status == "ok" else hold.grade.reason
-        return ShownAtFiring(hold.target, hold.grade.status, reason, hold.grade)
+        return ShownAtFiring(hold.target, hold.grade.status, reason, hold.grade, hold.grade.needle)
 
     def _advance(self, time: float, arrival: float) -> None:
         """Move this module's clock on to a frame's time."""

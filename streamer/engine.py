@@ -10,10 +10,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sonograde.models.folder import ModelFolder
+from sonograde.streamer.anatomy import WorldAnatomy
 from sonograde.streamer.built_in import METHODS
 from sonograde.streamer.case import Case, CaseOverError
 from sonograde.streamer.counters import FrameCounters
 from sonograde.streamer.events import (
+    Anatomy,
+    CaseLabel,
     CaseNumber,
     CaseSnapshot,
     CoreEdit,
@@ -31,11 +34,11 @@ from sonograde.streamer.events import (
     Tick,
 )
 from sonograde.streamer.health import HealthMonitor
-from sonograde.streamer.maps import PublishedMaps, Refresh
+from sonograde.streamer.maps import Mapped, PublishedMaps, Refresh
 from sonograde.streamer.method import ActiveMethod, Method
 from sonograde.streamer.results import Curve, Map, Result
 from sonograde.streamer.settings import Settings
-from sonograde.streamer.stream import MapJob, RegionReader
+from sonograde.streamer.stream import RegionReader
 from sonograde.streamer.targets import RefusedError
 
 log = logging.getLogger(__name__)
@@ -76,7 +79,6 @@ class Engine:
         self._long_names = settings.long_names
         self._maps = {name: PublishedMaps() for name in self.streams}
         self._health = HealthMonitor(settings, self._counters, self._maps)
-        self._handed_out: dict[str, MapJob] = {}
         self._carry_over: list[Event] = []
         self._arrival = 0.0
         self._case = self._new_case(1)
@@ -114,10 +116,12 @@ class Engine:
                 self._health.link_changed(event)
             case Resume():
                 self._case = self._new_case(event.snapshot.findings.case)
-                self._handed_out.clear()
                 self._health.resumed(event)
         if isinstance(event, Mark) and event.what == "case" and self._case.is_meant_by(event):
-            results = self._next_case(event, keep=[])
+            labelled: list[Event] = (
+                [CaseLabel(arrival=event.arrival, label=event.label)] if event.label else []
+            )
+            results = self._next_case(event, keep=labelled)
         else:
             results = self._apply(event)
         for name, stream_input in self._case.inputs.items():
@@ -144,28 +148,26 @@ class Engine:
 
     def refresh(self, stream: str) -> Refresh | None:
         """Hand out the work of making the stream's newest maps, unless it has been handed out already."""
-        stream_input = self._case.inputs.get(stream)
-        job = stream_input.stream.job() if stream_input else None
-        if job is None or job is self._handed_out.get(stream):
-            return None
-        self._handed_out[stream] = job
-        showing = self._maps[stream].showing
-        return Refresh(stream=stream, run=job.run, intact=job.intact, final=job.final, showing=showing)
+        return self._case.refresh(stream, self._maps[stream].showing) if stream in self._maps else None
 
-    def accept(self, refresh: Refresh, maps: list[Map]) -> list[Map]:
-        """Take the maps that a refresh has made, and return those that may still be published."""
+    def accept(self, refresh: Refresh, maps: list[Mapped]) -> list[Mapped]:
+        """Take a refresh's maps and overlays, and return those that may still be published."""
         return self._maps[refresh.stream].accept(refresh, maps)
 
-    def refresh_failed(self, stream: str, error: BaseException) -> list[Map]:
+    def refresh_failed(self, stream: str, error: BaseException) -> list[Mapped]:
         """Report that a refresh raised an exception, and return blanks for the maps that it leaves stale."""
         self._health.fault(stream, f"The {stream} maps failed: {error!r}", self._arrival)
         maps = self._maps[stream]
         return maps.blank(maps.showing, self._case.inputs[stream].time)
 
-    def drain(self) -> list[Map]:
-        """Make the newest maps of every stream, on this thread."""
+    def make_maps(self) -> list[Mapped]:
+        """Make the newest maps of every stream and their overlays, on this thread."""
         refreshes = filter(None, map(self.refresh, self.streams))
         return [each for refresh in refreshes for each in self.accept(refresh, refresh.run())]
+
+    def drain(self) -> list[Map]:
+        """Do as `make_maps`, and return the maps alone."""
+        return [each for each in self.make_maps() if isinstance(each, Map)]
 
     # What the scheduler, the recorder and the console ask
 
@@ -181,6 +183,10 @@ class Engine:
     def snapshot(self) -> CaseSnapshot:
         """Return what a `Resume` needs to take up this case. It is the same object until that changes."""
         return self._case.snapshot()
+
+    def anatomy(self) -> WorldAnatomy:
+        """Return the case's gland and lesions in the world."""
+        return self._case.anatomy.registered().in_world()
 
     def shows_no_tissue(self, stream: str) -> bool:
         """Whether the stream's newest frame was judged to be air, noise or a frozen picture."""
@@ -201,17 +207,17 @@ class Engine:
             results = self._case.apply(event)
         except CaseOverError:
             # The targets stay: they may have been sent for the next patient.
-            withdrawn = self._next_case(event, keep=self._case.targets_for_next_case(event.arrival))
+            withdrawn = self._next_case(event, keep=self._case.for_next_case(event.arrival))
             self._carry_over.append(event)
             return withdrawn + self._apply(event)
         except RefusedError as refusal:
             return self._refuse(event, refusal)
-        if isinstance(event, Targets):
+        if isinstance(event, Targets | Anatomy):
             self._health.clear_fault("targets")
         return results
 
     def _refuse(self, event: Event, refusal: RefusedError) -> list[Result]:
-        what = "mark" if isinstance(event, Mark | CoreEdit) else "targets"
+        what = "mark" if isinstance(event, Mark | CoreEdit | CaseLabel) else "targets"
         self.refusal = str(refusal)
         log.warning("A %s message was refused: %s.", what, refusal)
         self._counters.count(what, "refused")
@@ -230,7 +236,6 @@ class Engine:
         self._case = self._new_case(old.number + 1)
         numbered = CaseNumber(arrival=cause.arrival, case=self._case.number)
         self._carry_over = [numbered, *old.sizes(cause.arrival), *keep]
-        self._handed_out.clear()
         self._health.case_began()
         results = old.close("A new case has begun.")
         for event in self._carry_over:

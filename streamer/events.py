@@ -121,6 +121,11 @@ class Anatomy:
     remove_gland: bool = False
     case: int | None = None
 
+    @property
+    def surfaces(self) -> list[Surface]:
+        """The gland, if there is one, and then the lesions."""
+        return [*filter(None, [self.gland]), *(lesion.surface for lesion in self.lesions)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class CaseLabel:
@@ -233,6 +238,14 @@ class TargetState:
     """Where it was in the world when its readings began."""
     inherited: bool = False
     """See `TargetEdit`."""
+    renamed: str | None = None
+    """The name that an edit gave a listed target or a lesion. It outlives a list that repeats the old one."""
+    lesion: int | None = None
+    """The checksum of the surface at whose centre the target lies."""
+
+    @property
+    def name(self) -> str:
+        return self.renamed or self.given.name
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -249,6 +262,8 @@ class CaseSnapshot:
     last_core_id: int = 0
     last_activity: float | None = None
     last_contrast: float | None = None
+    gland: int | None = None
+    """The checksum of the gland's surface."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -261,6 +276,8 @@ class Resume:
     """When the last event before the restart arrived, on the clock of the snapshot's times."""
     down_s: float
     """How long ago that was."""
+    surfaces: tuple[Surface, ...] = ()
+    """The surfaces that the snapshot names by their checksums."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,12 +18,23 @@ from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.core_holds import Firing, HoldLog, ShownAtFiring, is_full
 from sonograde.streamer.events import CaseSnapshot, CoreEdit, Mark
 from sonograde.streamer.limits import MAX_BOLUSES, MAX_CORES, MAX_TARGETS
-from sonograde.streamer.results import Core, Findings, Grade, Perfusion, PlacedTarget, Reading, TargetFinding
+from sonograde.streamer.results import (
+    Core,
+    Findings,
+    Grade,
+    Guide,
+    Perfusion,
+    PlacedTarget,
+    Reading,
+    TargetFinding,
+)
 from sonograde.streamer.settings import Settings
 from sonograde.streamer.targets import MOVED_MM, RefusedError
 
 SAME_LESION_MM = 5.0
 """A target keeps its cores within this distance of where they were taken: the radius of a 0.5 ml lesion."""
+GUIDE = PlacedTarget(name="guide", position_mm=None, id=-1, source="guide", serial=-1)
+"""Stands in for the target of a core that is marked with none."""
 _PERIOD_S = 2.0
 """How often the record is published while only a running hold or bolus changes it."""
 _MOST_PAST_PLACES = 2 * MAX_TARGETS
@@ -97,6 +108,11 @@ class FindingsRecord:
         self._published_period = 0.0
         self.targets: tuple[PlacedTarget, ...] = ()
         """The targets that it last followed, each with its count of cores."""
+        guide_mm = settings.rf.needle_guide_mm if settings.rf else None
+        self.guide = replace(GUIDE, position_mm=(*guide_mm, 0.0)) if guide_mm else None
+        """The needle guide as the RF stream is asked for it: with its position in the image plane."""
+        self._tracked = any(each.pose for each in settings.streams.values())
+        self.label: str | None = None
         self.last_core_id = 0
         self.boluses = 0
         """The number of the newest bolus that it holds."""
@@ -119,7 +135,7 @@ class FindingsRecord:
             self._places[target.id] = place
         for place in before.values():
             self._retire(place, moved=False)
-        self._log.keep_only(self._places)
+        self._log.keep_only([*self._places, GUIDE.id])
         self._count_cores()
 
     def take(self, reading: Reading, target: PlacedTarget, arrival: float, after_contrast: bool) -> Reading:
@@ -138,13 +154,7 @@ class FindingsRecord:
 
     def take_grade(self, grade: Grade, target: PlacedTarget, arrival: float, after_contrast: bool) -> Grade:
         """Keep a grade, and return it with its flags, its MRI level and the target's earlier grades."""
-        place, kept = self._places[target.id], grade
-        if is_full(grade):
-            flags = ("after_contrast",) * after_contrast + ("after_core",) * (target.cores > 0)
-            strip = None if grade.model else grade.strip  # only training needs it, and that has no model
-            kept = replace(grade, flags=flags, combined_grade=_combined(grade, target), strip=strip)
-        if self._log.add(kept, target, arrival):
-            self._pair_newest_firing()
+        place, kept = self._places[target.id], self._log_grade(grade, target, arrival, after_contrast)
         rank, best = _rank(kept), _rank(place.grade)
         if rank >= best:
             self._urgent |= rank[:3] > best[:3]
@@ -156,6 +166,22 @@ class FindingsRecord:
         if kept.strip is grade.strip and not (last or place.pre_core):
             return kept
         return replace(kept, strip=grade.strip, last=last, pre_core=place.pre_core)
+
+    def take_guide(self, grade: Grade, arrival: float, after_contrast: bool) -> Guide:
+        """Keep the grade on the needle guide, for a core that is marked with no target."""
+        position_mm, direction = (
+            (grade.needle.position_mm, grade.needle.direction) if grade.needle else (None, None)
+        )
+        here = replace(GUIDE, position_mm=position_mm)
+        if is_full(grade):
+            here = replace(here, cores=sum(self._was_taken_at(each.core, here) for each in self._marked))
+        kept = self._log_grade(grade, here, arrival, after_contrast)
+        return Guide(grade=kept, position_mm=position_mm, direction=direction)
+
+    def set_label(self, label: str | None) -> None:
+        """Label the case, or remove its label."""
+        self._urgent |= label != self.label
+        self.label = label
 
     def take_perfusion(self, reading: Perfusion, target: PlacedTarget) -> Perfusion:
         """Keep a contrast reading and return it or, from a restart until a new bolus, the restored one."""
@@ -214,6 +240,7 @@ class FindingsRecord:
         """Return the record as it stands."""
         return Findings(
             case=case,
+            label=self.label,
             cores=tuple(marked.core for marked in self._marked),
             targets=(*self._past, *(place.finding() for place in self._places.values())),
         )
@@ -231,7 +258,7 @@ class FindingsRecord:
         findings, targets = snapshot.findings, {target.id: target for target in placed}
         self._marked = [_MarkedCore(core) for core in findings.cores]
         self._past = [finding for finding in findings.targets if finding.fate]
-        self.last_core_id = snapshot.last_core_id
+        self.last_core_id, self.label = snapshot.last_core_id, findings.label
         for finding in findings.targets:
             perfusions = {_bolus_number(reading): reading for reading in finding.perfusions}
             self.boluses = max(self.boluses, *perfusions, 0)
@@ -249,16 +276,30 @@ class FindingsRecord:
         self.follow(placed)
         self._count_cores()
 
+    def _log_grade(self, grade: Grade, target: PlacedTarget, arrival: float, after_contrast: bool) -> Grade:
+        """Add a full window's flags and MRI level to a grade, and log it for the cores to come."""
+        if is_full(grade):
+            flags = ("after_contrast",) * after_contrast + ("after_core",) * (target.cores > 0)
+            strip = None if grade.model else grade.strip  # only training needs it, and that has no model
+            grade = replace(grade, flags=flags, combined_grade=_combined(grade, target), strip=strip)
+        if self._log.add(grade, target, arrival):
+            self._pair_newest_firing()
+        return grade
+
     def _named(self, name: str | None) -> PlacedTarget:
         for target in self.targets:
             if target.name == name:
                 return target
-        raise RefusedError(f"no target is named {name!r}" if name else "it names no target")
+        if self.guide and name in (None, GUIDE.name):
+            return GUIDE
+        if name is None:
+            raise RefusedError("it names no target, and the site file gives no `needle_guide_mm`")
+        raise RefusedError(f"no target is named {name!r}")
 
     def _pair_newest_firing(self) -> None:
         """Decide the newest core again if the RF has shown its firing only after its mark."""
         marked = self._marked[-1] if self._marked else None
-        if not (marked and marked.firing and marked.core.target.id in self._places):
+        if not (marked and marked.firing and marked.core.target.id in (*self._places, GUIDE.id)):
             return
         if firing := self._log.pair_with_newest(marked.firing):
             self._decide(marked, firing)
@@ -267,10 +308,11 @@ class FindingsRecord:
         """Note what every target showed at a core's firing, and give the core its readings."""
         others = [each.firing for each in self._marked if each.firing and each is not marked]
         marked.firing = firing
-        marked.shown = {each.id: self._log.shown_at(each, firing, others) for each in self.targets}
+        marked.shown = {each.id: self._log.shown_at(each, firing, others) for each in (*self.targets, GUIDE)}
         time = (firing.seen or firing.marked).time
         marked.core = replace(marked.core, time=time, firing_seen=firing.seen is not None)
-        self._assign(marked, self._places[marked.core.target.id].target)
+        place = self._places.get(marked.core.target.id)
+        self._assign(marked, place.target if place else GUIDE)
 
     def _assign(self, marked: _MarkedCore, target: PlacedTarget) -> None:
         """Make a core this target's, with the hold and the bolus that stand for it there."""
@@ -280,12 +322,15 @@ class FindingsRecord:
             others = {}
             shown = ShownAtFiring(target, "no_signal", _ELSEWHERE if marked.firing else _BEFORE_RESTART)
         then = replace(shown.target, name=target.name, mri=target.mri)
-        boluses = self._places[target.id].perfusions if _is_near(then, target, MOVED_MM) else {}
+        place = self._places.get(target.id)
+        boluses = place.perfusions if place and _is_near(then, target, MOVED_MM) else {}
         measured = [number for number, reading in boluses.items() if reading.parameters]
         earlier = [number for number in measured if number <= marked.boluses]
         marked.core = replace(
             marked.core,
             target=then,
+            position_mm=shown.needle.position_mm if shown.needle else then.position_mm,
+            direction=shown.needle and shown.needle.direction,
             status=shown.status,
             reason=shown.reason,
             hold=shown.hold and _restated(shown.hold, then),
@@ -302,7 +347,7 @@ class FindingsRecord:
             core, hold = marked.core, marked.core.hold
             under_name[core.target.name] += 1
             earlier = in_order_taken[: in_order_taken.index(marked)]
-            cores = sum(_was_taken_at(each.core, core.target) for each in earlier)
+            cores = sum(self._was_taken_at(each.core, core.target) for each in earlier)
             marked.core = replace(
                 core,
                 number=number,
@@ -318,19 +363,30 @@ class FindingsRecord:
         targets = []
         for target in self._placed:
             place = self._places[target.id]
-            cores = [marked.core for marked in self._marked if _was_taken_at(marked.core, target)]
+            cores = [marked.core for marked in self._marked if self._was_taken_at(marked.core, target)]
             first = min(cores, key=lambda core: core.target.cores, default=None)
             place.pre_core = first.hold if first and first.status == "ok" else None
             place.target = replace(place.target, cores=len(cores))
             targets.append(replace(target, cores=len(cores)))
         self.targets, self._changed = tuple(targets), True
 
+    def _was_taken_at(self, core: Core, target: PlacedTarget) -> bool:
+        """Whether a core is this target's. One that was removed and added again is known by name or place.
+
+        The needle guide is known by its place alone, which only a tracker can tell.
+        """
+        if GUIDE.id in (core.target.id, target.id):
+            one, other = core.target.position_mm, target.position_mm
+            return bool(self._tracked and one and other and math.dist(one, other) <= MOVED_MM)
+        known = core.target.id == target.id or core.target.name == target.name
+        return _is_near(core.target, target, SAME_LESION_MM if known else MOVED_MM)
+
     def _correct(self, place: _PlaceReadings, target: PlacedTarget) -> None:
         """Apply a target's new name or MRI level. Its cores keep the name that their jars were given."""
         if target.mri != place.target.mri:
             for marked in self._marked:
                 core = marked.core
-                if core.target.id == target.id and _was_taken_at(core, target):
+                if core.target.id == target.id and self._was_taken_at(core, target):
                     then = replace(core.target, mri=target.mri)
                     marked.core = replace(core, target=then, hold=core.hold and _restated(core.hold, then))
         same = place.last is place.grade
@@ -371,12 +427,6 @@ def flagged(hold: Grade, after_core: bool) -> Grade:
     """Return the hold with its `after_core` flag set or cleared, as an undone or late mark may require."""
     others = tuple(flag for flag in hold.flags or () if flag != "after_core")
     return replace(hold, flags=others + ("after_core",) * after_core)
-
-
-def _was_taken_at(core: Core, target: PlacedTarget) -> bool:
-    """Whether a core is this target's. One that was removed and added again is known by name or place."""
-    known = core.target.id == target.id or core.target.name == target.name
-    return _is_near(core.target, target, SAME_LESION_MM if known else MOVED_MM)
 
 
 def _is_near(one: PlacedTarget, other: PlacedTarget, within_mm: float) -> bool:

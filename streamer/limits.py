@@ -8,6 +8,8 @@ MAX_METADATA_BYTES = 1 << 20
 MAX_RING_BYTES = 4 << 30
 MAX_FRAME_RATE_HZ = 1000
 MAX_TARGETS = 50
+MAX_TRIANGLES = 250_000
+"""The most triangles of the gland, and of all the lesions together."""
 MAX_CORES = 200
 """The most cores in one case."""
 MAX_BOLUSES = 8

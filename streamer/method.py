@@ -28,6 +28,9 @@ class MapSpec:
     """The values at the ends of its colour scale. Without one, the scale follows the data."""
     is_picture: bool = False
     """This is the grey ultrasound picture, which the method's other maps are drawn over."""
+    suggests_targets: bool = False
+    """It holds the probability of malignancy, and its suspicious regions are suggested as targets. A method
+    that is not `repeatable` suggests them only from a final map."""
 
 
 @dataclass(frozen=True, kw_only=True)

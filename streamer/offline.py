@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Event
-from sonograde.streamer.maps import Refresh, blanked
-from sonograde.streamer.results import Map, Result
+from sonograde.streamer.maps import Mapped, Refresh, blanked, map_name
+from sonograde.streamer.results import Result
 
 
 def run_offline(
@@ -60,20 +60,20 @@ class _DeferredMaps:
     kept: Refresh | None = None
     due: float | None = None
 
-    def last_valid(self, showing: Mapping[str, int], coming: list[Result]) -> list[Map]:
+    def last_valid(self, showing: Mapping[str, int], coming: list[Result]) -> list[Mapped]:
         """Make the kept maps if any is now outdated, with a blank for each that has none among `coming`."""
         if self.kept is None or self.kept.showing.items() <= showing.items():
             return []
         refresh, self.kept = self.kept, None
-        made = [each for each in refresh.run() if each.name in refresh.showing]
+        made = [each for each in refresh.run() if map_name(each) in refresh.showing]
         if not refresh.intact():
             return []
-        settled = {
-            each.name for each in (*self.engine.accept(refresh, made), *coming) if isinstance(each, Map)
-        }
-        return made + [blanked(each, None) for each in made if each.name not in settled]
+        accepted = self.engine.accept(refresh, made)
+        settled = {each.key for each in (*accepted, *coming)}
+        emptied = [each for each in accepted if each.blank]
+        return made + emptied + [blanked(each, None) for each in made if each.key not in settled]
 
-    def advance(self, event: Event) -> list[Map]:
+    def advance(self, event: Event) -> list[Mapped]:
         """Keep the newest refresh, and make its maps if they are final or due."""
         self.kept = self.engine.refresh(self.stream) or self.kept
         if self.kept is None:

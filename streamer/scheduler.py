@@ -21,7 +21,7 @@ from sonograde.models.kernels.parallel import give_way
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Command, Drop, End, Event, Frame, LinkChange, Point, Tick
 from sonograde.streamer.inbox import Inbox, Request
-from sonograde.streamer.maps import Refresh
+from sonograde.streamer.maps import Mapped, Refresh
 from sonograde.streamer.results import Curve, Health, Map, RecordingHealth, RegionCurve, Result
 from sonograde.streamer.state import State
 from sonograde.streamer.stream import RegionReader
@@ -62,7 +62,7 @@ class EngineLog(Protocol):
 
     def mapping(self, refresh: Refresh) -> None: ...
 
-    def mapped(self, refresh: Refresh, maps: Sequence[Map]) -> None: ...
+    def mapped(self, refresh: Refresh, maps: Sequence[Mapped]) -> None: ...
 
     def health(self) -> RecordingHealth: ...
 
@@ -238,7 +238,7 @@ class Scheduler:
                 self._inbox.call(partial(self._finish_maps, refresh, error))
             del refresh  # or it would hold a finished case's ring while this thread waits
 
-    def _finish_maps(self, refresh: Refresh, made: list[Map] | Exception) -> None:
+    def _finish_maps(self, refresh: Refresh, made: list[Mapped] | Exception) -> None:
         arrival = self._mapping.pop(refresh.stream)
         if isinstance(made, Exception):
             maps = self._engine.refresh_failed(refresh.stream, made)

@@ -15,6 +15,7 @@ from sonograde.streamer.results import (
     BolusStatus,
     Curve,
     Map,
+    Needle,
     PlacedTarget,
     Point,
     Reading,
@@ -74,6 +75,8 @@ class MapJob:
     """Asked on the engine's thread after `run`: false if newer frames have overwritten its input."""
     final: bool = False
     """These maps will not be refreshed, so the job must not be skipped."""
+    guide: Needle | None = None
+    """Where the needle guide lies in the job's picture, if the site has one."""
 
 
 class Stream(Protocol):
@@ -100,6 +103,7 @@ class Stream(Protocol):
 
         The engine asks after each frame and each change. It publishes a reading unless that is the very
         object that was returned last time. What a stream keeps for a target, it keeps by `serial`.
+        The RF stream may also be given the needle guide, whose position is in the image plane.
         """
         ...
 

@@ -3,9 +3,12 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from sonograde.models.arrays import Floats
 from sonograde.streamer.events import (
     CaseSnapshot,
     Event,
@@ -24,13 +27,14 @@ MOVED_MM = 1.0
 """A target that has moved further than this since its readings began loses them."""
 _JITTER_MM = 0.05
 """A smaller movement is ignored, so that a streamed registration does not publish a scene each time."""
-_FURTHEST_MM = 1e5
+FURTHEST_MM = 1e5
 """A coordinate beyond this is refused as not a real position."""
 _STREAMED_AFTER = 30
 """A registration that comes this many times in a row is being streamed, and goes stale when it stops. One
 that is sent once, as Slicer does, holds for the case."""
 _STREAM_GAP_S = 1.0
 """A streamed registration has stopped when it has not come for this long."""
+_UNREGISTERED = np.eye(4)
 
 
 class RefusedError(ValueError):
@@ -52,7 +56,7 @@ class TargetList:
         self._registration_name = registration
         self._registration: Pose | None = None
         self._repeats = 0
-        self._stale = False
+        self._stale = self._valid = False
         self._states: list[TargetState] = []
         self._placements: dict[int, _Placement] = {}
         self._serials = itertools.count(1)
@@ -72,9 +76,21 @@ class TargetList:
             return f"The registration {name} has not come. Send it from the navigation system."
         if self._stale:
             return f"The registration {name} has stopped coming. Check it, and send it again."
-        if not (pose.valid and is_affine(pose.matrix)):
+        if not self._valid:
             return f"The registration {name} is not valid. Register again."
         return None
+
+    @property
+    def to_world(self) -> Floats | None:
+        """The (4, 4) transform of listed positions, or None while there is a `problem`."""
+        if self._registration_name is None:
+            return _UNREGISTERED
+        return self._registration.matrix if self._registration and not self.problem else None
+
+    @property
+    def lesions(self) -> list[TargetState]:
+        """The targets that lie at the centres of lesions."""
+        return [state for state in self._states if state.lesion is not None]
 
     def apply(self, event: Targets | TargetEdit) -> None:
         """Apply a list or an edit, or raise RefusedError."""
@@ -84,7 +100,7 @@ class TargetList:
             self.edit(event)
 
     def replace_all(self, targets: tuple[Target, ...]) -> None:
-        """Take a new list. Targets that edits added stay, unless the list now holds them too."""
+        """Take a new list. Targets that edits or lesions added stay, unless the list now holds them too."""
         if len(targets) > MAX_TARGETS:
             raise RefusedError(f"{len(targets)} targets are over the limit of {MAX_TARGETS}")
         for name, count in Counter(target.name for target in targets).items():
@@ -103,13 +119,38 @@ class TargetList:
                 f"are over the limit of {MAX_TARGETS}"
             )
         states = [self._listed(target, known.get(target.name)) for target in targets]
+        if len(set(_names(states))) < len(states):  # the list now uses a name that an edit gave
+            states = [replace(state, renamed=None) for state in states]
         for state in added:
-            if state.given.name in (each.given.name for each in states):
-                name = _unused_name(state.given.name, {each.given.name for each in (*states, *added)})
-                states.append(replace(state, given=replace(state.given, name=name)))
-            else:
-                states.append(state)
+            if state.name in _names(states):
+                state = _renamed(state, _unused_name(state.name, _names([*states, *added])))
+            states.append(state)
         self._change(states)
+
+    def add_lesions(self, lesions: Sequence[tuple[Target, int]]) -> None:
+        """Add a target for each lesion and its checksum. It replaces an earlier lesion of the same name."""
+        states = list(self._states)
+        earlier = {state.given.name: state for state in self.lesions}
+        if len(states) + sum(target.name not in earlier for target, _ in lesions) > MAX_TARGETS:
+            raise RefusedError(f"its lesions would bring the targets over the limit of {MAX_TARGETS}")
+        for target, _ in lesions:
+            _check(target)
+        for target, checksum in lesions:
+            if old := earlier.get(target.name):
+                keeps_mri = not _apart(old.given, target) and target.mri in (None, old.given.mri)
+                states[states.index(old)] = replace(
+                    old, given=target, lesion=checksum, edited_mm=None, mri=old.mri if keeps_mri else None
+                )
+                continue
+            renamed = _unused_name(target.name, _names(states)) if target.name in _names(states) else None
+            states.append(
+                TargetState(id=self._new_id(), given=target, listed=False, lesion=checksum, renamed=renamed)
+            )
+        self._change(states)
+
+    def forget_lesions_but(self, checksums: Collection[int]) -> None:
+        """Remove the targets of all other lesions."""
+        self._change([each for each in self._states if each.lesion is None or each.lesion in checksums])
 
     def remove_moved(self, refused: tuple[Target, ...]) -> None:
         """Remove the targets that a refused list would have moved, since their old places are now wrong."""
@@ -123,8 +164,12 @@ class TargetList:
         )
 
     def edit(self, edit: TargetEdit) -> None:
-        """Add, move or remove one target, or set its MRI level."""
-        states = {state.given.name: state for state in self._states}
+        """Add, move, rename or remove one target, or set its MRI level."""
+        states = {state.name: state for state in self._states}
+        if edit.new_name not in (None, edit.name) and not edit.remove:
+            _check(Target(edit.new_name or "", (0, 0, 0)))
+            if edit.new_name in states:
+                raise RefusedError(f"another target is named {edit.new_name!r}")
         if edit.position_mm is not None and not edit.remove:
             target = Target(edit.name, edit.position_mm)
             _check(target)
@@ -141,6 +186,8 @@ class TargetList:
             del states[edit.name]
         elif edit.mri is not None:
             states[edit.name] = replace(states[edit.name], mri=edit.mri, mri_arrival=edit.arrival)
+        if edit.new_name and not edit.remove:
+            states[edit.name] = _renamed(states[edit.name], edit.new_name)
         self._change(list(states.values()))
 
     def register(self, pose: Pose) -> None:
@@ -150,7 +197,7 @@ class TargetList:
         self._repeats = self._repeats + 1 if follows else 0
         if self._repeats <= _STREAMED_AFTER or (before and int(before.arrival) != int(pose.arrival)):
             self.revision += 1
-        self._registration, self._stale = pose, False
+        self._registration, self._stale, self._valid = pose, False, pose.valid and is_affine(pose.matrix)
         self._place()
 
     def expire(self, arrival: float) -> None:
@@ -164,19 +211,18 @@ class TargetList:
         """Return the events that give the next case these targets.
 
         A registration or an MRI level from before the last activity was the last patient's, and is left out.
+        So are the lesions' targets, which go with their surfaces.
         """
         events: list[Event] = []
         if self._registration and not self._stale and self._registration.arrival >= last_activity:
             events.append(replace(self._registration, arrival=arrival))
-        if listed := tuple(state.given for state in self._states if state.listed):
+        if listed := tuple(replace(each.given, name=each.name) for each in self._states if each.listed):
             events.append(Targets(arrival=arrival, targets=listed))
         for state in self._states:
             # A level that was corrected for the last patient must not come back from the list either.
             mri = state.mri if state.mri_arrival >= last_activity else state.mri and "none"
-            if state.edited_mm or mri:
-                edit = TargetEdit(
-                    arrival=arrival, name=state.given.name, position_mm=state.edited_mm, mri=mri
-                )
+            if (state.edited_mm or mri) and state.lesion is None:
+                edit = TargetEdit(arrival=arrival, name=state.name, position_mm=state.edited_mm, mri=mri)
                 events.append(replace(edit, inherited=True))
         return events
 
@@ -194,6 +240,7 @@ class TargetList:
         """Take up a snapshot. Adding `shift_s` takes its arrival times to the present clock."""
         if pose := snapshot.registration:
             self._registration = replace(pose, arrival=pose.arrival + shift_s)
+            self._valid = pose.valid and is_affine(pose.matrix)
         self._stale, self._last_id = snapshot.registration_is_streamed, snapshot.last_target_id
         self._change([replace(state, mri_arrival=state.mri_arrival + shift_s) for state in snapshot.targets])
 
@@ -203,7 +250,7 @@ class TargetList:
         The place decides before the name, since a viewer numbers its points anew when one is deleted.
         """
         known: dict[str, TargetState] = {}
-        free = list(self._states)
+        free = [state for state in self._states if state.lesion is None]
         for same_name, same_place in ((True, True), (False, True), (True, False)):
             for target in targets:
                 matches = (
@@ -243,6 +290,7 @@ class TargetList:
             inherited=False,
             edited_mm=known.edited_mm if unmoved else None,
             mri=known.mri if keeps_mri else None,
+            renamed=known.renamed if target.name == known.given.name and self._is_at(known, target) else None,
         )
 
     def _new_id(self) -> int:
@@ -257,9 +305,9 @@ class TargetList:
     def _in_world(self, listed_mm: Point) -> Point | None:
         if self._registration_name is None:
             return listed_mm
-        if self._registration is None or self.problem:
+        if (to_world := self.to_world) is None:
             return None
-        x, y, z = apply(self._registration.matrix, listed_mm).tolist()
+        x, y, z = apply(to_world, listed_mm).tolist()
         return x, y, z
 
     def _place(self) -> None:
@@ -284,8 +332,8 @@ class TargetList:
         registered = self._registration_name is not None and state.edited_mm is None
         return PlacedTarget(
             id=state.id,
-            name=state.given.name,
-            source="list" if state.listed else "edit",
+            name=state.name,
+            source="list" if state.listed else "edit" if state.lesion is None else "lesion",
             position_mm=placement.position,
             listed_mm=state.given.position_mm if registered else None,
             mri=None if state.mri == "none" else state.mri or state.given.mri,
@@ -298,6 +346,17 @@ def _apart(one: Target, other: Target) -> bool:
     return not math.dist(one.position_mm, other.position_mm) <= MOVED_MM
 
 
+def _names(states: Iterable[TargetState]) -> list[str]:
+    return [state.name for state in states]
+
+
+def _renamed(state: TargetState, name: str) -> TargetState:
+    """Rename a target. A listed one and a lesion are still known by their old names when they come again."""
+    if state.listed or state.lesion is not None:
+        return replace(state, renamed=name)
+    return replace(state, given=replace(state.given, name=name))
+
+
 def _unused_name(name: str, taken: Collection[str]) -> str:
     names = (f"{name[: MAX_NAME_CHARS - 6]} ({number})" for number in itertools.count(2))
     return next(each for each in names if each not in taken)
@@ -306,5 +365,5 @@ def _unused_name(name: str, taken: Collection[str]) -> str:
 def _check(target: Target) -> None:
     if not 0 < len(target.name) <= MAX_NAME_CHARS:
         raise RefusedError(f"a target's name must have 1 to {MAX_NAME_CHARS} characters")
-    if not all(abs(value) < _FURTHEST_MM for value in (*target.position_mm, target.needle_angle_deg or 0)):
+    if not all(abs(value) < FURTHEST_MM for value in (*target.position_mm, target.needle_angle_deg or 0)):
         raise RefusedError(f"target {target.name!r} has a position or angle that is not a usable number")

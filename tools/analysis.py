@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,14 +10,14 @@ import numpy as np
 from sonograde.adapters.export.curves import MeasuredRegion
 from sonograde.adapters.export.findings import RunFindings
 from sonograde.adapters.files.source import FileSource
-from sonograde.adapters.files.targets import with_targets
+from sonograde.adapters.files.targets import with_anatomy, with_targets
 from sonograde.adapters.sheets.regions import check_mask_size, on_the_maps
 from sonograde.adapters.site import read_models
 from sonograde.models.arrays import Array, Bools
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind, ModelFolder
 from sonograde.streamer.engine import Engine
-from sonograde.streamer.events import Event, Frame, ModelChange
+from sonograde.streamer.events import Anatomy, Event, Frame, ModelChange, Targets
 from sonograde.streamer.offline import run_offline
 from sonograde.streamer.results import Map, Result
 
@@ -37,6 +37,8 @@ class AnalysisOptions:
     """Make only this stream's maps."""
     places: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     """Targets to add, by name: x and y in the image, or x, y and z in the world."""
+    anatomy: Sequence[Targets | Anatomy] = ()
+    """Targets, lesions and the gland from files. The site's registration applies to them."""
     regions: Array | None = None
     """A (rows, columns) mask on the contrast frames, in which each value but 0 is a region."""
     models: Mapping[str, ModelFolder] = field(default_factory=dict)
@@ -57,6 +59,7 @@ def run_analysis(
     regions = _regions(source, options.regions)
     engine = Engine(source.site, {**(source.models or read_models(source.site)), **options.models})
     events = _checked(source, options, count_frame)
+    events = with_anatomy(events, options.anatomy) if options.anatomy else events
     events = with_targets(events, source.site, options.places) if options.places else events
     findings.begin(source.site)
     events = findings.following(events)

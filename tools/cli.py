@@ -19,6 +19,7 @@ COMMANDS = {
     "serve": "Run the service.",
     "analyze": "Run a file through the engine.",
     "replay": "Play a file to a running service, as a scanner would.",
+    "send": "Give a running service targets, lesions or the gland.",
     "inspect": "Say what a file, model or live link holds.",
     "report": "Write a one-file HTML report of a procedure.",
     "review": "Open a recording in the console.",

@@ -1,11 +1,24 @@
-"""Turns `--target` options, which may be places in the image, into the engine's targets in the world."""
+"""Adds the targets and the anatomy that the user gives to the events of a file."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from sonograde.models.arrays import Floats
 from sonograde.models.errors import InputError
-from sonograde.streamer.events import Event, Frame, Mark, Point, Pose, TargetEdit, Targets
+from sonograde.streamer.events import (
+    Anatomy,
+    CaseNumber,
+    Event,
+    Frame,
+    Mark,
+    Point,
+    Pose,
+    Resume,
+    Target,
+    TargetEdit,
+    Targets,
+)
 from sonograde.streamer.limits import MAX_NAME_CHARS, MAX_TARGETS
 from sonograde.streamer.settings import Settings
 from sonograde.streamer.tracking import PoseTracker
@@ -63,6 +76,36 @@ def with_targets(
                     if name not in placed or math.dist(placed[name], position) > _MIN_MOVE_MM:
                         placed[name] = position
                         yield TargetEdit(arrival=event.arrival, name=name, position_mm=position)
+        yield event
+
+
+def with_anatomy(events: Iterable[Event], given: Sequence[Targets | Anatomy]) -> Iterator[Event]:
+    """Add what was read from files of targets and surfaces, at the start of each case and after a restart.
+
+    A recording keeps its own targets beside these, but its gland and any target of the same name give way.
+    """
+    points = tuple(target for each in given if isinstance(each, Targets) for target in each.targets)
+    surfaces = [each for each in given if isinstance(each, Anatomy)]
+    names = {each.name for each in (*points, *(lesion for each in surfaces for lesion in each.lesions))}
+    has_gland = any(each.gland for each in surfaces)
+    listed: tuple[Target, ...] = ()
+    due = True
+    for event in events:
+        if isinstance(event, Mark) and event.what == "case":
+            listed, due = (), True
+        elif isinstance(event, CaseNumber | Resume):
+            due = True
+        elif due:
+            due = False
+            if points:
+                yield Targets(arrival=event.arrival, targets=(*listed, *points))
+            yield from (replace(each, arrival=event.arrival) for each in surfaces)
+        if isinstance(event, Targets):
+            listed = tuple(target for target in event.targets if target.name not in names)
+            event = replace(event, targets=(*listed, *points))
+        elif isinstance(event, Anatomy):
+            event = replace(event, lesions=tuple(each for each in event.lesions if each.name not in names))
+            event = replace(event, gland=None, remove_gland=False) if has_gland else event
         yield event
 
 

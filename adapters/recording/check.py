@@ -53,7 +53,7 @@ def check_recording(
             publish(result)
     comparison.settle()
     if on_result:
-        for result in [*([] if ended else engine.push(End(arrival=arrival))), *engine.drain()]:
+        for result in [*([] if ended else engine.push(End(arrival=arrival))), *engine.make_maps()]:
             on_result(result)
     comparison.outcome.losses = recording.losses
     return comparison.outcome

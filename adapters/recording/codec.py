@@ -27,8 +27,8 @@ from sonograde.streamer.settings import Settings
 _NAMES = {kind: topic.rpartition("/")[2] for kind, (_, topic) in CHANNELS.items() if kind is not Result}
 _KINDS = {name: kind for kind, name in _NAMES.items()} | {kind.type: kind for kind in RESULT_TYPES}
 _MAX_AXES = 8  # the engine refuses a frame that is no picture, and must do so again on replay
-_LONG_ENTRIES = re.compile(rb'{"type":"(opening|model_change|checkpoint|resume|findings)"')
-"""These hold models or all the findings of a case, and may be as long as a model's file."""
+_LONG_ENTRIES = re.compile(rb'{"type":"(opening|model_change|checkpoint|resume|findings|anatomy|outlines)"')
+"""These hold models, surfaces or all the findings of a case, and may be as long as a frame."""
 
 
 class NoPixels(Exception):
@@ -67,7 +67,7 @@ def decode(
 
     Raises ValueError if the message is not an entry, and NoPixels if its pixels are lost.
     """
-    if len(data) > (model_folder.MAX_FILE_BYTES if _LONG_ENTRIES.match(data) else MAX_METADATA_BYTES):
+    if len(data) > (MAX_FRAME_BYTES if _LONG_ENTRIES.match(data) else MAX_METADATA_BYTES):
         raise ValueError("the message is too long")
     try:
         fields = from_json(data)

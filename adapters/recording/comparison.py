@@ -12,8 +12,9 @@ from sonograde.adapters.recording.entries import Entry, Gap, MapsMade, MapsTaken
 from sonograde.adapters.recording.losses import Loss
 from sonograde.adapters.recording.reader import Recording
 from sonograde.streamer.events import Event, Frame
+from sonograde.streamer.maps import Mapped
 from sonograde.streamer.method import Method
-from sonograde.streamer.results import Findings, Key, Map, Reading, Result
+from sonograde.streamer.results import Findings, Guide, Key, Map, Overlay, Reading, Result
 from sonograde.streamer.settings import StreamSettings
 
 _REMEMBERED = ("last", "pre_core", "flags")
@@ -117,9 +118,9 @@ class Comparison:
         """The recorded and the replayed results of the last event."""
         self._held: tuple[dict[Key, Result], dict[Key, Result]] = {}, {}
         """The newest recorded and the newest replayed result of each key."""
-        self._in_flight: dict[int, tuple[dict[str, Map], bool]] = {}
+        self._in_flight: dict[int, tuple[dict[Key, Mapped], bool]] = {}
         """By the number of a refresh: its replayed maps, and whether they touch a gap."""
-        self._maps: tuple[dict[str, Map], bool] = {}, True
+        self._maps: tuple[dict[Key, Mapped], bool] = {}, True
         """The same, for the refresh whose recorded maps come next."""
 
     def replayed(self, event: Event, results: list[Result]) -> None:
@@ -132,11 +133,11 @@ class Comparison:
             if result.repeats_on_replay:
                 self._published[1].setdefault(result.key, []).append(result)
 
-    def maps_taken(self, taken: MapsTaken, maps: list[Map]) -> None:
+    def maps_taken(self, taken: MapsTaken, maps: list[Mapped]) -> None:
         """Take the maps that were made now, at the point where the service began a refresh."""
         effect = self._effects.get(taken.stream)
-        by_name = {each.name: each for each in maps}
-        self._in_flight[taken.refresh] = by_name, bool(effect and effect.touches_gap)
+        by_key = {each.key: each for each in maps}
+        self._in_flight[taken.refresh] = by_key, bool(effect and effect.touches_gap)
         if len(self._in_flight) > _MAPS_IN_FLIGHT:
             del self._in_flight[next(iter(self._in_flight))]
 
@@ -154,11 +155,11 @@ class Comparison:
                     self._maps = {}, True
             case MapsMade():
                 self._maps = self._in_flight.pop(entry.refresh, ({}, True))
-            case Map(blank=None | False):  # a blank depends on which maps there was time for
+            case Map(blank=None | False) | Overlay(blank=None | False):  # blanks depend on the load
                 maps, touches_gap = self._maps
                 before = self.outcome.unverifiable
-                self._judge(entry, maps.get(entry.name), touches_gap)
-                self.outcome.maps += self.outcome.unverifiable == before
+                self._judge(entry, maps.get(entry.key), touches_gap)
+                self.outcome.maps += isinstance(entry, Map) and self.outcome.unverifiable == before
             case Result(repeats_on_replay=True):
                 self._published[0].setdefault(entry.key, []).append(entry)
                 if isinstance(entry, Reading) and not self._in_gap and entry.type in self._by_reading:
@@ -194,7 +195,9 @@ class Comparison:
 
     def _effect_on(self, result: Result | None) -> _GapEffect | None:
         """Return the gap effect of the stream that made a map or a reading."""
-        if isinstance(result, Map):
+        if isinstance(result, Guide):
+            result = result.grade
+        if isinstance(result, Mapped):
             return self._effects.get(result.method)
         return self._by_reading.get(result.type) if result else None
 

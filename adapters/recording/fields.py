@@ -79,7 +79,7 @@ def _converter(name: str, hint: Any, readings: ReadingTypes) -> Converter | None
         kinds = {kind.type: kind for kind in readings}
         return lambda items: {key: from_fields(kinds[key], item, readings) for key, item in items.items()}
     if origin is np.ndarray or origin is np.typing.NDArray:
-        return _matrix if name.endswith(_MATRIX_NAMES) else _array
+        return _matrix if name.endswith(_MATRIX_NAMES) else _TRIPLES.get(name, _array)
     inner = next(filter(None, (_converter(name, part, readings) for part in parts)), None)
     if inner is None or origin in (Union, UnionType):
         return inner
@@ -97,3 +97,15 @@ def _array(numbers: Any) -> Array:
 
 def _matrix(numbers: Any) -> Array:
     return _array(numbers).reshape(4, 4)
+
+
+def _triples(dtype: type, numbers: Any) -> Array:
+    return np.array(numbers, dtype).reshape(-1, 3)
+
+
+_TRIPLES: dict[str, Converter] = {
+    "points_mm": partial(_triples, float),
+    "vertices_mm": partial(_triples, float),
+    "triangles": partial(_triples, np.int64),
+}
+"""The arrays of shape (N, 3), by their fields' names."""

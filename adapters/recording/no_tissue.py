@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from sonograde.adapters.recording.batches import size_of
 from sonograde.adapters.recording.entries import Entry, Gap
 from sonograde.streamer.events import (
+    Anatomy,
+    CaseLabel,
     CoreEdit,
     Drop,
     End,
@@ -145,7 +147,7 @@ class NoTissuePause:
             return event.arrival - previous > _STREAMING_S
         if isinstance(event, Drop):
             return any(isinstance(result, Scene) for result in results)
-        return isinstance(event, Mark | CoreEdit | TargetEdit | ModelChange | End)
+        return isinstance(event, Mark | CoreEdit | TargetEdit | Anatomy | CaseLabel | ModelChange | End)
 
     def _forget_oldest(self) -> None:
         held_s, size, entries = self._held.popleft()

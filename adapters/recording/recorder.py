@@ -44,8 +44,8 @@ from sonograde.streamer.events import (
     Resume,
     Tick,
 )
-from sonograde.streamer.maps import Refresh
-from sonograde.streamer.results import Health, Key, Map, Reading, RecordingHealth, Result, Scene
+from sonograde.streamer.maps import Mapped, Refresh, map_name
+from sonograde.streamer.results import Health, Key, Reading, RecordingHealth, Result, Scene
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +114,13 @@ class Recorder:
         )
         snapshot = old.checkpoint.snapshot
         return [
-            Resume(arrival=arrival, snapshot=snapshot, last_arrival=old.last_arrival, down_s=down_s),
+            Resume(
+                arrival=arrival,
+                snapshot=snapshot,
+                last_arrival=old.last_arrival,
+                down_s=down_s,
+                surfaces=old.surfaces,
+            ),
             *(
                 ModelChange(arrival=arrival, stream=stream, folder=folder)
                 for stream, folder in self._models.items()
@@ -171,12 +177,12 @@ class Recorder:
             self._making.append((refresh, self._refreshes))
             self._put(now[0], MapsTaken(refresh=self._refreshes, stream=stream))
 
-    def mapped(self, refresh: Refresh, maps: Sequence[Map]) -> None:
+    def mapped(self, refresh: Refresh, maps: Sequence[Mapped]) -> None:
         """Record a refresh's maps, if it was marked and they are final or still owed in this round."""
         for place, (taken, number) in enumerate(self._making):
             if taken is refresh:
                 del self._making[place]
-                owed, names = self._owed[refresh.stream], {each.name for each in maps}
+                owed, names = self._owed[refresh.stream], set(map(map_name, maps))
                 wanted = refresh.final or owed & names
                 owed -= names
                 self._put(self._busy_at, MapsMade(refresh=number), *(maps if wanted else ()))
@@ -197,7 +203,7 @@ class Recorder:
         self._first_models = dict(self._models)
         self._opening = None
         own = dropwhile(lambda result: not isinstance(result, Scene), results)  # the rest clear the last case
-        start = (*carried, *(result for result in own if not isinstance(result, Map)))
+        start = (*carried, *(result for result in own if not isinstance(result, Mapped)))
         self._waiting: dict[Hashable, tuple[Entry, ...]] = {"start": start} if start else {}
         self._busy_at = -math.inf
         self._clocks: dict[str, tuple[float, float]] = {}
@@ -221,7 +227,8 @@ class Recorder:
         if old is None:
             return None
         snapshot = old.checkpoint.snapshot
-        if snapshot.targets or snapshot.registration or snapshot.findings.cores or snapshot.last_contrast:
+        given = snapshot.targets or snapshot.registration or old.surfaces
+        if given or snapshot.findings.cores or snapshot.last_contrast:
             same_site = old.opening.site == self._site and old.checkpoint.models.keys() <= self._models.keys()
             if same_site and old.opening.format_version == FORMAT_VERSION:
                 return old

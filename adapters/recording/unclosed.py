@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,8 +24,10 @@ from sonograde.adapters.recording.entries import (
 )
 from sonograde.adapters.recording.mcap_file import has_ended, lock
 from sonograde.adapters.recording.reader import Recording
+from sonograde.models.anatomy import Surface
 from sonograde.models.errors import InputError
-from sonograde.streamer.events import End
+from sonograde.streamer.anatomy import surfaces_of
+from sonograde.streamer.events import Anatomy, End
 from sonograde.streamer.method import Method
 
 log = logging.getLogger(__name__)
@@ -55,6 +57,8 @@ class Unclosed:
     time_ns: int
     """The sequence number and the log time are those of the last entry."""
     last_arrival: float
+    surfaces: tuple[Surface, ...] = ()
+    """The gland and the lesions that the checkpoint names. They are recorded only when they come."""
 
 
 def find_unclosed(
@@ -82,8 +86,9 @@ def find_unclosed(
                 resumable = not (has_ended(path) or recording.is_rewritten)
                 unclosed = _read_tail(path, file, opening, methods) if resumable else None
                 if unclosed and -_CLOCK_SLACK_S < time.time() - unclosed.time_ns / 1e9 < MAX_AGE_S:
+                    surfaces = surfaces_of(unclosed.checkpoint.snapshot, recording.entries(Anatomy))
                     stack.pop_all()
-                    return unclosed
+                    return replace(unclosed, surfaces=surfaces)
         except (InputError, OSError, ValueError) as error:
             log.warning("If %s holds a case that was under way, it cannot be resumed: %s", path.name, error)
         break

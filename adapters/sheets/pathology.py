@@ -209,7 +209,7 @@ def _core_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
     return {
         "pathology": pathology,
         **place,
-        "mri": cells.optional("mri", _mri),
+        "mri": cells.optional("mri", parse_mri),
         "size_mm": cells.optional("size_mm", number(0, 500, "mm")),
         **amounts,
         "zone": cells.optional("zone", _zone),
@@ -232,7 +232,7 @@ def _plane_fields(cells: Cells, locate: Locator, labelled: bool) -> dict[str, An
     }
 
 
-def _mri(text: str) -> Mri:
+def parse_mri(text: str) -> Mri:
     """Parse an MRI level. A number is a PI-RADS category."""
     try:
         return choice(_MRI_LEVELS)(text)

@@ -76,6 +76,11 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | No
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read the sheet {path}: {error.strerror}.") from error
+    return parse_table(path, data, is_header)
+
+
+def parse_table(path: Path, data: bytes, is_header: Callable[[list[str]], bool]) -> Table | None:
+    """Do as `read_table`, with the file's bytes. The path only names it in messages."""
     if not data.startswith(b"PK\x03\x04"):
         return _read_text(path, data, is_header)
     tables = _read_workbook(path, data, is_header)

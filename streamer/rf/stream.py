@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from sonograde.models.rf.ring import slots_for
 from sonograde.models.rf.signal_checks import unusable_values
 from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.limits import MAX_RING_BYTES
-from sonograde.streamer.results import Grade, Map, PlacedTarget, Strip
+from sonograde.streamer.results import Grade, Map, Needle, PlacedTarget, Strip
 from sonograde.streamer.rf.maps import BMODE, TISSUE_MAPS, MapMaker
 from sonograde.streamer.rf.settings import check_settings, layout_of, orientation_problem, wrong_samples
 from sonograde.streamer.rf.states import TRANSITIONS, state_after, unusable_rate
@@ -54,6 +54,8 @@ class _Needles:
     rois: NeedleRois
     problems: list[Condition | None]
     """For each target, why it has no strip."""
+    places: list[_GradeFields]
+    """For each target, its `plane_offset_mm` and its `needle`."""
 
 
 class RfStream(Stream):
@@ -162,6 +164,11 @@ class RfStream(Stream):
         if self._job is None and self._pose is not None:
             assert self._setup and self._newest
             self._job = _map_job(self._setup, *self._newest, self._pose, self._full_window, self._model)
+            if guide_mm := self._settings.needle_guide_mm:
+                (guide,) = _needles_through(
+                    self._pose, np.array([guide_mm]), [self._settings.needle_angle_deg]
+                )
+                self._job = replace(self._job, guide=guide)
         return self._job
 
     @property
@@ -209,25 +216,55 @@ class RfStream(Stream):
     ) -> list[_GradeFields]:
         """Return the fields of each target's `Grade` that depend on the hold."""
         condition, pose, full, setup = self.condition, self._pose, self._full_window, self._setup
-        if pose is None or not setup or condition.status in _NOTHING_TO_SEE:
+        if pose is None or not setup:
             return [_status_fields(condition)] * len(targets)
         inputs = (targets, setup.hold.grid, pose.tobytes())
         if not self._needles or self._needles.inputs != inputs:
-            places_mm = to_plane(pose, np.array([target.position_mm for target in targets]))
+            given_mm = np.array([target.position_mm for target in targets])
+            in_image = np.array([[target.source == "guide"] for target in targets])
+            places_mm = np.where(in_image, given_mm, to_plane(pose, given_mm))
             away_mm = abs(places_mm[:, 2])
             in_plane = away_mm <= PLANE_TOLERANCE_MM
             rois = needle_rois(setup.hold.grid, places_mm[:, :2], np.array(angles_deg, float), in_plane)
-            self._needles = _Needles(inputs, rois, list(map(_why_no_strip, away_mm.tolist(), rois.has_strip)))
-        problems = self._needles.problems
+            problems = list(map(_why_no_strip, away_mm.tolist(), rois.has_strip))
+            self._needles = _Needles(inputs, rois, problems, _place_fields(pose, places_mm, angles_deg))
+        problems, places = self._needles.problems, self._needles.places
+        if condition.status in _NOTHING_TO_SEE:
+            return [
+                _status_fields(condition) | {"plane_offset_mm": each["plane_offset_mm"]} for each in places
+            ]
         if not full:
-            return [_status_fields(problem or condition) for problem in problems]
+            return [
+                _status_fields(problem or condition) | place
+                for problem, place in zip(problems, places, strict=True)
+            ]
         placed = zip(targets, angles_deg, problems, strict=True)
         keys = [(target.serial, angle) for target, angle, problem in placed if not problem]
         strips = iter(setup.grader.grade(keys, self._needles.rois, full, self._model))
         return [
-            _status_fields(problem) if problem else _strip_fields(next(strips), full, self._model)
-            for problem in problems
+            (_status_fields(problem) if problem else _strip_fields(next(strips), full, self._model)) | place
+            for problem, place in zip(problems, places, strict=True)
         ]
+
+
+def _needles_through(pose: Floats, places_mm: Floats, angles_deg: Sequence[float]) -> list[Needle]:
+    """Return the needles' paths in the world, through (N, 2) places in the image plane."""
+    axes, angles = pose[:3, :2].T, np.radians(angles_deg)
+    centres = places_mm @ axes + pose[:3, 3]
+    directions = np.column_stack([np.sin(angles), np.cos(angles)]) @ axes
+    return [
+        Needle(tuple(centre), tuple(direction))
+        for centre, direction in zip(centres.tolist(), directions.tolist(), strict=True)
+    ]
+
+
+def _place_fields(pose: Floats, places_mm: Floats, angles_deg: Sequence[float]) -> list[_GradeFields]:
+    """Return each target's `plane_offset_mm` and, if it is in the plane, its `needle`."""
+    needles = _needles_through(pose, places_mm[:, :2], angles_deg)
+    return [
+        {"plane_offset_mm": offset_mm, "needle": needle if abs(offset_mm) <= PLANE_TOLERANCE_MM else None}
+        for offset_mm, needle in zip(places_mm[:, 2].tolist(), needles, strict=True)
+    ]
 
 
 def _why_no_strip(away_mm: float, has_strip: bool) -> Condition | None:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import click
 
+from sonograde.adapters.anatomy.files import Axes, read_anatomy_files
 from sonograde.adapters.export.findings import RunFindings
 from sonograde.adapters.export.summary import printable, summary
 from sonograde.adapters.files import formats
@@ -45,6 +46,26 @@ _LOG_PERIOD_S = 3.0
     help="Add a target at this place in the image, in mm.",
 )
 @click.option(
+    "--targets",
+    "target_files",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Add the targets of a point list or table, or the lesions of a surface or segmentation.",
+)
+@click.option(
+    "--gland",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The gland's surface or segmentation. Maps are unknown outside it.",
+)
+@click.option(
+    "--axes",
+    type=click.Choice(["LPS", "RAS"], case_sensitive=False),
+    metavar="LPS|RAS",
+    help="The coordinates of a --targets or --gland file that does not state its own.",
+)
+@click.option(
     "--region",
     type=click.Path(path_type=Path),
     metavar="FILE",
@@ -65,6 +86,9 @@ def command(
     site: Path | None,
     stream: Kind | None,
     targets: tuple[str, ...],
+    target_files: tuple[Path, ...],
+    gland: Path | None,
+    axes: Axes | None,
     region: Path | None,
     out: Path | None,
     as_json: bool,
@@ -72,10 +96,12 @@ def command(
 ) -> None:
     """Run a file through the engine, as fast as it can be read."""
     places, settings = parse_targets(targets), load_site(site) if site else None
-    if check and (places or stream or region):
+    if check and (places or target_files or gland or stream or region):
         raise InputError(
-            "--check relives the whole recording as it was. Leave out --target, --region and --as."
+            "--check relives the whole recording as it was. "
+            "Leave out --target, --targets, --gland, --region and --as."
         )
+    anatomy = read_anatomy_files(target_files, gland, axes)
     gc.set_threshold(50_000)  # importing numba makes many objects and little garbage
     if out:
         from sonograde.adapters.export import folder
@@ -102,6 +128,7 @@ def command(
         options = AnalysisOptions(
             stream=stream,
             places=places,
+            anatomy=anatomy,
             regions=read_labels(region) if region else None,
             map_interval_s=_ROLLING_MAPS_S if as_json else math.inf,
         )

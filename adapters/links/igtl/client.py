@@ -113,7 +113,7 @@ class IgtlSender:
 
 
 class IgtlReceiver(Receiver):
-    """Reads results: those of the state string one by one, images as `map`, and `points` and `status`."""
+    """Reads results: those of the state string one by one, images as `map`, the POINT lists, and `status`."""
 
     def __init__(self, address: Address) -> None:
         self._connection = connect(address, CLIENT_TIMEOUT_S)
@@ -135,9 +135,10 @@ class IgtlReceiver(Receiver):
 def _results_in(message: IgtlMessage, arrival: float) -> list[Received]:
     if message.device == devices.STATE:
         return [Received(arrival, fields) for fields in json.loads(read_string(message.content))["results"]]
-    if message.device == devices.TARGETS:
+    if message.device in (devices.TARGETS, devices.SUGGESTED):
         points = [marker._asdict() for marker in read_points(message.content) if marker.rgba[3]]
-        return [Received(arrival, {"type": "points", "points": points})]
+        kind = "points" if message.device == devices.TARGETS else "suggested_points"
+        return [Received(arrival, {"type": kind, "points": points})]
     if message.device == devices.STATUS:
         code, text = read_status(message.content)
         return [Received(arrival, {"type": "status", "code": code, "text": text})]

@@ -5,20 +5,21 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from sonograde.adapters.links.control import Control, parse_control
+from sonograde.adapters.links.control import parse_control
 from sonograde.adapters.links.igtl.content import Marker
 from sonograde.adapters.links.wire import RefusedMessage
+from sonograde.streamer.events import Command
 
 _LEVEL = "(?P<mri>low|intermediate|high)"
 _LABEL_WITH_MRI = re.compile(rf"(?P<name>.+?)[\s,(\[]+mri[\s:=]*{_LEVEL}[)\]]?", re.IGNORECASE)
 _GROUP_WITH_MRI = re.compile(rf"(?:mri[\s:=]*)?{_LEVEL}", re.IGNORECASE)
 _USAGE = (
-    "a command is `case`, `bolus`, `core TARGET`, `undo`, `move TARGET` "
+    "a command is `case`, `bolus`, `label TEXT`, `core TARGET`, `undo`, `move TARGET` "
     "or `mri TARGET low|intermediate|high|none`"
 )
 
 
-def targets_from_points(markers: Sequence[Marker], arrival: float) -> Control:
+def targets_from_points(markers: Sequence[Marker], arrival: float) -> Command:
     """Turn a POINT list into targets. A label such as `T1 MRI high`, or a group, gives the MRI level.
 
     Viewers allow empty and repeated labels, so those are told apart by their place in the list.
@@ -42,7 +43,7 @@ def split_label(label: str) -> tuple[str, str | None]:
     return (found["name"], found["mri"].lower()) if found else (label, None)
 
 
-def read_command(text: str, arrival: float) -> Control:
+def read_command(text: str, arrival: float) -> Command:
     """Read a command, given in words such as `core T1` or as the JSON of a ZeroMQ header."""
     if text.startswith("{"):
         try:
@@ -53,8 +54,10 @@ def read_command(text: str, arrival: float) -> Control:
     match verb.lower(), rest.rsplit(maxsplit=1):
         case "case" | "bolus" as what, _:
             return parse_control({"type": "mark", "what": what, "label": rest or None}, arrival)
-        case "core", [_, *_]:
-            return parse_control({"type": "mark", "what": "core", "target": rest}, arrival)
+        case "core", _:
+            return parse_control({"type": "mark", "what": "core", "target": rest or None}, arrival)
+        case "label", _:
+            return parse_control({"type": "case_label", "label": rest}, arrival)
         case "undo", []:
             return parse_control({"type": "core_edit", "undo": True}, arrival)
         case "move", [_, *_]:

@@ -9,10 +9,15 @@ from sonograde.adapters.links.igtl.content import read_points, read_string
 from sonograde.adapters.links.igtl.framing import IgtlMessage
 from sonograde.adapters.links.igtl.images import read_image, read_tracked_frame
 from sonograde.adapters.links.igtl.poses import read_position, read_tracking_data, read_transform
+from sonograde.adapters.links.igtl.surfaces import read_polydata
 from sonograde.adapters.links.wire import RefusedMessage
 from sonograde.streamer.events import Event
 
-_CONTROLS: dict[str, Literal["targets", "mark"]] = {"POINT": "targets", "STRING": "mark"}
+_CONTROLS: dict[str, Literal["targets", "mark"]] = {
+    "POINT": "targets",
+    "POLYDATA": "targets",
+    "STRING": "mark",
+}
 
 
 def events_from(message: IgtlMessage, arrival: float, link: str) -> Sequence[Event]:
@@ -42,6 +47,8 @@ def _read(message: IgtlMessage, arrival: float, link: str) -> Sequence[Event]:
             return read_tracking_data(message, arrival, link)
         case "POINT":
             return [targets_from_points(read_points(message.content), arrival)]
+        case "POLYDATA" if message.device == devices.GLAND or message.device.startswith(devices.LESION):
+            return [read_polydata(message, arrival)]
         case "STRING" if message.device == devices.COMMAND:
             text = read_string(message.content)
             return [read_command(text, arrival)] if text else ()

@@ -1,15 +1,26 @@
 """How a target looks in a viewer such as 3D Slicer: a label of 63 bytes, and one of two colours."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from sonograde.adapters.links.igtl.content import LABEL_BYTES, Marker
 from sonograde.adapters.links.igtl.framing import cut_text
-from sonograde.streamer.results import Point, Reading
+from sonograde.streamer.results import Point, Reading, Suggestions
 
 # Slicer keeps one colour for the group `Unselected` and one for all the rest.
 _CANCER = ("Selected", (255, 96, 0, 255))
 _OTHERWISE = ("Unselected", (140, 200, 255, 255))
 _SIMULATED = " [simulated]"
+
+
+def suggested_markers(results: Iterable[Suggestions]) -> tuple[Marker, ...]:
+    """Label each suggestion with its method, rank and score, and with the target that it is tied to."""
+    markers = []
+    for result in results:
+        for rank, each in enumerate(result.suggestions, 1):
+            label = f"{result.method.upper()} {rank}: {each.score:.2f}, {each.area_mm2:.0f} mm2"
+            label += (_SIMULATED if result.simulated else "") + (f" at {each.target}" if each.target else "")
+            markers.append(Marker(label, each.position_mm, *(_OTHERWISE if each.target else _CANCER)))
+    return tuple(markers)
 
 
 def marker_for(name: str, position_mm: Point, readings: Sequence[Reading]) -> Marker:

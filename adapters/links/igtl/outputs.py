@@ -17,10 +17,10 @@ from sonograde.adapters.links.igtl.content import (
 )
 from sonograde.adapters.links.igtl.framing import pack
 from sonograde.adapters.links.igtl.images import image_content
-from sonograde.adapters.links.igtl.labels import marker_for
+from sonograde.adapters.links.igtl.labels import marker_for, suggested_markers
 from sonograde.adapters.links.igtl.state_string import StateString
 from sonograde.models.arrays import Array
-from sonograde.streamer.results import Findings, Health, Map, Reading, Result, Scene
+from sonograde.streamer.results import Findings, Health, Map, Outlines, Reading, Result, Scene, Suggestions
 from sonograde.streamer.state import State
 
 _IMAGE_OF = {name: device for device, name in devices.IMAGES.items()}
@@ -35,9 +35,11 @@ def devices_showing(results: Iterable[Result]) -> set[str]:
     """Return the devices that these results change."""
     changed = set()
     for result in results:
-        if not isinstance(result, Map):
+        if isinstance(result, Suggestions):
+            changed |= {devices.STATE, devices.SUGGESTED}
+        elif not isinstance(result, Map | Outlines):
             changed |= {devices.STATE, devices.STATUS if isinstance(result, Health) else devices.TARGETS}
-        elif result.name in _IMAGE_OF:
+        elif isinstance(result, Map) and result.name in _IMAGE_OF:
             changed.add(_IMAGE_OF[result.name])
     return changed
 
@@ -75,24 +77,25 @@ class Outputs:
             health = self._state.get("health")
             return _status(health, version) if isinstance(health, Health) else b""
         results = self._state.snapshot()
-        # Maps and the scene have devices of their own, and the findings would not fit.
-        listed = [result for result in results if not isinstance(result, Map | Scene | Findings)]
+        # Maps and the scene have devices of their own, and findings and outlines would not fit.
+        listed = [result for result in results if not isinstance(result, Map | Scene | Findings | Outlines)]
         time = max((getattr(result, "time", None) or 0 for result in listed), default=0)
         if device == devices.STATE:
             return pack("STRING", device, time, [string_content(self._state_string.write(listed))], version)
-        return _points(_markers(results), time, version)
+        if device == devices.SUGGESTED:
+            suggested = suggested_markers(each for each in results if isinstance(each, Suggestions))
+            return _points(device, suggested, time, version)
+        return _points(device, _markers(results), time, version)
 
 
-def _points(markers: tuple[Marker, ...], time: float, version: int) -> bytes:
-    """Write the list of targets so that it replaces the viewer's, even when it is empty.
+def _points(device: str, markers: tuple[Marker, ...], time: float, version: int) -> bytes:
+    """Write a list of points so that it replaces the viewer's, even when it is empty.
 
     The OpenIGTLink library skips a message that has neither content nor metadata, and the viewer would keep
     the last patient's points. Version 2 therefore always has metadata, and version 1 a point that is hidden.
     """
     listed = markers or ((_HIDDEN_POINT,) if version == 1 else ())
-    return pack(
-        "POINT", devices.TARGETS, time, [_points_content(listed)], version, {"Count": str(len(markers))}
-    )
+    return pack("POINT", device, time, [_points_content(listed)], version, {"Count": str(len(markers))})
 
 
 def _markers(results: list[Result]) -> tuple[Marker, ...]:

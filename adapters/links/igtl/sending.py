@@ -15,7 +15,8 @@ from sonograde.adapters.links.igtl.content import (
 from sonograde.adapters.links.igtl.framing import NAME_BYTES, cut_text, pack
 from sonograde.adapters.links.igtl.images import frame_metadata, image_content
 from sonograde.adapters.links.igtl.poses import STATUS_KEY
-from sonograde.streamer.events import Command, Event, Frame, Pose, Target, Targets
+from sonograde.adapters.links.igtl.surfaces import polydata_messages
+from sonograde.streamer.events import Anatomy, Command, Event, Frame, Pose, Target, Targets
 
 
 def message_for(event: Event, max_version: int = 2) -> bytes:
@@ -34,6 +35,8 @@ def message_for(event: Event, max_version: int = 2) -> bytes:
         return pack("TRANSFORM", event.device, event.time, content, version(event.device, metadata), metadata)
     if isinstance(event, Targets) and event.case is None and all(map(_fits_a_point, event.targets)):
         return pack("POINT", "Targets", 0, [points_content([_marker(target) for target in event.targets])])
+    if isinstance(event, Anatomy) and event.surfaces:
+        return polydata_messages(event)
     if isinstance(event, Command):
         text = json.dumps(control_fields(event), ensure_ascii=False).encode(errors="replace")
         return pack("STRING", devices.COMMAND, 0, [string_content(text)])

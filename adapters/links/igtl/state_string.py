@@ -26,11 +26,11 @@ class _Detail(NamedTuple):
     cuts_text: bool = False
 
 
-_BULK = frozenset({"spectrum", "rois", "strip", "curve", "needle_angle_deg"})
+_BULK = frozenset({"spectrum", "rois", "strip", "curve", "needle", "needle_angle_deg"})
 _FINE = _BULK | {"motion_mm", "snr_db", "firing_time", "intervals", "bolus"}
-_IMPLIED = _FINE | {"target", "progress", "model"}
+_IMPLIED = _FINE | {"target", "progress", "model", "plane_offset_mm"}
 _WORDY = _FINE | {"reason", "model", "links"}
-_BARE = _WORDY | {"parameters", "counts", "devices", "streams", "recording", "latency"}
+_BARE = _WORDY | {"parameters", "plane_offset_mm", "counts", "devices", "streams", "recording", "latency"}
 _DETAILS = (
     _Detail(_BULK, _BULK),
     _Detail(_BULK, _FINE),

@@ -8,10 +8,18 @@ import msgpack
 import numpy as np
 from pydantic import Field, TypeAdapter
 
-from sonograde.adapters.links.control import MessageFields, Seconds, control_fields, parse_control, validate
+from sonograde.adapters.links.control import (
+    CONTROL_KINDS,
+    MessageFields,
+    Seconds,
+    control_fields,
+    parse_control,
+    surface_bytes,
+    validate,
+)
 from sonograde.adapters.links.wire import Received, RefusedMessage, read_pixels, stated_spacing
 from sonograde.models.arrays import Array
-from sonograde.streamer.events import Command, Event, Frame, Layout, Orientation, Pose
+from sonograde.streamer.events import Anatomy, Command, Event, Frame, Layout, Orientation, Pose
 from sonograde.streamer.limits import MAX_METADATA_BYTES
 from sonograde.streamer.results import Map, Result, as_fields
 from sonograde.streamer.settings import Name
@@ -47,7 +55,6 @@ class _Pose(_Timed):
 
 
 _FRAME, _POSE = TypeAdapter(_Frame), TypeAdapter(_Pose)
-_CONTROLS = ("targets", "target_edit", "mark", "core_edit")
 
 
 def event_from(parts: Sequence[memoryview], arrival: float, link: str) -> Event:
@@ -79,13 +86,13 @@ def _read_header(raw: memoryview) -> dict[str, Any]:
 
 def _read(header: dict[str, Any], rest: Sequence[memoryview], arrival: float, link: str) -> Event:
     kind = header.get("type")
-    if kind not in ("frame", "pose", *_CONTROLS):
-        raise RefusedMessage(
-            "malformed", "`type` must be frame, pose, targets, target_edit, mark or core_edit"
-        )
+    if kind not in ("frame", "pose", *CONTROL_KINDS):
+        raise RefusedMessage("malformed", f"`type` must be one of frame, pose, {', '.join(CONTROL_KINDS)}")
+    if kind == "anatomy" and len(rest) == 1:
+        return parse_control(header, arrival, rest[0])
     if len(rest) != (kind == "frame"):
         raise RefusedMessage(
-            "malformed", "a frame has two parts, header and samples, and any other message one"
+            "malformed", "a frame or anatomy has two parts, header and data, and any other message one"
         )
     if kind == "frame":
         return _read_frame(validate(_FRAME, header), rest[0], arrival, link)
@@ -135,6 +142,8 @@ def _as_plane(pixels: Array) -> Array:
 
 def parts_for_event(event: Event) -> list[Part]:
     """Return the parts of an event's message, or none if it has no message."""
+    if isinstance(event, Anatomy) and event.surfaces:
+        return [_pack(control_fields(event)), surface_bytes(*event.surfaces)]
     if isinstance(event, Command):
         return [_pack(control_fields(event))]
     if not isinstance(event, Frame | Pose):

@@ -14,7 +14,8 @@ import zmq
 from sonograde.adapters.links.zeromq.access import Socket
 from sonograde.adapters.links.zeromq.messages import Part, parts_for_result
 from sonograde.adapters.links.zeromq.port import WATCH_S, Port
-from sonograde.streamer.results import Map, Result
+from sonograde.streamer.maps import Mapped
+from sonograde.streamer.results import Result
 from sonograde.streamer.state import State
 
 _SUBSCRIBER_QUEUE = 600
@@ -105,7 +106,7 @@ class Publisher:
     def _send_waiting(self) -> None:
         with self._lock:
             results, self._waiting = self._waiting, []
-        results.sort(key=lambda result: isinstance(result, Map))  # grades go before maps
+        results.sort(key=lambda result: isinstance(result, Mapped))  # grades go before maps
         # Sent in one burst, they wake libzmq's thread and each subscriber only once.
         for message in [*map(parts_for_result, results)]:
             self._send(message)

@@ -1,0 +1,1 @@
+"""Reads targets, lesions and the gland from the files that labs have."""
