@@ -171,8 +171,14 @@ class Grade(Reading):
     """Where a core would lie, while the target is in the image plane."""
     # The record of findings adds the rest.
     combined_grade: str | None = None
-    """The grade together with the target's MRI level: `benign` for `low`, `GS>=4+3` for `high`, and `grade`
-    for `intermediate`."""
+    """The paper's MRI override: `benign` for an MRI level of `low`, and `GS>=4+3` for `high`, whatever the RF
+    shows. Only for `intermediate` is it `grade`."""
+    risk: float | None = None
+    """With a risk model, in an `ok` result: the probability of ISUP grade group 2 or more."""
+    risk_sources: tuple[str, ...] | None = None
+    """Those of `rf`, `contrast` and `mri` that `risk` rests on."""
+    risk_model: str | None = None
+    """The identity of the model that gave `risk`."""
     flags: tuple[str, ...] | None = None
     """Reasons to trust a full window less. `after_contrast` means bubbles or a `bolus` mark in the last ten
     minutes, and `after_core` that a needle has been through this target."""
