@@ -100,8 +100,9 @@ class FrameRateCheck:
     """
 
     def __init__(self, settings: StreamSettings) -> None:
-        checked = isinstance(settings, DceSettings) and settings.trust != "file"
-        self._site_hz = settings.frame_rate_hz if checked else None
+        self._site_hz: float | None = None
+        if isinstance(settings, DceSettings) and settings.trust != "file":
+            self._site_hz = settings.frame_rate_hz
         self._clocks_s: deque[float] = deque(maxlen=_FRAMES_TO_MEASURE_RATE)
 
     def problem(self, frame: Frame, clock_s: float) -> str | None:

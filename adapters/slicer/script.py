@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ POLL_MS = 100
 
 PICTURE_UNDER = {"SonogradeRF": "SonogradeBMode", "SonogradeDCE": "SonogradeContrast"}
 """Each overlay, with the picture that it lies on."""
+POINT_LISTS = ("SonogradeTargets", "SonogradeSuggested")
 _RAMP = ((30, 125, 235), (190, 190, 185), (255, 110, 30))
 """The console's colours for a probability of 0, 0.5 and 1."""
 _OURS = "Sonograde.MadeByScript"
@@ -148,11 +149,12 @@ class SonogradeScene:
             display.SetThreshold(1, 255)  # 0 is unknown
             display.SetApplyThreshold(True)
             display.SetInterpolate(False)  # or cancer beside an unknown pixel gains a rim of every colour
-        results = self._node("vtkMRMLMarkupsFiducialNode", "SonogradeTargets")
-        results.CreateDefaultDisplayNodes()
-        results.GetDisplayNode().SetPointLabelsVisibility(True)
-        results.SetLocked(True)
-        results.SetHideFromEditors(True)
+        for name in POINT_LISTS:
+            results = self._node("vtkMRMLMarkupsFiducialNode", name)
+            results.CreateDefaultDisplayNodes()
+            results.GetDisplayNode().SetPointLabelsVisibility(True)
+            results.SetLocked(True)
+            results.SetHideFromEditors(True)
         state = self._node("vtkMRMLTextNode", "Sonograde")
         self._observer = state.AddObserver("ModifiedEvent", self._note_state)
         copy = self._outgoing("vtkMRMLMarkupsFiducialNode", "SlicerTargets")
@@ -219,8 +221,9 @@ class SonogradeScene:
         for name in (*PICTURE_UNDER, *PICTURE_UNDER.values()):
             if self._nodes[name].GetImageData() is not None:
                 self._nodes[name].SetAndObserveImageData(None)
-        if self._nodes["SonogradeTargets"].GetNumberOfControlPoints():
-            self._nodes["SonogradeTargets"].RemoveAllControlPoints()
+        for name in POINT_LISTS:
+            if self._nodes[name].GetNumberOfControlPoints():
+                self._nodes[name].RemoveAllControlPoints()
         if self._nodes["Sonograde"].GetText():
             self._nodes["Sonograde"].SetText("")
 
@@ -342,7 +345,7 @@ class SonogradePanel:
         self._names: list[str] = []
         self._buttons: list[Any] = []
 
-        def buttons(actions: dict[str, Callable[[], object]]) -> Any:
+        def buttons(actions: Mapping[str, Callable[[], object]]) -> Any:
             row = qt.QHBoxLayout()
             for words, action in actions.items():
                 self._buttons.append(qt.QPushButton(words))

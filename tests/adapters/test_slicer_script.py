@@ -13,6 +13,7 @@ from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 from vtkmodules.vtkCommonTransforms import vtkThinPlateSplineTransform
 
+from sonograde.adapters.links.igtl import devices
 from sonograde.adapters.slicer import script
 from sonograde.tools.cli import cli
 from support import igtl
@@ -138,8 +139,11 @@ class Slicer:
 
     def results_shown(self):
         volumes = [name for pair in script.PICTURE_UNDER.items() for name in pair]
-        points = self.node("SonogradeTargets")
-        labels = [points.GetNthControlPointLabel(n) for n in range(points.GetNumberOfControlPoints())]
+        labels = [
+            points.GetNthControlPointLabel(n)
+            for points in map(self.node, script.POINT_LISTS)
+            for n in range(points.GetNumberOfControlPoints())
+        ]
         return (
             [name for name in volumes if self.node(name).GetImageData()] + labels + self.room.target_names()
         )
@@ -172,6 +176,7 @@ def showing(messages):
 @pytest.mark.parametrize("how", ["hung", "disconnected"])
 def test_results_are_cleared_when_the_service_goes_silent_and_return_with_it(messages, how):
     app = showing(messages)
+    app.node("SonogradeSuggested").AddControlPoint((1, 2, 3), "S1")
     shown = app.results_shown()
     assert {"SonogradeRF", "SonogradeBMode", "T1: GS>=4+3 (12/20) [simulated]", "T1"} <= set(shown)
     assert app.room.status() == "The disk is full."
@@ -186,7 +191,12 @@ def test_results_are_cleared_when_the_service_goes_silent_and_return_with_it(mes
     for message in messages:
         app.connector.receive(message)
     app.poll()
-    assert app.results_shown() == shown
+    assert app.results_shown() == [each for each in shown if each != "S1"]
+
+
+def test_the_script_knows_every_device_that_a_viewer_shows():
+    known = {*script.POINT_LISTS, *script.PICTURE_UNDER, *script.PICTURE_UNDER.values()}
+    assert set(devices.OUTPUTS) - {devices.STATE, devices.STATUS} <= known
 
 
 def test_a_state_that_only_repeats_itself_keeps_the_results(messages):

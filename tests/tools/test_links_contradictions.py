@@ -5,12 +5,14 @@ Each test writes its own OpenIGTLink messages, and gives their events to an engi
 
 from collections import defaultdict
 
+import msgpack
 import numpy as np
 import pytest
 
 from sonograde.adapters.links.igtl.framing import Framer
 from sonograde.adapters.links.igtl.inputs import events_from
 from sonograde.adapters.links.igtl.zoom import ZoomTransform
+from sonograde.adapters.links.zeromq.messages import event_from
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Frame, Mark, Tick
 from sonograde.streamer.settings import Settings
@@ -144,6 +146,12 @@ def test_a_connection_gives_its_frames_the_zoom_that_it_sends_as_a_transform():
     with igtl_rig() as rig, igtl.Peer.connect(rig.port) as peer:
         peer.send(igtl.transform("ImageToTransducer", scaled(0.25)) + igtl.image("C", np.ones((4, 4), "u1")))
         assert rig.wait(Frame)[0].spacing_mm == (0.25, 0.25)
+
+
+def test_a_zeromq_frames_matrix_states_its_spacing():
+    header = {"type": "frame", "device": "C", "time": 1, "shape": [2, 2], "dtype": "u1"}
+    parts = msgpack.packb(header | {"matrix": (PROBE @ scaled(0.25)).ravel().tolist()}), bytes(4)
+    assert event_from(list(map(memoryview, parts)), 0, "link").spacing_mm == pytest.approx((0.25, 0.25))
 
 
 def test_a_contrast_rate_that_contradicts_the_sites_is_refused_with_both():
