@@ -23,6 +23,7 @@ Signal = Literal["real", "iq", "bmode"]
 SIGNAL_NAMES = {"real": "real RF", "iq": "I/Q", "bmode": "B-mode"}
 
 _LEAST_SAMPLES = 64
+"""The fewest baseband samples kept of a line, so that a shallow image can still be registered."""
 _LEAST_SHARED_NUMBERS = 100_000
 """Handing less than this to another core costs more time than it saves."""
 _TEXTURE_SAMPLES = 4
@@ -34,9 +35,9 @@ class Echo:
     """One frame on the baseband's grid. The arrays are (lines, samples)."""
 
     baseband: Array
-    """complex64."""
+    """The complex echo with its carrier removed, as complex64."""
     speckle: Floats
-    """float32: the amplitude over its local mean, less 1. It holds neither gain nor anatomy."""
+    """The amplitude over its local mean, less 1, as float32. It holds neither gain nor anatomy."""
     carrier: float
     """The frequency that was removed, in cycles per mm of depth."""
     blank: Bools | None = None
@@ -44,7 +45,8 @@ class Echo:
 
 
 class Demodulator:
-    """Works on frames of one size: (lines, samples), with I and Q interleaved, or a picture's amplitudes."""
+    """Turns frames of one size into `Echo`s. A frame is (lines, numbers): RF, interleaved I and Q, or a
+    picture's amplitudes."""
 
     def __init__(self, grid: SampleGrid, signal: Signal) -> None:
         self.grid, self.signal = grid, signal
@@ -65,20 +67,20 @@ class Demodulator:
         self._bins_per_cycle = self._length * grid.sample_mm
 
     def across(self, lines: Floats) -> Floats:
-        """The baseband's lines as shares of the way across the image."""
+        """Convert the baseband's line numbers to shares of the way across the image."""
         return np.asarray(((lines + 0.5) * self.line_step - 0.5) / (self.grid.lines - 1))
 
     def down(self, samples: Floats) -> Floats:
-        """The baseband's samples as shares of the way down a line."""
+        """Convert the baseband's sample numbers to shares of the way down a line."""
         return np.asarray(samples * self.sample_step / (self.grid.samples - 1))
 
     def radians_per_mm(self, carrier: float) -> float:
-        """How far the baseband's phase falls as the tissue moves away."""
+        """Return how far the phase falls as tissue moves away, for a carrier in cycles per mm."""
         return 2 * math.pi * (carrier + CONFIG.features.iq_carrier_cycles_per_mm * (self.signal == "iq"))
 
     def __call__(self, frame: Array, carrier: float | None = None) -> Echo:
-        """Demodulate a (lines, numbers) frame. Frames that are to be compared must share their `carrier`,
-        which by default is the frame's own."""
+        """Demodulate a frame at `carrier`, in cycles per mm, or else at the frame's own. Frames that are
+        to be compared must share their carrier."""
         if len(frame) != self.grid.lines or frame.shape[1] != self.grid.samples * self.grid.parts:
             raise ValueError(f"a frame of {frame.shape} does not fit the demodulator's grid")
         if carrier is None:
@@ -112,7 +114,7 @@ class Demodulator:
         return np.asarray(fft.rfft(self._averaged(frame, lines, centred=True), self._length))
 
     def _find_carrier(self, transform: Array) -> float:
-        """The centroid of the squared power spectrum, which white noise hardly moves, on a whole bin."""
+        """Return the centroid of the squared power spectrum, which white noise hardly moves."""
         if self.signal == "bmode":
             centre = min(
                 CONFIG.features.picture_carrier_cycles_per_mm * self._bins_per_cycle, self._length / 4
@@ -122,16 +124,16 @@ class Demodulator:
             # The median of each few bins drops the narrow peaks of an offset or of interference.
             groups = len(power) // 8
             power = np.median(power[: 8 * groups].reshape(groups, 8), axis=1)
-            turns = np.exp(2j * np.pi * (8 * np.arange(groups) + 3.5) / self._length)
+            phasors = np.exp(2j * np.pi * (8 * np.arange(groups) + 3.5) / self._length)
             centre = (
-                float(np.angle(np.square(power / (power.max() or 1)) @ turns)) * self._length / (2 * np.pi)
+                float(np.angle(np.square(power / (power.max() or 1)) @ phasors)) * self._length / (2 * np.pi)
             )
         return float((round(centre) if self.signal == "iq" else max(round(centre), 2)) / self._bins_per_cycle)
 
 
 @lru_cache(maxsize=16)
 def _band(signal: Signal, length: int, kept: int, centre: int) -> tuple[Array, Floats]:
-    """The bins that make up the baseband's transform, in its order, and their weights."""
+    """Return the bins that make up the baseband's transform, in its order, and their weights."""
     offsets = fft.fftfreq(kept, 1 / kept).round().astype(int)
     bins = centre + offsets
     if signal == "iq":
@@ -171,7 +173,7 @@ def _take_band(transform: Array, bins: Array, weights: Floats) -> Array:
 
 @kernel
 def _speckle(amplitude: Floats, speckle: Floats) -> None:
-    """Fill `speckle` with the amplitude over its local mean, less 1."""
+    """Return `Echo.speckle` for (lines, samples) amplitudes."""
     lines, samples = amplitude.shape
     reach = _TEXTURE_SAMPLES
     padded = np.empty(samples + 2 * reach, np.float32)

@@ -26,11 +26,11 @@ INPUT, OUTPUT = "scaled_spectra", "latent"
 _OPSET, _IR_VERSION = 17, 8
 
 Batch = tuple[Floats, Floats]
-"""Inputs (N, 50) and the wanted probabilities (N, classes), float32."""
+"""A batch holds inputs (N, 50) and the wanted probabilities (N, classes), both float32."""
 
 
 class BeliefNetwork:
-    """Three logistic layers under a head, which has a node for each class but the first."""
+    """The network while it learns: three logistic layers under a softmax head for `classes`."""
 
     def __init__(self, classes: int, random: np.random.Generator) -> None:
         self._random = random
@@ -41,6 +41,7 @@ class BeliefNetwork:
         self._layers, self._slopes = self._split(self._parameters), self._split(self._gradient)
 
     def pretrain(self, inputs: Floats, *, epochs: int, batch: int, rate: float) -> None:
+        """Train each hidden layer in turn, without labels, on (N, 50) float32 inputs."""
         for depth, (weights, biases) in enumerate(self._layers[:-1]):
             weights[:], biases[:] = pretrain_layer(
                 inputs,
@@ -54,7 +55,7 @@ class BeliefNetwork:
             inputs = _logistic(inputs @ weights + biases)
 
     def descend(self, batches: Iterable[Batch], rate: float) -> None:
-        """Plain back-propagation with momentum and weight cost."""
+        """Tune the network by gradient descent with momentum and weight cost, as the paper does."""
         velocity = np.zeros_like(self._parameters)
         for batch in batches:
             velocity *= MOMENTUM
@@ -62,7 +63,7 @@ class BeliefNetwork:
             self._parameters += velocity
 
     def adapt(self, batches: Iterable[Batch], rates: Floats, decay: float) -> None:
-        """Adam with decoupled weight decay (Loshchilov and Hutter), one step for each of `rates`."""
+        """Tune the network by AdamW (Loshchilov and Hutter, 2019), one batch for each of `rates`."""
         mean, square = np.zeros_like(self._parameters), np.zeros_like(self._parameters)
         for step, (rate, batch) in enumerate(zip(rates.tolist(), batches, strict=True), 1):
             gradient = self.gradient(*batch)
@@ -73,11 +74,11 @@ class BeliefNetwork:
             self._parameters -= size * mean / (np.sqrt(square) + 1e-8)
 
     def probabilities(self, inputs: Floats) -> Floats:
-        """(N, classes)."""
+        """Return the head's (N, classes) probabilities for (N, 50) float32 inputs."""
         return self._forward(inputs)[-1]
 
     def gradient(self, inputs: Floats, wanted: Floats) -> Floats:
-        """Of the mean cross-entropy, over all parameters. The next call overwrites it."""
+        """Return the mean cross-entropy's gradient over all parameters. The next call overwrites it."""
         *activities, given = self._forward(inputs)
         error = (given - wanted)[:, 1:] / len(inputs)
         for depth in reversed(range(len(self._layers))):
@@ -89,7 +90,7 @@ class BeliefNetwork:
         return self._gradient
 
     def export(self) -> Network:
-        """Without the head: the output is the six latent features."""
+        """Return the network as ONNX without its head, so that it gives the six latent features."""
         from onnx import TensorProto, helper, numpy_helper  # slow to import
 
         tensors: list[TensorProto] = []
@@ -121,14 +122,14 @@ class BeliefNetwork:
         return [*activities, odds / odds.sum(axis=1, keepdims=True)]
 
     def _split(self, flat: Floats) -> list[tuple[Floats, Floats]]:
-        """Each layer's weights and biases as views, so that a step updates one array."""
+        """Return each layer's weights and biases as views, so that a step updates one array."""
         ends = np.cumsum([(inputs + 1) * width for inputs, width in self._sizes])
         blocks = zip(np.split(flat, ends[:-1]), self._sizes, strict=True)
         return [(block[:-width].reshape(inputs, width), block[-width:]) for block, (inputs, width) in blocks]
 
 
 def _logistic(sums: Floats) -> Floats:
-    """In place, and a little faster than scipy's `expit`."""
+    """Apply the logistic function in place, which is a little faster than scipy's `expit`."""
     sums *= 0.5
     np.tanh(sums, out=sums)
     sums *= 0.5
@@ -138,6 +139,7 @@ def _logistic(sums: Floats) -> Floats:
 
 f32 = np.float32
 MOMENTUM, WEIGHT_COST = 0.9, 2e-4
+"""The momentum and the L2 weight cost of the paper's gradient steps."""
 
 
 def pretrain_layer(
@@ -150,7 +152,8 @@ def pretrain_layer(
     rate: float,
     random: np.random.Generator,
 ) -> tuple[Floats, Floats]:
-    """Weights (inputs, width) and hidden biases (width,) for float32 `visible` (N, inputs).
+    """Train a Boltzmann machine on float32 `visible` (N, inputs), and return its weights (inputs, width)
+    and hidden biases (width,).
 
     Visible units are Gaussian of unit variance, or else binary.
     """
@@ -188,6 +191,8 @@ def _epoch(
     batch: int,
     rate: float,
 ) -> None:
+    """Run one epoch of contrastive divergence in place. `uniform` holds the random numbers that sample the
+    hidden units."""
     inputs, width = weights.shape
     # The data fills the first half of each, and its reconstruction the second.
     data, hidden = np.empty((2 * batch, inputs), f32), np.empty((2 * batch, width), f32)

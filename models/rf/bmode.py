@@ -15,11 +15,13 @@ from sonograde.models.kernels.simd import LANES, PLACES, between, load, spread, 
 from sonograde.models.rf.geometry import SampleGrid
 
 _PIXEL_MM = 0.15
+"""The side of a pixel, which is about the axial resolution of a prostate probe."""
 _MOST_PIXELS = 800
+"""The longest side of a picture. A larger image gets coarser pixels, which bounds the time to draw it."""
 
 
 class ScanConverter:
-    """Draws the B-mode of RF or I/Q frames."""
+    """Draws the B-mode of the RF or I/Q frames of one grid, in square pixels of `pixel_mm`."""
 
     def __init__(self, grid: SampleGrid) -> None:
         self._grid, squares = grid, grid.squares
@@ -38,6 +40,7 @@ class ScanConverter:
         self._cell_length = max(self._cell_step, 4 if grid.parts == 1 else 1)
 
     def convert(self, frame: Array) -> Array:
+        """Return the (rows, columns) uint8 picture of an arranged (lines, numbers) frame."""
         parts = self._grid.parts
         return bmode(frame, self._cell_step * parts, self._cell_length * parts, self._places)
 
@@ -55,12 +58,13 @@ class ScanConverter:
 
 
 def cell_count(width: int, step: int, length: int) -> int:
-    """How many cells of `length` numbers, `step` apart, fit in a line."""
+    """Return how many cells of `length` numbers, `step` apart, fit in a line of `width` numbers."""
     return (width - length) // step + 1
 
 
 def bmode(frame: Array, step: int, length: int, places: Floats) -> Array:
-    """(rows, columns) uint8: 0 outside the image, and 1 to 255 up to the brightest cell.
+    """Draw a (lines, numbers) frame as (rows, columns) uint8: 0 outside the image, and 255 in the
+    brightest cell.
 
     `places` is (rows, columns, 2) float32: each pixel's line and cell, or -1 outside.
     """

@@ -1,6 +1,6 @@
 """The ROI classifier: the spectra of N ROIs in, the probabilities of four tissue classes out.
 
-    spectra (N, 50) ─ Scaling ─ Network ─ Mixture ─ posteriors (N, 4)
+    spectra (N, 50) ─ Scaling ─ Network ─ TissueMixture ─ posteriors (N, 4)
                          └─ distance from the training spectra ─┘
 
 The network and the mixture are those of Azizi et al. 2016, section 2.3. The scaling and the familiarity test
@@ -28,11 +28,12 @@ _RANGE = np.float32(np.log(1e10))
 
 
 def spectral_shapes(spectra: Floats, blur: Floats, floor: float) -> Floats:
-    """(N, 50) magnitudes to (N, 50) float32. A row is NaN where the spectrum is not finite.
+    """Return the shapes of (N, 50) magnitude spectra: their smoothed logarithms, as (N, 50) float32. A row
+    is NaN where the spectrum is not finite.
 
     `blur`, (50, 50) float32, first shares each bin's power (a row) among the bins. A spectrum in µm has a
-    `floor` of power, under which noise hardly shows. One in the scanner's units has a `floor` of 0, and its
-    own mean is taken from its logarithm, so that neither gain nor depth changes it.
+    `floor` of power, under which noise hardly shows. One in the scanner's units has a `floor` of 0, and
+    its own mean is taken from its logarithm, so that neither gain nor depth changes it.
     """
     with np.errstate(all="ignore"):
         shapes: Floats = np.square(spectra, dtype=np.float32) @ blur
@@ -45,19 +46,19 @@ def spectral_shapes(spectra: Floats, blur: Floats, floor: float) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """All float32."""
+    """Turns spectra into the network's input, and judges their familiarity. Its arrays are float32."""
 
     blur: Floats
     floor: Floats
-    """(1,). These two are as in `spectral_shapes`."""
+    """(1,): the floor of power. `spectral_shapes` explains it and `blur`."""
     mean: Floats
     spread: Floats
-    """(50,) each, over the training shapes."""
+    """(50,): the standard deviation of each bin over the training shapes, whose mean is `mean`."""
     prototypes: Floats
     """(K, 50): typical training shapes."""
 
     def apply(self, spectra: Floats) -> tuple[Floats, Floats]:
-        """The network's input (N, 50), and each shape's distance (N,) from the nearest prototype.
+        """Return the network's input (N, 50), and each shape's distance (N,) from the nearest prototype.
 
         An unknown spectrum has an infinite distance.
         """
@@ -71,7 +72,7 @@ class Scaling:
 
 @kernel
 def _centre(logs: Floats) -> None:
-    """From log power to log magnitude less its mean."""
+    """Turn log power into log magnitude less its mean, in place."""
     for roi in range(len(logs)):
         peak = logs[roi, 0]
         for index in range(BINS):
@@ -89,7 +90,7 @@ def _centre(logs: Floats) -> None:
 def _standardise(
     shapes: Floats, mean: Floats, spread: Floats, prototypes: Floats, products: Floats, distances: Floats
 ) -> None:
-    """In place. `products` (N, K) holds each shape's dot product with each prototype."""
+    """Standardise `shapes` in place and fill `distances`. `products` is `shapes @ prototypes.T`."""
     norms = np.zeros(len(prototypes), np.float32)
     for which in range(len(prototypes)):
         for index in range(BINS):
@@ -162,23 +163,25 @@ def _check_operators(onnx_bytes: bytes, operators: Set[str]) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
-    """All float64. The components are in the order of `grading.CLASSES`."""
+class TissueMixture:
+    """Four Gaussians, in the order of `grading.CLASSES`, in the plane of the latent features' first two
+    principal components. The arrays are float64."""
 
     centre: Floats
     axes: Floats
-    """`(latent - centre) @ axes` is the whitened eigen space: (6,) and (6, 2)."""
+    """(K, 2): `(latent - centre) @ axes` is a point in that plane, the paper's eigen space."""
     weights: Floats
     means: Floats
     covariances: Floats
-    """(4,), (4, 2) and (4, 2, 2)."""
+    """(4, 2, 2), beside `weights` (4,) and `means` (4, 2)."""
 
     def project(self, latent: Floats) -> Floats:
+        """Return the (N, 2) points in the eigen space of (N, K) latent features."""
         points: Floats = (latent - self.centre) @ self.axes
         return points
 
     def posteriors(self, latent: Floats, known: Bools) -> Floats:
-        """(N, 6) float32 to (N, 4) float32, with NaN rows where not `known`."""
+        """Return (N, 4) float32 class probabilities of (N, K) features, with NaN where not `known`."""
         posteriors = np.empty((len(latent), len(self.weights)), np.float32)
         _posteriors(latent, known, self.centre, self.axes, self.means, *self._gaussians, posteriors)
         return posteriors
@@ -222,22 +225,34 @@ def _posteriors(
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
+    """The whole classifier. Grading, maps and the choice of thresholds use only its methods."""
+
     scaling: Scaling
     network: Network
-    mixture: Mixture
+    mixture: TissueMixture
 
     def __post_init__(self) -> None:
         if not self.network.width == len(self.mixture.centre) == len(self.mixture.axes):
             raise ValueError(f"the mixture's `centre` and `axes` do not fit {self.network.width} features")
 
     def posteriors(self, spectra: Floats, max_distance: float) -> Floats:
-        """(N, 50) to (N, 4) float32. A row is NaN if unknown, or `max_distance` from every prototype."""
+        """Return the (N, 4) float32 class probabilities of (N, 50) spectra. A row is NaN if its spectrum
+        is unknown, or lies `max_distance` or more from every prototype.
+
+        >>> from sonograde.models.folder import PHANTOM_MODELS, read_folder
+        >>> from sonograde.models.rf.model import RfModel
+        >>> model = RfModel(read_folder(PHANTOM_MODELS / "rf"))
+        >>> spectra = np.stack([model.examples[0], np.full(50, np.nan, np.float32)])
+        >>> model.classifier.posteriors(spectra, max_distance=np.inf).sum(axis=1).round(3).tolist()
+        [1.0, nan]
+        """
         inputs, distances = self.scaling.apply(spectra)
         return self.mixture.posteriors(self.network.latent(inputs), distances < max_distance)
 
     def distances(self, spectra: Floats) -> Floats:
+        """Return how far each of (N, 50) spectra lies from the training spectra, as (N,)."""
         return self.scaling.apply(spectra)[1]
 
     def eigen_points(self, spectra: Floats) -> Floats:
-        """(N, 50) known spectra to (N, 2)."""
+        """Return the (N, 2) points in the eigen space of (N, 50) known spectra."""
         return self.mixture.project(self.network.latent(self.scaling.apply(spectra)[0]))

@@ -17,7 +17,7 @@ from sonograde.models.rf.spectra_kernel import BINS
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """Each array has one row a core."""
+    """Biopsy cores as training takes them. Each array has a row for each core, and indexing picks cores."""
 
     spectra: Floats
     """(cores, 20, 50) float32, with NaN rows for unknown ROIs."""
@@ -37,35 +37,38 @@ class Cohort:
 
     @property
     def grades(self) -> Ints:
-        """Indices into `GRADES`."""
+        """Each core's grade, as an index into `GRADES`."""
         return np.digitize(self.isup, (1, 3))
 
     @property
     def has_every_grade(self) -> bool:
+        """Whether there are benign, low-grade and high-grade cores, as training needs."""
         return len(set(self.grades)) == len(GRADES)
 
     def known_rois(self) -> tuple[Floats, Ints]:
-        """The spectra (N, 50) of the known ROIs, and the core of each."""
+        """Return the spectra (N, 50) of the known ROIs, and the index (N,) of each one's core."""
         known = np.isfinite(self.spectra).all(axis=2) & (self.spectra > 0).any(axis=2)
         return self.spectra[known], np.nonzero(known)[0]
 
 
 CORE_LENGTH_MM = 19.0
-"""The median in TCIA's Prostate-MRI-US-Biopsy. It turns a sheet's `involvement` into a length."""
+"""The median length of a core in TCIA's Prostate-MRI-US-Biopsy. It turns a sheet's `involvement` into a
+length."""
 PATTERNS_OF_ISUP: Bools = np.array([[1, 0, 0], [1, 1, 0], [1, 1, 1], [1, 1, 1], [1, 0, 1], [1, 0, 1]], bool)
 """Whether a core of each grade group may hold benign, G3 and G4 tissue. G4 includes pattern 5."""
 
 _USUAL_CANCER_MM = 3.0
-"""The median in the same cores. It stands in for a length that the sheet does not give."""
+"""The median length of cancer in the same cores. It stands in for one that the sheet does not give."""
 _MAX_STRETCH = 1.3
+"""The largest factor by which augmentation changes a heart rate, either way."""
 _MOST_ADDED_NOISE = 4.0
-"""Times the amplitude of a spectrum's own noise, which is 12 dB."""
+"""The largest factor by which augmentation raises the amplitude of a spectrum's noise: 12 dB."""
 _NOISE_BINS = slice(28, 38)
-"""Above the pulse's harmonics, and below the hand's tremor, at 20 frames a second."""
+"""These bins hold only noise at 20 frames a second: they lie between the pulse and a hand's tremor."""
 
 
 def cancerous_roi_counts(cancer_mm: Floats) -> tuple[Ints, Ints]:
-    """The fewest and the most ROIs of each cancerous core that show its cancer.
+    """Return the fewest and the most ROIs that show the cancer of cores with `cancer_mm` (cores,).
 
     At the least the strip holds its share of the whole core's, and at the most all of it.
     """
@@ -75,7 +78,8 @@ def cancerous_roi_counts(cancer_mm: Floats) -> tuple[Ints, Ints]:
 
 
 def relabel(probabilities: Floats, cores: Ints, isup: Ints, cancer_mm: Floats) -> Ints:
-    """Each ROI's likeliest class of benign, G3 and G4, among those that its core's pathology allows.
+    """Return each ROI's likeliest class (0 benign, 1 G3, 2 G4) among those that its core's pathology
+    allows.
 
     `probabilities` is (ROIs, 3). `cores` is sorted, and indexes `isup` and `cancer_mm`. A core has as many
     cancerous ROIs as its length of cancer allows, and at least half of them have its main pattern.
@@ -92,14 +96,14 @@ def relabel(probabilities: Floats, cores: Ints, isup: Ints, cancer_mm: Floats) -
 
 
 def _ranks(values: Floats, cores: Ints) -> Ints:
-    """Each ROI's place in its core, from 0 for the highest value."""
+    """Return each ROI's rank in its core, from 0 for the highest value."""
     ranks = np.empty(len(cores), int)
     ranks[np.lexsort((-values, cores))] = np.arange(len(cores)) - np.searchsorted(cores, cores)
     return ranks
 
 
 def at_other_heart_rates(spectra: Floats, random: np.random.Generator) -> Floats:
-    """Each spectrum stretched along its frequencies, with its power kept.
+    """Return (N, 50) spectra, each stretched at random along its frequencies with its power kept.
 
     All the ROIs of a core share one heart rate, by which a network would soon know the core's label.
     """
@@ -114,7 +118,7 @@ def at_other_heart_rates(spectra: Floats, random: np.random.Generator) -> Floats
 
 
 def with_more_noise(spectra: Floats, random: np.random.Generator) -> Floats:
-    """Each spectrum with white noise added, so that a network cannot tell the classes by their noise."""
+    """Return (N, 50) spectra with white noise added, so that noise cannot give away the class."""
     own = np.sqrt(np.square(spectra[:, _NOISE_BINS]).mean(axis=1, keepdims=True) / 2)
     level = own * np.sqrt(_MOST_ADDED_NOISE ** random.uniform(0, 2, own.shape) - 1)
     real, imaginary = level * random.standard_normal((2, *spectra.shape))

@@ -12,11 +12,11 @@ import json
 from dataclasses import asdict, dataclass
 
 FEATURE_VERSION = 1
-"""Raise this when a change to the code, and not to `FeatureConfig`, gives the same frames other spectra."""
+"""Raise this when a change to the code, and not to `RfFeatureConfig`, gives the same frames other spectra."""
 
 
 @dataclass(frozen=True)
-class FeatureConfig:
+class RfFeatureConfig:
     """The thresholds that an ROI's spectrum depends on, in the order in which a frame meets them."""
 
     baseband_sample_mm: float = 0.06
@@ -140,7 +140,7 @@ class HoldConfig:
 class RfConfig:
     """All thresholds of the RF method."""
 
-    features: FeatureConfig = FeatureConfig()
+    features: RfFeatureConfig = RfFeatureConfig()
     hold: HoldConfig = HoldConfig()
 
 

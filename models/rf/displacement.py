@@ -33,8 +33,10 @@ f32 = np.float32
 STEPS = WINDOW - 1
 
 _SHARED_TERMS = 6
-"""Of the terms of the probe's motion. The last, a bend in depth, could take the shape of a lesion."""
+"""The shared motion has only the first six of the registration's terms. The seventh, a bend in depth,
+could take the shape of a lesion."""
 _FIT_ROUNDS = 5
+"""The number of rounds of reweighted least squares in the robust fit."""
 LEAST_SHARED_ROIS = 400
 """Handing fewer ROIs than this to another core costs more time than it saves."""
 _STEPS_A_PLACE = 3
@@ -43,24 +45,26 @@ _STEPS_A_PLACE = 3
 
 @dataclass(frozen=True, eq=False)
 class RoiMotion:
-    """Each array has a row for each ROI."""
+    """The motion of some ROIs in one window. Each array has a row for each ROI."""
 
     spectra_um: Floats
     """(ROIs, 50) float32: `abs(rfft(displacement))[1:] / 100`, of the ROI's own displacement in µm."""
     incoherence: Floats
-    """Between one frame and the next, in the window's quieter frames, so that it is mostly that of noise."""
+    """One less the correlation of successive frames. It is the lower quartile over the window, so that it
+    is mostly that of noise."""
     motion_mm: Floats
     """How far the tissue ranged in the image plane, pulse aside."""
 
     @property
     def snr_db(self) -> Floats:
+        """The echo's power over that of the noise in dB, which is correlation / (1 - correlation)."""
         incoherence = self.incoherence.clip(1e-6, 0.99)
         ratio_db: Floats = 10 * np.log10((1 - incoherence) / incoherence)
         return ratio_db
 
 
 class DisplacementWindow:
-    """Reads the records where they lie, for as long as it is used."""
+    """Measures ROIs in a window of 100 records. It reads them in place, so they must stay unchanged."""
 
     def __init__(self, grid: CellGrid, records: Floats, rows: Ints, rate_hz: float) -> None:
         """`records` is (slots, record_size or more) float32, and `rows` (100,) the window's, oldest first."""
@@ -100,7 +104,8 @@ class DisplacementWindow:
         self._shared_transform = self._shared_um.T @ self._transform
 
     def measure(self, rois: Rois) -> RoiMotion:
-        """Each ROI is where it is given in the newest frame, and follows its tissue back through the rest."""
+        """Return the motion of ROIs that are placed in the newest frame, and follow their tissue back
+        through the others."""
         across, down, _ = rois.places
         shares = equal_shares(len(across), LEAST_SHARED_ROIS)
         parts = share_out(lambda share: self._measure_places(across[share], down[share]), shares)
@@ -145,7 +150,7 @@ class DisplacementWindow:
         return float(abs(np.diff(steps_um, 2, prepend=steps_um[1], append=steps_um[-2])).max()) / 2
 
     def drift_mm(self, across: Floats) -> tuple[Floats, Floats]:
-        """The steady motion of some lines in one frame's time, as the speckle and as the phase show it.
+        """Return the steady motion of some lines in mm a frame, by the speckle and by the phase.
 
         It is the slope under a Hann window, which the pulse hardly tilts.
         """
@@ -160,9 +165,9 @@ class _Bands:
     """Linear maps of a window's 99 steps, or of its 100 positions. All are float32."""
 
     fast: Floats
-    """(K, 99): the steps' cosine components above the wall."""
+    """(K, 99): the steps' cosine components above the wall filter's frequency."""
     pulse: Floats
-    """(fewer, 99): those up to `CONFIG.features.pulse_band_hz`, scaled from steps to displacement."""
+    """(fewer, 99): those up to `pulse_band_hz`, scaled from steps to displacement."""
     from_pulse: Floats
     """(99, fewer): back from those components to steps."""
     above_hand: Floats
@@ -271,7 +276,7 @@ def _solve(matrix: Floats, right: Floats) -> Floats:
 
 @kernel
 def _read_cells(records: Floats, rows: Ints, plane_size: int, cells: Ints) -> Floats:
-    """(3, 100, cells)."""
+    """Return the three planes of some cells in each frame of the window, as (3, 100, cells)."""
     values = np.empty((3, len(rows), len(cells)), f32)
     for frame in range(len(rows)):
         for plane in range(3):
@@ -285,7 +290,8 @@ def _read_cells(records: Floats, rows: Ints, plane_size: int, cells: Ints) -> Fl
 def _follow(
     records: Floats, rows: Ints, line_count: int, depth_count: int, lines: Floats, depths: Floats
 ) -> tuple[Floats, Floats]:
-    """The (99, ROIs) steps in µm, and the nearest cell's incoherence, at (33, ROIs) fractional cells."""
+    """Return the (99, ROIs) steps in µm, and the nearest cell's incoherence, at (33, ROIs) fractional
+    cells."""
     steps, incoherence = np.empty((STEPS, lines.shape[1]), f32), np.empty(lines.shape, f32)
     last_line, last_depth = f32(line_count - 1.001), f32(depth_count - 1.001)
     one, below = np.uint64(1), np.uint64(depth_count)

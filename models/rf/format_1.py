@@ -24,7 +24,8 @@ _SIMULATED_SNR_DB = 25.0
 
 
 def migrate_settings(manifest: Manifest) -> dict[str, Any]:
-    """Raises KeyError or TypeError if the manifest lacks what version 1 wrote."""
+    """Return a format 1 manifest's `settings` as `RfModelSettings` takes them. Raises KeyError or
+    TypeError if the manifest lacks what version 1 wrote."""
     features, thresholds = dict(manifest.settings["features"]), dict(manifest.settings["thresholds"])
     limits: dict[str, Any] = {"motion_mm": (None, features.pop("max_drift_mm") + _PULSE_MM), **_STEADY_HOLD}
     if manifest.simulated:
@@ -42,7 +43,8 @@ def migrate_settings(manifest: Manifest) -> dict[str, Any]:
 
 
 def _tells(held_out: Mapping[str, Any], provenance: Mapping[str, Any]) -> str:
-    """What the held-out figures show, by the normal approximation of the Mann-Whitney test."""
+    """Return `Thresholds.tells` from the held-out figures, by the normal approximation of the Mann-Whitney
+    test."""
     patients, cores = provenance.get("patients") or 0, provenance.get("cores_by_grade") or {}
     benign, low, high = (cores.get(grade, 0) for grade in ("benign", "GS<=3+4", "GS>=4+3"))
 

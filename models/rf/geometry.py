@@ -15,10 +15,10 @@ from sonograde.models.kernels.compilation import kernel
 from sonograde.models.rf.runs import SampleRuns
 
 STRIP_WIDTH, STRIP_LENGTH = 2, 10
-"""In ROIs, which are millimetres."""
+"""The size of the strip along a needle's path, in ROIs of 1 mm, as in Azizi et al. 2016."""
 
 _STRIP_CORNER = -(STRIP_WIDTH + 1j * STRIP_LENGTH) / 2
-"""x + iy from the target, for a needle along the depth axis."""
+"""The strip's corner as x + iy in mm from the target, for a needle along the depth axis."""
 _ROUNDING = 1e-9
 
 
@@ -30,20 +30,20 @@ class Rectangle:
     depth_mm: tuple[float, float]
 
     def place(self, across: Floats, down: Floats) -> tuple[Floats, Floats]:
-        """x and y in mm."""
+        """Return x and y in mm of the places at `across` and `down`."""
         x_mm, y_mm = np.broadcast_arrays(_between(self.x_mm, across), _between(self.depth_mm, down))
         return x_mm, y_mm
 
     def locate(self, x_mm: Floats, y_mm: Floats) -> tuple[Floats, Floats]:
-        """`across` and `down`."""
+        """Return `across` and `down` of the points at x and y."""
         return _share_of(self.x_mm, x_mm), _share_of(self.depth_mm, y_mm)
 
     def breadth_mm(self, down: Floats) -> Floats:
-        """The distance from the first line to the last."""
+        """Return the distance from the first line to the last, at each of `down`."""
         return np.full_like(down, self.x_mm[1] - self.x_mm[0])
 
     def bearing(self, across: Floats) -> Floats:
-        """A line's angle in radians from the middle of the image, as seen from 30 mm away."""
+        """Return a line's angle in radians from the middle of the image, as seen from 30 mm away."""
         return (across - 0.5) * (self.x_mm[1] - self.x_mm[0]) / 30
 
 
@@ -55,22 +55,27 @@ class Sector:
     angle_deg: tuple[float, float]
 
     def place(self, across: Floats, down: Floats) -> tuple[Floats, Floats]:
-        """x and y in mm."""
+        """Return x and y in mm of the places at `across` and `down`.
+
+        >>> x_mm, y_mm = Sector(radius_mm=(10, 60), angle_deg=(-70, 70)).place(np.array(0.5), np.array(1.0))
+        >>> float(x_mm), float(y_mm)
+        (0.0, 50.0)
+        """
         angle, radius = np.radians(_between(self.angle_deg, across)), _between(self.radius_mm, down)
         return radius * np.sin(angle), radius * np.cos(angle) - self.radius_mm[0]
 
     def locate(self, x_mm: Floats, y_mm: Floats) -> tuple[Floats, Floats]:
-        """`across` and `down`."""
+        """Return `across` and `down` of the points at x and y."""
         from_centre_mm = y_mm + self.radius_mm[0]
         across = _share_of(self.angle_deg, np.degrees(np.arctan2(x_mm, from_centre_mm)))
         return across, _share_of(self.radius_mm, np.hypot(x_mm, from_centre_mm))
 
     def breadth_mm(self, down: Floats) -> Floats:
-        """The length of the arc from the first line to the last."""
+        """Return the length of the arc from the first line to the last, at each of `down`."""
         return _between(self.radius_mm, down) * math.radians(self.angle_deg[1] - self.angle_deg[0])
 
     def bearing(self, across: Floats) -> Floats:
-        """A line's angle in radians from the middle of the image."""
+        """Return a line's angle in radians from the middle of the image."""
         return (across - 0.5) * math.radians(self.angle_deg[1] - self.angle_deg[0])
 
 
@@ -92,8 +97,8 @@ class Rois:
 
     grid: "SampleGrid"
     corners_mm: Array
-    turns: Array
-    """(groups,) complex each: x + iy of the corner, and the factor that turns the group about it."""
+    rotations: Array
+    """(groups,) complex each: x + iy of the corner, and the factor that rotates the group about it."""
     columns: int
     rows: int
     chosen: Ints
@@ -106,7 +111,7 @@ class Rois:
     def places(self) -> tuple[Floats, Floats, Bools]:
         """`across` and `down` of each ROI's centre, and whether that is inside the image."""
         offsets_mm = (np.arange(self.columns) + 1j * np.arange(self.rows)[:, None] + 0.5 + 0.5j).ravel()
-        centres_mm = (self.corners_mm[:, None] + self.turns[:, None] * offsets_mm).ravel()[self.chosen]
+        centres_mm = (self.corners_mm[:, None] + self.rotations[:, None] * offsets_mm).ravel()[self.chosen]
         return self.grid.locate(centres_mm.real, centres_mm.imag)
 
     @cached_property
@@ -114,13 +119,13 @@ class Rois:
         """The native samples that lie in each ROI."""
         grid, columns, rows = self.grid, self.columns, self.rows
         # A line crosses no more squares of a group than this.
-        runs = np.empty((len(self.turns) * grid.lines * (columns + rows + 1), 3), np.int64)
+        runs = np.empty((len(self.rotations) * grid.lines * (columns + rows + 1), 3), np.int64)
         runs = runs[
             : _cut_lines(
-                grid.rays, grid.samples, grid.parts, self.corners_mm, self.turns, columns, rows, runs
+                grid.rays, grid.samples, grid.parts, self.corners_mm, self.rotations, columns, rows, runs
             )
         ]
-        numbers = np.full(len(self.turns) * columns * rows, -1)
+        numbers = np.full(len(self.rotations) * columns * rows, -1)
         numbers[self.chosen] = np.arange(len(self))
         runs[:, 2] = numbers[runs[:, 2]]
         return SampleRuns(runs[runs[:, 2] >= 0], len(self))
@@ -128,7 +133,7 @@ class Rois:
 
 @dataclass(frozen=True, eq=False)
 class SampleGrid:
-    """An outline at one frame size."""
+    """Where the samples lie in frames of `lines` × `samples` that fill an outline."""
 
     outline: Outline
     lines: int
@@ -145,10 +150,11 @@ class SampleGrid:
 
     @cached_property
     def sample_mm(self) -> float:
+        """The distance between neighbouring samples of a line."""
         return float(abs(self.rays[0, 1]))
 
     def line_mm(self, down: Floats | float) -> Floats:
-        """The distance between neighbouring lines."""
+        """Return the distance between neighbouring lines, at each of `down`."""
         return self.outline.breadth_mm(np.asarray(down, float)) / (self.lines - 1)
 
     @cached_property
@@ -162,21 +168,27 @@ class SampleGrid:
 
     @cached_property
     def tiles(self) -> Rois:
-        """Those of `squares` that have their centre in the image."""
+        """The ROIs of a tissue map: those of `squares` that have their centre in the image."""
         squares = self.squares
         corner, every = np.array([complex(*squares.corner_mm)]), np.arange(squares.columns * squares.rows)
         rois = Rois(self, corner, np.ones(1, complex), squares.columns, squares.rows, every)
         return replace(rois, chosen=every[rois.places[2]])
 
     def strips(self, targets_mm: Floats, angles_deg: Floats) -> Rois:
-        """20 ROIs centred on each target (N, 2), in pairs across the needle from its shallow end."""
-        turns, every = _turns(angles_deg), np.arange(len(angles_deg) * STRIP_WIDTH * STRIP_LENGTH)
+        """Return 20 ROIs centred on each of (N, 2) targets, in pairs across the needle from its shallow
+        end."""
+        rotations, every = _rotations(angles_deg), np.arange(len(angles_deg) * STRIP_WIDTH * STRIP_LENGTH)
         return Rois(
-            self, targets_mm @ (1, 1j) + turns * _STRIP_CORNER, turns, STRIP_WIDTH, STRIP_LENGTH, every
+            self,
+            targets_mm @ (1, 1j) + rotations * _STRIP_CORNER,
+            rotations,
+            STRIP_WIDTH,
+            STRIP_LENGTH,
+            every,
         )
 
     def locate(self, x_mm: Floats, y_mm: Floats, slack_mm: float = _ROUNDING) -> tuple[Floats, Floats, Bools]:
-        """`across` and `down` of some points, and whether each is inside the image."""
+        """Return `across` and `down` of some points, and whether each is inside the image."""
         across, down = self.outline.locate(x_mm, y_mm)
         beside_mm = (abs(across - 0.5) - 0.5) * abs(self.outline.breadth_mm(down))
         beyond_mm = (abs(down - 0.5) - 0.5) * self.sample_mm * (self.samples - 1)
@@ -191,10 +203,10 @@ def _share_of(ends: tuple[float, float], value: Floats) -> Floats:
     return (value - ends[0]) / (ends[1] - ends[0])
 
 
-def _turns(angles_deg: Floats) -> Array:
-    """The factors that turn x + iy from the depth axis towards +x."""
-    turns: Array = np.exp(-1j * np.radians(angles_deg))
-    return turns
+def _rotations(angles_deg: Floats) -> Array:
+    """Return the factors that rotate x + iy from the depth axis towards +x."""
+    rotations: Array = np.exp(-1j * np.radians(angles_deg))
+    return rotations
 
 
 @kernel
@@ -210,7 +222,14 @@ def _crossing(start: float, step: float, size: int, samples: int) -> tuple[int, 
 
 @kernel
 def _cut_lines(
-    rays: Array, samples: int, parts: int, corners: Array, turns: Array, columns: int, rows: int, runs: Ints
+    rays: Array,
+    samples: int,
+    parts: int,
+    corners: Array,
+    rotations: Array,
+    columns: int,
+    rows: int,
+    runs: Ints,
 ) -> int:
     """Fill `runs` with each stretch of a line that lies in one square, and return how many there are.
 
@@ -218,7 +237,7 @@ def _cut_lines(
     """
     count = 0
     for grid in range(len(corners)):
-        back = turns[grid].conjugate()
+        back = rotations[grid].conjugate()
         for line in range(len(rays)):
             start = (rays[line, 0] - corners[grid]) * back + complex(_ROUNDING, _ROUNDING)
             step = rays[line, 1] * back

@@ -43,6 +43,8 @@ PAPER_RULE = Thresholds(max_distance=1e9, least_count=1, high_grade_share=0.5, g
 
 @dataclass(frozen=True)
 class CoreGrade:
+    """The grade of one core, with the scores and the ROI classes that it rests on."""
+
     grade: str | None
     """None when the unknown ROIs leave it open."""
     score: float
@@ -54,12 +56,13 @@ class CoreGrade:
 
 
 def class_codes(posteriors: Floats) -> Array:
-    """(N, 4) to (N,) uint8: 0 for unknown, and 1 to 4 for the likeliest of `CLASSES`."""
+    """Return (N,) uint8 codes of (N, 4) posteriors: 0 for unknown, and 1 to 4 for the likeliest of
+    `CLASSES`."""
     return _tally(posteriors)[0]
 
 
 def malignancy(posteriors: Floats) -> Floats:
-    """(N, 4) to (N,): P(G3) + P(G4)."""
+    """Return the (N,) probability of cancer, P(G3) + P(G4), from (N, 4) posteriors."""
     probability: Floats = np.minimum(posteriors[:, 2] + posteriors[:, 3], 1)
     return probability
 
@@ -87,7 +90,8 @@ def _tally(posteriors: Floats) -> tuple[Array, float, float]:
 
 
 def grade_counts(counts: Mapping[str, int], thresholds: Thresholds) -> str | None:
-    """The paper's rule at a model's thresholds. Unknown ROIs are never taken for benign."""
+    """Return the grade for these counts of ROIs by class: the paper's rule, at a model's thresholds. It is
+    None where the unknown ROIs leave it open, since they are never taken for benign."""
     cancerous = counts["G3"] + counts["G4"]
     if cancerous + counts["benign"] + counts["other"] < LEAST_KNOWN:
         return None
@@ -100,7 +104,8 @@ def grade_counts(counts: Mapping[str, int], thresholds: Thresholds) -> str | Non
 
 
 def grade_evidence(counts: Mapping[str, int], high_grade_share: float) -> float:
-    """How far G4's share of the cancerous ROIs lies above the line, in proportion to its standard error."""
+    """Return how far G4's share of the cancerous ROIs lies above `high_grade_share`, times the root of
+    their number."""
     cancerous = counts["G3"] + counts["G4"]
     return (counts["G4"] - high_grade_share * cancerous) / math.sqrt(max(cancerous, 1))
 

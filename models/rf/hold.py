@@ -38,16 +38,16 @@ class FullWindow:
 
     measure: Callable[[], HoldWindow]
     written: int
-    """The ring's count at that moment."""
+    """How many frames the ring had been given at that moment."""
     restarts: int
     """Windows with the same count show the same tissue, and may be pooled."""
     start_time: float
     bridged: int
-    """Lost frames that were interpolated."""
+    """The number of lost frames that were interpolated."""
 
     @cached_property
     def window(self) -> HoldWindow:
-        """Made when a grade or a map first needs it."""
+        """The window itself, which is measured when a grade or a map first needs it."""
         return self.measure()
 
 

@@ -16,13 +16,23 @@ SampleOrder = Literal["real", "iq_interleaved", "iq_rows"]
 
 ADD_BMODE = 'If the scanner sends B-mode, add `samples = "bmode"` to [rf]; otherwise check [rf] `device`.'
 _LEAST_PICTURE_MM = 5
+"""A picture with a shorter side holds too little speckle to be registered."""
 
 
 @dataclass(frozen=True)
 class RfLayout:
+    """How to read frames of RF or I/Q, whose `shape` and `dtype` are those that the scanner sends.
+
+    `orientation` is PLUS's code: samples run away from the probe (F) or towards it (N), and lines run
+    towards its marked side (M) or away from it (U).
+
+    >>> layout = RfLayout((8, 64), np.dtype(np.int16), Rectangle((-2, 2), (0, 10)), samples="iq_rows")
+    >>> layout.arrange(np.zeros((8, 64), np.int16)).shape
+    (4, 128)
+    """
+
     shape: tuple[int, ...]
     dtype: np.dtype
-    """These two are as the scanner sends them."""
     outline: Outline
     samples: SampleOrder = "real"
     orientation: Literal["FM", "NM", "FU", "NU"] = "FM"
@@ -33,11 +43,12 @@ class RfLayout:
 
     @property
     def stored(self) -> np.dtype:
-        """Two types serve all, since each costs a compilation of every kernel."""
+        """The type of arranged frames. There are only two, since each costs a compilation of every kernel."""
         return np.dtype(np.int16 if np.can_cast(self.dtype, np.int16) else np.float32)
 
     @cached_property
     def grid(self) -> SampleGrid:
+        """Where the samples of an arranged frame lie."""
         (rows, columns), outline = self.shape, self.outline
         if self.samples == "real":
             return SampleGrid(outline, rows, columns)
@@ -46,6 +57,7 @@ class RfLayout:
         )
 
     def problem(self) -> str | None:
+        """Return why such frames cannot be RF, in words for the user, or None."""
         size = " × ".join(map(str, self.shape))
         if len(self.shape) != 2 or self.dtype.kind not in "iuf":
             return f"Frames of {size} {self.dtype} are not RF. {ADD_BMODE}"
@@ -56,7 +68,7 @@ class RfLayout:
         return None
 
     def arrange(self, pixels: Array) -> Array:
-        """Read-only, and no copy if the frame is already in that form."""
+        """Return a frame as read-only (lines, numbers). It is not copied if it already has that form."""
         lines, parts = self.grid.lines, self.grid.parts
         if self.samples == "iq_rows":
             samples = pixels.reshape(lines, 2, -1).transpose(0, 2, 1)
@@ -74,7 +86,8 @@ class RfLayout:
 
 @dataclass(frozen=True)
 class PictureLayout:
-    """A B-mode picture, whose columns are taken as lines and whose grey levels as echo amplitudes."""
+    """How to read B-mode pictures, whose columns are taken as lines and whose grey levels as echo
+    amplitudes. The fields after `dtype` are the site file's settings of the same names."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -89,12 +102,14 @@ class PictureLayout:
 
     @cached_property
     def grid(self) -> SampleGrid:
+        """Where the pixels of the crop lie."""
         left, top, right, bottom = self._box
         ends_px = np.array([[left, top], [right - 1, bottom - 1]]) - np.array(self.origin_px or (0, 0))
         x_mm, depth_mm = np.sort(ends_px * self._directions * np.array(self.spacing_mm), axis=0).T.tolist()
         return SampleGrid(Rectangle(tuple(x_mm), tuple(depth_mm)), right - left, bottom - top)
 
     def problem(self) -> str | None:
+        """Return why such frames cannot be used, in words for the user, or None."""
         (rows, columns), (left, top, right, bottom) = self.shape[:2], self._box
         if self.dtype.kind not in "iuf" or self.shape[2:] not in ((), (1,), (3,), (4,)):
             return f"Frames of {self.shape} {self.dtype} are not pictures. Check [rf] `device`."
@@ -106,7 +121,7 @@ class PictureLayout:
         return None
 
     def grey(self, pixels: Array) -> Array:
-        """(rows, columns) uint8 of the crop, with x and depth growing."""
+        """Return the crop as (rows, columns) uint8, with x and depth growing."""
         left, top, right, bottom = self._box
         across, down = self._directions
         picture = pixels[top:bottom, left:right][::down, ::across]
@@ -117,7 +132,7 @@ class PictureLayout:
         return np.asarray(Image.fromarray(picture).convert("L"))
 
     def arrange(self, pixels: Array) -> Array:
-        """Read-only amplitudes, of which black is 0."""
+        """Return the crop's linear amplitudes as read-only (columns, rows) float32. Black is 0."""
         return read_only(self._amplitudes.take(np.ascontiguousarray(self.grey(pixels).T)))
 
     @cached_property
@@ -138,4 +153,5 @@ FrameLayout = RfLayout | PictureLayout
 
 
 def signal_of(samples: Literal[SampleOrder, "bmode"]) -> Signal:
+    """Return the kind of signal that frames hold, whatever the order of their I and Q."""
     return samples if samples == "real" or samples == "bmode" else "iq"

@@ -54,7 +54,7 @@ _REFUSALS: Mapping[Measure, Refusal] = {
 
 
 def refusal(limits: Limits, conditions: Mapping[Measure, float]) -> Refusal | None:
-    """Names the first of the conditions that lies outside its limits."""
+    """Return the refusal for the first of a window's conditions that lies outside its limits, or None."""
     for measure, words in _REFUSALS.items():
         (low, high), value = _range(limits, measure), conditions[measure]
         if not low <= value <= high:
@@ -64,16 +64,16 @@ def refusal(limits: Limits, conditions: Mapping[Measure, float]) -> Refusal | No
 
 
 def within(limits: Limits, conditions: Mapping[Measure, Floats]) -> Bools:
-    """Whether each of some ROIs was seen within all the limits."""
+    """Return whether each of N ROIs was seen within all the limits. Each condition is (N,)."""
     ranges = [(conditions[measure], *_range(limits, measure)) for measure in conditions]
     return np.asarray(np.all([(low <= values) & (values <= high) for values, low, high in ranges], axis=0))
 
 
 def fit_limits(windows: Sequence[Mapping[Measure, float]], recipe: Recipe) -> Limits:
-    """From the training windows' conditions. The margins let a new hold like them pass.
+    """Return limits that span the training windows' conditions, with margins that let a like hold pass.
 
-    Less motion or noise cannot harm `aligned` spectra, and neither can the manner of the motion. Spectra of
-    unaligned samples depend on all of it.
+    Less motion or noise cannot harm `aligned` spectra, and neither can the manner of the motion. Spectra
+    of unaligned samples depend on all of it.
     """
 
     def extreme(measure: Measure, pick: Literal["min", "max"], factor: float, slack: float) -> float:

@@ -12,7 +12,7 @@ from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder, pack_arrays
 from sonograde.models.kernels.parallel import equal_shares, share_out
 from sonograde.models.rf.baseband import Signal
-from sonograde.models.rf.classifier import Classifier, Mixture, Network, Scaling
+from sonograde.models.rf.classifier import Classifier, Network, Scaling, TissueMixture
 from sonograde.models.rf.config import CONFIG, FEATURE_VERSION
 from sonograde.models.rf.displacement import LEAST_SHARED_ROIS
 from sonograde.models.rf.format_1 import migrate_settings
@@ -23,6 +23,7 @@ from sonograde.models.rf.window import Measure, Recipe
 
 _NETWORK, _SCALING, _MIXTURE, _EXAMPLES = "network.onnx", "scaling.npz", "mixture.npz", "examples.npz"
 _EXAMPLE_TOLERANCE = 2e-3
+"""How far a stored probability may be missed. Other processors round differently, but by less."""
 _SHAPES = {  # None stands for any size
     "blur": (BINS, BINS),
     "floor": (1,),
@@ -53,7 +54,7 @@ class RfFeatures(_Section):
     roi_mm: Literal[1] = 1
     feature_version: int = FEATURE_VERSION
     config: dict[str, float] = asdict(CONFIG.features)
-    """The values of `FeatureConfig` at training."""
+    """The values of `RfFeatureConfig` at training."""
 
 
 class RfModelSettings(_Section):
@@ -69,11 +70,13 @@ class Assessment:
     """What a model makes of one strip. It has a grade, or else a refusal."""
 
     core: CoreGrade | None
-    """Absent if the window lay outside the model's limits."""
+    """The counts and scores of the strip's ROIs. It is None if the window was refused as a whole."""
     refusal: Refusal | None
 
 
 class RfModel:
+    """A classifier with the features, limits and thresholds that it was trained with."""
+
     def __init__(self, folder: ModelFolder) -> None:
         """Raises InputError unless the folder is whole and reproduces its stored example outputs."""
         self.identity = folder.identity
@@ -97,7 +100,8 @@ class RfModel:
         self.examples = examples["spectra"]
 
     def posteriors(self, spectra: Floats) -> Floats:
-        """(N, 50) to (N, 4) float32, with NaN rows where an ROI is unknown or unfamiliar. Thread-safe."""
+        """Return (N, 4) float32 class probabilities of (N, 50) spectra, with NaN rows where an ROI is
+        unknown or unfamiliar. Any thread may call this."""
         shares, limit = equal_shares(len(spectra), LEAST_SHARED_ROIS), self.thresholds.max_distance
         return np.concatenate(
             share_out(lambda share: self.classifier.posteriors(spectra[share], limit), shares)
@@ -140,7 +144,7 @@ def _check_features(features: RfFeatures) -> None:
 
 
 def _too_many_unknown(unknown: int, without_echo: int) -> Refusal:
-    """`without_echo` of the `unknown` ROIs have no echo, and the others are unfamiliar."""
+    """Explain a strip with `unknown` ROIs, of which some have no echo and the rest are unfamiliar."""
     squares = f"of the {CORE_ROIS} squares on the needle's path are"
     if 2 * without_echo > unknown:
         advice = "Try another angle, or check the gain."
@@ -151,7 +155,7 @@ def _too_many_unknown(unknown: int, without_echo: int) -> Refusal:
 
 
 def model_files(classifier: Classifier, examples: Floats) -> dict[str, bytes]:
-    """A folder's data files. `examples` are (N, 50) known spectra, whose outputs each load will check."""
+    """Return a folder's data files. `examples` are (N, 50) known spectra, whose outputs each load checks."""
     return {
         _NETWORK: classifier.network.onnx_bytes,
         _SCALING: pack_arrays(asdict(classifier.scaling)),
@@ -164,15 +168,15 @@ def _read_classifier(folder: ModelFolder, implied: Mapping[str, Array]) -> Class
     """`implied` holds the scaling's arrays that the folder's format does not store."""
     stored = [each.name for each in fields(Scaling) if each.name not in implied]
     scaling = {**_arrays(folder, _SCALING, stored, np.float32), **implied}
-    mixture = _arrays(folder, _MIXTURE, [each.name for each in fields(Mixture)], np.float64)
+    mixture = _arrays(folder, _MIXTURE, [each.name for each in fields(TissueMixture)], np.float64)
     positive = (scaling["spread"], mixture["weights"], np.linalg.eigvalsh(mixture["covariances"]))
     if any((values <= 0).any() for values in positive):
         raise ValueError("a spread, weight or covariance is not positive")
-    return Classifier(Scaling(**scaling), Network(folder.file(_NETWORK)), Mixture(**mixture))
+    return Classifier(Scaling(**scaling), Network(folder.file(_NETWORK)), TissueMixture(**mixture))
 
 
 def _arrays(folder: ModelFolder, file: str, names: list[str], dtype: Any) -> dict[str, Array]:
-    """Kernels check no bounds, so every shape is checked here."""
+    """Return some of a file's arrays with their shapes checked, since kernels check no bounds."""
     arrays = folder.arrays(file)
     for name in names:
         array, shape = np.asarray(arrays.get(name, ())), _SHAPES[name]

@@ -13,21 +13,24 @@ from sonograde.models.arrays import Array, Floats
 from sonograde.models.kernels.compilation import kernel
 from sonograde.models.rf.baseband import Demodulator, Echo
 from sonograde.models.rf.config import CONFIG
-from sonograde.models.rf.registration import Match, Registration, motion_terms
+from sonograde.models.rf.registration import Registration, SpeckleMatch, motion_terms
 
 f32 = np.float32
 
 DISPLACEMENT, BRIGHTENING, INCOHERENCE = PLANES = range(3)
-"""The planes of `Step.cells`."""
+"""The planes of `CellMotion.cells`."""
 
 _BLOCK_MM = (0.75, 2.0)
-"""Across and along the lines: narrow enough for a needle to fill it."""
+"""The size of the blocks in which a needle is looked for, across and along the lines. A block is narrow
+enough for a needle to fill it."""
 _IQ_RADIANS_PER_MM = np.linspace(-160, 160, 41, dtype=np.float32)
-"""The phase of I/Q may turn either way, at any carrier up to 20 MHz."""
+"""The carriers that are tried for I/Q, whose phase may run either way, at up to 20 MHz."""
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class CellMotion:
+    """What each cell did between two successive frames."""
+
     cells: Floats
     """(3, lines, depths) float32. `DISPLACEMENT` is in mm away from the probe, and includes the probe's own
     motion. `BRIGHTENING` is the change in log amplitude, scaled as if it were phase, and so also in mm.
@@ -73,7 +76,7 @@ class CellGrid:
         """In proportion to the tissue that each stands for."""
 
     def index_of(self, across: Floats, down: Floats) -> tuple[Floats, Floats]:
-        """The fractional line and depth among the cells of some places in the image."""
+        """Return the fractional line and depth, among the cells, of some places in the image."""
         demodulator = self.demodulator
         samples = down * (self.image.samples - 1) / demodulator.sample_step
         lines = (across * (self.image.lines - 1) + 0.5) / demodulator.line_step - 0.5
@@ -81,6 +84,8 @@ class CellGrid:
 
 
 class StepEstimator:
+    """Measures the `CellMotion` between frames of one grid."""
+
     def __init__(self, grid: CellGrid, registration: Registration) -> None:
         self._grid, self._registration = grid, registration
         is_picture = grid.demodulator.signal == "bmode"
@@ -93,7 +98,8 @@ class StepEstimator:
         self._block = lines, depths
         self.block_mm2 = math.prod((*self._block, *grid.step_mm))
 
-    def measure(self, before: Echo, after: Echo, match: Match) -> Step:
+    def measure(self, before: Echo, after: Echo, match: SpeckleMatch) -> CellMotion:
+        """Return each cell's motion from `before` to `after`, which `match` has registered."""
         grid, moved = self._grid, self._registration.move(before, match.motion_mm)
         if after.baseband.shape != moved.shape:
             raise ValueError(f"frames of {moved.shape} and {after.baseband.shape} cannot be compared")
@@ -119,7 +125,7 @@ class StepEstimator:
                 _smooth(blank.mean(axis=3, dtype=f32), *self._taps)[0] > CONFIG.features.max_blank_share
             )
             cells[INCOHERENCE][near_edge], sums[:, near_edge] = 1, 0
-        return Step(cells, _unexplained(_block_sums(sums, *self._block)))
+        return CellMotion(cells, _unexplained(_block_sums(sums, *self._block)))
 
     def _iq_lag(self, lag: Floats, shift_mm: Floats) -> Floats:
         """The lag that fits `lag` best, among those that grow in proportion to the shift.
@@ -144,7 +150,7 @@ def _gaussian(sigma: float) -> Floats:
 
 
 def _unexplained(blocks: Floats) -> Floats:
-    """`Step.unexplained`, from the blocks' sums."""
+    """Return `CellMotion.unexplained`, from the sums of `_cell_sums` over each block."""
     real, imaginary, old, new = blocks
     tiny = 1e-6 * (old.mean() + new.mean()) + 1e-30
     # The scanner's gain may differ by depth, but not from line to line.
@@ -203,7 +209,7 @@ def _smooth(cells: Floats, across: Floats, along: Floats) -> Floats:
 
 @kernel
 def _block_sums(cells: Floats, lines: int, depths: int) -> Floats:
-    """float64 sums over whole blocks of so many cells."""
+    """Return the float64 sums of each plane over whole blocks of `lines` × `depths` cells."""
     blocks = np.zeros((cells.shape[0], cells.shape[1] // lines, cells.shape[2] // depths))
     for plane in range(blocks.shape[0]):
         for line in range(blocks.shape[1] * lines):

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from sonograde.models.arrays import Bools, Floats, Ints
 from sonograde.models.rf.belief_network import Batch, BeliefNetwork
-from sonograde.models.rf.classifier import Classifier, Mixture, Network, Scaling, spectral_shapes
+from sonograde.models.rf.classifier import Classifier, Network, Scaling, TissueMixture, spectral_shapes
 from sonograde.models.rf.cohort import (
     Cohort,
     at_other_heart_rates,
@@ -29,17 +29,23 @@ from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.models.rf.window import Recipe
 
 _PROTOTYPES = 64
+"""The number of k-means centres that stand for the training spectra in the familiarity test."""
 _PROTOTYPE_SAMPLE = 4000
+"""The most spectra that k-means is given, which bounds its time on a large cohort."""
 
 # Our recipe's settings.
 _COPIES = 6
-"""Of each ROI: itself, three times at another heart rate, and twice at another heart rate with more noise."""
+"""Each ROI is shown as itself, three times at another heart rate, and twice more with noise as well."""
 _ROUNDS = 4
+"""The number of times that the network is trained and the ROIs are then relabelled."""
 _EPOCHS_A_ROUND = 8
 _LEAST_STEPS_A_ROUND = 300
 _BATCH, _RATE, _DECAY = 128, 0.015, 0.05
+"""The batch size, first learning rate and weight decay of AdamW."""
 _SOFT_LABELS = (0.9 * np.eye(3) + 0.1 / 3).astype(np.float32)
+"""Labels are smoothed by a tenth, since some of them are wrong."""
 _VARIANCE_FLOOR = 0.05
+"""This is added to each Gaussian's variance in the whitened plane, so that none collapses."""
 
 _GAUSSIAN = np.exp(-0.5 * (np.subtract.outer(np.arange(BINS), np.arange(BINS)) / 2) ** 2).round(9)
 _BLUR = (_GAUSSIAN / _GAUSSIAN.sum(axis=0)).astype(np.float32)
@@ -56,13 +62,16 @@ shows only the errors of interpolation and rounding, which the logarithm would m
 
 @dataclass(frozen=True, eq=False)
 class Fit:
+    """A trained classifier."""
+
     classifier: Classifier
     meaningful: bool
     """False if EM lost the components' meaning. The mixture is then the one that pathology started."""
 
 
 def fit_classifier(cohort: Cohort, recipe: Recipe, *, paper: bool, seed: int) -> Fit:
-    """The cohort holds spectra of this recipe, and every grade. The paper's way is for `plain` ones."""
+    """Train a classifier on a cohort that holds every grade, in spectra of `recipe`. With `paper` it is
+    trained as in Azizi et al. 2016, which takes `plain` spectra. The same seed gives the same model."""
     random = np.random.default_rng(seed)
     # Threads would reorder sums, and the same seed would give another model.
     with threadpool_limits(1):
@@ -70,7 +79,7 @@ def fit_classifier(cohort: Cohort, recipe: Recipe, *, paper: bool, seed: int) ->
 
 
 def _train_as_paper(cohort: Cohort, random: np.random.Generator) -> Fit:
-    """Azizi et al. 2016, section 2.3, with its settings."""
+    """Train as in Azizi et al. 2016, section 2.3, with its settings. Every ROI has its core's label."""
     spectra, cores = cohort.known_rois()
     isup, grades = cohort.isup[cores], cohort.grades[cores]
     scaling, inputs = _fit_scaling(spectra, np.eye(BINS, dtype=np.float32), 0, random)
@@ -92,7 +101,7 @@ def _train_as_paper(cohort: Cohort, random: np.random.Generator) -> Fit:
     ]
     weights = random.random(4)
     covariances = np.tile(np.cov(points, rowvar=False) + 1e-6 * np.eye(2), (4, 1, 1))
-    start = Mixture(centre, axes, weights / weights.sum(), np.array(means), covariances)
+    start = TissueMixture(centre, axes, weights / weights.sum(), np.array(means), covariances)
     mixture = run_em(start, latent, np.ones((len(latent), 4), bool), variance_floor=1e-6)
     meaningful = keeps_its_meaning(mixture, latent, grades)
     return Fit(Classifier(scaling, network, nearest_centre(mixture if meaningful else start)), meaningful)
@@ -149,7 +158,9 @@ def fit_mixture(
         *two_clusters(points[grades == 0], normal[grades == 0], random),
         *(points[labels == label].mean(axis=0) for label in (1, 2)),
     ]
-    start = Mixture(centre, axes, np.full(4, 0.25), np.array(means), np.tile(0.2 * np.eye(2), (4, 1, 1)))
+    start = TissueMixture(
+        centre, axes, np.full(4, 0.25), np.array(means), np.tile(0.2 * np.eye(2), (4, 1, 1))
+    )
     # Benign and other tissue share the first label, and EM parts them.
     mixture = run_em(start, latent, labels[:, None] == [0, 0, 1, 2], _VARIANCE_FLOOR)
     meaningful = keeps_its_meaning(mixture, latent, grades)
@@ -157,7 +168,7 @@ def fit_mixture(
 
 
 def own_scaling(spectra: Floats, recipe: Recipe, random: np.random.Generator) -> tuple[Scaling, Floats]:
-    """Our recipe's scaling, and the spectra as it gives them to the network."""
+    """Fit our scaling to (N, 50) spectra. Return it, and the (N, 50) inputs that it gives the network."""
     if recipe != "aligned":
         return _fit_scaling(spectra, _BLUR + np.float32(_PLAIN_FLOOR_SHARE), 0, random)
     peaks = (np.square(spectra) @ _BLUR).max(axis=1)
@@ -181,7 +192,7 @@ def _fit_scaling(
 def _batches(
     inputs: Floats, wanted: Floats, size: int, count: int, random: np.random.Generator
 ) -> Iterator[Batch]:
-    """`count` batches, in epochs that are each shuffled anew."""
+    """Yield `count` batches, in epochs that are each shuffled anew."""
     size = min(size, len(inputs))
     for step in range(count):
         start = step % (len(inputs) // size) * size
@@ -192,14 +203,15 @@ def _batches(
 
 
 _EIGENVALUE_FLOOR = 1e-4
-"""Relative to the largest. Whitening would otherwise blow up an axis that holds only rounding."""
+"""The least eigenvalue, as a share of the largest. Whitening would otherwise magnify mere rounding."""
 _MAX_ITERATIONS, _TOLERANCE = 100, 1e-3
 
 
 def eigen_space(latent: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
-    """The centre (6,) and axes (6, 2) of `Mixture`, from (N, 6) features and the weight of each.
+    """Return a mixture's centre (K,) and axes (K, 2), by weighted PCA of (N, K) latent features.
 
-    The eigenvectors are taken before whitening: after it all eigenvalues are 1, and any plane would do.
+    scikit-learn's PCA takes no weights. The eigenvectors are taken before whitening: after it all
+    eigenvalues are 1, and any plane would do.
     """
     values, vectors = np.linalg.eigh(np.cov(latent, rowvar=False, aweights=weights))
     values, vectors = values[:-3:-1], vectors[:, :-3:-1]
@@ -211,7 +223,7 @@ def eigen_space(latent: Floats, weights: Floats | None = None) -> tuple[Floats, 
 
 
 def k_means(points: Floats, count: int, random: np.random.Generator) -> tuple[Floats, Ints]:
-    """Centres, and each point's cluster."""
+    """Return the `count` centres of (N, D) points, and each point's cluster (N,)."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # noise-free data has equal points
         search = KMeans(count, n_init=1, max_iter=15, random_state=random.integers(1 << 31))
@@ -220,14 +232,14 @@ def k_means(points: Floats, count: int, random: np.random.Generator) -> tuple[Fl
 
 
 def two_clusters(points: Floats, votes: Bools, random: np.random.Generator) -> Floats:
-    """Their centres (2, 2), first that of the cluster with more of the `votes`, or else more points."""
+    """Return the centres (2, 2) of two clusters: first the one with more `votes`, or else more points."""
     centres, clusters = k_means(points, 2, random)
     tally = np.bincount(clusters[votes] if votes.any() else clusters, minlength=2)
     return centres[np.argsort(-tally, kind="stable")]
 
 
-def run_em(start: Mixture, latent: Floats, allowed: Bools, variance_floor: float) -> Mixture:
-    """`allowed` (N, 4) says which components may claim each ROI."""
+def run_em(start: TissueMixture, latent: Floats, allowed: Bools, variance_floor: float) -> TissueMixture:
+    """Fit a mixture to (N, K) features by EM. `allowed` (N, 4) says which components may claim each ROI."""
     mixture, points = start, start.project(latent)
     everyone, before = np.ones(len(latent), bool), np.zeros(allowed.shape)
     for _ in range(_MAX_ITERATIONS):
@@ -244,7 +256,7 @@ def run_em(start: Mixture, latent: Floats, allowed: Bools, variance_floor: float
     return mixture
 
 
-def keeps_its_meaning(mixture: Mixture, latent: Floats, grades: Ints) -> bool:
+def keeps_its_meaning(mixture: TissueMixture, latent: Floats, grades: Ints) -> bool:
     """Whether the components still are what they are named, given the grade of each ROI's core.
 
     G3 and G4 must each be commoner in cancerous cores than in benign ones, and G4's part of the two must
@@ -256,7 +268,7 @@ def keeps_its_meaning(mixture: Mixture, latent: Floats, grades: Ints) -> bool:
     return bool((cancerous > benign).all() and high[1] / high.sum() > low[1] / low.sum())
 
 
-def nearest_centre(mixture: Mixture) -> Mixture:
-    """Equal weights and one round covariance, under which the likeliest component is the nearest."""
+def nearest_centre(mixture: TissueMixture) -> TissueMixture:
+    """Return the mixture with equal weights and one round covariance, so that the nearest mean wins."""
     variance = mixture.weights @ np.trace(mixture.covariances, axis1=1, axis2=2) / 2
     return replace(mixture, weights=np.full(4, 0.25), covariances=np.tile(variance * np.eye(2), (4, 1, 1)))

@@ -21,18 +21,20 @@ f32 = np.float32
 
 TERMS = 7
 STRETCH = 32
-"""Samples of a line that are moved as one. In the baseband that is 2 mm."""
+"""The number of a line's samples that are moved as one. In the baseband that is 2 mm."""
 
 _MOST_STRETCHES = 384
+"""About the most stretches that are compared, which bounds the time on a large image."""
 _LEAST_LINES = 6
-"""Across fewer, an estimate of sideways motion is only noise."""
+"""With fewer lines than this, an estimate of sideways motion is only noise."""
 _SEARCH_MM = CONFIG.features.search_mm
 _MOST_STEPS, _SETTLED_MM = 6, 0.002
-_WILD_MM = 100.0
+"""Gauss-Newton stops after this many steps, or at a step this small."""
+_DIVERGED_MM = 100.0
 """Steps that lead this far have found nothing."""
 _DAMPING = 0.003
-"""Beside the weight of a plain shift. It keeps terms that a narrow image cannot show near their start, and is
-raised where there are few stretches to go by."""
+"""The damping of each term, relative to the weight of a plain shift. It keeps terms that a narrow image
+cannot show near their start, and is raised where there are few stretches."""
 _WORSE = 0.005
 """A step that lowers the correlation by this much is halved."""
 _CHANCE, _MOST_CHANCE = 1.7, 0.4
@@ -41,7 +43,7 @@ stretches. The limit leaves a very small image something to reach."""
 
 
 def motion_terms(grid: SampleGrid, across: Floats, down: Floats) -> Floats:
-    """(..., 7) float32: the terms of the smooth displacement at some places of an image. The first is 1."""
+    """Return the (..., 7) float32 terms of the smooth displacement at some places. The first is 1."""
     bearing = grid.outline.bearing(across)
     depth = (down - 0.5) * grid.sample_mm * (grid.samples - 1) / 20
     sin, bow = np.sin(bearing), 1 - np.cos(bearing)
@@ -50,7 +52,9 @@ def motion_terms(grid: SampleGrid, across: Floats, down: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Match:
+class SpeckleMatch:
+    """The result of registering two frames."""
+
     motion_mm: Floats
     """(2, 7): the coefficients of how far the tissue went, along the lines and across them."""
     correlation: float
@@ -60,7 +64,7 @@ class Match:
 
 
 class Registration:
-    """Works on the echoes of one demodulator."""
+    """Registers the echoes of one demodulator."""
 
     def __init__(self, demodulator: Demodulator) -> None:
         self._shape = lines, samples = demodulator.shape
@@ -78,7 +82,7 @@ class Registration:
         chosen = np.linspace(min(1, lines - 2), lines - 2, count).round().astype(int)
         self._stretches = np.stack(np.broadcast_arrays(chosen[:, None], starts), axis=-1).reshape(-1, 2)
 
-    def match(self, before: Floats, after: Floats, guess_mm: Floats | None = None) -> Match:
+    def match(self, before: Floats, after: Floats, guess_mm: Floats | None = None) -> SpeckleMatch:
         """Register two frames' `speckle`. `guess_mm` is (2, 7), and right sideways to half a speckle."""
         if not before.shape == after.shape == self._shape:
             raise ValueError(f"frames of {before.shape} and {after.shape} are not {self._shape}")
@@ -93,12 +97,12 @@ class Registration:
             self._line_mm,
             motion_mm,
         )
-        if not (abs(motion_mm) < _WILD_MM).all():
-            return Match(np.zeros((2, TERMS)), 0.0, 1.0)
-        return Match(motion_mm, correlation, min(_CHANCE / math.sqrt(max(count, 1)), _MOST_CHANCE))
+        if not (abs(motion_mm) < _DIVERGED_MM).all():
+            return SpeckleMatch(np.zeros((2, TERMS)), 0.0, 1.0)
+        return SpeckleMatch(motion_mm, correlation, min(_CHANCE / math.sqrt(max(count, 1)), _MOST_CHANCE))
 
     def move(self, echo: Echo, motion_mm: Floats) -> Array:
-        """(lines, samples) complex64: the baseband as it looks after this motion, but for its phase."""
+        """Return the (lines, samples) complex64 baseband as it looks after this motion, but for its phase."""
         if echo.baseband.shape != self._shape:
             raise ValueError(f"a frame of {echo.baseband.shape} is not {self._shape}")
         moved = np.empty_like(echo.baseband)
@@ -164,7 +168,7 @@ def _displacement(terms: Floats, motion_mm: Floats) -> tuple[float, float]:
 def _move(
     frame: Floats, terms: Floats, sample_mm: float, line_mm: Floats, motion_mm: Floats, moved: Floats
 ) -> None:
-    """`frame` and `moved` hold real and imaginary parts in turn."""
+    """Resample `frame` into `moved` under this motion. Both hold real and imaginary parts in turn."""
     work, samples = np.empty(2 * (STRETCH + 3), np.float32), frame.shape[1] // 2
     for line in range(frame.shape[0]):
         for stretch in range(terms.shape[1]):

@@ -22,17 +22,22 @@ from sonograde.models.rf.ring import Ring
 from sonograde.models.rf.spectra_kernel import WINDOW
 
 _FIRST_FRAMES, _MOST_FIRST_FRAMES = 8, 24
+"""The first ticks wait for at least the first number of frames, and at most the second."""
 _GOOD_PRECISION = 0.002
+"""The first ticks need wait no longer once the period's relative standard error is this small."""
 _REMEMBERED = 128
+"""The clock is fitted to this many of the newest frames, which is a little more than a window."""
 _LATE, _EARLY = 0.6, -0.75
-"""In periods."""
+"""A frame this many periods late may follow a loss, and one this early shows that the rate has risen."""
 
 
 class FrameStamp(NamedTuple):
+    """When a frame was taken: by the scanner's clock if `stamped`, and otherwise by its arrival."""
+
     clock_s: float
     stamped: bool
     number: int | None
-    """By the sender's counter."""
+    """The frame's number by the sender's counter, if it has one."""
 
 
 class _ClockFit(NamedTuple):
@@ -44,6 +49,8 @@ class _ClockFit(NamedTuple):
 
 
 class FrameClock:
+    """Fits a straight line to the frames' times against their ticks."""
+
     def __init__(self) -> None:
         self._clock: _ClockFit | None = None
         self._ticks: deque[int] = deque(maxlen=_REMEMBERED)
@@ -52,24 +59,26 @@ class FrameClock:
 
     @property
     def rate_hz(self) -> float | None:
-        """None until enough frames have been seen."""
+        """The scanner's frame rate, or None until enough frames have been seen."""
         return 1 / self._clock.period_s if self._clock else None
 
     @property
     def precision(self) -> float:
+        """The relative standard error of `rate_hz`."""
         return self._clock.precision if self._clock else np.inf
 
     def has_sped_up(self, waiting: Sequence[FrameStamp]) -> bool:
+        """Return whether the newest waiting frame is too early for the fitted rate."""
         if self._clock is None:
             return False
         return self._lateness(waiting)[-1] < _EARLY - 3 * self._clock.jitter_s / self._clock.period_s
 
     def suspected_loss(self, waiting: Sequence[FrameStamp]) -> int:
-        """How many frames seem to be missing before the first that waits."""
+        """Return how many frames seem to be missing before the first that waits."""
         return max(round(min(self._lateness(waiting))), 0) if self._clock and waiting else 0
 
     def assign_ticks(self, waiting: Sequence[FrameStamp]) -> list[int]:
-        """Ticks for as many of the waiting frames as are now certain, oldest first."""
+        """Return ticks for as many of the waiting frames as are now certain, oldest first."""
         ticks = self._next_ticks(waiting) if self._clock else _first_ticks(waiting)
         if ticks:
             self._ticks.extend(ticks)
@@ -96,7 +105,7 @@ class FrameClock:
         return [last_tick + 1 + round(min(late)) + place for place in range(len(late) - 1)]
 
     def _lateness(self, waiting: Sequence[FrameStamp]) -> list[float]:
-        """In periods, had no frame been lost."""
+        """Return how many periods late each waiting frame is, if no frame was lost."""
         assert self._clock
         period_s, start_s, _, _ = self._clock
         return [
@@ -106,7 +115,8 @@ class FrameClock:
 
 
 def _first_ticks(waiting: Sequence[FrameStamp]) -> list[int]:
-    """Before the period is known: whichever fits better of no loss, and a loss in every long interval."""
+    """Guess ticks before the period is known: no loss, or a loss in every long interval if that fits
+    better."""
     if len(waiting) < _FIRST_FRAMES:
         return []
     times = np.array([stamp.clock_s for stamp in waiting])
@@ -136,22 +146,25 @@ def _fit(ticks: Floats, times: Floats) -> _ClockFit:
 
 
 _IMPOSSIBLE_RATE_HZ = 1100
+"""No scanner is this fast, so such frames have wrong times. A site may set up to 1000 a second."""
 
 RateMode = Literal["as_sent", "resampled", "refused"]
 TimingBreak = Literal["frames_lost", "rate_changed"]
 
 
 class TimedFrame(NamedTuple):
-    """One of the scanner's frames."""
+    """One of the scanner's frames. `serial` counts them, and `time` is the one that results carry."""
 
     serial: int
     forms: tuple[Array, ...]
-    """What the ring keeps of it."""
+    """What the ring keeps of the frame: its record, and perhaps its samples."""
     time: float
     stamp: FrameStamp
 
 
 class Resampler:
+    """Writes frames to a ring at `rate_hz`. `mode` says how, once the scanner's rate is known."""
+
     def __init__(self, ring: Ring, rate_hz: float) -> None:
         self._ring, self._rate_hz = ring, rate_hz
         self.clock = FrameClock()
@@ -165,11 +178,12 @@ class Resampler:
 
     @property
     def first_serial(self) -> int:
-        """Of the oldest scanner frame that the hold still rests on."""
+        """The serial of the oldest scanner frame that the hold still rests on."""
         return self._ring.entries[0].serial if self._ring.entries else self._start
 
     @property
     def progress(self) -> float:
+        """The share of a window that has been filled."""
         entries = len(self._ring.entries)
         return entries / WINDOW if self.mode else min(len(self._waiting), WINDOW // 20) / WINDOW
 
@@ -180,6 +194,7 @@ class Resampler:
 
     @property
     def bridged(self) -> int:
+        """The number of lost frames that the window interpolates."""
         return sum(self._lost.values())
 
     def _gaps(self) -> dict[int, int]:
@@ -188,7 +203,7 @@ class Resampler:
         return self._lost | {self._waiting[0].serial: suspected} if suspected else self._lost
 
     def add(self, frame: TimedFrame) -> TimingBreak | None:
-        """Returns why the hold had to start again, if it had to."""
+        """Take the next frame. Return why the hold had to start again, if it had to."""
         self._waiting.append(frame)
         if self.clock.has_sped_up([each.stamp for each in self._waiting]):
             self.start_over(frame.serial)
@@ -283,7 +298,7 @@ class Resampler:
 
 
 def _cubic(ticks: Sequence[int], due: float) -> list[float]:
-    """Lagrange's weights."""
+    """Return Lagrange's weights for the value at `due` of a cubic through four ticks."""
     return [math.prod((due - other) / (tick - other) for other in ticks if other != tick) for tick in ticks]
 
 

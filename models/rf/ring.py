@@ -16,8 +16,10 @@ _PAGE, _CACHE_LINE = 4096, 64
 
 
 class RingEntry(NamedTuple):
+    """Where one of the ring's frames came from."""
+
     serial: int
-    """Of the oldest scanner frame that went into it."""
+    """The serial of the oldest scanner frame that went into it."""
     time: float
 
 
@@ -50,6 +52,7 @@ class Ring:
         self.written = 0
 
     def add(self, forms: Sequence[Array], serial: int, time: float) -> None:
+        """Copy a frame's forms into the next slot."""
         for out, form in zip(self._claim(serial, time), forms, strict=True):
             out[:] = form.reshape(-1)
 
@@ -63,15 +66,16 @@ class Ring:
 
     def forget_before(self, serial: int) -> None:
         # A bridged frame draws on frames older than the one before it, so any entry may be the culprit.
+        """Drop every entry that draws on a scanner frame before `serial`, and all that are older."""
         while any(entry.serial < serial for entry in self.entries):
             self.entries.popleft()
 
     def window_slots(self) -> Ints:
-        """(100,) the slots of the last 100 frames written, oldest first."""
+        """Return the (100,) slots of the last 100 frames written, oldest first."""
         return np.arange(self.written - WINDOW, self.written, dtype=np.int64) % self._slots
 
     def still_holds(self, written: int) -> bool:
-        """Whether the window taken when `written` had this value is untouched."""
+        """Return whether the window that was taken when `written` had this value is untouched."""
         return self.written - written <= self._slots - WINDOW
 
     def _claim(self, serial: int, time: float) -> list[Array]:

@@ -1,4 +1,4 @@
-"""ROIs as runs of neighbouring numbers, which is how the kernels read them and how cores share them."""
+"""ROIs as runs of neighbouring numbers, which is how kernels read them and how threads share them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,6 +13,7 @@ from sonograde.models.kernels.parallel import CORES, share_out
 from sonograde.models.rf.spectra_kernel import MIN_WIDTH
 
 _NUMBERS_A_THREAD = 1 << 13
+"""A thread gets at least this many of a frame's numbers, or handing over would cost more than it saves."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class SampleRuns:
 
     @classmethod
     def labelled(cls, labels: Ints, parts: int) -> "SampleRuns":
-        """From each sample's ROI, or -1."""
+        """Find the runs in (lines, samples) labels, which hold each sample's ROI, or -1 for none."""
         runs = np.empty((labels.size, 3), np.int64)
         runs = runs[: _find_runs(read_only(labels.astype(np.int64, copy=False).ravel()), parts, runs)]
         return cls(runs, int(runs[:, 2].max(initial=-1)) + 1)
@@ -37,12 +38,13 @@ class SampleRuns:
         return _sizes(self.runs, self.count)
 
     def on_all_cores(self, work: Callable[["SampleRuns"], Floats]) -> Floats:
-        """`work` gives a row for each ROI of its share, and must spend its time outside the GIL."""
+        """Run `work` on shares of the ROIs in parallel, and return its rows in the ROIs' order. It must
+        give a row for each ROI of its share, and spend its time outside the GIL."""
         shares, places = self._shares
         return np.concatenate(share_out(work, shares)).take(places, axis=0)
 
     def inside(self, width: int, margin: int) -> "SampleRuns":
-        """Without the `margin` numbers at each end of a line."""
+        """Return the runs without the `margin` numbers at each end of a line of `width` numbers."""
         if margin not in self._insides:
             runs = _clipped(self.runs, width, margin) if width - 2 * margin >= MIN_WIDTH else self.runs[:0]
             self._insides[margin] = SampleRuns(runs, self.count)
@@ -52,7 +54,7 @@ class SampleRuns:
     def _shares(self) -> tuple[list["SampleRuns"], Ints]:
         """Equal shares, cut between lines so that reads stay long, and each ROI's place among them."""
         count = max(min(CORES, int(self.sizes.sum()) // _NUMBERS_A_THREAD), 1)
-        places, firsts = _deal(self.runs, self.sizes, count)
+        places, firsts = _partition(self.runs, self.sizes, count)
         shares = [
             SampleRuns(_runs_among(self.runs, places, first, stop), stop - first)
             for first, stop in pairwise(firsts.tolist())
@@ -90,23 +92,23 @@ def _clipped(runs: Ints, width: int, margin: int) -> Ints:
 
 
 @kernel
-def _deal(runs: Ints, sizes: Floats, shares: int) -> tuple[Ints, Ints]:
+def _partition(runs: Ints, sizes: Floats, shares: int) -> tuple[Ints, Ints]:
     """Each ROI's place in the order of first appearance, and the places where equal shares begin and end."""
     places, firsts = np.full(len(sizes), -1), np.zeros(shares + 1, np.int64)
-    place, dealt, whole = 0, 0.0, sizes.sum() + 1
-    for turn in range(len(runs) + len(sizes)):  # the ROIs without a run come last
-        roi = runs[turn, 2] if turn < len(runs) else turn - len(runs)
+    place, assigned, whole = 0, 0.0, sizes.sum() + 1
+    for index in range(len(runs) + len(sizes)):  # the ROIs without a run come last
+        roi = runs[index, 2] if index < len(runs) else index - len(runs)
         if places[roi] < 0:
             places[roi], place = place, place + 1
-            for later in range(int(dealt / whole * shares) + 1, shares + 1):
+            for later in range(int(assigned / whole * shares) + 1, shares + 1):
                 firsts[later] = place
-            dealt += sizes[roi]
+            assigned += sizes[roi]
     return places, firsts
 
 
 @kernel
 def _runs_among(runs: Ints, places: Ints, first: int, stop: int) -> Ints:
-    """Those of the ROIs from place `first` to `stop`, which are numbered from 0."""
+    """Return the runs of the ROIs from place `first` to `stop`, with those ROIs numbered from 0."""
     own, count = np.empty_like(runs), 0
     for run in range(len(runs)):
         place = places[runs[run, 2]]

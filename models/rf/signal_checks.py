@@ -18,8 +18,11 @@ from sonograde.models.rf.layout import ADD_BMODE
 from sonograde.models.rf.runs import SampleRuns
 
 _SAMPLED_LINES = 16
+"""Tests of a whole frame read only this many of its lines, so that they cost little."""
 _LEAST_SAMPLES = 4
+"""An ROI with fewer numbers is a sliver, whose level means nothing."""
 _DEPTH_BANDS = 16
+"""The number of bands of depth in which the tissue's usual power is measured."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +30,15 @@ class EchoLevels:
     """How strong one frame's echo is."""
 
     frame: Array
-    """(lines, numbers)."""
+    """The arranged frame, as (lines, numbers)."""
     clip_limits: tuple[float, float]
     """Values at or beyond these count as clipped."""
     has_offset: bool
     """Real RF may lie on a constant, which is no echo."""
 
     def of(self, runs: SampleRuns) -> tuple[Floats, Bools]:
-        """Each ROI's root mean square, and whether it is usable: no sliver, not clipped and in no shadow."""
+        """Return each ROI's root mean square, and whether it is usable: no sliver, unclipped and
+        unshadowed."""
         if len(runs.runs) and runs.runs[:, 1].max() > self.frame.size:
             raise ValueError("the ROIs reach beyond the frame")
         count, total, squares, usual, clipped = _roi_sums(
@@ -105,14 +109,14 @@ def _power(values: Array) -> float:
 
 
 def _is_white_noise(frame: Array, parts: int) -> bool:
-    """Beyond the near field no sample resembles its neighbours, as those of any echo would."""
+    """Return whether, beyond the near field, no sample resembles its neighbours as an echo's would."""
     deep = _some_lines(frame)[:, frame.shape[1] // 8 * 2 :]
     samples = (deep - deep.mean()).view(np.complex64 if parts == 2 else np.float32)
     return bool((abs(_correlations(samples, 2)) < 0.15).all())
 
 
 def is_picture(frame: Array) -> bool:
-    """Whether (rows, columns) without negative values are grey levels, and not RF on an offset.
+    """Return whether (rows, columns) without negative values are grey levels, and not RF on an offset.
 
     Neighbouring pixels are alike, and no distance makes them opposite, as half a cycle does in RF.
     """
@@ -130,7 +134,7 @@ def _some_lines(frame: Array) -> Floats:
 
 
 def _correlations(lines: Array, lags: int) -> Array:
-    """Of samples that lie 1 to `lags` apart."""
+    """Return the correlations of samples that lie 1 to `lags` apart along the lines."""
     energy = abs(np.vdot(lines, lines)) or 1.0
     return np.array([np.vdot(lines[:, lag:], lines[:, :-lag]) for lag in range(1, lags + 1)]) / energy
 
@@ -138,7 +142,7 @@ def _correlations(lines: Array, lags: int) -> Array:
 _LARGEST_VALUE = 1e12
 """Beyond this, squares overflow float32."""
 _GREY_LEVELS = (-8, 263)
-"""0 to 255, and what a resampled picture overshoots that by."""
+"""Grey levels run from 0 to 255, and a resampled picture may overshoot that by a little."""
 _LEAST_CLIPPED_RANGE = 100
 """Whole numbers over a narrower range pile up at its ends without any clipping."""
 
@@ -148,7 +152,7 @@ _PICTURE = "malformed", f"Frames hold pictures, and not RF. {ADD_BMODE}"
 
 
 def unusable_values(pixels: Array, signal: Signal) -> tuple[str, str] | None:
-    """A drop reason and its explanation, if a frame as the scanner sent it cannot hold this signal."""
+    """Return a drop reason and its explanation if a frame, as it was sent, cannot hold this signal."""
     if pixels.dtype.kind == "f" and not -_LARGEST_VALUE < pixels.min() <= pixels.max() < _LARGEST_VALUE:
         return _NOT_FINITE
     if signal == "bmode":
@@ -161,7 +165,7 @@ def unusable_values(pixels: Array, signal: Signal) -> tuple[str, str] | None:
 
 
 class SignalCheck:
-    """Takes arranged frames of one layout, in order."""
+    """Judges the arranged frames of one layout, in order."""
 
     def __init__(self, signal: Signal, whole_numbers: bool) -> None:
         self._signal, self._whole_numbers = signal, whole_numbers
@@ -173,9 +177,11 @@ class SignalCheck:
 
     @property
     def frozen(self) -> bool:
+        """Whether the last frame has been repeated more often than a window can bridge."""
         return self._repeats > CONFIG.features.max_bridged_frames
 
     def forget(self) -> None:
+        """Compare the next frame with none before it."""
         self._last, self._repeats, self._followed_s = None, 0, None
 
     def is_repeat(self, frame: Array) -> bool:
@@ -197,7 +203,7 @@ class SignalCheck:
         return repeated
 
     def judge(self, frame: Array) -> EchoLevels | Literal["no_contact", "saturated"]:
-        """The frame's levels, or why it shows no tissue to follow."""
+        """Return a frame's echo levels, or why it shows no tissue to follow."""
         low, high = float(frame.min()), float(frame.max())
         limits = (-np.inf, high) if self._signal == "bmode" else (low, high)
         if self._whole_numbers and self._signal != "bmode" and high - low < _LEAST_CLIPPED_RANGE:
@@ -212,7 +218,7 @@ class SignalCheck:
         return EchoLevels(frame, limits, has_offset=self._signal == "real")
 
     def followed(self, clock_s: float) -> None:
-        """The speckle of the frame that was judged last could be followed."""
+        """Note that the speckle of the frame that was judged last could be followed."""
         self._tissue_power, self._followed_s = self._power, clock_s
 
     def is_noise(self, frame: Array, clock_s: float) -> bool:

@@ -13,14 +13,15 @@ from sonograde.models.rf.runs import SampleRuns
 from sonograde.models.rf.spectra_kernel import BINS, MIN_WIDTH, TAP_ONE, WINDOW, mean_magnitudes
 
 _SHIFT_STEPS = 1024
+"""Drift is undone in steps of one over this of a sample."""
 
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """100 frames, read where they lie."""
+    """The samples of 100 frames, which are read in place."""
 
     samples: Array
-    """Flat. I/Q is interleaved."""
+    """The flat buffer that holds the frames. I/Q is interleaved."""
     frames: Ints
     """(100,) int64: where each frame starts, oldest first."""
     width: int
@@ -43,10 +44,17 @@ NO_DRIFT = Drift(np.zeros((0, 2)), 0.0)
 
 
 def roi_spectra(frames: ArrayLike, rois: ArrayLike) -> Floats:
-    """The ROI mean of `abs(rfft(frames, axis=0))[1:] / 100`, as (rois.max() + 1, 50) float32.
+    """Return the ROI mean of `abs(rfft(frames, axis=0))[1:] / 100`, as (rois.max() + 1, 50) float32.
 
     `frames` is (100, lines, samples). If it is complex, each positive and negative frequency are
     averaged. `rois` is (lines, samples) of integers, -1 for none. An ROI without samples is NaN.
+    Bin k is the frequency k / 100 of the frame rate, in the frames' own units. These are the features of
+    Azizi et al. 2016.
+
+    >>> frames = np.cos(2 * np.pi * 6 * np.arange(100) / 100)[:, None, None] * np.ones((2, 16))
+    >>> spectra = roi_spectra(frames, np.zeros((2, 16), int))
+    >>> spectra.shape, int(spectra.argmax()) + 1, round(float(spectra.max()), 3)
+    ((1, 50), 6, 0.5)
     """
     frames, rois = np.asarray(frames), np.asarray(rois)
     if frames.ndim != 3 or frames.shape != (WINDOW, *rois.shape) or rois.dtype.kind not in "iu":
@@ -66,7 +74,7 @@ def roi_spectra(frames: ArrayLike, rois: ArrayLike) -> Floats:
 
 
 def window_spectra(window: Window, rois: SampleRuns, drift: Drift = NO_DRIFT) -> Floats:
-    """(rois.count, 50) float32.
+    """Return the (rois.count, 50) float32 spectra that `roi_spectra` defines, with `drift` undone first.
 
     Undoing drift leaves out the few samples at each end of a line that it would carry past the end.
     """

@@ -50,11 +50,13 @@ class HeldOut:
     """(cores, 20), and infinite where unknown."""
 
     def graded(self, thresholds: Thresholds) -> list[CoreGrade]:
+        """Return each core's grade under these thresholds."""
         familiar = np.where(self.distances[..., None] < thresholds.max_distance, self.posteriors, np.nan)
         return [grade_core(core, thresholds) for core in familiar]
 
 
 def hold_out(classifier: Classifier, cores: Cohort) -> HeldOut:
+    """Classify the ROIs of cores that the classifier was not fitted to."""
     spectra = cores.spectra.reshape(-1, BINS)
     return HeldOut(
         cores,
@@ -64,7 +66,8 @@ def hold_out(classifier: Classifier, cores: Cohort) -> HeldOut:
 
 
 def choose_thresholds(folds: Sequence[HeldOut], *, paper: bool) -> Thresholds:
-    """The paper keeps its own rule, but gets the tests of familiarity and against chance that it lacks."""
+    """Return the thresholds that do best on held-out cores. With `paper`, the paper's rule is kept, but
+    gets the tests of familiarity and against chance that it lacks."""
     distances = np.concatenate([fold.distances.ravel() for fold in folds])
     classes = np.concatenate([class_codes(fold.posteriors.reshape(-1, len(CLASSES))) for fold in folds])
     # By class, since cancer is so rare that all of it could lie in the furthest few per cent.
@@ -126,7 +129,7 @@ def _middle_best(merits: Floats) -> int:
 
 
 def right_shares(graded: Sequence[CoreGrade], cancer: Bools) -> tuple[float, float]:
-    """Sensitivity and specificity, where a core without a grade counts as wrong."""
+    """Return the sensitivity and the specificity, where a core without a grade counts as wrong."""
     called_benign = np.array([core.grade == BENIGN for core in graded])
     called_cancer = np.array([core.grade not in (BENIGN, None) for core in graded])
     return float(called_cancer[cancer].mean()), float(called_benign[~cancer].mean())
@@ -135,7 +138,7 @@ def right_shares(graded: Sequence[CoreGrade], cancer: Bools) -> tuple[float, flo
 def shown_distinction(
     graded: Sequence[CoreGrade], grades: Ints, patients: Array, high_grade_share: float
 ) -> str:
-    """The value of `Thresholds.tells` that these results on new patients bear out."""
+    """Return the value of `Thresholds.tells` that these results on new patients bear out."""
     called = np.array([core.grade or "" for core in graded])
     scores = np.array([core.score for core in graded])
     evidence = np.array([grade_evidence(core.counts, high_grade_share) for core in graded])

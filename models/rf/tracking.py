@@ -15,16 +15,19 @@ from scipy import ndimage
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.rf.baseband import Demodulator, Echo
 from sonograde.models.rf.config import CONFIG
-from sonograde.models.rf.motion import INCOHERENCE, PLANES, CellGrid, Step, StepEstimator
-from sonograde.models.rf.registration import TERMS, Match, Registration
+from sonograde.models.rf.motion import INCOHERENCE, PLANES, CellGrid, CellMotion, StepEstimator
+from sonograde.models.rf.registration import TERMS, Registration, SpeckleMatch
 
 Interruption = Literal["speckle_lost", "jolt", "needle", "plane_left"]
 
 _GAIN_BANDS = 4
+"""The number of bands of depth in which the echo's level is recorded, since gain can change by depth."""
 
 
 @dataclass(frozen=True, eq=False)
-class Followed:
+class TrackedFrame:
+    """What following the speckle made of one frame."""
+
     record: Floats
     """What a window keeps of the frame. `split_records` gives the parts."""
     interruption: Interruption | None = None
@@ -41,6 +44,7 @@ class _KeyFrame:
 
 
 def record_size(grid: CellGrid) -> int:
+    """Return how many float32 numbers a frame's record holds."""
     return len(PLANES) * grid.shape[0] * grid.shape[1] + 2 * TERMS + _GAIN_BANDS
 
 
@@ -60,7 +64,7 @@ def split_records(records: Floats, grid: CellGrid) -> tuple[Floats, Floats, Floa
 
 
 class SpeckleTracker:
-    """Takes the frames of one demodulator in order."""
+    """Follows the speckle through the frames of one demodulator, which it takes in order."""
 
     def __init__(self, demodulator: Demodulator) -> None:
         self.grid, self._demodulate = CellGrid(demodulator), demodulator
@@ -78,14 +82,15 @@ class SpeckleTracker:
 
     @property
     def carrier(self) -> float:
-        """Of the newest frame, in cycles per mm."""
+        """The carrier of the newest frame, in cycles per mm."""
         return self._last.carrier if self._last else 0.0
 
     def forget(self) -> None:
-        """The next frame starts a hold."""
+        """Make the next frame start a hold."""
         self._last = None
 
-    def follow(self, frame: Array, time_s: float) -> Followed:
+    def follow(self, frame: Array, time_s: float) -> TrackedFrame:
+        """Compare an arranged (lines, numbers) frame with the last one and with the key frames."""
         before, interval_s = self._last, time_s - self._time_s
         self._number, self._time_s = self._number + 1, time_s
         if before is None:
@@ -102,28 +107,28 @@ class SpeckleTracker:
         if abs(match.motion_mm[0, 0]) > CONFIG.hold.jolt_mm + CONFIG.hold.hand_speed_mm_s * interval_s:
             return self._start(frame, "jolt")
 
-        self._learn_what_is_usual(match, step)
+        self._update_averages(match, step)
         self._position_mm = self._position_mm + match.motion_mm
         oldest = self._keys[0]
         while self._keys and not self._resembles(self._keys[0], echo):
             self._keys.popleft()
         if not self._keys:
             return self._start(frame, "plane_left")
-        self._renew_record(echo, step)
+        self._update_record(echo, step)
         kept, key_lost = self._number - self._keys[0].number, self._keys[0] is not oldest
         if time_s - self._keys[-1].time_s >= CONFIG.features.key_interval_s:
             self._keys.append(_KeyFrame(self._number, time_s, echo.speckle, self._position_mm))
-        return Followed(self._record, "plane_left" if key_lost else None, kept)
+        return TrackedFrame(self._record, "plane_left" if key_lost else None, kept)
 
-    def _start(self, frame: Array, interruption: Interruption | None) -> Followed:
+    def _start(self, frame: Array, interruption: Interruption | None) -> TrackedFrame:
         self._last = echo = self._demodulate(frame)
         self._keys.clear()
         self._keys.append(_KeyFrame(self._number, self._time_s, echo.speckle, self._position_mm))
         self._usual_correlation, self._usual_unexplained, self.decorrelation = 0.0, None, 0.0
-        self._renew_record(echo, None)
-        return Followed(self._record, interruption)
+        self._update_record(echo, None)
+        return TrackedFrame(self._record, interruption)
 
-    def _shows_needle(self, step: Step) -> bool:
+    def _shows_needle(self, step: CellMotion) -> bool:
         if self._usual_unexplained is None:
             return False
         excess = step.unexplained / (self._usual_unexplained + CONFIG.hold.needle_floor)
@@ -139,7 +144,7 @@ class SpeckleTracker:
         regions, _ = ndimage.label(changed, np.ones((3, 3)))
         return bool(np.bincount(regions[changed]).max(initial=0) >= least_blocks)
 
-    def _learn_what_is_usual(self, match: Match, step: Step) -> None:
+    def _update_averages(self, match: SpeckleMatch, step: CellMotion) -> None:
         if self._usual_unexplained is None:
             self._usual_correlation, self._usual_unexplained = match.correlation, step.unexplained
         rate = max(CONFIG.hold.averaging_rate, 1 / (self._number - self._keys[0].number))
@@ -149,6 +154,7 @@ class SpeckleTracker:
         )
 
     def _resembles(self, key: _KeyFrame, echo: Echo) -> bool:
+        """Return whether an echo shows a key frame's tissue. A close match also corrects the position."""
         match = self._registration.match(key.speckle, echo.speckle, self._position_mm - key.position_mm)
         share = match.correlation / self._usual_correlation
         if (
@@ -162,7 +168,7 @@ class SpeckleTracker:
             self._position_mm = key.position_mm + match.motion_mm
         return True
 
-    def _renew_record(self, echo: Echo, step: Step | None) -> None:
+    def _update_record(self, echo: Echo, step: CellMotion | None) -> None:
         self._record = self._record.copy()
         cells, position_mm, levels_db = split_records(self._record, self.grid)
         if step:

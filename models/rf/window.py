@@ -38,7 +38,7 @@ class RoiMeasurements:
     """Some ROIs in one window. Each array has a row for each ROI."""
 
     aligned: Floats
-    """(ROIs, 50) float32, in µm."""
+    """(ROIs, 50) float32: the spectrum of each ROI's own displacement, in µm."""
     level: Floats
     """The root mean square of the ROI's samples."""
     has_echo: Bools
@@ -46,23 +46,27 @@ class RoiMeasurements:
     conditions: dict[Measure, Floats]
 
     def known(self, spectra: Floats) -> Floats:
-        """Any of these ROIs' spectra, with NaN where there is no echo to grade."""
+        """Return (ROIs, 50) spectra of these ROIs with NaN rows where there is no echo to grade."""
         return np.where(self.has_echo[:, None], spectra, np.float32(np.nan))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class HoldWindow:
+    """One full window of a hold, in which any ROIs can be measured."""
+
     demodulator: Demodulator
     carrier: float
-    """In cycles per mm, as `Echo.carrier`."""
+    """The echo's carrier, in cycles per mm."""
     displacement: DisplacementWindow
     decorrelation: float
     levels: EchoLevels
-    """Of the newest frame."""
+    """The echo levels of the newest frame."""
     frames: Window | None
-    """As they came. Only the `aligned` recipe can do without them."""
+    """The samples as they came. Only the `aligned` recipe can do without them."""
 
     def measure(self, rois: Rois) -> RoiMeasurements:
+        """Return the ROIs' `aligned` spectra, their echo levels and the conditions that they were seen
+        under."""
         window, motion = self.displacement, self.displacement.measure(rois)
         shared: dict[Measure, float] = {
             "pulse_um": window.pulse_um,
@@ -83,13 +87,13 @@ class HoldWindow:
         )
 
     def sample_spectra(self, rois: Rois, recipe: Recipe) -> Floats:
-        """(ROIs, 50) float32 by the `plain` or the `drift_removed` recipe, with NaN for an empty ROI."""
+        """Return (ROIs, 50) float32 spectra by the `plain` or `drift_removed` recipe. An empty ROI is NaN."""
         assert self.frames is not None
         frames, drift = self.frames, self._drift if recipe == "drift_removed" else NO_DRIFT
         return rois.runs.on_all_cores(lambda share: window_spectra(frames, share, drift))
 
     def as_sample_spectra(self, measured: RoiMeasurements) -> Floats:
-        """The `plain` spectra that the ROIs' own displacement would give under a still probe."""
+        """Return the (ROIs, 50) `plain` spectra that the ROIs' own motion would give under a still probe."""
         per_um = _MEAN_OVER_RMS * measured.level * self.demodulator.radians_per_mm(self.carrier) / 1000
         return measured.aligned * per_um[:, None].astype(np.float32)
 

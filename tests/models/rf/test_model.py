@@ -105,3 +105,19 @@ def test_a_network_holds_nothing_but_its_layers(folder, part):
         )
     with pytest.raises(InputError, match="only Gemm and Sigmoid"):
         RfModel(replace(folder, files={**folder.files, "network.onnx": network.SerializeToString()}))
+
+
+@pytest.mark.parametrize(
+    ("pinned", "words"),
+    [
+        ({"feature_version": 99}, "version 99"),
+        ({"config": {"wall_filter_hz": 0.3}}, "`wall_filter_hz` at 0.3"),
+    ],
+)
+def test_a_model_of_other_features_is_refused(folder, pinned, words):
+    settings = folder.manifest.settings
+    changed = folder.manifest.model_copy(
+        update={"settings": settings | {"features": settings["features"] | pinned}}
+    )
+    with pytest.raises(InputError, match=f"{words}.*Train the model again"):
+        RfModel(replace(folder, manifest=changed))

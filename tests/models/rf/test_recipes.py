@@ -10,7 +10,7 @@ from sklearn.mixture import GaussianMixture
 
 from sonograde.models.metrics import auc
 from sonograde.models.rf.belief_network import BeliefNetwork, pretrain_layer
-from sonograde.models.rf.classifier import Mixture
+from sonograde.models.rf.classifier import TissueMixture
 from sonograde.models.rf.cohort import Cohort, at_other_heart_rates, relabel, with_more_noise
 from sonograde.models.rf.model import model_files
 from sonograde.models.rf.recipes import eigen_space, fit_classifier, keeps_its_meaning, run_em
@@ -158,7 +158,7 @@ def clusters():
     latent = (corners[owners] + random.normal(0, 0.4, (1200, 2))) @ random.normal(size=(2, 6))
     centre, axes = eigen_space(latent)
     means = (latent[::300] - centre) @ axes
-    start = Mixture(centre, axes, np.full(4, 0.25), means, np.tile(0.3 * np.eye(2), (4, 1, 1)))
+    start = TissueMixture(centre, axes, np.full(4, 0.25), means, np.tile(0.3 * np.eye(2), (4, 1, 1)))
     return latent.astype(np.float32), np.maximum(owners - 1, 0), start
 
 
