@@ -7,8 +7,7 @@ registration of its own moment, since a new registration moves no tissue. Withou
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import cached_property
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,12 +16,13 @@ from sonograde.adapters.export.holds import Hold, HoldArchive
 from sonograde.models.arrays import Floats
 from sonograde.models.sampling import CORE_MM, MappedRegion, sextant, unsampled
 from sonograde.models.suggestions import suspicious_regions
-from sonograde.streamer.events import Anatomy, Event, Mark, Pose, Resume, TargetEdit
+from sonograde.streamer.anatomy import CaseAnatomy, RegisteredAnatomy
+from sonograde.streamer.events import Anatomy, Event, Pose, Resume, TargetEdit, Targets
 from sonograde.streamer.method import Method
 from sonograde.streamer.results import Core, Findings, Map, Point, Result, Scene
 from sonograde.streamer.settings import Settings
-from sonograde.streamer.targets import MOVED_MM
-from sonograde.streamer.transforms import apply, is_affine
+from sonograde.streamer.targets import MOVED_MM, RefusedError, TargetList
+from sonograde.streamer.transforms import apply
 
 
 def centre_of(core: Core) -> Point | None:
@@ -42,48 +42,46 @@ class SpatialRecord:
         self.findings = Findings(case=1)
         self.holds: dict[int, HoldArchive] = {}
         """Each case's holds, by the case's number."""
-        self._anatomy_events: list[Event] = []
-        self._registration: Floats | None = None if site.registration else np.eye(4)
-        """The newest valid registration."""
-        self._core_registrations: dict[int, Floats | None] = {}
-        """The registration as each core was marked, by the core's id."""
+        self._has_begun = False
+        """Whether a result has named the case. Until then, the events are of the case that it will name."""
+        self._clear()
 
     def follow(self, event: Event) -> None:
-        match event:
-            case Pose():
-                self._register(event)
-            case Anatomy() | TargetEdit(remove=True) | TargetEdit(new_name=str()):
-                self._anatomy_events.append(event)
-            case Resume():
-                self._anatomy_events.append(event)
-                if event.snapshot.registration:
-                    self._register(event.snapshot.registration)
-                self._archive.finish()
-            case Mark(what="case"):
-                self._anatomy_events = []
+        """Apply an event to the anatomy and the registration, by the engine's own rules."""
+        with suppress(RefusedError):
+            match event:
+                case Pose() if self.site.long_names.get(event.device, event.device) == self.site.registration:
+                    self._targets.register(event)
+                case Anatomy() if event.case in (None, self.findings.case):
+                    self._anatomy.apply(event)
+                case Targets() | TargetEdit() if event.case in (None, self.findings.case):
+                    self._targets.apply(event)
+                case Resume():
+                    self._targets.restore(event.snapshot, 0.0)
+                    self._anatomy.restore(event)
+                    self._archive.finish()
+                case _:
+                    return
+        if (to_world := self._targets.to_world) is not None:
+            self._registration = to_world
 
     def take(self, result: Result) -> None:
-        if isinstance(result, Scene | Findings) and result.case != self.findings.case:
-            self.findings, self._core_registrations = Findings(case=result.case), {}
+        if isinstance(result, Scene | Findings):
+            if result.case != self.findings.case:
+                self.findings = Findings(case=result.case)
+                if self._has_begun:
+                    self._clear()
+            self._has_begun = True
         if isinstance(result, Findings):
             self.findings = result
             for core in result.cores:
                 self._core_registrations.setdefault(core.id, self._registration)
         self._archive.take(result, self._registration)
 
-    @cached_property
-    def anatomy(self) -> Anatomy:
-        """The gland and the lesions at the end of the run, in the patient's coordinates."""
-        gland, lesions = None, {}
-        for event in self._anatomy_events:
-            if isinstance(event, Anatomy):
-                gland = None if event.remove_gland else event.gland or gland
-                lesions |= {lesion.name: lesion for lesion in event.lesions}
-            elif (
-                isinstance(event, TargetEdit) and (lesion := lesions.pop(event.name, None)) and event.new_name
-            ):
-                lesions[event.new_name] = replace(lesion, name=event.new_name)
-        return Anatomy(arrival=0, gland=gland, lesions=tuple(lesions.values()))
+    @property
+    def anatomy(self) -> RegisteredAnatomy:
+        """The gland and the lesions, in the patient's coordinates."""
+        return self._anatomy.placed_by(np.eye(4))
 
     @property
     def is_placed(self) -> bool:
@@ -185,9 +183,14 @@ class SpatialRecord:
             self.holds[self.findings.case] = HoldArchive(self._methods)
         return self.holds[self.findings.case]
 
-    def _register(self, pose: Pose) -> None:
-        if pose.device == self.site.registration and pose.valid and is_affine(pose.matrix):
-            self._registration = pose.matrix
+    def _clear(self) -> None:
+        """Forget all that belongs to one patient, besides the holds."""
+        self._targets = TargetList(self.site.registration)
+        self._anatomy = CaseAnatomy(self._targets)
+        self._registration: Floats | None = self._targets.to_world
+        """The newest valid registration."""
+        self._core_registrations: dict[int, Floats | None] = {}
+        """The registration as each core was marked, by the core's id."""
 
     def _registration_change_mm(self) -> float:
         """Return the furthest that the last registration would move a core or a hold from its own place."""

@@ -39,6 +39,7 @@ class Case:
         self.run.begin(settings("MR", **TRACKED) if tracked else settings())
         self.run.record.follow(Anatomy(arrival=0, gland=gland))
         self.register(REGISTRATION)
+        self.run.take(Scene(case=1, targets=()))
 
     def register(self, matrix):
         self.registration = matrix
@@ -178,7 +179,8 @@ def test_two_cases_never_share_a_volume(tmp_path):
     case = Case().hold(-10)
     case.run.take(Scene(case=2, targets=()))
     notes = folder.export(case.hold(10).run, tmp_path)
-    assert volume_in(tmp_path / "rf.volume.nrrd")[0][:, 2].min() > 8 and "case 2 alone" in notes[0]
+    assert volume_in(tmp_path / "rf.volume.nrrd")[0][:, 2].min() > 8 and "case 2 alone" in notes[-1]
+    assert case.run.record.anatomy.gland is None
     assert len(list((tmp_path / "holds").iterdir())) == 2
 
 
