@@ -27,7 +27,7 @@ class SuspiciousRegion:
     """One connected region."""
 
     position_mm: tuple[float, float, float]
-    """Its centre in the world or, if that lies outside the region, the nearest pixel within it."""
+    """Its centre in the world or, if that lies outside the region, the pixel furthest from its edge."""
     size: float
     """Its area in mm² or, in a volume, its volume in mm³."""
     score: float
@@ -69,9 +69,9 @@ def suspicious_regions(
 
 
 def _centre_index(mask: Bools, spacing_mm: Floats) -> Floats:
-    """Return the mask's centre. A curved region's may miss it, and then its nearest pixel stands in."""
+    """Return the mask's centre. A curved region's may miss it, and then its innermost pixel stands in."""
     pixels = np.argwhere(mask).astype(float)
     centre: Floats = pixels.mean(axis=0)
     if not mask[tuple(np.rint(centre).astype(int))]:
-        centre = pixels[np.linalg.norm((pixels - centre) * spacing_mm, axis=1).argmin()]
+        centre = pixels[ndimage.distance_transform_edt(mask, sampling=spacing_mm)[mask].argmax()]
     return centre

@@ -15,7 +15,7 @@ from sonograde.streamer.events import Frame, Mark, Resume, Tick
 
 log = logging.getLogger(__name__)
 
-_COLUMNS = ("patient", "file", "target", "core", "mri", "gleason", "size_mm", "zone")
+_COLUMNS = ("patient", "file", "target", "core", "mri", "gleason", "size_mm", "zone", "case_label")
 
 
 def describe_recording(path: Path) -> dict[str, Any]:
@@ -74,12 +74,14 @@ def write_sheet(sheet: Path, paths: Sequence[Path]) -> int:
     for path in paths:
         case = {"patient": path.stem, "file": _relative_path(sheet.parent, path)}
         try:
-            cores = read_record(Recording(path), with_holds=False).findings.cores
+            recording = Recording(path)
+            findings = read_record(recording, with_holds=False).findings
         except (InputError, OSError) as error:
             if len(paths) == 1:
                 raise
             log.warning("%s gets no rows. %s", path, error)
             continue
+        cores, case["case_label"] = findings.cores, findings.label or recording.opening.label or ""
         rows += [
             case | {"target": core.target.name, "core": core.target_core, "mri": core.target.mri}
             for core in cores

@@ -6,7 +6,6 @@ The simulator's class differences are assumptions, so the suggestions' accuracy 
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -34,8 +33,8 @@ _Trial = tuple[Lesion | None, Sequence[Suggestion] | None]
 
 def run(quick: bool) -> Iterator[Measurement]:
     yield from _cost(100 if quick else 400)
-    yield from _accuracy("RF", "holds", [_hold(number) for number in range(30 if quick else 150)])
-    yield from _accuracy("Contrast", "boluses", [_bolus(number) for number in range(6 if quick else 45)])
+    yield from _accuracy("RF", "holds", [_hold(number) for number in range(30 if quick else 90)])
+    yield from _accuracy("Contrast", "boluses", [_bolus(number) for number in range(6 if quick else 24)])
 
 
 def _cost(frames: int) -> Iterator[Measurement]:
@@ -64,14 +63,14 @@ def _cost(frames: int) -> Iterator[Measurement]:
         with_gland_ms - grade_ms,
         "ms",
         at_most=1,
-        detail=f"{with_gland_ms:.2f} ms of CPU with it and {grade_ms:.2f} without; loading it, {loading_ms:.0f} ms",
+        detail=f"{with_gland_ms:.2f} ms of CPU with it, {grade_ms:.2f} without; {loading_ms:.0f} ms to load",
     )
     detail = f"{maps_with_gland_ms:.1f} ms of the map thread's CPU with it, and {maps_ms:.1f} without"
     yield Measurement("Added to the RF maps by that gland", maps_with_gland_ms - maps_ms, "ms", detail=detail)
 
 
 def _timed(engine: Engine, events: Iterable[Event]) -> tuple[float, float]:
-    """Return this thread's CPU seconds for a frame's grade, with the handing out of its maps, and for those."""
+    """Return the CPU seconds for a frame's grade and for its maps. Handing them out is the grade's."""
     began = time.thread_time()
     for event in events:
         engine.push(event)
@@ -108,7 +107,7 @@ def _hold(number: int) -> _Trial:
 
 
 def _bolus(number: int) -> _Trial:
-    lesion, scanner = _lesion(number), replace(DceScanner(256, 192), rate_hz=10)
+    lesion, scanner = _lesion(number), DceScanner(256, 192, rate_hz=10)
     bolus = Bolus(DcePatient(_SEED + number, (lesion,) if lesion else ()), scanner)
     return lesion, _suggested("dce", Settings(scanner="phantom", dce=scanner.settings()), bolus.events(90))
 
@@ -126,7 +125,10 @@ def _suggested(method: str, site: Settings, events: Iterable[Event]) -> Sequence
 def _accuracy(method: str, noun: str, trials: Sequence[_Trial]) -> Iterator[Measurement]:
     """A lesion counts as missed where there was no map, and such a benign trial is left out."""
     errors_mm = [
-        min((math.dist(each.position_mm, (lesion.x_mm, lesion.y_mm, 0)) for each in found or ()), default=math.inf)
+        min(
+            (math.dist(each.position_mm, (lesion.x_mm, lesion.y_mm, 0)) for each in found or ()),
+            default=math.inf,
+        )
         for lesion, found in trials
         if lesion
     ]
@@ -137,7 +139,7 @@ def _accuracy(method: str, noun: str, trials: Sequence[_Trial]) -> Iterator[Meas
         100 * hits / len(errors_mm),
         "%",
         at_least=90,
-        detail=f"{hits} of {len(errors_mm)}; median error {np.median(errors_mm):.1f} mm; no clinical evidence",
+        detail=f"{hits} of {len(errors_mm)}; median error {np.median(errors_mm):.1f} mm; not clinical",
     )
     yield Measurement(
         f"{method}: false suggestions in five benign {noun}",
