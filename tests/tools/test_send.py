@@ -12,17 +12,19 @@ from sonograde.adapters.links.igtl.framing import IgtlMessage
 from sonograde.adapters.links.igtl.inputs import events_from
 from sonograde.adapters.links.zeromq.messages import event_from, parts_for_event
 from sonograde.adapters.recording.check import check_recording
+from sonograde.adapters.recording.findings import read_record
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.recording.recorder import Recorder
 from sonograde.adapters.site import Site
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Anatomy, CaseLabel, Frame, Lesion, Mark, Target, TargetEdit, Targets
-from sonograde.streamer.results import Guide, Outlines, Suggestion, Suggestions
+from sonograde.streamer.results import Guide, Outlines, Scene, Suggestion, Suggestions
 from support.anatomy import ball, stl
 from support.commands import last, run, run_json
 from support.links import first, igtl_rig, zmq_rig
-from support.recordings import flushed, record
+from support.recordings import record
 from support.room import LESION, SCANNER, hold_pixels, models
+from support.service import wait_for
 
 GLAND = ball((0, 18, 0), 10)
 SITE = Site(scanner="phantom", rf=SCANNER.settings(needle_guide_mm=(0, 20)))
@@ -122,24 +124,25 @@ def test_analyze_adds_the_files_to_a_recordings_own_and_their_gland_wins(recordi
 
 
 def test_anatomy_survives_two_restarts_and_is_not_in_every_checkpoint(tmp_path):
-    large = ball((0, 18, 0), 10, 6)
-    steps = [
-        [Anatomy(arrival=0, gland=large, lesions=ANATOMY.lesions), CaseLabel(arrival=0, label="P17")],
-        [TargetEdit(arrival=0, name="L", new_name="apex")],
-        [],
-    ]
-    for number, events in enumerate(steps):
-        (folder := tmp_path / str(number)).mkdir(exist_ok=True)
+    def serve(number, *events):
+        """Run a service, and leave its recording for the next one as a kill would."""
+        folder = tmp_path / str(number)
         site = SITE.model_copy(update={"recordings": folder, "reserve_gb": 0})
         engine = Engine(site, {})
         recorder = Recorder(site, {}, engine)
-        for event in [*recorder.resuming(), *events]:
-            flushed(recorder, lambda: recorder.took(event, engine.push(event)))  # noqa: B023
-        if events:
-            shutil.copytree(folder, tmp_path / str(number + 1))  # as a kill would leave it
+        for event in [*recorder.resuming(), *events, CaseLabel(arrival=0, label=f"run {number}")]:
+            recorder.took(event, engine.push(event))
+        path = folder / wait_for(lambda: recorder.health().written_bytes and recorder.health().file)
+        wait_for(lambda: read_record(Recording(path)).findings.label == f"run {number}")
+        shutil.copytree(folder, tmp_path / str(number + 1))
         recorder.close(30)
-    (first_run,) = (tmp_path / "0").iterdir()
-    assert first_run.read_bytes().count(b"vertices_mm") == 4  # two surfaces, and their spare copies
-    anatomy = engine.anatomy()
-    assert np.array_equal(anatomy.gland.vertices_mm, large.vertices_mm)
-    assert ([each.name for each in anatomy.lesions], engine.snapshot().findings.label) == (["apex"], "P17")
+        return engine, path
+
+    large = ball((0, 18, 0), 10, 6)
+    _, path = serve(0, Anatomy(arrival=0, gland=large, lesions=ANATOMY.lesions))
+    assert path.read_bytes().count(b"vertices_mm") == 4  # two surfaces, and their spare copies
+    serve(1, TargetEdit(arrival=0, name="L", new_name="apex"))
+    engine, path = serve(2)
+    assert np.array_equal(engine.anatomy().gland.vertices_mm, large.vertices_mm)
+    assert [each.name for each in engine.anatomy().lesions] == ["apex"]
+    assert next(each.label for each in Recording(path).entries(Scene) if each.resumed) == "run 0"
