@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 
-from sonograde.models.arrays import Floats
+from sonograde.models.arrays import Floats, Ints
 
 SLAB_MM = 2.0
 """The thickness of the tissue that a map stands for: about the width of the beam across its plane."""
@@ -80,7 +80,7 @@ def compound(maps: Iterable[tuple[Floats, Floats]], bounds: Sequence[Floats]) ->
     return Volume(total, index_to_world)
 
 
-def _slab_voxels(shape: tuple[int, ...], plane: Floats) -> tuple[Floats, ...]:
+def _slab_voxels(shape: tuple[int, ...], plane: Floats) -> tuple[Ints, ...]:
     """Return z, y and x of the voxels in a slab. `plane` takes (x, y, z, 1) to the distance from it."""
     z, y, x = np.ogrid[: shape[0], : shape[1], : shape[2]]
     distance_mm = (plane[0] * x + plane[1] * y + plane[3]).astype(np.float32) + (plane[2] * z).astype(

@@ -144,7 +144,7 @@ def _remove_earlier_run(folder: Path, methods: tuple[Method, ...]) -> None:
 def write_nrrd(path: Path, shown: Map) -> None:
     """Write a map as a volume of one slice, since only a volume carries a whole world matrix."""
     fields = as_fields(shown)
-    facts = {
+    facts: dict[str, object] = {
         key: fields[key] for key in ("time", "final", "arrival_time", "model", "simulated") if key in fields
     }
     _write_voxels(path, shown.pixels[np.newaxis], unit_normal(shown), facts)

@@ -42,6 +42,8 @@ class SpatialRecord:
         self.findings = Findings(case=1)
         self.holds: dict[int, HoldArchive] = {}
         """Each case's holds, by the case's number."""
+        self._registration: Floats | None = None
+        """The newest valid registration."""
         self._has_begun = False
         """Whether a result has named the case. Until then, the events are of the case that it will name."""
         self._clear()
@@ -187,8 +189,7 @@ class SpatialRecord:
         """Forget all that belongs to one patient, besides the holds."""
         self._targets = TargetList(self.site.registration)
         self._anatomy = CaseAnatomy(self._targets)
-        self._registration: Floats | None = self._targets.to_world
-        """The newest valid registration."""
+        self._registration = self._targets.to_world
         self._core_registrations: dict[int, Floats | None] = {}
         """The registration as each core was marked, by the core's id."""
 

@@ -176,7 +176,7 @@ def test_the_report_has_the_views_the_missed_regions_the_label_and_the_pathology
     )
     run("report", recording, "--sheet", sheet, "--out", tmp_path / "report.html")
     html = (tmp_path / "report.html").read_text(encoding="utf-8")
-    hit, missed = rows_of(html, 'class="summary"')
+    hit, missed = rows_of(html, 'class="summary')
     assert "right base" in hit and hit.endswith("4+4 , 7&nbsp;mm")
     assert "left apex" in missed and missed.endswith("pending")
     assert "Row 4 of the sheet (hit, core 2: 3+3) matches no marked core" in html and "Row 5" not in html

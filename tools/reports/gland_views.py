@@ -45,13 +45,14 @@ VIEWS = (
     View("From the feet (axial)", ((-1, 0, 0), (0, 1, 0)), ("Right", "Left", "Posterior", "Anterior")),
 )
 _GRADES = {
+    None: ("No RF grade", "#777777", "X"),
     "benign": ("Benign", "#0072b2", "o"),
     "GS<=3+4": ("GS ≤ 3+4", "#e69f00", "^"),
-    "cancer": ("Cancer, grade not told", "#d55e00", "D"),
+    "cancer": ("Cancer, Gleason grade unknown", "#d55e00", "D"),
     "GS>=4+3": ("GS ≥ 4+3", "#8a1c00", "s"),
-    None: ("No RF grade", "#777777", "X"),
 }
-"""Each grade's words, colour and marker. The markers tell the grades apart on a grey printer."""
+"""Each grade's words, colour and marker, in the order of drawing, so that a benign core never hides a
+cancerous one. The markers tell the grades apart on a grey printer."""
 _GLAND, _GLAND_EDGE, _LESION, _REGION = "#eef0f3", "#8b93a0", "#009e73", "#b0308a"
 _MARGIN_MM = 9.0
 """Leaves room for the labels around what is drawn."""
@@ -111,7 +112,9 @@ def gland_views(record: SpatialRecord, regions: Sequence[Sequence[MappedRegion]]
             axes.plot(*view.project(points).T, ".", color=_REGION, markersize=2.5, markeredgewidth=0)
         for _, place in targets:
             axes.plot(*view.project(place), "+", color="#555555", markersize=8)
-        for _, ends, (_, colour, marker) in cores:
+        for _, ends, (_, colour, marker) in sorted(
+            cores, key=lambda core: [*_GRADES.values()].index(core[2])
+        ):
             axes.plot(*view.project(ends).T, color=colour, linewidth=2)
             axes.plot(*view.project(ends.mean(axis=0)), marker, color=colour, markeredgecolor="white", ms=7)
         _draw_labels(axes, [(text, view.project(place), colour) for text, place, colour in labels], side_mm)
@@ -181,7 +184,16 @@ def _draw_labels(axes: "Axes", labels: Sequence[tuple[str, Floats, str]], side_m
         centres, halves = [*centres, centre], [*halves, half]
         axes.plot(*np.transpose([place, centre]), color=colour, linewidth=0.4, zorder=1.8)
         white_edge = [withStroke(linewidth=2.5, foreground="white")]
-        axes.text(*centre, text, color=colour, fontsize=8, ha="center", va="center", path_effects=white_edge)
+        axes.text(
+            centre[0],
+            centre[1],
+            text,
+            color=colour,
+            fontsize=8,
+            ha="center",
+            va="center",
+            path_effects=white_edge,
+        )
 
 
 def _draw_legend(figure: "Figure", grades: Sequence[tuple[str, str, str]], shown: dict[str, bool]) -> None:
@@ -202,6 +214,4 @@ def _draw_legend(figure: "Figure", grades: Sequence[tuple[str, str, str]], shown
         for words, colour, marker in _GRADES.values()
         if (words, colour, marker) in grades
     ]
-    figure.legend(
-        handles=handles, loc="center left", bbox_to_anchor=(0.55, 0.24), fontsize=10, handlelength=3
-    )
+    figure.legend(handles=handles, loc="center left", bbox_to_anchor=(0.52, 0.24), fontsize=9, handlelength=3)

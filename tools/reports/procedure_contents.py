@@ -11,7 +11,17 @@ from sonograde.adapters.recording.findings import WallClock, read_record
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.folder import ModelFolder
 from sonograde.models.rf.spectra_kernel import WINDOW
-from sonograde.streamer.events import CoreEdit, Event, Frame, LinkChange, Mark, ModelChange, Resume, Tick
+from sonograde.streamer.events import (
+    CaseLabel,
+    CoreEdit,
+    Event,
+    Frame,
+    LinkChange,
+    Mark,
+    ModelChange,
+    Resume,
+    Tick,
+)
 from sonograde.streamer.results import Curve, Findings, Grade, Health, Map, Perfusion, Result
 
 _MAX_NOTES = 200
@@ -91,6 +101,8 @@ class ProcedureContents:
             case Resume():
                 self.restarts.append((now, entry.down_s))
                 self._newest_maps, self._dropped_before = {}, {}
+            case CaseLabel():
+                self.label = self.findings.label  # the opening's label has been replaced or removed
             case ModelChange():
                 self.models.append((now, entry.folder))
             case Grade() | Perfusion():
