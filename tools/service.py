@@ -125,7 +125,8 @@ class Service:
         if site.console:
             from sonograde.adapters.console.server import Console  # a web stack that other sites can skip
 
-            console = Console(site.console, *wiring, scheduler.curve_at, scheduler.command, self.reload)
+            curves = (scheduler.curve_at, scheduler.region_curve)
+            console = Console(site.console, *wiring, *curves, scheduler.command, self.reload)
             scheduler.outputs.append(console)
             self.console_url = console.url
         for settings in site.igtl:

@@ -35,10 +35,14 @@ class Controls:
         given_at = arrival if given_at is None else min(given_at, arrival)
         if arrival - given_at > TRANSIT_S:
             raise HTTPException(409, "It reached the service too late.")
+        await self.carry_out(self._parse(body, arrival), given_at)
+
+    async def carry_out(self, command: Command, given_at: float) -> None:
+        """Return once the engine has carried out a command. If this raises, it never will."""
         deadline = given_at + LIFETIME_S
-        outcome = self.command(self._parse(body, arrival), deadline)
+        outcome = self.command(command, deadline)
         answer = asyncio.wrap_future(outcome)
-        await asyncio.wait([answer], timeout=deadline - arrival)
+        await asyncio.wait([answer], timeout=deadline - command.arrival)
         if outcome.cancel():  # this fails once the engine has begun on it
             raise HTTPException(503, "The service did not take it in time.")
         if refusal := await answer:

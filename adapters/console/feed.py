@@ -17,7 +17,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from sonograde.adapters.console.guard import Refusals
 from sonograde.adapters.console.update import Pull, encode_update
 from sonograde.streamer.limits import MAX_CLIENTS
-from sonograde.streamer.results import Key, Map, Result
+from sonograde.streamer.results import Key, Map, Outlines, Result
 from sonograde.streamer.state import State
 
 STALL_S = 2.0
@@ -55,7 +55,10 @@ class _Viewer:
 
 
 def _wanted(results: Iterable[Result], pull: Pull) -> dict[Key, Result]:
-    return {each.key: each for each in results if not isinstance(each, Map) or each.name in pull.maps}
+    """Leave out the maps that the viewer has not asked for, and their outlines."""
+    return {
+        each.key: each for each in results if not isinstance(each, Map | Outlines) or each.key[1] in pull.maps
+    }
 
 
 class Feed:

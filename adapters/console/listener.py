@@ -15,7 +15,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from sonograde.streamer.limits import MAX_CLIENTS
 
 MAX_REQUEST_BYTES = 8 << 10
-"""The limit for a request's body, and for a message on the WebSocket."""
+"""The limit for a request's body, other than a file, and for a message on the WebSocket."""
 MAX_CONNECTIONS = 8 * MAX_CLIENTS
 """A browser opens up to six connections while it loads the page."""
 REQUEST_DEADLINE_S = 10.0

@@ -4,9 +4,12 @@ import json
 from importlib.resources import files
 from pathlib import PurePath
 
+from sonograde.adapters.anatomy.files import MAX_FILE_BYTES, SUFFIXES
 from sonograde.adapters.console.controls import LIFETIME_S
 from sonograde.adapters.console.feed import STALL_S
+from sonograde.adapters.console.queries import MAX_REGION_CORNERS
 from sonograde.models.dce.parameters import UNITS
+from sonograde.streamer.limits import MAX_NAME_CHARS
 from sonograde.streamer.stream import PLANE_TOLERANCE_MM
 
 # `mimetypes` asks the Windows registry, which often calls JavaScript plain text.
@@ -19,6 +22,10 @@ def read_page_files(review: bool = False) -> dict[str, bytes]:
         "review": review,
         "units": UNITS,
         "command_lifetime_s": LIFETIME_S,
+        "anatomy_suffixes": sorted(SUFFIXES),
+        "max_file_bytes": MAX_FILE_BYTES,
+        "max_region_corners": MAX_REGION_CORNERS,
+        "max_name_characters": MAX_NAME_CHARS,
         "plane_tolerance_mm": PLANE_TOLERANCE_MM,
         "stall_s": STALL_S,
     }

@@ -2,34 +2,39 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
-from typing import Annotated, cast
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar, cast
 
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
+from sonograde.adapters.anatomy.files import MAX_FILE_BYTES, UnstatedAxesError
 from sonograde.adapters.console.controls import Controls
 from sonograde.adapters.console.feed import STALL_S, Feed
 from sonograde.adapters.console.guard import Refusals
 from sonograde.adapters.console.listener import MAX_REQUEST_BYTES
 from sonograde.adapters.console.metrics import Metrics
 from sonograde.adapters.console.page_files import media_type
+from sonograde.adapters.console.queries import CurveOfRegion, Upload, curve_query
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Point
-from sonograde.streamer.results import Curve, Health, as_plain
+from sonograde.streamer.results import Curve, Health, RegionCurve, as_plain
 from sonograde.streamer.state import State
 
-_Coordinate = Annotated[float, Field(ge=-1e5, le=1e5)]
-_POSITION: TypeAdapter[Point] = TypeAdapter(tuple[_Coordinate, _Coordinate, _Coordinate])
+_Outcome = TypeVar("_Outcome")
 _GIVEN_AT: TypeAdapter[float | None] = TypeAdapter(FiniteFloat | None)
 _STALLED = "The service has stalled."
+_REGION_TIMEOUT_S = 10.0
+"""A region is measured at low priority, and a large one takes as long as a map."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,17 +42,20 @@ class Routes:
     controls: Controls
     state: State
     curve_at: Callable[[Point], Future[Curve | None]]
+    region_curve: Callable[[Sequence[Point]], Future[RegionCurve | None]]
     reload: Callable[[], str]
     feed: Feed
     refusals: Refusals
     page_files: Mapping[str, bytes]
     _reloading: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _loading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def app(self) -> Starlette:
         routes = [
             WebSocketRoute("/stream", self.feed.serve),
             Route("/control", self._control, methods=["POST"]),
             Route("/reload", self._reload, methods=["POST"]),
+            Route("/anatomy", self._anatomy, methods=["POST"]),
             Route("/curve", self._curve),
             Route("/healthz", self._healthz),
             Route("/metrics", self._metrics),
@@ -66,12 +74,17 @@ class Routes:
             raise HTTPException(404)
         return Response(self.page_files[name], media_type=media_type(name))
 
-    async def _control(self, request: Request) -> Response:
-        body = b""
+    async def _body(self, request: Request, what: str, limit_bytes: int = MAX_REQUEST_BYTES) -> bytes:
+        body = bytearray()
         async for chunk in request.stream():
-            if len(body := body + chunk) > MAX_REQUEST_BYTES:
+            body += chunk
+            if len(body) > limit_bytes:
                 self.refusals.note("too_large")
-                raise HTTPException(413, f"A control holds at most {MAX_REQUEST_BYTES} bytes.")
+                raise HTTPException(413, f"{what} holds at most {limit_bytes} bytes.")
+        return bytes(body)
+
+    async def _control(self, request: Request) -> Response:
+        body = await self._body(request, "A control")
         if self.feed.stalled:
             raise HTTPException(503, _STALLED)
         try:
@@ -81,6 +94,24 @@ class Routes:
         await self.controls.take(body, given_at)
         return Response(status_code=204)
 
+    async def _anatomy(self, request: Request) -> Response:
+        """Load a file. Only one is taken at a time, which bounds the memory that uploads can hold."""
+        try:
+            upload = Upload.model_validate(dict(request.query_params))
+        except ValidationError as error:
+            raise InputError("Describe the file as in /anatomy?name=gland.stl&gland=true&axes=LPS") from error
+        if self._loading.locked():
+            raise HTTPException(409, "Another file is being loaded.")
+        async with self._loading:
+            data = await self._body(request, "A file", MAX_FILE_BYTES)
+            try:
+                command = await asyncio.wrap_future(_in_background(partial(upload.read, data)))
+            except UnstatedAxesError as error:
+                raise HTTPException(422, str(error)) from error
+            now = time.perf_counter()
+            await self.controls.carry_out(replace(command, arrival=now), now)
+        return Response(status_code=204)
+
     async def _reload(self, request: Request) -> Response:
         if self._reloading.locked():
             raise HTTPException(409, "The models are being reloaded already.")
@@ -88,15 +119,10 @@ class Routes:
             return PlainTextResponse(await asyncio.wrap_future(_in_background(self.reload)))
 
     async def _curve(self, request: Request) -> Response:
-        try:
-            position = _POSITION.validate_python([request.query_params.get(axis) for axis in "xyz"])
-        except ValidationError as error:
-            raise InputError("Give a world position in millimetres: /curve?x=2&y=15&z=0") from error
-        answer = asyncio.wrap_future(self.curve_at(position))
-        try:
-            return JSONResponse(as_plain(await asyncio.wait_for(answer, STALL_S)))
-        except TimeoutError as error:
-            raise HTTPException(503, _STALLED) from error
+        query = curve_query(request.query_params)
+        if isinstance(query, CurveOfRegion):
+            return await _as_json(self.region_curve(query.outline), _REGION_TIMEOUT_S)
+        return await _as_json(self.curve_at(query.position_mm), STALL_S)
 
     async def _healthz(self, request: Request) -> Response:
         """Report the health. Only a stall fails, since a silent scanner is no reason for a restart."""
@@ -110,13 +136,20 @@ class Routes:
         return Response(metrics.as_text(), media_type=CONTENT_TYPE_LATEST)
 
 
+async def _as_json(curve: Future[_Outcome], timeout_s: float) -> Response:
+    try:
+        return JSONResponse(as_plain(await asyncio.wait_for(asyncio.wrap_future(curve), timeout_s)))
+    except TimeoutError as error:
+        raise HTTPException(503, _STALLED) from error
+
+
 async def _bad_input(request: Request, error: Exception) -> Response:
     return PlainTextResponse(str(error), 400)
 
 
-def _in_background(work: Callable[[], str]) -> Future[str]:
+def _in_background(work: Callable[[], _Outcome]) -> Future[_Outcome]:
     """Run `work` on a daemon thread. An executor's would keep the process alive behind a blocked disk."""
-    outcome: Future[str] = Future()
+    outcome: Future[_Outcome] = Future()
     outcome.set_running_or_notify_cancel()
 
     def run() -> None:
@@ -125,5 +158,5 @@ def _in_background(work: Callable[[], str]) -> Future[str]:
         except Exception as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, name="reload", daemon=True).start()
+    threading.Thread(target=run, name="console task", daemon=True).start()
     return outcome

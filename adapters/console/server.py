@@ -15,7 +15,7 @@ from sonograde.adapters.console.settings import ConsoleSettings
 from sonograde.adapters.links.address import Address, parse_address
 from sonograde.adapters.links.tcp import listen
 from sonograde.streamer.events import Command, Event, Point
-from sonograde.streamer.results import Curve, Result
+from sonograde.streamer.results import Curve, RegionCurve, Result
 from sonograde.streamer.state import State
 
 
@@ -26,6 +26,7 @@ class Console:
         submit: Callable[[Event], None],
         state: State,
         curve_at: Callable[[Point], Future[Curve | None]],
+        region_curve: Callable[[Sequence[Point]], Future[RegionCurve | None]],
         command: Callable[[Command, float], Future[str | None]],
         reload: Callable[[], str],
     ) -> None:
@@ -43,6 +44,7 @@ class Console:
             controls=Controls(submit, command),
             state=state,
             curve_at=curve_at,
+            region_curve=region_curve,
             reload=reload,
             feed=self._feed,
             refusals=refusals,

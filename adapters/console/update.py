@@ -17,7 +17,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from sonograde.streamer.limits import MAX_TARGETS
-from sonograde.streamer.results import Core, Findings, Map, Reading, Result, as_fields
+from sonograde.streamer.results import Core, Findings, Guide, Map, Outlines, Reading, Result, as_fields
 from sonograde.streamer.settings import Name, Section
 
 _LONG_FIELDS = ("spectrum", "curve")
@@ -49,6 +49,11 @@ def _as_json(result: Result, pull: Pull) -> str:
         return _reading_json(result, result.target == pull.spectrum)
     if isinstance(result, Findings):
         return _findings_json(result.case, result.cores, tuple(each.target.name for each in result.targets))
+    if isinstance(result, Guide):
+        result = replace(result, grade=replace(result.grade, spectrum=None, last=None, pre_core=None))
+    if isinstance(result, Outlines):  # a hundredth of a millimetre takes a third of the digits
+        lines = (replace(line, points_mm=line.points_mm.astype(float).round(2)) for line in result.outlines)
+        result = replace(result, outlines=tuple(lines))
     return json.dumps(as_fields(result))
 
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import re
 import shutil
 import time
 from contextlib import contextmanager
@@ -110,3 +111,12 @@ def on_screen(page, world_mm):
         return place && { x: left + place.x, y: top + place.y };
     }"""
     return wait_for(lambda: page.evaluate(locate, [float(value) for value in world_mm]))
+
+
+def choose_file(page, kind, name, data):
+    """Load a file as the operator does. `kind` is the start of an answer to *Load…*."""
+    page.click("#load")
+    with page.expect_file_chooser() as chooser:
+        page.locator("#answers button", has_text=re.compile(f"^{kind}")).click()
+    chooser.value.set_files({"name": name, "mimeType": "application/octet-stream", "buffer": data})
+    page.wait_for_timeout(310)  # a quicker second click in one place is taken for a bounce

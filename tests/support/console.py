@@ -30,7 +30,12 @@ class HandFed:
         self.refusal, self.busy, self.answers = None, False, []
         settings = ConsoleSettings(**{"listen": "127.0.0.1:0"} | settings)
         self.console = Console(
-            settings, self.events.append, self.state, self._curve_at, self._command, lambda: self.reload()
+            settings,
+            self.events.append,
+            self.state,
+            *[self._curve_at] * 2,
+            self._command,
+            lambda: self.reload(),
         )
         self.url = self.console.url
         self._lock, self._closed = threading.Lock(), threading.Event()

@@ -195,6 +195,8 @@ def test_the_demo_grades_a_new_patient_and_loses_no_frame():
     assert grades == {"T1": "benign", "T2": "GS<=3+4", "T3": "GS>=4+3"}
     assert all(each["simulated"] for each in results if "score" in each)
     assert any(each.get("name") == "dce.malignancy" and each["final"] for each in results)
+    assert {each["target"] for each in results if abs(each.get("plane_offset_mm", 0)) > 5} == set(grades)
+    assert "MRI missed was suggested" in done.stderr
     assert " 0 lost" in done.stderr
 
 

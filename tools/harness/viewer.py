@@ -96,7 +96,7 @@ class Viewer:
                         self._changed.notify_all()
 
     def _record(self, fields: Fields, arrival: float) -> None:
-        kind, name = fields["type"], fields.get("target") or fields.get("name", "")
+        kind, name = fields["type"], fields.get("target") or fields.get("name") or fields.get("source", "")
         self.latest[kind, name] = fields
         graded = kind == "grade" and fields.get("progress") == 1 and fields.get("status") != "no_signal"
         worked = graded or (kind == "map" and not fields.get("blank"))

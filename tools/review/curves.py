@@ -7,11 +7,12 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 
+from sonograde.adapters.console.queries import CurveAtPoint, CurveOfRegion
 from sonograde.adapters.recording.codec import NoPixels
 from sonograde.adapters.recording.entries import Entry
 from sonograde.adapters.recording.reader import Recording, Skimmed
 from sonograde.streamer.engine import Engine
-from sonograde.streamer.events import End, Event, Frame, Mark, Point, Pose, Resume, SizeSeen, Tick
+from sonograde.streamer.events import End, Event, Frame, Mark, Pose, Resume, SizeSeen, Tick
 from sonograde.streamer.results import Curve
 from sonograde.streamer.scheduler import TICK_S
 from sonograde.tools.review.index import timed_entries
@@ -29,21 +30,26 @@ class Curves:
         self._thread = ThreadPoolExecutor(1, "curves")
         self._closing = threading.Event()
 
-    def curve_at(self, stream: str, time_s: float, world_mm: Point) -> Future[Curve | None]:
-        """Ask for the curve that a click would have given at this time."""
-        return self._thread.submit(self._curve_at, stream, time_s, world_mm)
+    def curve_at(
+        self, stream: str, time_s: float, place: CurveAtPoint | CurveOfRegion
+    ) -> Future[Curve | None]:
+        """Ask for the curve that a click or a drawn region would have given at this time."""
+        return self._thread.submit(self._curve_at, stream, time_s, place)
 
     def close(self) -> None:
         self._closing.set()
         self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def _curve_at(self, stream: str, time_s: float, world_mm: Point) -> Curve | None:
+    def _curve_at(self, stream: str, time_s: float, place: CurveAtPoint | CurveOfRegion) -> Curve | None:
         if self._replay is None or self._replay.stream != stream or self._replay.time_s > time_s:
             self._replay = _StreamReplay(self._recording, stream)
         while self._replay.advance(time_s):
             if self._closing.is_set():
                 return None
-        return self._replay.engine.curve_at(world_mm)
+        if isinstance(place, CurveAtPoint):
+            return self._replay.engine.curve_at(place.position_mm)
+        read = self._replay.engine.region_reader()
+        return read(place.outline) if read else None
 
 
 class _StreamReplay:

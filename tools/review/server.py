@@ -5,9 +5,9 @@ The server has no position of its own. Each request names its time, so two pages
 
 import asyncio
 from dataclasses import asdict
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
-from pydantic import BaseModel, Field, FiniteFloat, Json, ValidationError
+from pydantic import BaseModel, FiniteFloat, Json, ValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -17,6 +17,7 @@ from starlette.routing import Route
 from sonograde.adapters.console.guard import Guard, Refusals
 from sonograde.adapters.console.listener import WebServer
 from sonograde.adapters.console.page_files import media_type, read_page_files
+from sonograde.adapters.console.queries import curve_query
 from sonograde.adapters.console.update import Pull, encode_update
 from sonograde.adapters.links.address import Address
 from sonograde.adapters.links.tcp import listen
@@ -25,7 +26,6 @@ from sonograde.streamer.results import as_plain
 from sonograde.tools.review.curves import Curves
 from sonograde.tools.review.index import ResultIndex
 
-_Coordinate = Annotated[float, Field(ge=-1e5, le=1e5)]
 _Query = TypeVar("_Query", bound=BaseModel)
 
 
@@ -36,9 +36,6 @@ class _MomentQuery(BaseModel):
 
 class _CurveQuery(BaseModel):
     at: FiniteFloat
-    x: _Coordinate
-    y: _Coordinate
-    z: _Coordinate
 
 
 class Review:
@@ -91,9 +88,10 @@ class Review:
 
     async def _curve(self, request: Request) -> Response:
         query = _parse(_CurveQuery, request, "/curve?at=12.5&x=2&y=15&z=0")
+        place = curve_query(request.query_params)
         if (shown := self._index.bolus_shown_at(query.at)) is None:
             return JSONResponse(None)
-        curve = await asyncio.wrap_future(self._curves.curve_at(*shown, (query.x, query.y, query.z)))
+        curve = await asyncio.wrap_future(self._curves.curve_at(*shown, place))
         return JSONResponse(as_plain(curve))
 
 

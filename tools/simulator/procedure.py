@@ -15,7 +15,7 @@ from sonograde.tools.simulator.rf import Faults, Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
 
 BENIGN = "benign"
-_AIMING_S, _CORE_S = 1.0, 1.0
+_CORE_S = 1.0
 _BASELINE_S = 5.0
 
 
@@ -28,6 +28,8 @@ class SimulatedTarget:
     y_mm: float
     gleason: str
     radius_mm: float = 5.0
+    tilt_deg: float = 0.0
+    """The tilt of the plane that holds it. Only a tracked procedure has more than one plane."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Procedure:
     rf: RfScanner = field(default_factory=RfScanner)
     dce: DceScanner = field(default_factory=lambda: DceScanner(320, 200, dual_panel=True))
     cores_a_target: int = 1
+    aiming_s: float = 1.0
     hold_s: float = 8.0
     bolus_s: float = 130.0
     hold_faults: Callable[[int], Faults] = lambda number: Faults()
@@ -60,16 +63,19 @@ class Procedure:
 
     @property
     def holds_end_s(self) -> float:
-        return len(self.spots) * self.cores_a_target * (_AIMING_S + self.hold_s + _CORE_S)
+        return len(self.spots) * self.cores_a_target * (self.aiming_s + self.hold_s + _CORE_S)
+
+    @property
+    def bolus_tilt_deg(self) -> float:
+        """The probe stays in the last target's plane for the bolus."""
+        return self.spots[-1].tilt_deg if self.spots else 0.0
 
     def events(self, start: float) -> Iterator[Event]:
-        lesions = tuple(
-            Lesion(s.x_mm, s.y_mm, s.gleason, s.radius_mm) for s in self.spots if s.gleason != BENIGN
-        )
-        patient, spots = RfPatient(self.seed, lesions), self.spots * self.cores_a_target
-        yield Targets(arrival=start, targets=tuple(Target(s.name, (s.x_mm, s.y_mm, 0)) for s in self.spots))
+        spots = self.spots * self.cores_a_target
+        yield self._targets(start)
         for number, spot in enumerate(spots):
-            yield from self._hold(patient, spot, number, start + number * self.holds_end_s / len(spots))
+            yield from self._hold(spot, number, start + number * self.holds_end_s / len(spots))
+        lesions = self._patient(self.bolus_tilt_deg).lesions
         bolus = Bolus(
             DcePatient(self.seed, lesions), self.dce, injection_s=_BASELINE_S, faults=self.bolus_faults
         )
@@ -77,11 +83,21 @@ class Procedure:
         frames = bolus.events(self.bolus_s, start + self.holds_end_s)
         yield from _with_mark(frames, Mark(arrival=injection, what="bolus", time=injection))
 
-    def _hold(self, patient: RfPatient, spot: SimulatedTarget, number: int, start: float) -> Iterator[Event]:
+    def _targets(self, arrival: float) -> Event:
+        targets = tuple(Target(spot.name, (spot.x_mm, spot.y_mm, 0)) for spot in self.spots)
+        return Targets(arrival=arrival, targets=targets)
+
+    def _patient(self, tilt_deg: float) -> RfPatient:
+        """Return the tissue in the plane at this tilt."""
+        cancers = (spot for spot in self.spots if spot.gleason != BENIGN)
+        return RfPatient(self.seed, tuple(Lesion(s.x_mm, s.y_mm, s.gleason, s.radius_mm) for s in cancers))
+
+    def _hold(self, spot: SimulatedTarget, number: int, start: float) -> Iterator[Event]:
         """Yield the events of one hold, in which the operator aims, holds still and fires."""
-        fired_s, faults = _AIMING_S + self.hold_s, self.hold_faults(number)
-        faults = replace(faults, moves=((0, _AIMING_S), *faults.moves), needles=((fired_s, spot.x_mm),))
-        frames = Hold(patient, self.rf, number, faults=faults).events(fired_s + _CORE_S, start)
+        fired_s, faults = self.aiming_s + self.hold_s, self.hold_faults(number)
+        faults = replace(faults, moves=((0, self.aiming_s), *faults.moves), needles=((fired_s, spot.x_mm),))
+        hold = Hold(self._patient(spot.tilt_deg), self.rf, number, faults=faults)
+        frames = hold.events(fired_s + _CORE_S, start)
         return _with_mark(
             frames, Mark(arrival=start + fired_s, what="core", target=spot.name, time=start + fired_s)
         )

@@ -4,6 +4,8 @@ import { likeliestTargets } from "./probe-plane.js";
 import { bolusClock, bolusUnderWay } from "./bolus.js";
 import { choices } from "./choices.js";
 import { sendCommand } from "./commands.js";
+import { askForText } from "./entry.js";
+import { distanceBetween } from "./geometry.js";
 import { warn } from "./messages.js";
 import { ask } from "./question.js";
 import { reasonToConfirmSelection, hasJustChanged, select, selectWhenAdded } from "./selection.js";
@@ -28,7 +30,7 @@ export function moveTarget({ name, position_mm }) {
   if (!target) return warn(`Not done: ${name} has been removed.`);
   const move = () => edit({ name, position_mm }, { description: `moving ${name}`, done: `Moved ${name}` });
   if (!target.cores) return move();
-  const distance_mm = Math.hypot(...position_mm.map((value, i) => value - target.position_mm[i]));
+  const distance_mm = distanceBetween(position_mm, target.position_mm);
   const detail = "A core has been taken here. The core keeps its place and its findings.";
   confirm(`Move ${name} by ${distance_mm.toFixed(1)} mm?`, detail, "Move", move);
 }
@@ -36,6 +38,27 @@ export function moveTarget({ name, position_mm }) {
 export function setMri(name, mri) {
   if (hasJustChanged()) return warn(`Not done: the selection has just changed to ${name}.`);
   edit({ name, mri }, { description: `MRI of ${name}: ${mri}`, done: `MRI of ${name}: ${mri}` });
+}
+
+/** The target is followed by its id, since a list may give its name to another while the operator types. */
+export function renameTarget({ id, name: text }) {
+  const rename = (new_name) => {
+    const name = store.scene.targets.find((target) => target.id === id)?.name;
+    if (!name) return warn(`Not done: ${text} has been removed.`);
+    if (!new_name) return warn("Not done: a target needs a name.");
+    edit({ name, new_name }, { description: `renaming ${name}`, done: `Renamed ${name} to ${new_name}` });
+  };
+  askForText({ title: `Rename ${text}`, detail: "It keeps its readings and its cores.", text, onEnter: rename });
+}
+
+export function labelCase() {
+  askForText({
+    title: `Label case ${store.scene.case}`,
+    detail: "The label is recorded, and goes into the sheet. Use a study number, not the patient's name.",
+    text: store.scene.label ?? "",
+    onEnter: (label) =>
+      sendCommand({ type: "case_label", label }, { description: "labelling the case", done: "Label saved" }),
+  });
 }
 
 export function removeTarget(name) {
@@ -58,19 +81,27 @@ function markCoreAt(target, time) {
   );
 }
 
+export function markGuideCore(time) {
+  if (store.live && !store.guide) return warn("Not marked: the site file gives no needle guide.");
+  mark({ what: "core", time }, { description: "core with no target", done: "Core marked with no target" });
+}
+
 export function markCore() {
   if (!store.live) return warn("Not done: there is no connection to the service.");
-  if (!store.scene.targets.length) return warn("Not marked: a core needs a target.");
+  if (!store.scene.targets.length)
+    return store.guide ? markGuideCore() : warn("Not marked: a core needs a target.");
   const reason = reasonToConfirmSelection();
   if (!reason) return markCoreAt(choices.selected);
   const time = store.maps.get("rf.bmode")?.time;
+  const atTargets = likeliestTargets().map(({ name }) => ({
+    label: `Core at ${taggedName(name)}`,
+    act: () => markCoreAt(name, time),
+  }));
+  const onGuide = store.guide ? [{ label: "Core with no target", act: () => markGuideCore(time) }] : [];
   ask({
     title: "At which target was the core?",
     detail: reason,
-    answers: likeliestTargets().map(({ name }) => ({
-      label: `Core at ${taggedName(name)}`,
-      act: () => markCoreAt(name, time),
-    })),
+    answers: [...atTargets, ...onGuide],
     key: "c",
     unanswered: "The core was not marked.",
   });
@@ -96,10 +127,11 @@ export function nextCase() {
   );
 }
 
+const placeOf = ({ target }) => (target.source === "guide" ? "with no target" : `at ${target.name}`);
 const editCore = ({ id }, fields, words) => sendCommand({ type: "core_edit", id, ...fields }, words);
 
 export function undoCore(core) {
-  const subject = `core ${core.number} at ${core.target.name}`;
+  const subject = `core ${core.number} ${placeOf(core)}`;
   const undo = () =>
     editCore(core, { undo: true }, { description: `undoing ${subject}`, done: `Undid ${subject}` });
   confirm(`Undo ${subject}?`, "Its mark is withdrawn, as if no needle had been fired.", "Undo", undo);
@@ -118,6 +150,6 @@ export function moveCore(core) {
     const words = { description: `moving ${change}`, done: `Moved ${change}` };
     return { label: `Move to ${taggedName(name)}`, act: () => editCore(core, { target: name }, words) };
   });
-  const detail = `It was marked at ${core.target.name}. It gets what the other target showed at that time.`;
+  const detail = `It was marked ${placeOf(core)}. It gets what the other target showed at that time.`;
   ask({ title: `At which target was core ${core.number}?`, detail, answers });
 }

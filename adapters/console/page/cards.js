@@ -11,7 +11,9 @@ import {
   mriFinding,
   qualityOf,
   rfFinding,
+  riskWords,
 } from "./findings.js";
+import { guidanceWords } from "./guidance.js";
 import { pictureStream } from "./layers.js";
 import { select } from "./selection.js";
 import { coresAt, hasStream, store, tagOf } from "./store.js";
@@ -19,7 +21,7 @@ import { GRADES, clock, roisOf } from "./words.js";
 
 /**
  * Up to `whole` cards are shown in full. With more, only the selected one is, and the others shrink to rows.
- * With more than `rows`, they stand in two columns.
+ * With more than `rows`, they stand in two columns. The needle guide's panel takes the room of a whole card.
  */
 const CAPACITY = { wide: { whole: 3, rows: 8 }, tall: { whole: 2, rows: 4 } };
 /** A card has room for its target's latest cores. The cores view has them all. */
@@ -33,7 +35,7 @@ export function drawCards() {
   const { scene, grades, perfusions } = store;
   arrange(JSON.stringify(scene.targets.map((target) => target.name)));
   const capacity = portrait.matches ? CAPACITY.tall : CAPACITY.wide;
-  list.classList.toggle("some", scene.targets.length > capacity.whole);
+  list.classList.toggle("some", scene.targets.length > capacity.whole - Boolean(store.guide));
   list.classList.toggle("many", scene.targets.length > capacity.rows);
   for (const target of scene.targets) {
     const { name } = target;
@@ -46,6 +48,7 @@ export function drawCards() {
         name === choices.selected,
         pictureStream(),
         tagOf(name),
+        guidanceWords(name),
         hasStream("dce"),
         newestBolus(),
         store.cores,
@@ -92,7 +95,7 @@ function newCard(name) {
   );
   const drawStrip = whenChanged((codes) => part(".strip").replaceChildren(...[...codes].map(newRoi)));
 
-  const draw = whenChanged((target, grade, perfusion, selected, stream, tag) => {
+  const draw = whenChanged((target, grade, perfusion, selected, stream, tag, guidance) => {
     const reading = stream === "rf" ? grade : perfusion;
     const { headline, reason, progress, roi, tone } = headlineOf(reading, stream);
     const percent = Math.floor(100 * progress);
@@ -109,7 +112,11 @@ function newCard(name) {
     setText(part(".tag"), tag);
     setText(part(".quality"), qualityOf(grade));
     setText(part(".headline"), headline);
-    setText(part(".reason"), reason);
+    setText(part(".offset"), guidance);
+    show(part(".risk"), riskWords(grade));
+    setText(part(".risk b"), riskWords(grade));
+    const repeatsGuidance = guidance && stream === "rf" && grade?.status === "out_of_plane";
+    setText(part(".reason"), repeatsGuidance ? "Turn the probe towards it." : reason);
     drawTags(
       reading?.status === "ok" && reading.simulated && "Simulated",
       ...flagWords(grade),

@@ -17,6 +17,10 @@ export const choices = {
   selected: undefined,
   /** The world point whose curve is shown. Without one, the selected target's is. */
   curvePoint: undefined,
+  /** The outline, as world points, of the region whose mean curve is shown in place of a point's. */
+  region: undefined,
+  /** The outline so far, while a region is being drawn. */
+  drawn: undefined,
   /** { name, position_mm } while a target is being dragged. */
   dragged: undefined,
 };

@@ -15,7 +15,7 @@ const SLOW_ANSWER_MS = 700;
 /** After this long the service would refuse the command, and has had a second to say so. */
 const GIVE_UP_MS = 1000 * (facts.command_lifetime_s + 1);
 
-/** The latest command of each kind, as { identity, at, isAwaited }. */
+/** The latest command of each kind, as { identity, at, isAwaited, hasTarget }. */
 const latest = new Map();
 
 export const refuseInReview = () => warn("This is a recording, so nothing can be changed.");
@@ -26,12 +26,15 @@ export async function sendCommand(fields, { description, done }) {
   if (facts.review) return refuseInReview();
   if (!store.live) return notDone("There is no connection to the service.");
   const kind = fields.what ?? fields.type;
-  const command = { identity: `${store.scene.case} ${description}`, at: performance.now(), isAwaited: true };
+  const identity = `${store.scene.case} ${description}`;
+  const command = { identity, at: performance.now(), isAwaited: true, hasTarget: Boolean(fields.target) };
   const before = latest.get(kind);
   if (before?.identity === command.identity) {
     if (before.isAwaited) return; // its own answer is still to come
     if (fields.type === "mark" && command.at - before.at < REPEAT_MS) return;
   }
+  // One foot can land on the pedals of both kinds of core.
+  if (kind === "core" && command.at - before?.at < REPEAT_MS && before.hasTarget !== command.hasTarget) return;
   latest.set(kind, command);
 
   const unknown = () => warn(`No answer: ${description}. If it is not done by now, it will not be.`);
@@ -55,9 +58,9 @@ export async function sendCommand(fields, { description, done }) {
   }
 }
 
-/** Posts to the service, and resolves to { ok, text }. */
+/** Posts to the service, and resolves to { ok, status, text }. */
 export async function post(path, body) {
   const response = await fetch(path, { method: "POST", body });
   if (response.status === 401) location.reload(); // to the sign-in form
-  return { ok: response.ok, text: await response.text() };
+  return { ok: response.ok, status: response.status, text: await response.text() };
 }

@@ -16,7 +16,7 @@ byId("next-case").addEventListener("click", nextCase);
 export function drawControls() {
   const enable = (id, possible) => byId(id).toggleAttribute("disabled", !(store.live && possible));
   enable("mark-bolus", hasStream("dce"));
-  enable("mark-core", store.scene.targets.length);
+  enable("mark-core", store.scene.targets.length || store.guide);
   enable("undo-core", store.cores.length);
   enable(
     "next-target",
@@ -25,7 +25,8 @@ export function drawControls() {
   enable("next-case", true);
 
   setText(byId("bolus-clock"), bolusClock(bolusUnderWay()));
-  setText(byId("core-label"), choices.selected ? `Core at ${taggedName(choices.selected)}` : "Core…");
+  const unselected = store.guide && !store.scene.targets.length ? "Core, no target" : "Core…";
+  setText(byId("core-label"), choices.selected ? `Core at ${taggedName(choices.selected)}` : unselected);
   // A pedal is a keyboard, and types into whichever window has the focus.
   show(byId("unfocused"), !document.hasFocus());
 }

@@ -17,7 +17,9 @@ function row(core) {
   const button = (label, act) => element("button", { onclick: () => act(core) }, label);
   return [
     String(number),
-    withDetail(target.name, `Its core ${target_core}`),
+    target.source === "guide"
+      ? withDetail("No target", "On the needle guide")
+      : withDetail(target.name, `Its core ${target_core}`),
     cell(coreFinding(core), hold),
     cell(contrastFinding(perfusion), perfusion),
     cell(mriFinding(target, hold)),

@@ -1,8 +1,9 @@
-// The contrast curve at the clicked pixel, or else at the selected target.
+// The contrast curve of the drawn region or the clicked pixel, or else at the selected target.
 
 import { addTarget } from "./actions.js";
+import { bolusStage } from "./bolus.js";
 import { choices, choose, shownParameter } from "./choices.js";
-import { byId, setText, show, whenChanged } from "./dom.js";
+import { byId, element, setText, show, whenChanged } from "./dom.js";
 import { contrastFinding, flagWords } from "./findings.js";
 import { valueAt } from "./geometry.js";
 import { plot } from "./plot.js";
@@ -22,48 +23,68 @@ byId("add-here").addEventListener("click", () => {
 const subjectOf = whenChanged((place) => ({ place }));
 
 export function drawCurve() {
-  const target = choices.curvePoint ? undefined : targetNamed(choices.selected);
+  const { region } = choices;
+  const target = region || choices.curvePoint ? undefined : targetNamed(choices.selected);
   const point = choices.curvePoint ?? target?.position_mm;
   const map = store.maps.get(`dce.${shownParameter()}`);
   const subject = subjectOf(
-    choices.curvePoint ?? point?.map(Math.round).join(),
+    region ?? choices.curvePoint ?? point?.map(Math.round).join(),
     store.scene.case,
     store.live,
     Boolean(map),
     choices.view,
     store.review?.jumps,
   );
-  if (point && store.live && !isFetching) refresh(subject, point, map, store.health);
+  if ((region || point) && store.live && !isFetching) refresh(subject, region, point, map, store.health);
 
   const curve = fetched?.subject === subject ? fetched.curve : undefined;
-  setText(
-    byId("curve-title"),
-    target ? `Curve at ${taggedName(target.name)}` : choices.curvePoint ? "Curve at the cross" : "Curve",
-  );
+  setText(byId("curve-title"), titleOf(target, curve));
+  drawParameters(region && curve);
   setText(byId("curve-value"), point && map ? reading(map, point) : "");
   const perfusion = store.perfusions.get(target?.name);
   setText(byId("curve-finding"), findingOf(perfusion));
   setText(byId("curve-interval"), intervalOf(perfusion));
   for (const id of ["curve-finding", "curve-value"]) show(byId(id).parentElement, byId(id).textContent);
   show(byId("add-here"), choices.curvePoint);
-  const isAwaited = store.review && point && isFetching; // a review may first have to replay the bolus
-  const hint = isAwaited ? "Working out the curve…" : "Click the picture to see a pixel's curve";
+  const isAwaited = (region || (store.review && point)) && isFetching; // a review may have to replay the bolus
+  const hint = isAwaited ? "Working out the curve…" : "Click a pixel, or drag around a region";
   draw(
     curve,
-    point && curve === null ? "No curve here" : hint,
+    (region || point) && curve === null ? "No curve here" : hint,
     byId("curve").clientWidth,
     byId("curve").clientHeight,
   );
 }
 
 /** Fetches the curve. It runs again for each new map, and once a second with the health. */
-const refresh = whenChanged(async (subject, [x, y, z]) => {
+const refresh = whenChanged(async (subject, region, point) => {
   isFetching = true;
-  const query = new URLSearchParams({ x, y, z, ...(store.review && { at: store.review.at_s }) });
+  const [x, y, z] = point ?? [];
+  const corners = region?.map((corner) => corner.map((mm) => Number(mm.toFixed(2))));
+  const place = region ? { outline: JSON.stringify(corners) } : { x, y, z };
+  const query = new URLSearchParams({ ...place, ...(store.review && { at: store.review.at_s }) });
   const answer = fetch(`curve?${query}`).then((response) => response.json());
   fetched = { subject, curve: await answer.catch(() => null) };
   isFetching = false;
   choose({});
+});
+
+function titleOf(target, curve) {
+  if (target) return `Curve at ${taggedName(target.name)}`;
+  if (!choices.region) return choices.curvePoint ? "Curve at the cross" : "Curve";
+  if (!curve) return "Mean curve of the region";
+  const stage = bolusStage(curve.final, { number: curve.bolus_number });
+  return `Mean curve of ${formatNumber(curve.area_mm2)} mm², ${stage}`;
+}
+
+/** Lists the parameters of a region's fit, in the order of the maps' buttons. */
+const drawParameters = whenChanged((curve) => {
+  const names = Object.keys(MAPS).filter((name) => curve?.parameters[name] !== undefined);
+  const entries = names.map((name) => {
+    const amount = ` ${formatNumber(curve.parameters[name])} ${unitOf(name)}`.trimEnd();
+    return element("li", { title: MAPS[name][1] }, element("small", {}, MAPS[name][0]), amount);
+  });
+  byId("region-parameters").replaceChildren(...(curve && !names.length ? ["No fit"] : entries));
 });
 
 function findingOf(perfusion) {

@@ -20,6 +20,8 @@ function swallow(event) {
 }
 
 function filterKey(event) {
+  // In text, a double letter and a held Backspace are meant.
+  if (event.target.type === "text" && event.key !== "Enter") return;
   if (MAY_REPEAT.test(event.key) || event.ctrlKey || event.altKey || event.metaKey) return;
   const key = event.code || event.key.toLowerCase();
   const bounces = event.timeStamp - keyMovedAt.get(key) < KEY_QUIET_MS;

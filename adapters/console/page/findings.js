@@ -43,7 +43,8 @@ export function coreFinding(core) {
   }
   const { symbol, words, tone } = GRADES[core.hold.grade];
   const { value, detail } = rfFinding(core.hold);
-  return { value: `${symbol} ${words}`, detail: `${value} ROIs cancerous. ${detail}`, tone };
+  const risk = riskWords(core.hold) && `. Risk of ISUP ≥ 2: ${riskWords(core.hold)}`;
+  return { value: `${symbol} ${words}`, detail: `${value} ROIs cancerous. ${detail}${risk}`, tone };
 }
 
 export const flagWords = (reading) => (reading?.flags ?? []).map((flag) => FLAGS[flag] ?? flag);
@@ -74,9 +75,17 @@ export function contrastFinding(perfusion) {
   };
 }
 
+/** By the paper's rule a low or a high MRI level overrides the RF grade, and RF then plays no part. */
 export function mriFinding({ mri }, grade) {
+  if (!mri) return NONE;
   const combined = grade?.combined_grade;
-  return mri
-    ? { value: sentenceCase(mri), detail: combined ? `With RF: ${GRADES[combined].words}` : "" }
-    : NONE;
+  const rule = combined && (mri === "intermediate" ? "No override" : `Override: ${GRADES[combined].words}`);
+  return { value: sentenceCase(mri), detail: rule ?? "" };
+}
+
+/** Returns the risk model's probability of ISUP grade group 2 or more, which is never shown as certain. */
+export function riskWords(grade) {
+  if (grade?.risk === undefined) return "";
+  const percent = Math.round(100 * grade.risk);
+  return percent < 1 ? "<1%" : percent > 99 ? ">99%" : `${percent}%`;
 }

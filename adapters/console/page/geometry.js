@@ -7,6 +7,11 @@ const minus = (a, b) => a.map((value, i) => value - b[i]);
 const cross = (a, b) => [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]];
 const unit = (a) => a.map((value) => value / Math.hypot(...a));
 
+export const distanceBetween = (a, b) => Math.hypot(...minus(a, b));
+
+/** Returns a point's distance from the line through `on` along the unit vector `direction`. */
+export const distanceFromLine = (point, on, direction) => Math.hypot(...cross(minus(point, on), direction));
+
 /** Returns a map's outer corners in the world: first, end of first row, end of first column, last. */
 export function corners({ index_to_world: m, shape: [rows, columns] }) {
   const at = (column, row) => [0, 4, 8].map((i) => m[i] * (column - 0.5) + m[i + 1] * (row - 0.5) + m[i + 3]);
@@ -21,7 +26,10 @@ export function planeOf(map) {
   const [origin, right, below] = corners(map);
   const sides = [minus(right, origin), minus(below, origin)];
   const [across, down] = sides.map(unit);
-  const axes = [across, down, cross(across, down)];
+  // A mirrored picture must not turn the sign of `plane_offset_mm`, which follows the matrix's third axis.
+  const normal = cross(across, down);
+  const third = [2, 6, 10].map((i) => map.index_to_world[i]);
+  const axes = [across, down, dot(normal, third) < 0 ? normal.map((value) => -value) : normal];
   return {
     size: sides.map((side) => Math.hypot(...side)),
     fromWorld: (point) => axes.map((axis) => dot(minus(point, origin), axis)),

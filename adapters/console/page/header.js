@@ -1,8 +1,10 @@
 // The top of the page: the views, the service's state at a glance, and the banner.
 
+import { labelCase } from "./actions.js";
 import { choices, choose } from "./choices.js";
 import { post } from "./commands.js";
 import { byId, buttonGroup, setAttribute, setText, show } from "./dom.js";
+import { askWhatToLoad } from "./files.js";
 import { store } from "./store.js";
 
 const RECORDING = {
@@ -13,6 +15,8 @@ const RECORDING = {
 
 const showView = buttonGroup("views", (view) => choose({ view }));
 byId("wellness").addEventListener("click", () => choose({ view: "health" }));
+byId("load").addEventListener("click", askWhatToLoad);
+byId("case").addEventListener("click", labelCase);
 // Only a console with a token is served over TLS.
 show(byId("sign-out"), location.protocol === "https:");
 byId("sign-out").addEventListener("click", () => post("sign-out").then(() => location.reload()));
@@ -21,7 +25,9 @@ export function drawHeader() {
   const { health, scene, live } = store;
   setAttribute(document.body, "data-view", choices.view);
   showView(choices.view);
-  setText(byId("case"), live && scene.case ? `Case ${scene.case}` : "");
+  const label = scene.label ? `: ${scene.label}` : "";
+  setText(byId("case"), live && scene.case ? `Case ${scene.case}${label}` : "");
+  byId("load").toggleAttribute("disabled", !live);
   show(byId("resumed"), live && scene.resumed);
 
   const [problem, ...others] = health?.problems ?? [];

@@ -1,13 +1,17 @@
 // Keyboard shortcuts, which are also what a foot pedal sends.
 
-import { markBolus, markCore, nextCase, undoLastCore } from "./actions.js";
+import { markBolus, markCore, markGuideCore, nextCase, undoLastCore } from "./actions.js";
 import { choose } from "./choices.js";
+import { isTyping } from "./entry.js";
 import { decline, handleQuestionKey } from "./question.js";
 import { selectNext } from "./selection.js";
+import { acceptFirstSuggestion } from "./suggestions.js";
 
 const KEYS = {
   i: markBolus,
   c: markCore,
+  s: () => markGuideCore(),
+  a: acceptFirstSuggestion,
   u: undoLastCore,
   t: () => selectNext(1),
   T: () => selectNext(-1),
@@ -27,7 +31,7 @@ function keyOf({ key, code, shiftKey }) {
 
 addEventListener("keydown", (event) => {
   const key = keyOf(event);
-  if (!(key in KEYS) || event.ctrlKey || event.altKey || event.metaKey) return;
+  if (isTyping() || !(key in KEYS) || event.ctrlKey || event.altKey || event.metaKey) return;
   event.preventDefault();
   if (handleQuestionKey(key)) return;
   decline();

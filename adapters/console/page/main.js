@@ -8,7 +8,10 @@ import { drawControls } from "./controls.js";
 import { drawCores } from "./cores.js";
 import { drawCurve } from "./curve.js";
 import { byId, setText } from "./dom.js";
+import { cancelEntry } from "./entry.js";
 import facts from "./facts.js";
+import { drawGuidance } from "./guidance.js";
+import { drawGuidePanel } from "./guide-panel.js";
 import { drawHeader } from "./header.js";
 import { drawHealth } from "./health.js";
 import "./keys.js";
@@ -19,12 +22,13 @@ import { updateSelection } from "./selection.js";
 import { drawStage } from "./stage.js";
 import { caseKey, keepOnlyMaps, markDisconnected, store, takeResults } from "./store.js";
 import { openStream } from "./stream.js";
+import { drawSuggestionButton } from "./suggestions.js";
 import { drawTargetPanel } from "./target-panel.js";
 
 // The stage measures the page, so it comes after the parts that change it.
 const VIEWS = {
-  live: [drawCards, drawTargetPanel, drawStage],
-  contrast: [drawContrast, drawCurve, drawStage],
+  live: [drawGuidePanel, drawCards, drawTargetPanel, drawSuggestionButton, drawGuidance, drawStage],
+  contrast: [drawContrast, drawCurve, drawSuggestionButton, drawGuidance, drawStage],
   health: [drawHealth],
   cores: [drawCores],
 };
@@ -60,7 +64,8 @@ const send = open({
 function cancelInput(why) {
   cancelPress();
   decline(why);
-  choices.curvePoint = undefined;
+  cancelEntry(why);
+  choices.curvePoint = choices.region = undefined;
 }
 
 function pull() {

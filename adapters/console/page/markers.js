@@ -1,11 +1,11 @@
-// Draws the targets, their needle strips and the point whose curve is shown.
+// Draws the targets, their needle strips, the suggested targets and the point whose curve is shown.
 
 import { choices } from "./choices.js";
 import { themeValue } from "./colours.js";
 import { isInPlane } from "./geometry.js";
 import { boxContains, measureLabel, placeLabel, writeLabel } from "./labels.js";
 import { store, tagOf } from "./store.js";
-import { GRADES, roisOf } from "./words.js";
+import { GRADES, offsetWords, roisOf } from "./words.js";
 
 /** A strip is 2 ROIs across and 10 along the needle, each of 1 mm, centred on its target. */
 const [ACROSS, ALONG] = [2, 10];
@@ -32,9 +32,10 @@ const SMALLEST_LABEL_PX = 13;
 
 /**
  * Returns each drawn target as { name, x, y, away_mm, covers, labelCovers }. The last two test whether a
- * place on the screen is on its strip and its label. Grades belong on the RF picture alone.
+ * place on the screen is on its strip and its label. Grades belong on the RF picture alone. A suggested
+ * target has its `suggestion` in place of a name.
  */
-export function drawMarkers(context, view, rem, withGrades) {
+export function drawMarkers(context, view, rem, withGrades, suggestions) {
   const nearby = store.scene.targets
     .map((target) => (target.name === choices.dragged?.name ? choices.dragged : target))
     .filter((target) => target.position_mm)
@@ -53,6 +54,7 @@ export function drawMarkers(context, view, rem, withGrades) {
     const grade = isGradedHere ? store.grades.get(marker.name) : undefined;
     drawMarker(context, view, rem, marker, grade, marker.selected || markers.length <= MAX_DETAILED);
   }
+  markers.unshift(...suggestions.map((each, rank) => drawSuggestion(context, view, rem, each, rank)));
   drawLabels(context, markers, rem);
   if (choices.view === "contrast" && choices.curvePoint)
     drawCurvePoint(context, view.toScreen(choices.curvePoint), rem);
@@ -68,6 +70,22 @@ function drawMarker(context, view, rem, marker, grade, inFull) {
   marker.box = { x: marker.x, y: marker.y, ...(hasStrip ? stripExtent(grade, view.scale) : ringExtent) };
   marker.label = labelOf(marker, hasStrip ? grade : undefined);
   marker.labelSize = Math.max((inFull ? 1.2 : 0.85) * rem, SMALLEST_LABEL_PX);
+}
+
+/** Draws a dashed square, which no target has, and returns its marker. */
+function drawSuggestion(context, view, rem, suggestion, rank) {
+  const place = view.toScreen(suggestion.position_mm);
+  const half = RING_REM * rem;
+  context.beginPath();
+  context.rect(place.x - half, place.y - half, 2 * half, 2 * half);
+  context.setLineDash([half, half]);
+  context.lineDashOffset = half / 2;
+  outline(context, true, rem);
+  context.setLineDash([]);
+  context.lineDashOffset = 0;
+  const box = { ...place, halfWidth: half, halfHeight: half };
+  const labelSize = Math.max(rem, SMALLEST_LABEL_PX);
+  return { ...place, suggestion, box, label: `Suggestion ${rank + 1}`, labelSize };
 }
 
 /** The selected target's label is placed first, so that it is never the one that finds no room. */
@@ -98,7 +116,7 @@ function drawLeader(context, from, to, rem) {
 
 function labelOf({ name, away_mm }, grade) {
   const short = tagOf(name) || name;
-  if (!isInPlane(away_mm)) return `${short}, ${Math.abs(away_mm).toFixed(0)} mm off plane`;
+  if (!isInPlane(away_mm)) return `${short} ${offsetWords(away_mm)}`;
   return grade?.grade ? `${GRADES[grade.grade].symbol} ${short}` : short;
 }
 

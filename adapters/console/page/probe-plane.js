@@ -1,6 +1,6 @@
 // Finds where the targets lie relative to the probe's image plane, and which one a core was likeliest at.
 
-import { isInPlane, planeOf } from "./geometry.js";
+import { distanceFromLine, isInPlane, planeOf } from "./geometry.js";
 import { store } from "./store.js";
 
 /** A target this far from the plane is not the one being aimed at, even allowing for the needle's jolt. */
@@ -20,11 +20,13 @@ export const targetsInPlane = (picture) =>
   store.scene.targets.filter((target) => isInPlane(positionIn(picture, target)[2]));
 
 /**
- * Returns a target's distance in millimetres from the line that leaves the middle of the probe at the
- * needle's angle. The site does not say where its needle guide is, so this only ranks targets for a question,
+ * Returns a target's distance in millimetres from the needle guide's line or, at a site that gives none, from
+ * the line that leaves the middle of the probe at the needle's angle. This only ranks targets for a question,
  * and never chooses one unasked.
  */
 function distanceFromNeedle(target) {
+  const { position_mm, direction } = store.guide ?? {};
+  if (position_mm) return distanceFromLine(target.position_mm, position_mm, direction);
   const [across, down] = positionIn(store.lastPicture, target);
   const degrees = target.needle_angle_deg ?? store.grades.get(target.name)?.needle_angle_deg ?? 0;
   const angle = (degrees * Math.PI) / 180;

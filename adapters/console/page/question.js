@@ -15,12 +15,13 @@ let timer;
 
 /**
  * Each of `answers` is { label, act }, and the first is proposed. `key` is a key that agrees besides Y.
- * `unanswered` is a warning to give if the question is withdrawn.
+ * `unanswered` is a warning to give if the question is withdrawn. `proposesNone` is for a question that has no
+ * likelier answer, so that agreeing does nothing until one has been picked.
  */
-export function ask({ title, detail, answers, key, unanswered }) {
+export function ask({ title, detail, answers, key, unanswered, proposesNone, timeout_ms = TIMEOUT_MS }) {
   if (facts.review) return refuseInReview();
   decline();
-  open = { answers, key, unanswered, repeatsUntil: performance.now() + REPEAT_MS };
+  open = { answers, key, unanswered, timeout_ms, repeatsUntil: performance.now() + REPEAT_MS };
   setText(byId("question-title"), title);
   setText(byId("question-detail"), detail);
   setText(byId("agree-key"), (key ?? "y").toUpperCase());
@@ -30,7 +31,7 @@ export function ask({ title, detail, answers, key, unanswered }) {
   byId("answers").replaceChildren(...buttons);
   show(byId("choice"), answers.length > 1);
   dialog.showModal();
-  propose(0);
+  propose(proposesNone ? -1 : 0);
 }
 
 /** Returns whether the open question has used the key. */
@@ -59,14 +60,15 @@ function propose(index) {
   open.proposed = index;
   const buttons = [...byId("answers").children];
   buttons.forEach((button, i) => setAttribute(button, "aria-pressed", i === index));
-  buttons[index].scrollIntoView({ block: "nearest" });
-  setText(byId("agree-label"), open.answers[index].label);
+  buttons[index]?.scrollIntoView({ block: "nearest" });
+  show(byId("agree"), index >= 0);
+  setText(byId("agree-label"), open.answers[index]?.label ?? "");
   clearTimeout(timer);
-  timer = setTimeout(decline, TIMEOUT_MS);
+  timer = setTimeout(decline, open.timeout_ms);
 }
 
 function answer(index) {
-  close().answers[index].act();
+  if (index >= 0) close().answers[index].act();
 }
 
 function close() {

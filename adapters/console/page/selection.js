@@ -12,7 +12,7 @@ import { caseKey, store, targetNamed } from "./store.js";
 /** The probe must stay on a target for this long, so that sweeping past one does not select it. */
 const DWELL_MS = 700;
 /** A click that comes this soon after the page has changed the selection was meant for the old one. */
-const REACTION_MS = 1000;
+export const REACTION_MS = 1000;
 
 /**
  * The selection, as { case, id, name, selectedIn, isDefault }. `selectedIn` is where the picture lay when the
@@ -41,7 +41,7 @@ export function select(name) {
   const target = targetNamed(name);
   if (!target) return;
   setSelection(target);
-  choose({ curvePoint: undefined });
+  choose({ curvePoint: undefined, region: undefined });
 }
 
 export function selectNext(step) {

@@ -4,11 +4,13 @@ import { bolusWords, bolusStage } from "./bolus.js";
 import { choices, choose, flip, shownParameter } from "./choices.js";
 import { countPixels, overlayImage, pictureImage, scaleOf, themeValue } from "./colours.js";
 import { byId, buttonGroup, setAttribute, setText, show, whenChanged } from "./dom.js";
-import { corners, fitView, isInFan } from "./geometry.js";
+import { corners, fitView, isInFan, isInPlane } from "./geometry.js";
 import { writeLabel } from "./labels.js";
 import { currentLayers, overlayStream } from "./layers.js";
 import { drawMarkers } from "./markers.js";
+import { drawLine, drawOutlines } from "./outlines.js";
 import { streamHealth, hasStream, store } from "./store.js";
+import { shownSuggestions } from "./suggestions.js";
 import { STREAMS, formatNumber, mapTitle, sentenceCase, statusWords } from "./words.js";
 
 const canvas = byId("picture");
@@ -33,6 +35,8 @@ export function drawStage() {
   drawLegend(counts?.known ? layers.overlay : undefined);
   show(byId("roi-key"), layers.stream === "rf" && store.health?.streams.rf?.model);
   const { stream, frame, picture, overlay, confidence } = layers;
+  const kinds = outlinesOf(picture)?.outlines.map(({ kind }) => kind) ?? [];
+  for (const key of byId("line-key").children) show(key, kinds.includes(key.dataset.kind));
   paint(
     stream,
     frame,
@@ -43,6 +47,7 @@ export function drawStage() {
     canvas.clientHeight,
     devicePixelRatio,
     store.scene,
+    outlinesOf(picture),
     appearanceKey(),
   );
 }
@@ -50,7 +55,13 @@ export function drawStage() {
 /** Returns a key for all else that the canvas shows, to skip a repaint when a new grade looks the same. */
 function appearanceKey() {
   const grades = [...store.grades.values()].map((each) => [each.grade, each.rois, each.needle_angle_deg]);
-  return JSON.stringify([choices, grades]);
+  return JSON.stringify([choices, grades, shownSuggestions()]);
+}
+
+/** Returns the outlines that were made with this very picture. Any others may be of another plane. */
+function outlinesOf(picture) {
+  const outlines = store.outlines.get(picture?.name);
+  return outlines?.time === picture?.time ? outlines : undefined;
 }
 
 const shownThreshold = () => (choices.view === "contrast" ? choices.threshold : 0);
@@ -71,9 +82,14 @@ const paint = whenChanged((stream, frame, picture, overlay, confidence, width, h
   const view = fitView(frame, box, choices.flipped.includes(stream));
   if (picture) drawPlaced(pictureImage(picture), picture, view, true);
   if (overlay) drawPlaced(overlayImage(overlay, confidence, shownThreshold()), overlay, view, false);
+  if (outlinesOf(picture)) drawOutlines(context, view, rem, outlinesOf(picture));
+  const region = choices.view === "contrast" && (choices.drawn ?? choices.region);
+  if (region && region.every((point) => isInPlane(view.toScreen(point).away_mm)))
+    drawLine(context, view, rem, "region", region);
   drawRuler(view, rem);
   const showsTissueAt = (point) => [picture, overlay].some((map) => map && isInFan(map, point));
-  onScreen = { view, markers: drawMarkers(context, view, rem, stream === "rf"), showsTissueAt };
+  const markers = drawMarkers(context, view, rem, stream === "rf", shownSuggestions());
+  onScreen = { view, markers, showsTissueAt };
 });
 
 const resize = whenChanged((width, height) => Object.assign(canvas, { width, height }));

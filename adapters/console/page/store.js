@@ -11,6 +11,11 @@ export const store = {
   perfusions: new Map(),
   /** The maps by name. A blank map is absent. */
   maps: new Map(),
+  /** Outlines and suggestions, by the name of the map that they go with. */
+  outlines: new Map(),
+  suggestions: new Map(),
+  /** The reading on the needle guide, at a site that has one. */
+  guide: undefined,
   /** The newest picture of this case, kept when it is blanked: where the probe was last known to be. */
   lastPicture: undefined,
   health: undefined,
@@ -30,6 +35,9 @@ export function takeResults(results) {
     else if (result.type === "perfusion") store.perfusions.set(result.target, result);
     else if (result.type === "findings") takeFindings(result);
     else if (result.type === "health") [store.health, isHealthOfThisCase] = [result, true];
+    else if (result.type === "guide") store.guide = result;
+    else if (result.type === "outlines") store.outlines.set(result.source, result);
+    else if (result.type === "suggestions") store.suggestions.set(result.source, result);
     else if (result.blank) store.maps.delete(result.name);
     else if (result.type === "map") store.maps.set(result.name, result);
   }
@@ -93,8 +101,9 @@ function takeFindings({ case: number, cores, names }) {
 function forgetCase() {
   store.cores = [];
   isHealthOfThisCase = false;
-  store.lastPicture = undefined;
-  for (const byName of [store.grades, store.perfusions, store.maps]) byName.clear();
+  store.lastPicture = store.guide = undefined;
+  for (const byName of [store.grades, store.perfusions, store.maps, store.outlines, store.suggestions])
+    byName.clear();
 }
 
 function keepOnly(byName, names) {

@@ -1,12 +1,13 @@
 // The selected target's MRI level and, on a site without a model, its spectrum: all that a hold gives there.
 
-import { removeTarget, setMri } from "./actions.js";
+import { removeTarget, renameTarget, setMri } from "./actions.js";
 import { choices } from "./choices.js";
 import { byId, buttonGroup, setText, show, whenChanged } from "./dom.js";
 import { plot } from "./plot.js";
 import { store, taggedName, targetNamed } from "./store.js";
 
 const showMri = buttonGroup("mri", (level) => setMri(choices.selected, level));
+byId("rename").addEventListener("click", () => renameTarget(targetNamed(choices.selected)));
 byId("remove").addEventListener("click", () => removeTarget(choices.selected));
 
 export function drawTargetPanel() {

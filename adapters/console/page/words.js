@@ -89,6 +89,9 @@ export function mapTitle(parameter) {
 /** Formats a number to three significant figures. */
 export const formatNumber = (value) => Number(value.toPrecision(3)).toLocaleString("en");
 
+/** Says which way and how far something lies from the plane. ▲ is the positive side. */
+export const offsetWords = (offset_mm) => `${offset_mm > 0 ? "▲" : "▼"} ${Math.abs(offset_mm).toFixed(0)} mm`;
+
 export function clock(seconds) {
   const whole = Math.floor(seconds);
   return `${Math.floor(whole / 60)}:${String(whole % 60).padStart(2, "0")}`;

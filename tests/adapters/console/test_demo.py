@@ -2,11 +2,13 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from sonograde.tools.harness.local_service import SONOGRADE
+from sonograde.tools.simulator.fusion import plane_to_world
 from support.browser import card, malignant, on_screen, picture_of
 from support.service import wait_for
 
@@ -21,17 +23,20 @@ NOTE_CARDS = """() => {
 PATIENCE_S = 150
 
 
+def read_until(process, pattern):
+    said = ""
+    while not (found := re.search(pattern, said)):
+        line = process.stderr.readline()
+        assert line, said
+        said += line
+    return found[1]
+
+
 @pytest.fixture
 def demo():
-    command = [*SONOGRADE, "demo", "--speed", "4", "--no-browser"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    command = [*SONOGRADE, "demo", "--speed", "5", "--no-browser"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
-            said = ""
-            while not (found := re.search(r"http\S+/", said)):
-                line = process.stderr.readline()
-                assert line, said
-                said += line
-            process.url = found[0]
             yield process
         finally:
             process.terminate()
@@ -41,41 +46,38 @@ def shown_by(page, name):
     return page.evaluate("(name) => [...seen[name] ?? []]", name)
 
 
-def clicked_target_was_graded(page):
-    """If this case's holds are over, the next case gives another chance."""
-    if page.locator(".card").count() == 3 and page.inner_text("#picture-title") == "B-mode":
-        box = page.locator("#picture").bounding_box()
-        page.click("#picture", position={"x": 0.5 * box["width"], "y": 0.35 * box["height"]})
-    return any(shown.startswith(("Benign", "Cancer", "GS")) for shown in shown_by(page, "T4"))
-
-
 @pytest.mark.timeout(600)
-def test_a_procedure_from_the_first_hold_to_the_stopped_service(tab, demo):
-    tab.goto(demo.url)
+def test_the_demo_from_the_first_hold_to_its_report_and_its_review(tab, demo):
+    tab.goto(read_until(demo, r"(http\S+/)"))
     tab.evaluate(NOTE_CARDS)
     expect(tab.locator("#simulated")).to_be_visible()
 
-    wait_for(lambda: clicked_target_was_graded(tab), PATIENCE_S)
     wait_for(lambda: "GS ≥ 4+3 100" in shown_by(tab, "T3"), PATIENCE_S)
+    assert "Out of plane 0" in shown_by(tab, "T2")
     assert len([shown for shown in shown_by(tab, "T3") if shown.startswith("Hold still")]) > 1
 
     tab.keyboard.press("2")
     expect(tab.locator("#map-state:visible")).to_have_text("Provisional", timeout=1000 * PATIENCE_S)
-    tab.mouse.click(**on_screen(tab, (-8, 26, 0)))
+    tab.mouse.click(**on_screen(tab, (plane_to_world(0) @ (-14, 26, 0, 1))[:3]))
     expect(tab.locator("#curve-title")).to_have_text("Curve at the cross")
     expect(tab.locator("#curve")).to_contain_text("Fit ends at", timeout=1000 * PATIENCE_S)
     wait_for(lambda: malignant(picture_of(tab)).any())
+    read_until(demo, "(Press Enter)")
+    tab.click("#accept")
 
     tab.keyboard.press("1")
+    expect(card(tab, "T4").locator(".dce b")).to_have_text("Suspicious")
     expect(card(tab, "T3").locator(".pre-core")).to_contain_text("GS ≥ 4+3")
-    case = tab.inner_text("#case")
     tab.keyboard.press("n")
     tab.keyboard.press("y")
     expect(tab.locator("#no-targets")).to_be_visible()
-    assert tab.inner_text("#case") != case
+    assert tab.inner_text("#case") == "Case 2"
     assert "GS" not in tab.inner_text("body")
     assert not malignant(picture_of(tab)).any()
 
-    demo.terminate()
+    print(file=demo.stdin, flush=True)
     expect(tab.locator("#loss")).to_be_visible()
     assert not picture_of(tab).any()
+    assert "T3" in Path(read_until(demo, r"Wrote (.+)")).read_text(encoding="utf-8")
+    tab.goto(read_until(demo, r"(http\S+/)"))
+    expect(tab.locator(".lane .core")).to_have_count(3)

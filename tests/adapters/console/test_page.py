@@ -32,11 +32,12 @@ def test_a_card_goes_from_hold_to_grade_to_a_past_grade(page, fed):
     expect(page.locator(".headline")).to_have_text("Hold still")
     expect(page.locator(".ring")).to_have_text("40%")
 
-    before = graded("A", "GS<=3+4", combined_grade="GS>=4+3")
+    before = graded("A", "GS<=3+4", combined_grade="GS>=4+3", risk=0.996)
     fed.publish(before, contrast)
     expect(page.locator(".headline")).to_have_text("GS ≤ 3+4")
     expect(page.locator(".findings b")).to_have_text(["12/20", "Suspicious", "High"])
-    expect(page.locator(".findings .mri small")).to_have_text("With RF: GS ≥ 4+3")
+    expect(page.locator(".findings .mri small")).to_have_text("Override: GS ≥ 4+3")
+    expect(page.locator(".risk")).to_have_text("Risk of ISUP ≥ 2 >99%")
     expect(page.locator(".strip .roi")).to_have_count(20)
 
     after = graded("A", "benign", time=20.0, flags=FLAGS)
@@ -49,6 +50,7 @@ def test_a_card_goes_from_hold_to_grade_to_a_past_grade(page, fed):
     expect(page.locator(".reason")).to_have_text("Hold it.")
     expect(page.locator(".last")).to_have_text("Past, 1:05 ago● BenignAfter contrast, After core")
     expect(page.locator(".strip .roi")).to_have_count(0)
+    expect(page.locator(".risk")).to_be_hidden()
 
     fed.publish(Grade(target="A", time=85, status="no_signal", last=after))  # its clock has stopped
     expect(page.locator(".last span")).to_have_text("Past, last grade")
