@@ -1,4 +1,4 @@
-"""The two methods that come with Sonograde.
+"""Describes the two methods that come with Sonograde. `method.py` explains each field of a `Method`.
 
 Reading a site file or a recording needs their descriptions and none of their kernels, which take 0.4 s to
 import. So the functions here import a method's stream and model only when they are called.
@@ -35,8 +35,11 @@ def _warm_rf(settings: RfSettings, model: Any) -> None:
     warm(settings, model)
 
 
-def _rf_memory(settings: RfSettings) -> tuple[float, int]:
-    """A hold's progress and its judgement of drift reach a little further back than its window."""
+def _rf_look_back(settings: RfSettings) -> tuple[float, int]:
+    """Return the seconds and the number of past frames that a grade depends on.
+
+    That is a little more than the window, since a hold's progress and its check for drift look further back.
+    """
     frames = round(1.3 * WINDOW)
     return frames / settings.frame_rate_hz, frames
 
@@ -55,7 +58,7 @@ RF = Method(
         MapSpec("rf.class"),
     ),
     warm=_warm_rf,
-    memory=_rf_memory,
+    memory=_rf_look_back,
     low_latency=True,
     recorded_map_interval_s=0.5,
 )
@@ -93,8 +96,8 @@ CONTRAST = Method(
         *(MapSpec(f"dce.{name}", unit) for name, unit in UNITS.items()),
     ),
     warm=_warm_contrast,
-    memory=lambda settings: (180.0, 0),  # a bolus, and the baseline before it
-    repeatable=False,
+    memory=lambda settings: (180.0, 0),  # a reading depends on a bolus and the baseline before it
+    repeatable=False,  # an injection, unlike a hold, cannot simply be tried again
     baseline_s=22.0,  # finding a bolus takes up to 20 s of frames
 )
 

@@ -1,4 +1,4 @@
-"""Which hold stands for a core. The record of findings asks when the core is marked.
+"""Decides which hold's grade belongs to a biopsy core. `findings.py` asks this when the core is marked.
 
 It is the target's last full window before both the mark and the needle's firing, provided that the hold
 lasted until then, and that the window began after the core before it, on any target. A mark may come so
@@ -27,12 +27,12 @@ _LATE_MARK_S = 15.0
 _LATE_MARK_IF_STILL_S = 60.0
 """How long after its firing a mark may come if the probe has not moved on since."""
 _PROMPT_MARK_S = 1.0
-"""A firing this near to a mark is its own, and an earlier one that it was paired with was a mere jolt."""
+"""A firing this near to a mark replaces an earlier firing that the mark was paired with, as a mere jolt."""
 _REACTION_S = 1.5
 """A hold may end this long before its mark, since a firing that is not recognised breaks it too. Nobody
 aims at another place so quickly."""
 _FROZEN_S = 30.0
-"""A hold that was frozen on the scanner stands for so long."""
+"""After the scanner is frozen, its last hold still counts for a core that is marked within this time."""
 _CLOCK_STEP_S = 60.0
 """The scanner's clock has stepped if it gains this much on the arrival times from one frame to the next."""
 _ROUNDING_S = 1e-6

@@ -19,7 +19,7 @@ class _DeviceCounts:
     index: int | None = None
     """The sender's number for its newest frame."""
     explained: int = 0
-    """Messages dropped on the way in since the last index, which counts for as much of a gap."""
+    """Messages already counted as dropped since the last index. A gap in the indices is reduced by this."""
 
 
 class FrameCounters:

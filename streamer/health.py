@@ -25,7 +25,8 @@ _DROP_SHOWN_S = 5.0
 _MOST_LISTED = 12
 """The most device names that one kind of problem lists."""
 _HARMLESS_DROPS = ("repeated", "unknown_device", "case_ended", "refused")
-"""A copy of a frame holds nothing new, and links carry more than the site uses. Refusals are faults."""
+"""These drops are not reported as problems. A copy of a frame holds nothing new, links carry more than the
+site uses, and a refusal is already reported as a fault."""
 
 
 class HealthMonitor:
@@ -144,7 +145,7 @@ class HealthMonitor:
     def _silences(self, case: Case) -> Iterator[str]:
         """Yield the problems of missing frames.
 
-        One silent stream is none, since a scanner sends one at a time. Nor is a frozen scanner.
+        One silent stream is no problem, since a scanner sends one stream at a time. Nor is a frozen scanner.
         """
         inputs = case.inputs.values()
         never_seen = [each for each in inputs if each.settings.device not in self._devices]

@@ -1,4 +1,4 @@
-"""Keeps the published maps true. Viewers hold the last map they got, so an outdated one is blanked."""
+"""Replaces each outdated map with an all-unknown one, since viewers go on showing the last that they got."""
 
 import itertools
 from collections.abc import Callable, Collection, Hashable, Mapping

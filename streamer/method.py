@@ -1,4 +1,4 @@
-"""The seam that a method implements. A method is one way from frames to readings and maps.
+"""The interface that a method implements. A method is one way of turning frames into readings and maps.
 
 RF and contrast are the two in `built_in.METHODS`. The site file, the engine, the recording and the export
 each take a tuple of methods, and learn all that they need of one from its `Method`. To add a method, write
@@ -56,8 +56,9 @@ class Method:
     """Gives, from the settings, the seconds and the number of frames that a result reaches back over. The
     replay check cannot verify a result until both have passed since a gap in the recording."""
     repeatable: bool = True
-    """A broken measurement is soon made again, as a hold is. A bolus is not: its readings are kept for the
-    rest of the case, and a timestamp that steps back is believed only if the next frame confirms it."""
+    """Whether the operator can soon repeat a broken measurement: true of a hold, and false of a bolus. If
+    false, readings are kept for the rest of the case, and a timestamp that steps back is believed only if the
+    next frame confirms it."""
     low_latency: bool = False
     """The operator waits for each frame's readings. `health` reports their latency, and the recorder writes
     in the pause after this method's maps."""

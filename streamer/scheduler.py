@@ -278,7 +278,7 @@ class Scheduler:
         return replace(health, latency=latency or None, recording=recording, problems=problems)
 
     def _log(self, event: Event, health: Health | None) -> None:
-        """EngineLog drops, changes of links, and each problem when it first appears."""
+        """Log drops, changes of links, and each problem when it first appears."""
         if isinstance(event, Drop):
             detail = f": {event.detail}" if event.detail else ""
             repeats = {"repeats": (event.device, event.reason)}

@@ -19,9 +19,9 @@ _APART_MM, _APART_RADIANS = 3.0, 0.05
 _STILL_MM, _STILL_RADIANS = 1.0, 0.02
 """Poses that differ by less than both show a probe that has not moved."""
 _LONGEST_LAG_S = 0.5
-"""Two links may carry one tracker this far apart in time. Paths that are newer need not have met yet."""
+"""One link may lag this far behind another that carries the same tracker, so newer poses may still differ."""
 _RETURNS_IN_A_CLASH = 3
-"""A tracker's glitch jumps away and back once. Two poses under one name keep doing so."""
+"""This many jumps back to the place just left mean two senders. A tracker's glitch makes only one."""
 _RENAME = "Give each its own name, or stop one."
 
 

@@ -33,7 +33,7 @@ from sonograde.streamer.settings import Name
 Parsed = TypeVar("Parsed")
 
 MAX_LISTED = 20 * MAX_TARGETS
-"""A longer list of targets is not even read."""
+"""A longer list of targets is refused unread. One that is only over MAX_TARGETS is refused by the engine."""
 Seconds = Annotated[float, Field(ge=-1e18, le=1e18, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1, le=1 << 31)]
 _Label = Annotated[str, Field(max_length=8 * MAX_NAME_CHARS)]
@@ -143,7 +143,7 @@ def parse_control(fields: Mapping[str, Any], arrival: float, raw: memoryview | b
             return _anatomy(message, raw, arrival)
     except RefusedMessage as refusal:
         match fields:
-            case {"type": "mark", "what": "case"}:  # or the last patient's results would stay
+            case {"type": "mark", "what": "case"}:  # even if faulty, it must clear the last patient
                 return Mark(arrival=arrival, what="case")
             case {"type": "targets", "targets": list(listed)}:
                 refusal.control, refusal.targets = "targets", tuple(_readable_targets(listed[:MAX_LISTED]))

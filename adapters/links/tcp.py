@@ -44,5 +44,5 @@ def hang_up(connection: socket.socket, how: int = socket.SHUT_RDWR) -> None:
     """Shut a connection down, which also wakes any thread that is blocked on it."""
     with suppress(OSError):
         connection.shutdown(how)
-    if sys.platform == "win32" and how == socket.SHUT_RDWR:  # where a shutdown wakes no one
+    if sys.platform == "win32" and how == socket.SHUT_RDWR:  # there, a shutdown wakes no thread
         ctypes.windll.kernel32.CancelIoEx(ctypes.c_void_p(connection.fileno()), None)

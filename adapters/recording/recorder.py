@@ -1,4 +1,7 @@
-"""Decides what is recorded, and in which case's file. It runs on the engine's thread, and only hands over."""
+"""Decides what is recorded, and in which case's file.
+
+It runs on the engine's thread, so it only queues entries. `Writer` puts them on disk from its own thread.
+"""
 
 import hashlib
 import logging
@@ -60,7 +63,10 @@ _PROCEDURE_S = 20 * 60
 
 
 class Recorder:
-    """Is told every event, result and map by the scheduler, and queues those to be kept for the writer.
+    """Queues for the writer those events, results and maps that are to be kept.
+
+    The scheduler calls `took` after each event, `mapping` when it starts a refresh (the making of a stream's
+    newest maps), and `mapped` when that has finished.
 
     A case gets a file only once something happens in it. Maps are thinned to each method's interval, idle
     ticks are left out, and `NoTissuePause` leaves out long stretches without a patient.
@@ -72,9 +78,9 @@ class Recorder:
         reserve_bytes = round(site.reserve_gb * 1e9)
         try:
             _warn_if_short(site, free_bytes(site.recordings) - reserve_bytes)
-            create(site.recordings, "trial").close()  # which removes it, being empty
+            create(site.recordings, "trial").close()  # tests the folder; closing deletes an empty file
         except OSError as error:
-            if error.errno not in DISK_FULL:  # that only stops the recording, until there is room
+            if error.errno not in DISK_FULL:  # a full disk only pauses the recording
                 raise InputError(
                     f"Cannot record to {site.recordings}: {error.strerror}. "
                     "Set `recordings` to a folder that can be written, or to false."
@@ -134,7 +140,7 @@ class Recorder:
         """Record an event and its results. `carry_over` is given when the event began a new case."""
         if isinstance(event, ModelChange):
             self._models[event.stream] = event.folder
-        urgent = self._pause.must_record(event, results, self._shows_no_tissue(event))
+        record_now = self._pause.must_record(event, results, self._shows_no_tissue(event))
         if isinstance(event, Resume) and self._unclosed:
             self._begin_case(self._unclosed.opening.case, None, [], [])
             self._opening, carry_over = self._unclosed.opening, None
@@ -146,7 +152,7 @@ class Recorder:
             label = event.label if isinstance(event, Mark) else None
             self._begin_case(case or self._case + 1, label, carry_over, results)
             return
-        if not urgent:
+        if not record_now:
             self._pause.hold_back((event, *results))
             return
         if isinstance(event, End | ModelChange):
@@ -162,9 +168,10 @@ class Recorder:
             self._put(event.arrival, event, *results, *checkpoint)
 
     def mapping(self, refresh: Refresh) -> None:
-        """Mark where a refresh was taken, if its maps may be recorded.
+        """Record where among the events a refresh began, if its maps may be recorded.
 
-        Not every refresh makes every map, so a round goes on until each that is showing has come.
+        A round of recording starts once in each `recorded_map_interval_s`. Not every refresh makes every map,
+        so the round lasts until each map that is showing has been recorded. Until then, that map is owed.
         """
         stream = refresh.stream
         now, last = self._clocks.get(stream, (0.0, 0.0)), self._mapped_at.get(stream)
@@ -178,7 +185,7 @@ class Recorder:
             self._put(now[0], MapsTaken(refresh=self._refreshes, stream=stream))
 
     def mapped(self, refresh: Refresh, maps: Sequence[Mapped]) -> None:
-        """Record a refresh's maps, if it was marked and they are final or still owed in this round."""
+        """Record a refresh's maps, if `mapping` recorded its start and they are final or still owed."""
         for place, (taken, number) in enumerate(self._making):
             if taken is refresh:
                 del self._making[place]
@@ -202,16 +209,20 @@ class Recorder:
         self._case, self._label, self._carried = case, label, len(carried)
         self._first_models = dict(self._models)
         self._opening = None
-        own = dropwhile(lambda result: not isinstance(result, Scene), results)  # the rest clear the last case
+        # The results before the new case's scene only clear the last case.
+        own = dropwhile(lambda result: not isinstance(result, Scene), results)
         start = (*carried, *(result for result in own if not isinstance(result, Mapped)))
         self._waiting: dict[Hashable, tuple[Entry, ...]] = {"start": start} if start else {}
+        """Entries that are written only if something worth recording follows. See `_reason_to_wait`."""
         self._busy_at = -math.inf
+        """When the last event other than a tick or a link's change arrived."""
         self._clocks: dict[str, tuple[float, float]] = {}
         """By stream, the newest frame's arrival and its time on the scanner's clock."""
         self._mapped_at: dict[str, tuple[float, float]] = {}
         self._owed: dict[str, set[str]] = {}
         """By stream, the maps that have not been recorded yet in the current round."""
         self._making: deque[tuple[Refresh, int]] = deque(maxlen=8)
+        """The refreshes that have begun and not finished, each with its number in the recording."""
         self._ok_readings: set[Key] = set()
         self._saved: CaseSnapshot | None = None
         self._saved_at = -math.inf
@@ -227,8 +238,8 @@ class Recorder:
         if old is None:
             return None
         snapshot = old.checkpoint.snapshot
-        given = snapshot.targets or snapshot.registration or old.surfaces
-        if given or snapshot.findings.cores or snapshot.last_contrast:
+        has_plan = snapshot.targets or snapshot.registration or old.surfaces
+        if has_plan or snapshot.findings.cores or snapshot.last_contrast:
             same_site = old.opening.site == self._site and old.checkpoint.models.keys() <= self._models.keys()
             if same_site and old.opening.format_version == FORMAT_VERSION:
                 return old
@@ -260,7 +271,10 @@ class Recorder:
         return (Checkpoint(snapshot=snapshot, models=identities),)
 
     def _reason_to_wait(self, event: Event, results: Sequence[Result]) -> Hashable:
-        """Return a key for an event that is written only if more follows. Only the last of a key is kept."""
+        """Return None if the event is to be written now, or else its key in `_waiting`.
+
+        A later event with the same key replaces it there, so an idle service does not fill the disk.
+        """
         if isinstance(event, Tick):
             if all(isinstance(result, Health) for result in results):
                 return ("idle", len(results)) if event.arrival - self._busy_at > _IDLE_S else None

@@ -102,9 +102,10 @@ def parse_root(text: str) -> Root:
 
 
 class Locator:
-    """Finds a sheet's files by their whole paths, with either kind of slash and in any letter case.
+    """Finds the file that a cell names, with either kind of slash and in any letter case.
 
-    Matching only the end of a path could pair one patient's scan with another's pathology.
+    `folder` is the sheet's own, where relative paths start. Every part of a path must match: matching only
+    its end could pair one patient's scan with another's pathology.
     """
 
     def __init__(self, folder: Path, roots: Sequence[Root] = ()) -> None:

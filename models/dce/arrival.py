@@ -42,7 +42,7 @@ class BolusTiming:
         return (self.baseline_s[0] <= times_s) & (times_s <= self.baseline_s[1])
 
     def placing(self, times_s: Floats) -> Bools:
-        """Return which of these (T,) times place the maps: they lie where the tissue then lay on average."""
+        """Return which of these (T,) times fix the maps' position, which is the tissue's mean over them."""
         return (min(self.arrival_s, times_s[-1]) <= times_s) & (
             times_s <= self.arrival_s + CONFIG.placement_s
         )

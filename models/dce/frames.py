@@ -1,4 +1,8 @@
-"""From frames to bins: repeats, flashes and blackouts are left out, and the rest are averaged over time."""
+"""From frames to bins: repeats, flashes and blackouts are left out, and the rest are averaged over time.
+
+A flash is the scanner's burst of high power, which brightens the picture and destroys bubbles. A blackout is
+an equally sudden darkening. `FrameScreening` follows both as a flash, whose level is negative in a blackout.
+"""
 
 import math
 from collections import deque
@@ -25,6 +29,7 @@ class FrameScreening:
         self._risen_db = 0.0
         """How far the mean level has lately risen."""
         self._has_speckle = False
+        """Whether the last good frame changed as noise does, with neighbouring cells going opposite ways."""
         self._recent_changes = deque([0.0], maxlen=5)
         """The summed absolute change of the cells in each of the last good frames."""
         self._flash_s: float | None = None
@@ -32,7 +37,7 @@ class FrameScreening:
         self._flash_db = 0.0
         """How far the mean level now is from its value before that flash."""
         self._first_jump_db = 0.0
-        """How far it was in the flash's first frame."""
+        """`_flash_db` in the flash's first frame, or 0 once the level has jumped back."""
         self.changed_s = 0.0
         """When the picture last changed."""
 
@@ -43,32 +48,35 @@ class FrameScreening:
         if self._previous is None:
             self._previous, self._previous_s, self.changed_s = cells, clock_s, clock_s
             return None
-        changed, total, size, opposed = frame_difference(cells, self._previous)
+        changed_cells, net_change, absolute_change, opposed_cells = frame_difference(cells, self._previous)
         still = (
             in_bolus
             and self._flash_s is None
-            and size < CONFIG.repeat_change_ratio * median(self._recent_changes)
+            and absolute_change < CONFIG.repeat_change_ratio * median(self._recent_changes)
         )
         # Where there is no noise, as on a black baseline, equal frames are true measurements.
-        if self._has_speckle and (still or changed < CONFIG.repeat_changed_share * cells.size):
+        if self._has_speckle and (still or changed_cells < CONFIG.repeat_changed_share * cells.size):
             return "repeated"
         self._previous = cells
-        fan_cells = max(changed, CONFIG.min_fan_share * cells.size)
-        step_db = self._db_per_grey * total / fan_cells
+        fan_cells = max(changed_cells, CONFIG.min_fan_share * cells.size)
+        step_db = self._db_per_grey * net_change / fan_cells
         elapsed_s, self._previous_s = clock_s - self._previous_s, clock_s
+        # The start of a wash-in is steep too, so a larger step is allowed until the level has risen.
         starting = self._risen_db < CONFIG.washed_in_db
         acceleration = CONFIG.wash_in_acceleration_db_s2 if starting else CONFIG.passage_acceleration_db_s2
         allowed_db = CONFIG.flash_db + acceleration * elapsed_s**2
-        if changed:
+        if changed_cells:
             self.changed_s = clock_s
+        # A step that only continues the last good frame's trend is no flash.
         abrupt_db = abs(step_db) - 2 * abs(self._step_db)
         if self._flash_s is None and abrupt_db > allowed_db:
             self._flash_s, self._flash_db, self._first_jump_db = clock_s, step_db, step_db
         elif self._flash_s is not None:
             self._follow_flash(step_db, clock_s - self._flash_s, in_bolus)
-        elif changed:
-            self._recent_changes.append(size)
-            self._has_speckle, self._step_db = opposed > CONFIG.speckle_opposed_share * fan_cells, step_db
+        elif changed_cells:
+            self._recent_changes.append(absolute_change)
+            self._has_speckle = opposed_cells > CONFIG.speckle_opposed_share * fan_cells
+            self._step_db = step_db
             remembered_db = self._risen_db * math.exp(-elapsed_s / CONFIG.washed_in_memory_s)
             self._risen_db = max(remembered_db + step_db, 0.0)
         return None if self._flash_s is None else "flash" if self._flash_db > 0 else "dark"

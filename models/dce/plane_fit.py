@@ -218,8 +218,11 @@ def _normal_equations(sample: _CurveSample, now: _Candidate) -> tuple[Floats, Fl
 
 
 def _eliminate_own(normal: Floats, damping: float) -> tuple[Floats, Floats, Floats]:
-    """The inverse of each curve's own block (N, 6, 6), how its own numbers give way to the shared ones
-    (N, 6, S), and the shared numbers' normal matrix (S, S) once they have."""
+    """Eliminate each curve's own parameters from the normal equations, given S shared parameters.
+
+    Returns the inverse of each curve's own block (N, 6, 6), that inverse times the block that couples it to
+    the shared parameters (N, 6, S), and the Schur complement (S, S).
+    """
     # One unit in any number is a large change, so the added 1 is a weak prior. It keeps the blocks regular.
     inverse = np.linalg.inv(normal[:, :_OWN, :_OWN] * (1 + damping * np.eye(_OWN)) + np.eye(_OWN))
     coupling = inverse @ normal[:, :_OWN, _OWN:]

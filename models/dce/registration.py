@@ -7,6 +7,7 @@ passed, `refined_path` applies it again against the bins on both sides, and carr
 across the stretches that had no pattern. `has_zoom` then looks for a change of scale that single bins did not
 show. The method is our own.
 
+A bin is the mean of 0.2 s of frames, and a template is a mean of other bins' aligned patterns.
 A pattern is the picture's detail between about 1 and 9 mm, which leaves out depth gain and most of the
 wash-in. Its pixels are two cells wide. Offsets are (down, across) in cells, from where the tissue first lay.
 """
@@ -28,13 +29,13 @@ from sonograde.models.dce.grid import shifted
 from sonograde.models.kernels.compilation import kernel
 
 _SURROUNDS = (2, 4)
-"""Half the sides of the squares whose mean is taken from the picture. The wider serves wherever it fits."""
+"""Half the sides of the squares whose mean is subtracted from the picture. The wider is used if it fits."""
 _PADDING = 12
-"""Empty columns after a pattern's last, so that its rows can be shifted as one long line."""
+"""A pattern ends in this many empty columns, so that its rows can be shifted as one long line."""
 _ZOOMS = (0.5, 0.6, 0.7, 0.77, 0.84, 0.92, 1.09, 1.19, 1.3, 1.42, 1.65, 2.0)
 """The magnifications that are tried, which lie close enough together for one of them to match."""
 _NO_ZOOMS = (0.975, 1.0, 1.025)
-"""Resampling smooths a pattern's noise and so raises its correlation, which these show without a zoom."""
+"""The controls for `_ZOOMS`. Resampling smooths noise, and so raises a correlation even without a zoom."""
 _BREATHS_S = np.geomspace(CONFIG.min_breath_s, CONFIG.max_breath_s, 80)
 """The respiratory periods that are tried."""
 _ROUNDS = 8
@@ -132,6 +133,7 @@ def match(pattern: Floats, templates: Floats, expected: Floats, variance: float)
         return not_found
     around = np.sqrt(explained[row - 1 : row + 2, column - 1 : column + 2]).tolist()
     (a, up, b), (left, top, right), (c, below, d) = around
+    # These are the peak's curvatures down, across and mixed. The least is their matrix's smaller eigenvalue.
     tall, wide, skew = 2 * top - up - below, 2 * top - left - right, (b + c - a - d) / 4
     least_curvature = (tall + wide) / 2 - math.hypot((tall - wide) / 2, skew)
     # The picture's edge gives even a straight front this much of a peak.
@@ -158,14 +160,16 @@ class PlaneRegistration:
     def __init__(self, is_bmode: bool) -> None:
         self._is_bmode = is_bmode
         self._templates: Floats | None = None
+        """Running means of the patterns: one for B-mode, or a recent and a long-term one for contrast."""
         self._counts = self._last = np.empty((0, 0), np.float32)
         """How often each of the templates' pixels has been learned, and the pattern that was learned last."""
         self._learned = 0
         self._in_bolus = False
-        self._drift, self._usual_drift, self._variance = np.zeros(2), np.zeros(2), 0.0
-        """The newest offset less what the pose explains, its running mean, and its variance."""
+        self._tissue_offset, self._usual_offset, self._variance = np.zeros(2), np.zeros(2), 0.0
+        """The newest offset less what the pose explains, its running mean, and its variance. Unlike
+        `BinAlignment.drift`, it includes respiration."""
         self._smoothed, self._slide = np.zeros((2, 2)), np.zeros(2)
-        """That offset smoothed once and twice, and `BinAlignment.drift`."""
+        """That offset smoothed once and twice, and the slide that is reported as `BinAlignment.drift`."""
         self._correlations: deque[float] = deque(
             maxlen=CONFIG.lasting_template_bins if is_bmode else CONFIG.recent_template_bins
         )
@@ -192,35 +196,46 @@ class PlaneRegistration:
         if self._templates is None:
             self._templates = np.zeros((1 if self._is_bmode else 2, *pattern.shape), np.float32)
             self._counts, self._last = np.zeros_like(pattern), pattern
-        # Cells that have only just joined the fan are not in the templates yet.
+        # Cells that have only just joined the fan are not in the templates yet. Adding 0 × the last pattern
+        # copies its NaNs, which masks them.
         whole, pattern = pattern, pattern + f32(0) * self._last
         prior = min(self._variance + CONFIG.step_variance_cells2, 9 * CONFIG.step_variance_cells2)
-        found = match(pattern, self._templates, pose_offset + self._drift, prior)
+        found = match(pattern, self._templates, pose_offset + self._tissue_offset, prior)
         change = _mean_square(shifted(pattern, *found.offset / 2) - self._templates[0]) + 1
         departure = self._departure(pattern, found, change)
         if self._lost:
             self._variance = prior
             return BinAlignment(
-                pose_offset + self._drift, math.inf, self._slide, departure=1.0, lost=self._lost
+                pose_offset + self._tissue_offset, math.inf, self._slide, departure=1.0, lost=self._lost
             )
         # Without a pattern, the best guess returns to the middle of the respiratory motion.
-        guess = self._drift if math.isfinite(found.variance) else (self._drift + self._usual_drift) / 2
-        share = prior / (prior + found.variance)
-        self._drift = guess + share * (found.offset - pose_offset - guess)
-        self._variance = min((1 - share) * prior, CONFIG.step_variance_cells2)
+        guess = (
+            self._tissue_offset
+            if math.isfinite(found.variance)
+            else (self._tissue_offset + self._usual_offset) / 2
+        )
+        kalman_gain = prior / (prior + found.variance)
+        self._tissue_offset = guess + kalman_gain * (found.offset - pose_offset - guess)
+        self._variance = min((1 - kalman_gain) * prior, CONFIG.step_variance_cells2)
         self._changes.append(change)
-        self._learn(whole, pose_offset + self._drift, found.correlation)
+        self._learn(whole, pose_offset + self._tissue_offset, found.correlation)
         recent, oldest = self._templates[0].ravel(), self._templates[-1].ravel()
         lasting = bool(2 * recent @ oldest > CONFIG.lasting_concordance * (recent @ recent + oldest @ oldest))
         lasting &= found.variance < CONFIG.lasting_variance_cells2
-        self._smoothed[0] += (self._drift - self._smoothed[0]) / CONFIG.drift_smoothing_bins
+        self._smoothed[0] += (self._tissue_offset - self._smoothed[0]) / CONFIG.drift_smoothing_bins
         step = (self._smoothed[0] - self._smoothed[1]) / CONFIG.drift_smoothing_bins
         self._smoothed[1] += step
         self._slide = self._slide + lasting * step
-        return BinAlignment(pose_offset + self._drift, found.variance, self._slide, lasting, departure)
+        return BinAlignment(
+            pose_offset + self._tissue_offset, found.variance, self._slide, lasting, departure
+        )
 
     def _departure(self, pattern: Floats, found: PanelMatch, change: float) -> float:
-        """Return the bin's departure from the plane, and update whether the plane is lost."""
+        """Return the bin's departure from the plane, and update whether the plane is lost.
+
+        `change` is the mean square difference from the template. Below, `kept` is the share of the usual
+        correlation that this bin keeps, and `least` is the share under which the plane may be lost.
+        """
         if not (self.has_pattern and (self._is_bmode or self._in_bolus)):
             return 0.0
         usual = statistics.median(self._correlations)
@@ -250,7 +265,7 @@ class PlaneRegistration:
     def _learn(self, pattern: Floats, offset: Floats, correlation: float) -> None:
         assert self._templates is not None
         self._learned += 1
-        self._usual_drift += (self._drift - self._usual_drift) / min(
+        self._usual_offset += (self._tissue_offset - self._usual_offset) / min(
             self._learned, CONFIG.lasting_template_bins
         )
         if self._is_bmode and self._in_bolus:
@@ -389,9 +404,11 @@ def _smoothed_path(
     slow = np.exp(-0.5 * np.minimum((lags_s[:, seen] / CONFIG.drift_s) ** 2, 60))
     weights = 1 / noise
     quick = measured - slow[seen] @ (measured * weights[:, None]) / (slow[seen] @ weights)[:, None]
+    # The respiratory period is the peak of the periodogram of the quick motion.
     waves = np.exp(2j * np.pi * times_s[seen] / _BREATHS_S[:, None]) * weights
     breath_s = _BREATHS_S[(abs(waves @ quick) ** 2).sum(axis=1).argmax()]
     power = weights @ ((quick**2).sum(axis=1) - variances[seen]) / weights.sum()
+    # From here on, `respiration` and `drift` are covariances between every bin and the bins that were seen.
     rhythm = np.exp(-0.5 * np.minimum((lags_s[:, seen] / CONFIG.breath_memory_s) ** 2, 60))
     rhythm *= np.cos(2 * np.pi * lags_s[:, seen] / breath_s)
     jerks = CONFIG.jerk_share**2 * np.exp(-0.5 * np.minimum((lags_s[:, seen] / CONFIG.jerk_s) ** 2, 60))
@@ -399,10 +416,10 @@ def _smoothed_path(
         power * (power > CONFIG.min_respiration_cells**2) * (rhythm + jerks),
         CONFIG.drift_sd_cells**2 * slow,
     )
-    amounts = np.linalg.solve(respiration[seen] + drift[seen] + np.diag(noise), measured)
+    coefficients = np.linalg.solve(respiration[seen] + drift[seen] + np.diag(noise), measured)
     # A drift does not come back once the pattern has gone: it stays where it was last seen.
-    held = [np.interp(times_s, times_s[seen], each) for each in (drift[seen] @ amounts).T]
-    return respiration @ amounts, np.column_stack(held)
+    held = [np.interp(times_s, times_s[seen], each) for each in (drift[seen] @ coefficients).T]
+    return respiration @ coefficients, np.column_stack(held)
 
 
 def _mean_square(pattern: Floats) -> float:

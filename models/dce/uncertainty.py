@@ -1,7 +1,8 @@
-"""What a pixel's covariance says about its parameters.
+"""Turns a fit's covariance into intervals of its parameters, and tests whether its class is certain.
 
-A covariance is (..., 4, 4), of ln PI, PT, ln μ and ln κ. Those four fix the fitted curve, and with it every
-parameter but the similarities and the B-mode level.
+A covariance is (..., 4, 4), of ln PI, PT, ln μ and ln κ: the peak intensity, the peak time, the mean transit
+time and the skewness. Those four fix the fitted curve, and with it every parameter but the similarities and
+the B-mode level. `parameters.MEANINGS` explains the short names. A place is a cell of a map, or a target.
 """
 
 from collections.abc import Mapping
@@ -18,12 +19,16 @@ _DEVIATIONS_90 = 1.645
 
 
 def intervals(values: Mapping[str, float], covariance: Floats) -> dict[str, tuple[float, float]]:
-    """Return the 90% intervals of one place's `mu`, `kappa` and `pt`, as far as `values` holds them."""
+    """Return the 90% intervals of one place's `mu`, `kappa` and `pt`, as (low, high).
+
+    One is left out if `values` lacks the parameter, or if it is too wide to mean anything.
+    """
+    # These are half-widths: in seconds for `pt`, and of the logarithm for `mu` and `kappa`.
     _, pt, mu, kappa = (_DEVIATIONS_90 * np.sqrt(covariance.diagonal().astype(float))).tolist()
     found = {
-        name: (values[name] / float(np.exp(reach)), values[name] * float(np.exp(reach)))
-        for name, reach in (("mu", mu), ("kappa", kappa))
-        if name in values and reach < 10
+        name: (values[name] / float(np.exp(half_width)), values[name] * float(np.exp(half_width)))
+        for name, half_width in (("mu", mu), ("kappa", kappa))
+        if name in values and half_width < 10
     }
     return found | ({"pt": (values["pt"] - pt, values["pt"] + pt)} if "pt" in values and pt < 1e3 else {})
 
@@ -39,10 +44,10 @@ def is_settled(
     needed = np.isfinite([parameters[name] for name in (*names, "pi", "mu", "kappa")])
     settled = np.array(needed.all(axis=0) & np.isfinite(covariance).all(axis=(-2, -1)))
     values = {name: parameters[name][settled] for name in (*names, "pi", "pt", "mu", "kappa")}
-    odds = classifier.log_odds(np.array([values[name] for name in names], dtype=float))
+    log_odds = classifier.log_odds(np.array([values[name] for name in names], dtype=float))
     sides = _sigma_points(values, covariance[settled], names)
     low, high = np.array([[classifier.log_odds(point) for point in side] for side in sides])
-    settled[settled.copy()] = abs(odds) > _DEVIATIONS_90 * np.sqrt((((high - low) / 2) ** 2).sum(axis=0))
+    settled[settled.copy()] = abs(log_odds) > _DEVIATIONS_90 * np.sqrt((((high - low) / 2) ** 2).sum(axis=0))
     return settled
 
 
@@ -52,9 +57,8 @@ def _sigma_points(values: Mapping[str, Floats], covariance: Floats, names: tuple
     centre = np.array(
         [np.log(values["pi"]), np.nan_to_num(values["pt"]), np.log(values["mu"]), np.log(values["kappa"])]
     )
-    regular = covariance.astype(float) * (
-        1 + 1e-5 * np.eye(4)
-    )  # rounding to float32 must not leave it singular
+    # The diagonal is raised a little, since rounding to float32 may have left the matrix singular.
+    regular = covariance.astype(float) * (1 + 1e-5 * np.eye(4))
     directions = np.linalg.cholesky(regular).transpose(2, 1, 0).clip(-20, 20)
     at_centre, points = _parameters(centre), np.empty((2, 4, len(names), centre.shape[1]))
     for side, sign in enumerate((-1, 1)):
@@ -68,8 +72,10 @@ def _sigma_points(values: Mapping[str, Floats], covariance: Floats, names: tuple
 
 
 def _parameters(numbers: Floats) -> dict[str, Floats]:
+    """Return the (N,) parameters of the curves whose ln PI, PT, ln μ and ln κ are the (4, N) `numbers`."""
     peak, mu, kappa = np.exp(numbers[[0, 2, 3]].astype(float))
     rise_s = 2 * kappa * mu**2 / (np.sqrt(1 + 4 * (kappa * mu) ** 2) + 1)
     alpha = peak * np.sqrt(2 * np.pi * rise_s / kappa) * np.exp(kappa * (rise_s - mu) ** 2 / (2 * rise_s))
     found = curve_parameters(LdrwFit(alpha, mu, kappa, numbers[1] - rise_s, mu))
-    return found | {"int": -found["pt"]}  # the fit's end stays where it is
+    # `int` is the fit's end less the peak time. Only its differences are used, so the fixed end is left out.
+    return found | {"int": -found["pt"]}

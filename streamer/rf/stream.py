@@ -68,15 +68,15 @@ class RfStream(Stream):
         self._firing_time: float | None = None
         self._setup: _Setup | None = None
         self._state = Condition("no_signal", "No frames have come yet.")
-        """The hold's, as in `states.py`."""
+        """The hold's state, as `states.py` defines it."""
         self._newest: tuple[PlacedFrame, Array] | None = None
         """The last frame that was used, as it came and as arranged."""
         self._time: float | None = None
         self._clocks: deque[tuple[float, float]] = deque(maxlen=WINDOW)
         """The newest frames' arrivals, and their times on the scanner's clock."""
         self._needles: _Needles | None = None
-        self._pictures = self._windows = 0
-        """These two count the times that the B-mode, and the tissue maps, have turned false."""
+        self._bmode_version = self._tissue_version = 0
+        """The version numbers of the B-mode and of the tissue maps. Each rises when its maps are outdated."""
         self._job: MapJob | None = None
         self._readings: dict[PlacedTarget, Grade] = {}
 
@@ -85,7 +85,7 @@ class RfStream(Stream):
         if self._model is None or self._model.features != model.features:
             return False
         self._model = model
-        self._windows += 1
+        self._tissue_version += 1
         self._renew()
         return True
 
@@ -158,7 +158,7 @@ class RfStream(Stream):
         if self._pose is None:
             return {}
         graded = TISSUE_MAPS if self._model and self._full_window else ()
-        return {BMODE: self._pictures} | dict.fromkeys(graded, self._windows)
+        return {BMODE: self._bmode_version} | dict.fromkeys(graded, self._tissue_version)
 
     def job(self) -> MapJob | None:
         if self._job is None and self._pose is not None:
@@ -202,14 +202,14 @@ class RfStream(Stream):
         keep_frames = not self._model or self._model.features.recipe != "aligned"
         hold = HoldTracker(layout, self._settings.frame_rate_hz, slots, keep_frames, PLANE_TOLERANCE_MM)
         self._setup = _Setup(layout, hold, StripGrader(self._training), MapMaker(layout))
-        self._pictures += 1
+        self._bmode_version += 1
         return None
 
     def _renew(self) -> None:
         """Forget the readings and the map job, which the newest frame or state has outdated."""
         self._job, self._readings = None, {}
-        self._pictures += self._pose is None
-        self._windows += self._full_window is None
+        self._bmode_version += self._pose is None
+        self._tissue_version += self._full_window is None
 
     def _grade_fields(
         self, targets: Sequence[PlacedTarget], angles_deg: Sequence[float]

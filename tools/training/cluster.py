@@ -23,6 +23,7 @@ class _ClusterBackend(DaskDistributedBackend):  # type: ignore[misc]
 
 @contextmanager
 def on_cluster(scheduler: str) -> Iterator[None]:
+    """Send joblib's tasks to the Dask scheduler at this address, for the length of a `with` block."""
     try:
         client = Client(scheduler, timeout=_CONNECT_S)
     except (OSError, ValueError) as error:
@@ -46,7 +47,7 @@ def on_cluster(scheduler: str) -> Iterator[None]:
 
 
 def _check_versions(client: Client) -> None:
-    """Refuse workers with another release, which could compute other features than this one."""
+    """Refuse workers that run another release of Sonograde, since its features could differ from ours."""
     own = version("sonograde")
     for worker, theirs in client.run(version, "sonograde", on_error="return").items():
         if theirs != own:

@@ -64,4 +64,5 @@ def read_command(text: str, arrival: float) -> Command:
             return parse_control({"type": "core_edit", "target": rest}, arrival)
         case "mri", [name, level]:
             return parse_control({"type": "target_edit", "name": name, "mri": level.lower()}, arrival)
-    raise RefusedMessage("malformed", f"the text is not understood; {_USAGE}")  # it may hold a patient's name
+    # The refusal does not quote the text, which may hold a patient's name.
+    raise RefusedMessage("malformed", f"the text is not understood; {_USAGE}")

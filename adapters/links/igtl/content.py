@@ -17,9 +17,9 @@ LABEL_BYTES = 63
 MAX_STRING_BYTES = 65535
 STATUS_OK, STATUS_NOT_READY = 1, 13
 
-_POINT = struct.Struct(">64s32s4s3f24x")  # label, group, colour, position; then diameter and owner
+_POINT = struct.Struct(">64s32s4s3f24x")  # label, group, colour, position; diameter and owner are skipped
 _STRING = struct.Struct(">HH")  # character set, length
-_STATUS = struct.Struct(">H8x20s")  # code, sub-code, name
+_STATUS = struct.Struct(">H8x20s")  # code and name; the sub-code between them is skipped
 
 
 class Marker(NamedTuple):
@@ -35,6 +35,7 @@ def read_points(content: memoryview) -> list[Marker]:
     count, remainder = divmod(len(content), _POINT.size)
     if remainder:
         raise RefusedMessage("malformed", f"a POINT list is not a whole number of {_POINT.size}-byte points")
+    # A list between MAX_TARGETS and MAX_LISTED is still read, and it is the engine that refuses it.
     if count > MAX_LISTED:
         raise RefusedMessage(
             "too_large", f"the list has {count} points, over the limit of {MAX_TARGETS} targets"

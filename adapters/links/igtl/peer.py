@@ -23,7 +23,7 @@ STALL_S = 10.0
 
 _CLOSED = "the peer closed the connection"
 _SEND_BUFFER_BYTES = 256 << 10
-"""Whatever the system buffers for a slow viewer is old by the time it is read."""
+"""The send buffer is kept small, since what waits in it for a slow viewer is old by the time it is read."""
 
 
 class Peer:
@@ -58,7 +58,7 @@ class Peer:
 
     @property
     def frozen(self) -> bool:
-        """Whether a source sends only keep-alives. It takes two, since Slicer's greeting looks like one."""
+        """Whether a source sends only keep-alives. Two must come, since Slicer's greeting looks like one."""
         return self.is_source and self._keep_alives > 1
 
     def start(self) -> None:

@@ -15,7 +15,7 @@ from sonograde.streamer.limits import MAX_DEVICES
 STATUS_KEY = "TransformStatus"
 
 _TRANSFORM = struct.Struct(">12f")  # three axes, then the origin
-_TOOL = struct.Struct(">20s2x12f")
+_TOOL = struct.Struct(">20s2x12f")  # one tool of a TDATA: its name, 2 skipped bytes, its transform
 
 
 def status_is_ok(metadata: Mapping[str, str], key: str = STATUS_KEY) -> bool:
@@ -41,7 +41,7 @@ def read_position(message: IgtlMessage, arrival: float, link: str) -> Pose:
 
 def _rotation_matrix(quaternion: tuple[float, float, float, float]) -> Floats:
     """Return the (3, 3) rotation for (x, y, z, w), or NaN, which the engine takes as lost tracking."""
-    # The import takes 27 ms and few trackers send POSITION, so start-up does not pay. A pose costs 8 µs.
+    # This is imported on first use, because it would add 27 ms to start-up and few trackers send POSITION.
     from scipy.spatial.transform import Rotation
 
     if not 0 < math.hypot(*quaternion) < math.inf:
@@ -92,6 +92,7 @@ def _check_count(count: int) -> None:
 
 
 def _from_columns(numbers: Sequence[float]) -> Floats:
+    """Return the (4, 4) matrix whose top three rows are sent as 12 numbers, column by column."""
     return np.array([numbers[0::3], numbers[1::3], numbers[2::3], (0, 0, 0, 1)])
 
 

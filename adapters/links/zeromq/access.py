@@ -37,7 +37,8 @@ class AccessControl:
     """Answers libzmq's authentication requests and follows its socket monitors, on one thread."""
 
     def __init__(self, context: zmq.Context[Socket], settings: ZmqSettings) -> None:
-        self._pair = read_pair(settings.secret_key) if settings.secret_key else None
+        self._key_pair = read_pair(settings.secret_key) if settings.secret_key else None
+        """The service's public and secret keys for CURVE, ZeroMQ's encryption, if the site uses it."""
         self._client_keys = read_client_keys(settings.client_keys) if settings.client_keys else None
         self._ports: list[tuple[Port, Socket]] = []
         """Each port with its monitor socket."""
@@ -46,12 +47,12 @@ class AccessControl:
 
     def open(self, socket: Socket, port: Port) -> None:
         """Configure a socket, monitor it, and bind it to the port's endpoint."""
-        socket.zap_domain = b"%d" % len(self._ports)
+        socket.zap_domain = b"%d" % len(self._ports)  # `_authenticate` finds the port by this index
         socket.handshake_ivl = 5000
         socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 3, 1
         watched = _WATCHED
-        if self._pair:
-            socket.curve_publickey, socket.curve_secretkey = self._pair
+        if self._key_pair:
+            socket.curve_publickey, socket.curve_secretkey = self._key_pair
             socket.curve_server = True
             watched |= zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL  # a peer without CURVE may hang up first
         self._ports.append((port, socket.get_monitor_socket(watched)))
@@ -88,10 +89,11 @@ class AccessControl:
             case zmq.EVENT_DISCONNECTED:
                 port.disconnected(event["value"])
             case _:
-                needs = "CURVE with this service's public key" if self._pair else "no CURVE"
+                needs = "CURVE with this service's public key" if self._key_pair else "no CURVE"
                 port.drop("not_allowed", f"a handshake failed; a peer must be PUSH or SUB, and use {needs}")
 
     def _authenticate(self, zap_request: list[bytes]) -> None:
+        """Admit or refuse one new client. `port.peers` already counts it."""
         version, request, domain, address, _, _, *credentials = zap_request
         port, host, verdict = self._ports[int(domain)][0], address.decode(errors="replace"), _ADMIT
         if self._client_keys is not None and z85.encode(b"".join(credentials)) not in self._client_keys:

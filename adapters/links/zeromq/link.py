@@ -41,7 +41,7 @@ def pull_socket(context: zmq.Context[Socket]) -> Socket:
 def receive_event(socket: Socket, link: str) -> tuple[Event, int]:
     """Return the next event and its connection's handle. A frame's pixels view libzmq's buffer."""
     parts = [socket.recv(copy=False)]
-    while parts[-1].more and len(parts) < 3:  # three are enough to refuse it by
+    while parts[-1].more and len(parts) < 3:  # a third part already makes it invalid
         parts.append(socket.recv(copy=False))
     while socket.get(zmq.RCVMORE):
         socket.recv()

@@ -55,9 +55,8 @@ class Port:
         self.peers += 1
         self.report()
         duplicate = _duplicate_socket(handle, parse_address(self.endpoint).port)
-        if (
-            duplicate and self.peers > 2 * MAX_CLIENTS
-        ):  # peers that never shake hands must not use up our handles
+        # Peers that never finish their handshake must not use up our file handles.
+        if duplicate and self.peers > 2 * MAX_CLIENTS:
             with duplicate:
                 self._cut(
                     duplicate, "too_many_clients", f"a peer was cut off: the limit is {MAX_CLIENTS} clients"
@@ -67,7 +66,10 @@ class Port:
                 self._connections[handle] = _WatchedConnection(duplicate)
 
     def handshake_succeeded(self) -> None:
-        """Credit the newest waiting connection, as libzmq names none. A wrong guess only miscounts a drop."""
+        """Mark the newest waiting connection's handshake as done.
+
+        libzmq does not say which connection it was. A wrong guess only miscounts a drop.
+        """
         if waiting := [each for each in self._connections.values() if not each.handshake_done]:
             waiting[-1].handshake_done = True
 
@@ -76,9 +78,8 @@ class Port:
             connection = self._connections.pop(handle, None)
         if connection:
             with connection.duplicate:
-                if connection.handshake_done and _is_open(
-                    connection.duplicate
-                ):  # so it was libzmq that hung up
+                # If the peer's end is still open, libzmq hung up, which it does for too large a part.
+                if connection.handshake_done and _is_open(connection.duplicate):
                     self.drop("too_large", f"a peer was cut off for a part over {self._part_limit}")
         self.peers -= 1
         self.report()
@@ -109,9 +110,11 @@ class Port:
             return bool(self._connections) and len(selector.select(0)) < len(self._connections)
 
     def drop(self, reason: str, detail: str = "") -> None:
+        """Report a refusal to the engine as a `Drop`. This closes no connection."""
         self._submit(Drop(arrival=time.perf_counter(), device=self.name, reason=reason, detail=detail))
 
     def report(self) -> None:
+        """Tell the engine how many peers the port has."""
         self._submit(
             LinkChange(
                 arrival=time.perf_counter(),

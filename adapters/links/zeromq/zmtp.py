@@ -84,7 +84,7 @@ class ZmtpPullPort:
             sender.handshake()
             for parts in sender.messages():
                 self._take(parts, connection.fileno())
-                del parts  # or a frame would be held until the next has come
+                del parts  # frees the frame's memory while we wait for the next
         except RefusedMessage as refusal:
             self._drop(refusal.reason, refusal.detail)
         except (EOFError, OSError):
