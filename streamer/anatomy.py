@@ -4,10 +4,8 @@ A lesion belongs to its target, which `TargetList` keeps: it has that target's n
 Surfaces are too large for every snapshot, so targets and snapshots name them by a checksum.
 """
 
-import math
 import zlib
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,14 +16,10 @@ from sonograde.streamer.events import (
     Anatomy,
     CaseSnapshot,
     Lesion,
-    Pose,
     Resume,
     Target,
-    TargetEdit,
-    Targets,
 )
 from sonograde.streamer.limits import MAX_TARGETS, MAX_TRIANGLES
-from sonograde.streamer.settings import Settings
 from sonograde.streamer.targets import FURTHEST_MM, RefusedError, TargetList
 from sonograde.streamer.transforms import apply
 
@@ -180,28 +174,6 @@ def surfaces_of(snapshot: CaseSnapshot, events: Iterable[object]) -> tuple[Surfa
         if not missing:
             break
     return tuple(found)
-
-
-def anatomy_after(events: Iterable[object], settings: Settings) -> WorldAnatomy:
-    """Return one case's anatomy as these events leave it, by the last valid registration among them."""
-    targets = TargetList(settings.registration)
-    anatomy = CaseAnatomy(targets)
-    to_world = targets.to_world
-    for event in events:
-        with suppress(RefusedError):
-            match event:
-                case Anatomy():
-                    anatomy.apply(event)
-                case Targets() | TargetEdit():
-                    targets.apply(event)
-                case Pose() if settings.long_names.get(event.device, event.device) == settings.registration:
-                    if math.isfinite(event.time):
-                        targets.register(event)
-                case Resume():
-                    targets.restore(event.snapshot, 0.0)
-                    anatomy.restore(event)
-        to_world = to_world if targets.to_world is None else targets.to_world
-    return WorldAnatomy() if to_world is None else anatomy.placed_by(to_world).in_world()
 
 
 def _target_at(lesion: Lesion) -> Target:

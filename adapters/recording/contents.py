@@ -75,13 +75,13 @@ def write_sheet(sheet: Path, paths: Sequence[Path]) -> int:
         case = {"patient": path.stem, "file": _relative_path(sheet.parent, path)}
         try:
             recording = Recording(path)
-            findings = read_record(recording, with_holds=False).findings
+            record = read_record(recording, with_holds=False)
         except (InputError, OSError) as error:
             if len(paths) == 1:
                 raise
             log.warning("%s gets no rows. %s", path, error)
             continue
-        cores, case["case_label"] = findings.cores, findings.label or recording.opening.label or ""
+        cores, case["case_label"] = record.findings.cores, record.label or ""
         rows += [
             case | {"target": core.target.name, "core": core.target_core, "mri": core.target.mri}
             for core in cores

@@ -8,7 +8,7 @@ from itertools import takewhile
 from sonograde.adapters.recording.entries import Checkpoint, Entry, NextCase, Opening
 from sonograde.adapters.recording.format_1 import derive_findings
 from sonograde.adapters.recording.reader import Recording
-from sonograde.streamer.events import Event, Frame, Mark, Resume
+from sonograde.streamer.events import CaseLabel, Event, Frame, Mark, Resume
 from sonograde.streamer.results import Findings, Reading, Scene
 
 _LONGEST_CASE_S = 1e8
@@ -39,6 +39,8 @@ class CaseRecord:
     findings: Findings
     marked_at: dict[int, datetime]
     """When each core's mark came, by the core's id."""
+    label: str | None
+    """The case's label. An older recording has it only in its opening."""
 
 
 def read_record(recording: Recording, with_holds: bool = True) -> CaseRecord:
@@ -50,15 +52,18 @@ def read_record(recording: Recording, with_holds: bool = True) -> CaseRecord:
     if recording.opening.format_version == 1:
         entries = format_1_entries(recording, with_holds)
     else:  # a checkpoint repeats the record, and outlives damage and a full disk
-        entries = _within_case(recording, Mark, Resume, Findings, Checkpoint)
+        entries = _within_case(recording, Mark, CaseLabel, Resume, Findings, Checkpoint)
     clock, findings = WallClock(recording.opening), Findings(case=recording.opening.case)
     marked_at: dict[int, datetime] = {}
+    first_label = recording.opening.label
     for entry in entries:
         clock.follow(entry)
+        if isinstance(entry, CaseLabel):
+            first_label = None
         if isinstance(entry, Findings | Checkpoint):
             findings = entry if isinstance(entry, Findings) else entry.snapshot.findings
             marked_at = {core.id: clock.now for core in findings.cores} | marked_at
-    return CaseRecord(findings, marked_at)
+    return CaseRecord(findings, marked_at, findings.label or first_label)
 
 
 def format_1_entries(recording: Recording, with_holds: bool = True) -> Iterator[Entry]:

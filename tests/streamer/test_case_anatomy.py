@@ -7,7 +7,6 @@ import pytest
 
 from sonograde.models.anatomy import Surface
 from sonograde.models.folder import PHANTOM_MODELS, read_folder
-from sonograde.streamer.anatomy import anatomy_after
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import (
     Anatomy,
@@ -15,7 +14,6 @@ from sonograde.streamer.events import (
     CoreEdit,
     Lesion,
     Mark,
-    Pose,
     Target,
     TargetEdit,
     Targets,
@@ -218,14 +216,3 @@ def test_anatomy_and_the_label_end_with_the_case_unless_they_came_for_the_next_p
     assert room.state.get("findings").label == "second"
     room.send(Mark, what="case")
     assert (names(room), room.engine.anatomy().lesions, room.state.get("scene").label) == ([], (), None)
-
-
-def test_anatomy_after_some_events_keeps_the_last_valid_registration():
-    events = [
-        Anatomy(arrival=0, gland=ball((1, 2, 3), 9, 1)),
-        Pose(arrival=1, device="MR", time=0, matrix=REGISTRATION),
-        Pose(arrival=2, device="MR", time=0, matrix=np.eye(4), valid=False),
-    ]
-    assert anatomy_after(events[:1], settings("MR")).gland is None
-    gland = anatomy_after(events, settings("MR")).gland
-    assert gland.vertices_mm.mean(axis=0) == pytest.approx(apply(REGISTRATION, (1, 2, 3)))

@@ -5,7 +5,7 @@ import pytest
 from sonograde.adapters.recording.findings import read_record
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.site import read_models
-from sonograde.streamer.events import Mark, Target, Targets, Tick
+from sonograde.streamer.events import CaseLabel, Mark, Target, Targets, Tick
 from sonograde.streamer.results import Grade, as_fields
 from sonograde.tools.reports.page import css_string
 from sonograde.tools.reports.procedure import write_report
@@ -88,7 +88,9 @@ def test_a_recording_with_no_record_of_its_own_gets_the_same_one_firings_include
     recording = recorded(tmp_path, [TARGETS, *frames, core(14), renamed])
     own = read_record(recording).findings
     recording.opening = replace(recording.opening, format_version=1)
-    assert as_fields(read_record(recording).findings)["cores"] == as_fields(own)["cores"]
+    (expected,) = as_fields(own)["cores"]
+    assert expected.pop("direction") == [0, 1, 0]  # recorded grades do not hold the needle's path
+    assert as_fields(read_record(recording).findings)["cores"] == [expected]
     assert (own.cores[0].hold.time, own.cores[0].target.mri) == (5.95, "low")
 
 
@@ -127,3 +129,19 @@ def test_a_grade_that_the_model_has_not_proven_is_only_cancer(tmp_path):
     html = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert ">Cancer" in html and "GS" not in html.split("<main")[-1].split("</table>")[0]
     assert "cancer, score" in run("analyze", path).stdout
+
+
+@pytest.mark.parametrize("typed", ["P017", ""])
+def test_a_typed_label_replaces_or_removes_that_of_the_cases_mark(tmp_path, typed):
+    events = [
+        Mark(arrival=0, what="case", label="mistaken"),
+        TARGETS,
+        CaseLabel(arrival=1, label=typed),
+        core(2),
+    ]
+    path = recorded(tmp_path, events).path
+    run("report", path, "--out", tmp_path / "report.html")
+    run("inspect", path, "--sheet", tmp_path / "sheet.csv")
+    for name in ("report.html", "sheet.csv"):
+        text = (tmp_path / name).read_text(encoding="utf-8")
+        assert "mistaken" not in text and ("P017" in text) == bool(typed)

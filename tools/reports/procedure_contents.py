@@ -12,7 +12,6 @@ from sonograde.adapters.recording.reader import Recording
 from sonograde.models.folder import ModelFolder
 from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.streamer.events import (
-    CaseLabel,
     CoreEdit,
     Event,
     Frame,
@@ -52,7 +51,7 @@ class ProcedureContents:
     def __init__(self, recording: Recording) -> None:
         record = read_record(recording)
         self.findings, self.marked_at = record.findings, record.marked_at
-        self.label = self.findings.label or recording.opening.label
+        self.label = record.label
         self.record = SpatialRecord(recording.site, recording.methods)
         self.started = self.ended = recording.opening.started
         self.models: list[tuple[datetime, ModelFolder]] = [
@@ -101,8 +100,6 @@ class ProcedureContents:
             case Resume():
                 self.restarts.append((now, entry.down_s))
                 self._newest_maps, self._dropped_before = {}, {}
-            case CaseLabel():
-                self.label = self.findings.label  # the opening's label has been replaced or removed
             case ModelChange():
                 self.models.append((now, entry.folder))
             case Grade() | Perfusion():

@@ -108,6 +108,7 @@ def test_the_volume_has_each_holds_last_map_in_its_slab_and_is_unknown_elsewhere
 def test_sextants_follow_the_patients_axes_and_the_registration_of_each_cores_moment(tmp_path):
     case = Case().hold(-15, core=(10, 0)).hold(0, core=(-10, 0))
     case.register(REGISTRATION @ rigid((0, 0, 0), (30, 0, 20)))
+    case.run.record.follow(Pose(arrival=0, device="MR", time=0, matrix=np.eye(4), valid=False))
     notes = folder.export(case.hold(15, core=(-10, 0)).hold(40, core=(0, 0)).run, tmp_path)
     assert [row["sextant"] for row in cores_in(tmp_path)] == [
         "right apex",
