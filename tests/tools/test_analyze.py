@@ -229,7 +229,7 @@ def test_inspect_lists_a_recordings_frames_and_cores(recording):
 def test_a_recordings_sheet_needs_only_its_pathology_and_is_never_overwritten(recording, tmp_path):
     sheet = tmp_path / "sheet.csv"
     run("inspect", recording.parent, "--sheet", sheet)
-    sheet.write_text(sheet.read_text().replace(",,,\n", ",4+4,,\n"))
+    sheet.write_text(sheet.read_text().replace(",,,,\n", ",4+4,,,\n"))
     cores = [(core.path.resolve(), core.target, core.core, core.mri) for core in read_cores(sheet)]
     assert cores == [
         (recording, *core) for core in (("=left", 1, "high"), ("far", 1, None), ("=left", 2, "high"))
