@@ -83,7 +83,7 @@ def outlines(surface: Surface, plane_to_world: Floats) -> list[Floats]:
     partner[order[0::2]], partner[order[1::2]] = order[1::2], order[0::2]
     following, unvisited = (partner ^ 1).tolist(), [True] * len(ends)
     points = ends.reshape(-1, 2) @ plane_to_world[:3, :2].T + plane_to_world[:3, 3]
-    loops = []
+    loops: list[Floats] = []
     for segment in range(len(ends)):
         loop, end = [], 2 * segment
         while unvisited[end >> 1]:

@@ -330,7 +330,7 @@ class FindingsRecord:
             marked.core,
             target=then,
             position_mm=shown.needle.position_mm if shown.needle else then.position_mm,
-            direction=shown.needle and shown.needle.direction,
+            direction=shown.needle.direction if shown.needle else None,
             status=shown.status,
             reason=shown.reason,
             hold=shown.hold and _restated(shown.hold, then),

@@ -114,6 +114,9 @@ CHANNELS: dict[type, tuple[int, str]] = {
     results.Health: (44, "/results/health"),
     results.Findings: (45, "/results/findings"),
     results.Result: (46, "/results/other"),  # any other result, told apart by its `type`
+    results.Guide: (47, "/results/guide"),
+    results.Outlines: (48, "/results/outlines"),
+    results.Suggestions: (49, "/results/suggestions"),
 }
 PIXEL_CHANNELS: dict[type, tuple[int, str]] = {
     events.Frame: (60, "/pixels/frame"),

@@ -297,9 +297,9 @@ def test_a_map_is_of_its_own_moment_or_is_discarded(model, meanwhile, kept):
     events = list(Hold(PATIENT, SCANNER).events(5 + meanwhile / 20))
     follow(engine, events[:100])
     refresh = engine.refresh("rf")
-    at_once = refresh.run()
+    at_once = [each for each in refresh.run() if isinstance(each, Map)]
     follow(engine, events[100:])
-    later = engine.accept(refresh, refresh.run())
+    later = [each for each in engine.accept(refresh, refresh.run()) if isinstance(each, Map)]
     assert len(later) == 4 * kept
     assert all(
         np.array_equal(a.pixels, b.pixels, equal_nan=True) for a, b in zip(at_once, later, strict=False)

@@ -196,7 +196,6 @@ def test_a_command_string_is_a_mark_or_an_edit(text, event):
     "text",
     [
         "cas",
-        "core",
         "move",
         "undo T1",
         "mri T1",
@@ -210,6 +209,11 @@ def test_a_command_string_is_a_mark_or_an_edit(text, event):
 )
 def test_a_command_that_is_not_understood_is_a_drop(text):
     assert only(igtl.string("SonogradeCommand", text)).reason == "malformed"
+
+
+def test_a_core_may_name_no_target_and_a_running_case_may_be_labelled():
+    core, label = (only(igtl.string("SonogradeCommand", text)) for text in ("core", "label P 17"))
+    assert (core.what, core.target, label.label) == ("core", None, "P 17")
 
 
 def test_other_strings_and_echoes_of_our_own_devices_are_ignored():
