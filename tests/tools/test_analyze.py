@@ -303,11 +303,11 @@ def test_no_output_holds_the_name_from_the_header_or_from_the_screen(cine, tmp_p
         "analyze", path, "--site", site_file(tmp_path, dce_site(SCREEN)), "--out", out, "--json"
     ).output
     assert "Quentin" not in said + run("inspect", path).output
-    assert not any(b"Quentin" in each.read_bytes() for each in out.iterdir())
+    assert not any(b"Quentin" in each.read_bytes() for each in out.rglob("*.*"))
 
     pixels, header = nrrd.read(str(out / "dce.picture.nrrd"))
     x_mm, y_mm, _ = world_of(header, np.argwhere(pixels > 0)).T
     assert x_mm.size > 0.8 * SCREEN.fan.sum() * (0.3 if count == 10 else 1)
     assert not np.any((x_mm < -15) & (y_mm < 0))
-    for picture in out.glob("*.png"):
+    for picture in out.rglob("*.png"):
         assert not np.asarray(Image.open(picture))[34:75, :190].any()
