@@ -1,10 +1,11 @@
 """Describes a scanner's file in the same terms for every format, and checks it against the size limits."""
 
 import math
+import re
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
 from sonograde.streamer.events import Layout
 from sonograde.streamer.limits import MAX_FILE_BYTES, MAX_FRAME_BYTES, MAX_FRAME_SIDE, MAX_LOADED_BYTES
+from sonograde.streamer.settings import Geometry
 
 MAX_FRAMES = 1_000_000
 
@@ -46,6 +48,20 @@ class TrackedTransform:
     valid: bool
 
 
+@dataclass(frozen=True)
+class Acquisition:
+    """Where a file stands among the other files of an examination. It is never shown or stored."""
+
+    starts_s: tuple[float | None, ...] = ()
+    """When its first frame was taken, by each of the format's clocks, with the most trusted first."""
+    number: int | None = None
+    """Its number in its series."""
+    interval_s: float | None = None
+    """The time from one frame to the next, which a file of one frame may state too."""
+    study: str = ""
+    series: str = ""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Clip:
     """What a file's header states, and a function that reads its frames. Nothing in it names a patient."""
@@ -63,6 +79,9 @@ class Clip:
     """Each frame's time in seconds, or NaN for a frame that has none."""
     why_no_times: str = "holds no frame times"
     """The reason that `times` is None, worded to follow the file's name in a message."""
+    playback_times: bool = False
+    """Whether `times` are those at which a player shows the frames, which need not be the scan's."""
+    acquisition: Acquisition = Acquisition()
     stream: Kind | None = None
     """The stream that the frames belong to, if the format can hold no other."""
     samples: Layout | None = None
@@ -71,11 +90,23 @@ class Clip:
     """The layout that the header's label claims. Labels can be wrong, so the site file overrides it."""
     orientation: str | None = None
     """PLUS's two orientation letters, such as MF. The site file overrides these too."""
-    lines_may_be_columns: bool = False
-    """Whether RF may be (samples, lines), as is usual in MATLAB. Its longer side is then the samples."""
+    lines: Literal["rows", "rows_assumed", "longer_side_assumed"] = "rows"
+    """How the lines of RF lie. A bare array does not say: numpy's are assumed to be its rows, and MATLAB's to
+    run along its longer side."""
+    depth_mm: tuple[float, float] | None = None
+    """The depths of the first and the last RF sample."""
+    geometry: Geometry | None = None
+    levels_from: Literal["window", "bits"] | None = None
+    """What the reader has scaled a picture's stored values to grey levels by, if by anything."""
+    colours_settled: bool = False
+    """Whether the reader has applied the colour model, so that three channels are red, green and blue."""
     panels: tuple[Panel, ...] = ()
+    scanner_settings: Sequence[str] = ()
+    """Each frame's depth and zoom, as text that changes when they do. It is empty if the file has none."""
     transforms: Sequence[Mapping[str, TrackedTransform]] = ()
     """Each frame's transforms by name. The sequence is empty if the file has none."""
+    notes: tuple[str, ...] = ()
+    """Warnings for the user, worded to follow the file's name."""
     details: Mapping[str, float | str] = field(default_factory=dict)
     """Further values for `inspect` to show, such as the encoding."""
 
@@ -137,3 +168,8 @@ def checked_times(times: Array, count: int, name: str) -> Floats:
         )
     with np.errstate(invalid="ignore"):
         return times.astype(np.float64).ravel()
+
+
+def natural_order(name: str) -> list[str]:
+    """A key that sorts names as people number them, with 2 before 10."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]

@@ -6,139 +6,185 @@
 - It took 2.8 times the CPU time on that cine, and 1.9 times on a compressed one.
 
 After 128 bytes of header, the file is a list of elements, each a tag (type and length) and its data. A
-variable is one element, which may be compressed. It holds the sub-elements flags, sizes, name, real
-samples and, if it is complex, imaginary samples.
+variable is one element, which may be compressed. It holds the sub-elements flags, sizes and name. A numeric
+array then has its real samples and any imaginary ones, a cell array an element for each cell, and a struct
+its fields' names and an element for each field.
 """
 
 import math
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sonograde.adapters.files.raster import ByteStream, Inflater, read_frames, skip
+from sonograde.adapters.files.arrays import MAX_ARRAYS, Pieces, StoredArray, as_complex
+from sonograde.adapters.files.raster import Inflater, read_frames, skip
 from sonograde.models.arrays import Array
 from sonograde.models.errors import InputError
 
 _MATRIX, _COMPRESSED = 14, 15
 _STORED_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}
+_CELL, _STRUCT, _OBJECT = 1, 2, 3
 _NUMERIC_CLASSES = range(6, 16)
-_COMPLEX_FLAG = 0x800
-_MAX_SUBELEMENT_BYTES = 4096
-_MAX_VARIABLES = 10_000
+_LOGICAL_FLAG, _COMPLEX_FLAG = 0x200, 0x800
+_MAX_SUBELEMENT_BYTES = 1 << 16
+_MAX_NESTING = 8
+_MIN_FRAME_BYTES = 128
+"""A long list whose entries average less than this holds parameters, as Verasonics's `Receive` does."""
 
 
-@dataclass(frozen=True, eq=False)
-class MatVariable:
-    """A numeric array in a MAT-file of any version, whose samples have not been read yet."""
+class _Place(NamedTuple):
+    """Where an array's samples begin."""
 
-    sizes: tuple[int, ...]
-    """The lengths of the axes, as MATLAB's `size` gives them."""
-    dtype: np.dtype[Any]
-    slices: Callable[[], Iterator[Array]]
-    """Each call reads the slices along the last axis, which is their order on disk."""
-
-    def whole(self) -> Array:
-        whole = np.empty(self.sizes, self.dtype, order="F")
-        for number, part in enumerate(self.slices()):
-            whole[..., number] = part
-        return whole
+    variable: int
+    """The position in the file of the variable that holds the array."""
+    real: int
+    imaginary: int | None
+    """The offsets of the two parts' tags in the variable, once it is inflated."""
 
 
-def read_variables(path: Path, order: str) -> dict[str, MatVariable]:
-    """List the numeric arrays by name. `order` is the file's byte order, `<` or `>`."""
-    variables = {}
-    position, end = 128, path.stat().st_size
-    with path.open("rb") as file:
-        for _ in range(_MAX_VARIABLES):
-            if position + 8 > end:
-                break
-            matrix = _MatrixElement(file, position, order)
-            if matrix.end > end:
-                raise InputError("is cut short: a variable breaks off. Copy it again.")
-            if matrix.numeric:
-                variables[matrix.name] = _variable(path, position, matrix)
-            position = matrix.end
-    return variables
+class Mat5File:
+    """Lists the numeric arrays of a file under the names by which MATLAB reaches them, and reads them."""
+
+    def __init__(self, path: Path, order: str) -> None:
+        """`order` is the file's byte order, `<` or `>`."""
+        self.arrays: dict[str, StoredArray] = {}
+        self._path, self._order, self._elements_seen = path, order, 0
+        self._places: dict[str, _Place] = {}
+        position, end = 128, path.stat().st_size
+        with closing(_Cursor(path, order)) as cursor:
+            while position + 8 <= end:
+                cursor.go_to(position, 0)
+                if cursor.variable_end > end:
+                    raise InputError("is cut short: a variable breaks off. Copy it again.")
+                self._list_element(cursor, None, _MAX_NESTING)
+                position = cursor.variable_end
+
+    def read(self, names: Sequence[str]) -> Pieces:
+        """Stream each named array in turn. Two cursors follow the two parts of a complex one."""
+        path, order = self._path, self._order
+        with closing(_Cursor(path, order)) as real, closing(_Cursor(path, order)) as imaginary:
+            last = real
+            for name in names:
+                array, place = self.arrays[name], self._places[name]
+                parts = real.samples(array, place.variable, place.real)
+                if place.imaginary is not None:
+                    last = imaginary
+                    parts = map(as_complex, parts, imaginary.samples(array, place.variable, place.imaginary))
+                yield from parts
+            last.read(8)  # zlib tests the checksum only once the padding has been read.
+
+    def _list_element(self, cursor: "_Cursor", name: str | None, nesting: int) -> int:
+        """List the arrays in the element at the cursor. Returns the offset of the element's end."""
+        self._elements_seen += 1
+        if self._elements_seen > MAX_ARRAYS:
+            raise InputError(f"has over {MAX_ARRAYS:,} variables, cells and fields. Save the frames alone.")
+        kind, length = struct.unpack(f"{self._order}II", cursor.read(8))
+        end = cursor.offset + length
+        flags = int(cursor.integers()[0]) if kind == _MATRIX and length else 0
+        array_class = flags & 0xFF
+        if array_class not in (_CELL, _STRUCT, _OBJECT, *_NUMERIC_CLASSES) or flags & _LOGICAL_FLAG:
+            return end
+        sizes, own_name = tuple(cursor.integers().tolist()), cursor.subelement().decode("latin-1")
+        name = name or own_name
+        if array_class in _NUMERIC_CLASSES:
+            real = cursor.offset
+            dtype, following = cursor.start_samples(sizes)
+            is_complex = flags & _COMPLEX_FLAG
+            if name:  # MATLAB keeps the data of its objects in an array without a name.
+                self.arrays[name] = StoredArray(sizes, np.dtype(np.complex64) if is_complex else dtype, True)
+                self._places[name] = _Place(cursor.variable, real, following if is_complex else None)
+            return end
+        count = math.prod(sizes)
+        fields = None if array_class == _CELL else _field_names(cursor, array_class)
+        entries = count if fields is None else count * len(fields)
+        if entries and nesting and (count <= 16 or length >= _MIN_FRAME_BYTES * entries):
+            offset = cursor.offset
+            for inner in _inner_names(name, count, fields):
+                if offset >= end:
+                    raise ValueError("a cell or a struct holds less than it declares")
+                cursor.go_to(cursor.variable, offset)
+                offset = self._list_element(cursor, inner, nesting - 1)
+        return end
 
 
-class _MatrixElement:
-    """Reads one variable's element as far as its first sample, and then streams the samples."""
+def _field_names(cursor: "_Cursor", array_class: int) -> list[str]:
+    if array_class == _OBJECT:
+        cursor.subelement()  # This is the name of its class.
+    width, names = int(cursor.integers()[0]), cursor.subelement()
+    return [
+        names[at : at + width].partition(b"\0")[0].decode("latin-1") for at in range(0, len(names), width)
+    ]
 
-    def __init__(self, file: IO[bytes], position: int, order: str) -> None:
-        self.order = order
-        file.seek(position)
-        kind, length = struct.unpack(f"{order}II", file.read(8))
-        self.end = position + 8 + length
-        self.source: ByteStream = file
-        if kind == _COMPRESSED:
-            self.source = Inflater(file, "zlib")
-            kind, length = struct.unpack(f"{order}II", self.source.read(8))
-        flags = (
-            struct.unpack_from(f"{order}I", self._read_subelement())[0] if kind == _MATRIX and length else 0
-        )
-        self.numeric, self.complex = flags & 0xFF in _NUMERIC_CLASSES, bool(flags & _COMPLEX_FLAG)
-        if self.numeric:
-            self.sizes = tuple(np.frombuffer(self._read_subelement(), f"{order}u4").tolist())
-            self.name = self._read_subelement().decode("latin-1")
-            self._start_samples()
 
-    def _read_tag(self) -> tuple[int, int, int]:
-        """Read a sub-element's type, length and padding. Data of up to 4 bytes lies within the 8-byte tag."""
-        (word,) = struct.unpack(f"{self.order}I", self.source.read(4))
-        if word >> 16:
-            return word & 0xFFFF, word >> 16, -(word >> 16) % 4
-        (length,) = struct.unpack(f"{self.order}I", self.source.read(4))
-        return word, length, -length % 8
+def _inner_names(name: str, count: int, fields: Sequence[str] | None) -> Iterator[str]:
+    """The names of a cell array's cells or of a struct's fields, in their order in the file."""
+    for number in range(1, count + 1):
+        if fields is None:
+            yield f"{name}{{{number}}}"
+        else:
+            yield from (f"{name}.{field}" if count == 1 else f"{name}({number}).{field}" for field in fields)
 
-    def _read_subelement(self) -> bytes:
-        """Read the data of a short sub-element: the flags, the sizes or the name."""
+
+class _Cursor:
+    """Reads within one variable at a time, and inflates it if it is compressed."""
+
+    def __init__(self, path: Path, order: str) -> None:
+        self._file, self._order = path.open("rb"), order
+        self._inflater: Inflater | None = None
+        self.variable = self.variable_end = self.offset = 0
+
+    def close(self) -> None:
+        self._file.close()
+
+    def go_to(self, variable: int, offset: int) -> None:
+        """Move to an offset in the variable at this position. Going back inflates it from its start."""
+        if variable != self.variable or offset < self.offset:
+            self._file.seek(variable)
+            kind, length = struct.unpack(f"{self._order}II", self._file.read(8))
+            self._inflater = Inflater(self._file, "zlib") if kind == _COMPRESSED else None
+            self.variable, self.variable_end, self.offset = variable, variable + 8 + length, 0
+        if self._inflater:
+            skip(self._inflater, offset - self.offset)
+        else:
+            self._file.seek(variable + offset)
+        self.offset = offset
+
+    def read(self, size: int, /) -> bytes:
+        self.offset += size
+        return (self._inflater or self._file).read(size)
+
+    def subelement(self) -> bytes:
+        """Read the data of a short sub-element, such as the flags, the sizes or the name."""
         _, length, padding = self._read_tag()
         if length > _MAX_SUBELEMENT_BYTES:
             raise ValueError("a variable's header is too long")
-        return self.source.read(length + padding)[:length]
+        return self.read(length + padding)[:length]
 
-    def _start_samples(self) -> None:
+    def integers(self) -> Array:
+        return np.frombuffer(self.subelement(), f"{self._order}u4")
+
+    def start_samples(self, sizes: tuple[int, ...]) -> tuple[np.dtype[Any], int]:
+        """Read the tag of an array's samples. Returns their type, and the offset of what follows them."""
         # MATLAB stores whole numbers in the smallest type that holds them, whatever their class.
         kind, length, padding = self._read_tag()
-        self.dtype, self._length = np.dtype(self.order + _STORED_TYPES[kind]), length + padding
-        if length != math.prod(self.sizes) * self.dtype.itemsize or len(self.sizes) < 2:
+        dtype = np.dtype(self._order + _STORED_TYPES[kind])
+        if length != math.prod(sizes) * dtype.itemsize or len(sizes) < 2:
             raise InputError("contradicts itself: an array's sizes do not match its data. Save it again.")
+        return dtype, self.offset + length + padding
 
-    def skip_to_imaginary(self) -> "_MatrixElement":
-        """Skip the real samples, so that `slices` gives the imaginary ones."""
-        skip(self.source, self._length)
-        self._start_samples()
-        return self
+    def samples(self, array: StoredArray, variable: int, offset: int) -> Iterator[Array]:
+        self.go_to(variable, offset)
+        dtype, _ = self.start_samples(array.sizes)
+        return read_frames(self, *array.pieces, dtype)
 
-    def slices(self) -> Iterator[Array]:
-        *sides, count = self.sizes
-        return (part.T for part in read_frames(self.source, count, tuple(reversed(sides)), self.dtype))
-
-
-def _variable(path: Path, position: int, first: _MatrixElement) -> MatVariable:
-    def slices() -> Iterator[Array]:
-        with ExitStack() as files:
-
-            def reopen() -> _MatrixElement:
-                return _MatrixElement(files.enter_context(path.open("rb")), position, first.order)
-
-            last = real = reopen()
-            if first.complex:
-                last = reopen().skip_to_imaginary()
-                yield from map(as_complex, real.slices(), last.slices())
-            else:
-                yield from real.slices()
-            last.source.read(8)  # zlib tests the checksum only once the padding has been read.
-
-    return MatVariable(first.sizes, np.dtype(np.complex64) if first.complex else first.dtype, slices)
-
-
-def as_complex(real: Array, imaginary: Array) -> Array:
-    """Join real and imaginary parts of any numeric type as complex64."""
-    with np.errstate(all="ignore"):
-        return np.stack([real, imaginary], axis=-1, dtype=np.float32).copy().view(np.complex64)[..., 0]
+    def _read_tag(self) -> tuple[int, int, int]:
+        """Read a sub-element's type, length and padding. Data of up to 4 bytes lies within the 8-byte tag."""
+        (word,) = struct.unpack(f"{self._order}I", self.read(4))
+        if word >> 16:
+            return word & 0xFFFF, word >> 16, -(word >> 16) % 4
+        (length,) = struct.unpack(f"{self._order}I", self.read(4))
+        return word, length, -length % 8

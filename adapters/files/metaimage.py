@@ -13,6 +13,7 @@ from sonograde.adapters.files.clip import Clip, check_size, whole_frame_panel
 from sonograde.adapters.files.plus import header_lines, with_sequence_fields
 from sonograde.adapters.files.raster import Compression, check_length, detached_data_file, file_frames
 from sonograde.models.errors import InputError
+from sonograde.streamer.settings import ReadingSettings
 
 _TYPES = {
     "MET_CHAR": "i1",
@@ -30,7 +31,7 @@ _TYPES = {
 }
 
 
-def read_clip(path: Path) -> Clip:
+def read_clip(path: Path, settings: ReadingSettings) -> Clip:
     fields, offset = _read_header(path)
     count, shape = _sizes(fields)
     code = _TYPES.get(fields.get("ElementType", "").removesuffix("_ARRAY"))

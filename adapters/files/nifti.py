@@ -21,13 +21,14 @@ from sonograde.adapters.files.raster import (
     skip,
 )
 from sonograde.models.errors import InputError
+from sonograde.streamer.settings import ReadingSettings
 
 _MM_PER_UNIT = {"meter": 1e3, "mm": 1, "micron": 1e-3, "unknown": 1}
 _SECONDS_PER_UNIT = {"sec": 1, "msec": 1e-3, "usec": 1e-6}
 _MAX_OFFSET_BYTES = 16 << 20
 
 
-def read_clip(path: Path) -> Clip:
+def read_clip(path: Path, settings: ReadingSettings) -> Clip:
     with path.open("rb") as file:
         compression: Compression = "zlib" if file.peek(2).startswith(GZIP_MAGIC) else "raw"
         header = _header(decompressed(file, compression).read(Nifti2Header.sizeof_hdr))

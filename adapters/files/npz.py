@@ -1,4 +1,4 @@
-"""Reads numpy's `.npz`, with the arrays `frames` and `times`.
+"""Reads numpy's `.npz` and `.npy`. `arrays` finds the frames among their arrays.
 
 zipfile lists the archive and `numpy.lib.format` reads the arrays' headers. The frames are streamed by
 `raster`, because `np.load` would load them whole. Streaming through `ZipFile.open` took 2.7 times the CPU
@@ -9,17 +9,26 @@ import io
 import math
 import struct
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-import numpy as np
 from fastcrc import crc32
 from numpy.lib import format as npy
 
-from sonograde.adapters.files.clip import MAX_FRAMES, Clip, Frames, check_size, checked_times
-from sonograde.adapters.files.raster import Compression, check_length, decompressed, read_frames, skip
-from sonograde.models.arrays import Floats
+from sonograde.adapters.files.arrays import MAX_ARRAYS, Pieces, StoredArray, array_clip
+from sonograde.adapters.files.clip import Clip
+from sonograde.adapters.files.raster import (
+    ByteStream,
+    Compression,
+    check_length,
+    decompressed,
+    file_frames,
+    read_frames,
+    skip,
+)
 from sonograde.models.errors import InputError
+from sonograde.streamer.settings import ReadingSettings
 
 _ZIP_LOCAL_HEADER = struct.Struct("<26xHH")
 """The fixed part of a zip member's header. It ends with the lengths of the two fields that follow it."""
@@ -40,12 +49,7 @@ class _NpyMember:
         file.seek(entry.header_offset)
         self._start = file.seek(sum(_ZIP_LOCAL_HEADER.unpack(file.read(_ZIP_LOCAL_HEADER.size))), io.SEEK_CUR)
 
-        head = io.BytesIO(decompressed(file, self._compression).read(_MAX_HEADER_BYTES))
-        version_1 = npy.read_magic(head) == (1, 0)
-        read_header = npy.read_array_header_1_0 if version_1 else npy.read_array_header_2_0
-        self.shape, self.fortran_order, self.dtype = read_header(head)
-        self.data_bytes, self._header_bytes = math.prod(self.shape) * self.dtype.itemsize, head.tell()
-
+        self.array, self._header_bytes = _read_header(decompressed(file, self._compression))
         file.seek(self._start)
         self._stream, self._crc = decompressed(file, self._compression), 0
         skip(self, self._header_bytes)
@@ -57,7 +61,7 @@ class _NpyMember:
 
     def check_length(self) -> None:
         """Refuse an array whose shape disagrees with the size of the file or of its member."""
-        needed = self._header_bytes + self.data_bytes
+        needed = self._header_bytes + math.prod(self.array.sizes) * self.array.dtype.itemsize
         check_length(self._path, self._start, needed, self._compression)
         if needed != self._entry.file_size:
             raise InputError("contradicts itself: an array's shape does not match its size. Save it again.")
@@ -68,45 +72,43 @@ class _NpyMember:
             raise InputError("is damaged: it fails its checksum. Copy it again.")
 
 
-def read_clip(path: Path) -> Clip:
+def read_clip(path: Path, settings: ReadingSettings) -> Clip:
     with path.open("rb") as file:
-        entries = {entry.filename.removesuffix(".npy"): entry for entry in zipfile.ZipFile(file).infolist()}
-        if "frames" not in entries:
-            raise InputError(
-                "has no array called `frames`. Save it with np.savez(path, frames=frames, times=seconds)."
-            )
-        member = _NpyMember(path, file, entries["frames"])
-        count, *sides = member.shape if len(member.shape) > 2 else (1, *member.shape)
-        shape = tuple(sides)
-        check_size(count, shape, member.dtype, loaded_whole=member.fortran_order)
-        member.check_length()
-        times = _read_times(_NpyMember(path, file, entries["times"]), count) if "times" in entries else None
+        if file.peek(6).startswith(npy.MAGIC_PREFIX):
+            return _read_npy(path, *_read_header(file), settings)
+        entries = {
+            entry.filename.removesuffix(".npy"): entry
+            for entry in zipfile.ZipFile(file).infolist()
+            if entry.filename.endswith(".npy")
+        }
+        if not entries:
+            raise InputError("is a zip archive without numpy's arrays. Unpack it, and name its folder.")
+        if len(entries) > MAX_ARRAYS:
+            raise InputError(f"has over {MAX_ARRAYS:,} arrays. Save the frames as one.")
+        arrays = {name: _NpyMember(path, file, entry).array for name, entry in entries.items()}
 
-    def frames() -> Frames:
+    def read(names: Sequence[str]) -> Pieces:
         with path.open("rb") as file:
-            member = _NpyMember(path, file, entries["frames"])
-            if member.fortran_order:  # The frame axis is the fastest, so no frame can be read alone.
-                whole = np.frombuffer(member.read(member.data_bytes), member.dtype)
-                yield from whole.reshape((count, *shape), order="F")
-            else:
-                yield from read_frames(member, count, shape, member.dtype)
-            member.check_crc()
+            for name in names:
+                member = _NpyMember(path, file, entries[name])
+                member.check_length()
+                yield from read_frames(member, *member.array.pieces, member.array.dtype)
+                member.check_crc()
 
-    return Clip(
-        format="npz",
-        frame_count=count,
-        shape=shape,
-        dtype=member.dtype,
-        frames=frames,
-        times=times,
-        why_no_times="has no array called `times`",
-    )
+    return array_clip("npz", arrays, read, settings)
 
 
-def _read_times(member: _NpyMember, count: int) -> Floats:
-    if member.dtype.hasobject or not 0 <= member.data_bytes <= MAX_FRAMES * 8:
-        raise InputError(f"has {count} frames, so `times` must hold {count} plain numbers, in seconds.")
-    member.check_length()
-    times = np.frombuffer(member.read(member.data_bytes), member.dtype)
-    member.check_crc()
-    return checked_times(times, count, "times")
+def _read_npy(path: Path, array: StoredArray, offset: int, settings: ReadingSettings) -> Clip:
+    def read(_: Sequence[str]) -> Pieces:
+        check_length(path, offset, math.prod(array.sizes) * array.dtype.itemsize, "raw")
+        return file_frames(path, offset, *array.pieces, array.dtype)
+
+    return array_clip("npy", {"": array}, read, settings)
+
+
+def _read_header(stream: ByteStream) -> tuple[StoredArray, int]:
+    """An array's description, and the length of its header."""
+    head = io.BytesIO(stream.read(_MAX_HEADER_BYTES))
+    read_header = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
+    shape, fortran_order, dtype = read_header(head)
+    return StoredArray(shape, dtype, fortran_order), head.tell()

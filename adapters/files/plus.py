@@ -1,17 +1,21 @@
 """Reads the fields that PLUS adds to a MetaImage or NRRD header for a sequence of tracked frames."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import IO
 
 import numpy as np
 
-from sonograde.adapters.files.clip import BadFrame, Clip, Frames, TrackedTransform
+from sonograde.adapters.files.clip import BadFrame, Clip, Frames, TrackedTransform, whole_frame_panel
+from sonograde.adapters.links.igtl.zoom import scanner_settings, spacing_in_fields
+from sonograde.adapters.links.wire import stated_spacing
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Layout
 from sonograde.streamer.limits import MAX_NAME_CHARS
-from sonograde.streamer.transforms import is_affine
+from sonograde.streamer.transforms import is_affine, spacing_of
 
 _MAX_HEADER_BYTES = 128 << 20
 _MAX_LINES = 1_000_000
@@ -39,13 +43,16 @@ def header_lines(file: IO[bytes]) -> Iterator[str]:
 
 
 def with_sequence_fields(clip: Clip, fields: Mapping[str, str]) -> Clip:
-    """Add PLUS's times, poses, statuses and labels to a clip. Any field may be missing."""
+    """Add PLUS's times, poses, statuses, zooms and labels to a clip. Any field may be missing."""
     times = np.full(clip.frame_count, np.nan)
     poses: dict[int, dict[str, TrackedTransform]] = {}
     invalid = set()
+    scales: dict[int, dict[str, str]] = {}
     for key, value in fields.items():
         if not (match := _FRAME_FIELD.fullmatch(key)) or (number := int(match[1])) >= clip.frame_count:
             continue
+        if _reports_scale(match[2]) and fields.get(f"{key}Status", "OK").upper() == "OK":
+            scales.setdefault(number, {})[match[2]] = value
         if match[2] == "Timestamp":
             times[number] = _numbers(value, 1)[0]
         elif match[2] in ("ImageStatus", "Status") and value.upper() != "OK":
@@ -65,8 +72,11 @@ def with_sequence_fields(clip: Clip, fields: Mapping[str, str]) -> Clip:
     )
     kind = fields.get("UltrasoundImageType") or fields.get("ultrasound image type", "")
     empty: dict[str, TrackedTransform] = {}
+    spacing_mm = stated_spacing(*spacing_in_fields(scales[min(scales)])) if scales else None
     return replace(
         clip,
+        panels=clip.panels or (whole_frame_panel(clip.shape, *spacing_mm) if spacing_mm else ()),
+        scanner_settings=_zooms(clip.frame_count, scales, poses),
         frames=frames,
         times=times if np.isfinite(times).any() else None,
         why_no_times="holds no timestamps",
@@ -74,6 +84,35 @@ def with_sequence_fields(clip: Clip, fields: Mapping[str, str]) -> Clip:
         orientation=letters[0] if letters else None,
         transforms=[poses.get(number, empty) for number in range(clip.frame_count)] if poses else (),
     )
+
+
+@lru_cache(maxsize=256)
+def _reports_scale(name: str) -> bool:
+    return bool(scanner_settings({name: ""}))
+
+
+def _zooms(
+    count: int, scales: Mapping[int, Mapping[str, str]], poses: Mapping[int, Mapping[str, TrackedTransform]]
+) -> list[str]:
+    """A text for each frame that changes with the depth or the zoom. A frame's missing fields change nothing.
+
+    A transform from the image, such as ImageToProbe, is in pixels, so its scale changes too.
+    """
+    fields: dict[str, str] = {}
+    for number in sorted(scales, reverse=True):  # A field that comes late is taken to have held till then.
+        fields |= scales[number]
+    spacings: dict[str, tuple[float, float]] = {}
+    zooms, text = [], scanner_settings(fields)
+    for number in range(count):
+        if not scales.get(number, {}).items() <= fields.items():
+            fields |= scales[number]
+            text = scanner_settings(fields)
+        for name, pose in poses.get(number, {}).items():
+            spacing = spacing_of(pose.matrix) if name.startswith("ImageTo") and pose.valid else None
+            if spacing and math.dist(spacings.setdefault(name, spacing), spacing) > 0.01 * min(spacing):
+                spacings[name] = spacing
+        zooms.append(text + "".join(f" {across:.3g} {down:.3g}" for across, down in spacings.values()))
+    return zooms if fields or spacings else []
 
 
 def _numbers(text: str, count: int) -> list[float]:

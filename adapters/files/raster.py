@@ -42,6 +42,13 @@ class Inflater:
         self._pending = b""
 
     def read(self, size: int, /) -> bytes:
+        data = self.read_available(size)
+        if len(data) < size and not self._stream.eof:
+            raise InputError("is cut short: its compressed data breaks off. Copy it again.")
+        return data
+
+    def read_available(self, size: int) -> bytes:
+        """Read `size` bytes, or as many as there are before the stream ends or breaks off."""
         parts = []
         while size and (not self._stream.eof or self._start_next_member()):
             compressed = self._pending or self._file.read(_CHUNK_BYTES)
@@ -50,8 +57,8 @@ class Inflater:
             except zlib.error as error:  # type: ignore[misc]  # its stub calls the class an instance
                 raise InputError("is damaged: its compressed data is broken. Copy it again.") from error
             self._pending = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
-            if not compressed and not part and not self._stream.eof:
-                raise InputError("is cut short: its compressed data breaks off. Copy it again.")
+            if not compressed and not part:
+                break
             parts.append(part)
             size -= len(part)
         return b"".join(parts)

@@ -1,6 +1,6 @@
 """Combines what a file states with what the site file states, into the settings for analysing the file.
 
-Nothing is guessed: when both are silent, or the file contradicts itself, the error names the setting to add.
+Nothing is guessed: when both are silent, or contradict each other, the error names the setting to add.
 """
 
 import logging
@@ -12,18 +12,17 @@ import numpy as np
 
 from sonograde.adapters.files.clip import Clip, Panel
 from sonograde.adapters.files.poses import find_transform
+from sonograde.adapters.files.rf_layout import BMODE_ADVICE, rf_settings
 from sonograde.adapters.site import Site, parse_site
 from sonograde.models.arrays import Array
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
-from sonograde.models.rf.signal_checks import is_picture
-from sonograde.streamer.events import Layout, Orientation
 from sonograde.streamer.settings import Section
 
 log = logging.getLogger(__name__)
 
 _CONTENT_NAMES = {"rf": "RF", "dce": "pictures"}
-_BMODE_ADVICE = ' To grade B-mode pictures, put `samples = "bmode"` in [rf].'
+_DECIBEL_ADVICE = ' For pictures in decibels, put `values = "db"` in [dce].'
 _RUN_SAMPLES = 32
 """The number of samples that are averaged to tell unsigned RF from a picture. It spans several RF cycles."""
 _FLIPS = {"UF": "x", "MN": "y", "UN": "xy"}
@@ -69,7 +68,9 @@ def choose_stream(path: Path, clip: Clip, first: Array, site: Site | None, asked
         raise InputError(
             f"{path} could hold B-mode or contrast pictures. Say which, with `--as rf` or `--as dce`."
         )
-    advice = _BMODE_ADVICE if evident == "dce" else ""
+    if not certain and not asked and site and site.dce and site.dce.values and not site.rf:
+        return "dce"  # Decibels may be negative, as RF is.
+    advice = BMODE_ADVICE if evident == "dce" else "" if certain else _DECIBEL_ADVICE
     if asked and evident and certain and asked != evident:
         raise InputError(
             f"{path} holds {_CONTENT_NAMES[evident]}, so it can be read only as {evident}, "
@@ -116,65 +117,6 @@ def site_for(path: Path, clip: Clip, first: Array, site: Site | None, stream: Ki
     return parse_site(given | {stream: section}, str(path))
 
 
-def rf_settings(path: Path, clip: Clip, first: Array, section: dict[str, Any]) -> dict[str, Any]:
-    """The `samples` and `orientation` of an RF file, given its first frame and the site's [rf] section."""
-    if first.ndim == 2 and first.min() >= 0 and is_picture(first):
-        raise InputError(f"{path} holds pictures, and not RF.{_BMODE_ADVICE}")
-    samples = stated_samples(clip) if clip.samples or clip.dtype.kind == "c" else section.get("samples")
-    if section.get("samples") not in (None, samples):
-        log.warning('%s holds samples = "%s", whatever the site file says.', path, samples)
-    if samples is None:
-        samples = clip.labelled_samples
-        if samples and samples != "real" and _is_band_pass(first, samples):
-            raise InputError(
-                f"{path} contradicts itself: it is labelled {samples}, but has the spectrum of real RF. "
-                f'Add `samples = "real"` (or "{samples}") to [rf] in the site file.'
-            )
-    orientation = section.get("orientation") or stated_orientation(clip)
-    if clip.orientation and orientation is None:
-        raise InputError(
-            f"{path} has orientation {clip.orientation}, which lays its lines down the columns. RF must have "
-            'one line a row: if this file does, add `orientation = "FM"` to [rf] in the site file.'
-        )
-    return {"samples": samples, "orientation": orientation}
-
-
-def stated_samples(clip: Clip) -> Layout | None:
-    """The layout of RF samples according to the file alone."""
-    return "iq_interleaved" if clip.dtype.kind == "c" else clip.samples or clip.labelled_samples
-
-
-def stated_orientation(clip: Clip) -> Orientation | None:
-    """The orientation of RF according to the file alone.
-
-    Some writers give RF a picture's letters, which are in the reverse order. Those are accepted when the rows
-    are longer than the columns, since each row is then plainly a line.
-    """
-    letters = clip.orientation or ""
-    rows_are_lines = clip.shape[1] > clip.shape[0]
-    matches = (
-        known
-        for known in get_args(Orientation)
-        if letters == known or (rows_are_lines and letters == known[::-1])
-    )
-    return next(matches, None)
-
-
-def _is_band_pass(frame: Array, label: Layout) -> bool:
-    """Whether a frame that is labelled as I/Q has the spectrum of real RF.
-
-    Demodulated I/Q has its power near 0 Hz. Real RF read as I/Q has little there, and some on each side.
-    """
-    pairs = np.nan_to_num(frame if label == "iq_rows" else frame.T, posinf=0, neginf=0).clip(-1e30, 1e30)
-    iq = pairs[: len(pairs) // 2 * 2 : 2] + 1j * pairs[1::2].astype(float)
-    lines = iq if label == "iq_rows" else iq.T
-    power = np.mean(np.abs(np.fft.fft(lines - lines.mean(axis=1, keepdims=True))) ** 2, axis=0)
-    frequency = np.fft.fftfreq(power.size)
-    low = power[np.abs(frequency) < 0.02]
-    above, below = power[frequency > 0].sum(), power[frequency < 0].sum()
-    return bool(low.size > 4 and low.mean() < 0.15 * power.mean() and below / 30 < above < below * 30)
-
-
 def picture_settings(path: Path, clip: Clip, section: dict[str, Any], stream: Kind) -> dict[str, Any]:
     """The `flip`, `spacing_mm` and `crop` of a file of pictures, given the site's section."""
     settings: dict[str, Any] = {"flip": section.get("flip") or _FLIPS.get(clip.orientation or "")}
@@ -205,7 +147,16 @@ def picture_settings(path: Path, clip: Clip, section: dict[str, Any], stream: Ki
             )
         return settings
     if spacing is not None and not np.allclose(spacing, panel.spacing_mm, rtol=0.01):
-        log.warning("%s states a spacing of %g × %g mm, which replaces the site's.", path, *panel.spacing_mm)
+        if "trust" not in section:
+            stated, given = (
+                " × ".join(f"{mm:g}" for mm in np.ravel(each)) for each in (panel.spacing_mm, spacing)
+            )
+            raise InputError(
+                f"{path} states a spacing of {stated} mm, and the site's `spacing_mm` is {given}. "
+                f'Say which is right, with `trust = "file"` or `trust = "site"` in [{stream}] in the site file.'
+            )
+        if section["trust"] == "site":
+            return settings if crop or panel.box == (0, 0, columns, rows) else settings | {"crop": panel.box}
     across, down = panel.spacing_mm
     settings |= {"spacing_mm": across if across == down else (across, down), "shape": None}
     return settings if crop or panel.box == (0, 0, columns, rows) else settings | {"crop": panel.box}

@@ -1,19 +1,23 @@
 """Turns any readable file into events for the engine. Every command opens a user's scans through here."""
 
+import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
-from sonograde.adapters.files import formats
+from sonograde.adapters.files import formats, parts
 from sonograde.adapters.files.clip import BadFrame, Clip, TrackedTransform
+from sonograde.adapters.files.levels import as_grey_levels
 from sonograde.adapters.files.poses import find_transform
-from sonograde.adapters.files.settings import choose_stream, site_for, stated_orientation, stated_samples
+from sonograde.adapters.files.rf_layout import lines_are_columns, stated_orientation, stated_samples
+from sonograde.adapters.files.settings import choose_stream, site_for
 from sonograde.adapters.files.timing import arrivals, frame_times
 from sonograde.adapters.site import Site
 from sonograde.models.arrays import Array, Floats
@@ -23,6 +27,8 @@ from sonograde.streamer.events import Drop, Event, Frame, Pose
 from sonograde.streamer.settings import RfSettings, StreamSettings
 
 LINK = "file"
+log = logging.getLogger(__name__)
+
 _READ_AHEAD_BYTES = 2 << 20
 
 
@@ -43,23 +49,58 @@ class FileSource:
 
 
 def open_source(
-    path: Path, site: Site | None = None, stream: Kind | None = None, *, calibrated: bool = True
+    paths: Path | Sequence[Path],
+    site: Site | None = None,
+    stream: Kind | None = None,
+    *,
+    calibrated: bool = True,
 ) -> FileSource:
-    """Open a scanner's file or a recording. `stream` says what it holds, where the file does not.
+    """Open a recording, a scanner's file, or the files or folder that hold consecutive parts of one scan.
 
-    Use `calibrated=False` to pass frames on, as `replay` does. Their scale and layout may then be unknown.
+    `stream` says what they hold, where they do not. Use `calibrated=False` to pass frames on, as `replay`
+    does. Their scale and layout may then be unknown.
     """
-    if formats.format_of(path) == formats.RECORDING:
-        return _open_recording(path, site, stream)
+    named = [paths] if isinstance(paths, Path) else list(paths)
+    files = parts.files_of_scan(named)
+    if len(files) == 1 and formats.format_of(files[0]) == formats.RECORDING:
+        return _open_recording(files[0], site, stream)
+    clip, first, kind = _read_with_own_settings(files[0], site, stream)
+    if len(files) > 1:
+        clip = parts.read_parts(named, files, kind, getattr(site, kind, None))
+    return _source(named[0], clip, first, site, kind, calibrated)
 
-    clip = formats.read_clip(path)
-    first = first_frame(path, clip)
-    kind = choose_stream(path, clip, first, site, stream)
+
+def source_of_clip(name: Path, clip: Clip, site: Site | None, stream: Kind | None) -> FileSource:
+    """Open frames that come from no file. `name` stands for them in messages."""
+    first = first_frame(name, clip)
+    return _source(name, clip, first, site, choose_stream(name, clip, first, site, stream), calibrated=True)
+
+
+def _read_with_own_settings(path: Path, site: Site | None, asked: Kind | None) -> tuple[Clip, Array, Kind]:
+    """Read a file with the settings of the stream that it turns out to hold. Also gives its first frame."""
+    kinds: list[Kind] = [asked] if asked else [kind for kind in get_args(Kind) if getattr(site, kind, None)]
+    refusals = []
+    for kind in kinds or get_args(Kind):
+        try:
+            clip = formats.read_clip(path, getattr(site, kind, None) or formats.NO_SETTINGS)
+            first = first_frame(path, clip)
+            if choose_stream(path, clip, first, site, asked) == kind:
+                return clip, first, kind
+        except InputError as error:
+            refusals.append(error)
+    raise refusals[0] if refusals else InputError(f"{path} could hold either stream. Say which, with `--as`.")
+
+
+def _source(
+    path: Path, clip: Clip, first: Array, site: Site | None, kind: Kind, calibrated: bool
+) -> FileSource:
+    for note in clip.notes:
+        log.warning("%s %s", path, note)
     fitted = site_for(path, clip, first, site, kind, calibrated)
     section = getattr(fitted, kind)
-    # [rf] has a default rate, but a default says nothing about this file.
-    rate_hz = section.frame_rate_hz if "frame_rate_hz" in section.model_fields_set else None
-    times = frame_times(path, clip, kind, rate_hz)
+    times = frame_times(path, clip, kind, section)
+    if kind == "dce" or section.samples == "bmode":
+        clip = as_grey_levels(path, clip, first, kind, section)
     return FileSource(site=fitted, events=lambda: _events(clip, section, times), frame_count=clip.frame_count)
 
 
@@ -93,7 +134,7 @@ def _events(clip: Clip, section: StreamSettings, times: Floats) -> Iterator[Even
     """Each frame's poses, followed by the frame itself or by the `Drop` that says why it is unusable."""
     is_rf = isinstance(section, RfSettings) and section.samples != "bmode"
     samples, orientation = (stated_samples(clip), stated_orientation(clip)) if is_rf else (None, None)
-    transposed = is_rf and clip.lines_may_be_columns and clip.shape[0] > clip.shape[1]
+    transposed = is_rf and lines_are_columns(clip)
     timed = zip(_read_ahead(clip), times.tolist(), arrivals(times).tolist(), strict=True)
     for number, (frame, time, arrival) in enumerate(timed):
         if not math.isfinite(time):
@@ -121,6 +162,7 @@ def _events(clip: Clip, section: StreamSettings, times: Floats) -> Iterator[Even
             link=LINK,
             samples=samples,
             orientation=orientation,
+            scanner_settings=clip.scanner_settings[number] if clip.scanner_settings else "",
         )
 
 

@@ -25,7 +25,7 @@ _SEGMENT_NAMES = {
 
 
 def read_mask(path: Path) -> Array:
-    """Read (rows, columns) uint8 labels from PNG or NRRD. In a NRRD of many frames, any may be drawn on."""
+    """Read (rows, columns) uint8 labels from PNG, NRRD or NIfTI. Of many frames, any may be drawn on."""
     labels = read_labels(path)
     if path.suffix.lower() in _NRRD:
         _check_segments(path)
@@ -38,7 +38,9 @@ def read_mask(path: Path) -> Array:
 
 def read_labels(path: Path) -> Array:
     """Read the (rows, columns) values of a mask, whatever they stand for."""
-    labels = _nrrd_labels(path) if path.suffix.lower() in _NRRD else _png_labels(path)
+    labels = (
+        _volume_labels(path) if path.name.lower().endswith((*_NRRD, ".nii", ".nii.gz")) else _png_labels(path)
+    )
     if labels.ndim == 3:
         if labels.shape[2] in (2, 4):  # An eraser clears only the alpha channel.
             labels = labels[..., :-1] * (labels[..., -1:] > 0)
@@ -63,10 +65,10 @@ def _png_labels(path: Path) -> Array:
                     return shown
             return np.asarray(picture)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read the mask {path} ({error}). It must be PNG or NRRD.") from error
+        raise InputError(f"Cannot read the mask {path} ({error}). It must be PNG, NRRD or NIfTI.") from error
 
 
-def _nrrd_labels(path: Path) -> Array:
+def _volume_labels(path: Path) -> Array:
     def whole(frame: Array | BadFrame) -> Array:
         if isinstance(frame, BadFrame):
             raise InputError(f"Cannot read the mask {path}: {frame.detail}.")

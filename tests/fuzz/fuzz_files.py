@@ -13,7 +13,20 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["sonograde"]):
-    from sonograde.adapters.files import clarius, dicom, matlab, metaimage, nifti, npz, nrrd, ultrasonix
+    from sonograde.adapters.files import (
+        clarius,
+        dicom,
+        hdf5,
+        lzop,
+        matlab,
+        metaimage,
+        nifti,
+        npz,
+        nrrd,
+        pictures,
+        tiff,
+        ultrasonix,
+    )
     from sonograde.adapters.files.contents import describe_clip
     from sonograde.adapters.files.source import open_source
 
@@ -25,15 +38,19 @@ from support import scanner_files
 SUFFIXES = {
     clarius: ".raw",
     dicom: ".dcm",
+    hdf5: ".h5",
+    lzop: ".lzo",
     matlab: ".mat",
     metaimage: ".mha",
     nifti: ".nii",
     npz: ".npz",
     nrrd: ".nrrd",
+    pictures: ".gif",
+    tiff: ".tif",
     ultrasonix: ".rf",
 }
 TRACKED = {"pose": "ProbeToReference", "calibration": np.eye(4).ravel().tolist(), "frame_rate_hz": 20}
-SITE = scanner_files.site(rf=TRACKED, dce=TRACKED | {"spacing_mm": 0.2, "origin_px": [0, 0]})
+SITE = scanner_files.site(rf=TRACKED, dce=TRACKED | {"spacing_mm": 0.2, "origin_px": [0, 0], "trust": "file"})
 
 
 def main(name, folder, *options):

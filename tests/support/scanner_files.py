@@ -2,14 +2,18 @@
 
 import io
 import struct
+import tarfile
 import zlib
 
 import av
 import h5py
+import imagecodecs
 import nibabel
 import nrrd
 import numpy as np
 import scipy.io
+import tifffile
+from lzallright import LZOCompressor
 from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
@@ -100,6 +104,24 @@ def jpeg(frame, **options):
     return data.getvalue()
 
 
+def palette(colours):
+    """The DICOM attributes of a (256, 3) palette of levels."""
+    attributes = {"PhotometricInterpretation": "PALETTE COLOR"}
+    for name, levels in zip(("Red", "Green", "Blue"), np.transpose(colours), strict=True):
+        attributes[f"{name}PaletteColorLookupTableDescriptor"] = [256, 0, 16]
+        attributes[f"{name}PaletteColorLookupTableData"] = (levels * 257).astype("<u2").tobytes()
+    return attributes
+
+
+ENCODERS = {
+    uid.JPEGBaseline8Bit: lambda frame: jpeg(frame, quality=95),
+    uid.JPEGLosslessSV1: lambda frame: imagecodecs.jpeg8_encode(frame, lossless=True),
+    uid.JPEGLSLossless: imagecodecs.jpegls_encode,
+    uid.JPEG2000Lossless: lambda frame: imagecodecs.jpeg2k_encode(frame, codecformat="J2K", mct=False),
+    uid.HTJ2KLossless: lambda frame: imagecodecs.htj2k_encode(frame, reversible=True),
+}
+
+
 def write_dicom(path, frames, syntax=uid.ExplicitVRLittleEndian, **attributes):
     """One tissue region over the whole picture, and 40 ms a frame. An attribute of None is left out."""
     cine = Dataset()
@@ -110,7 +132,9 @@ def write_dicom(path, frames, syntax=uid.ExplicitVRLittleEndian, **attributes):
     cine.SamplesPerPixel, cine.PixelRepresentation = 3 if frames.ndim == 4 else 1, 0
     cine.BitsAllocated = cine.BitsStored = 8 * frames.itemsize
     cine.HighBit = cine.BitsStored - 1
-    cine.PixelData = frames.tobytes()
+    cine.PixelData = frames.astype(
+        frames.dtype.newbyteorder("<" if syntax.is_little_endian else ">")
+    ).tobytes()
     is_jpeg = syntax == uid.JPEGBaseline8Bit
     defaults = {
         "Modality": "US",
@@ -122,8 +146,8 @@ def write_dicom(path, frames, syntax=uid.ExplicitVRLittleEndian, **attributes):
         if is_jpeg
         else "RGB",
         "PlanarConfiguration": 0 if frames.ndim == 4 else None,
-        "PixelData": encapsulate([jpeg(frame, quality=95) for frame in frames])
-        if is_jpeg
+        "PixelData": encapsulate(list(map(ENCODERS[syntax], frames)))
+        if syntax in ENCODERS
         else cine.PixelData,
     }
     for name, value in (defaults | attributes).items():
@@ -146,12 +170,26 @@ def write_nifti(path, frames, spacing=(0.2, 0.2), step=0.04, units=("mm", "sec")
 
 
 def write_mat73(path, **arrays):
+    """A dictionary becomes a struct, and an array of objects a cell array."""
+
+    def store(group, name, array):
+        if isinstance(array, dict):
+            inner = group.create_group(name)
+            for field in array.items():
+                store(inner, *field)
+            return inner
+        stored = np.ascontiguousarray(np.atleast_2d(array).T)
+        if stored.dtype == object:
+            cells = group.file.require_group("#refs#")
+            references = [store(cells, f"{name}{at}", each).ref for at, each in enumerate(array)]
+            return group.create_dataset(name, data=[references], dtype=h5py.ref_dtype)
+        if stored.dtype.kind == "c":
+            stored = stored.view([("real", stored.real.dtype), ("imag", stored.real.dtype)])
+        return group.create_dataset(name, data=stored, compression="gzip")
+
     with h5py.File(path, "w", userblock_size=512) as file:
         for name, array in arrays.items():
-            stored = np.ascontiguousarray(np.atleast_2d(array).T)
-            if stored.dtype.kind == "c":
-                stored = stored.view([("real", stored.real.dtype), ("imag", stored.real.dtype)])
-            file.create_dataset(name, data=stored, compression="gzip")
+            store(file, name, array)
     with path.open("r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
     return path
@@ -175,6 +213,61 @@ def write_clarius(path, frames, times, sample_bytes=2):
     return path
 
 
+def lzop(data, block_bytes=2000):
+    """Pack bytes as `lzop` does, with an Adler-32 of each block."""
+    header = struct.pack(">3H2B4IB", 0x1040, 0x20A0, 0x0940, 1, 5, 0x03000001, 0o100644, 0, 0, 0)
+    parts = [b"\x89LZO\0\r\n\x1a\n", header, struct.pack(">I", zlib.adler32(header))]
+    for start in range(0, len(data), block_bytes):
+        block = data[start : start + block_bytes]
+        packed = min(block, LZOCompressor().compress(block), key=len)
+        parts += [struct.pack(">3I", len(block), len(packed), zlib.adler32(block)), packed]
+    return b"".join([*parts, bytes(4)])
+
+
+def write_tar(path, members):
+    with tarfile.open(path, "w") as archive:
+        for name, data in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return path
+
+
+def cell(*arrays):
+    """A MATLAB cell array, as `scipy.io.savemat` takes it."""
+    cells = np.empty(len(arrays), object)
+    for number, array in enumerate(arrays):
+        cells[number] = array
+    return cells
+
+
+def write_hdf5(path, **arrays):
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+    return path
+
+
+def write_gif(path, frames, duration=40):
+    first, *others = map(Image.fromarray, frames)
+    first.save(path, save_all=True, append_images=others, duration=duration)
+    return path
+
+
+def write_slicer_sequence(path, frames, times, frames_last=True, mm=0.5):
+    """A `.seq.nrrd` in the layout of today's Slicer, or in its older one."""
+    axis, volume = (3, frames.T[:, :, None]) if frames_last else (0, frames.transpose(0, 2, 1)[..., None])
+    header = {
+        "space": "right-anterior-superior",
+        "kinds": np.insert(["domain"] * 3, axis, "list").tolist(),
+        "labels": ["time" if at == axis else "" for at in range(4)],
+        "space directions": np.insert(np.diag([mm, mm, 1]), axis, np.nan, axis=0),
+        f"axis {axis} index type": "numeric",
+        f"axis {axis} index values": " ".join(map(str, times)),
+    }
+    nrrd.write(str(path), volume, header, compression_level=1)
+    return path
+
+
 def write_video(path, frames, codec="libx264", pixels="yuv420p", rate_hz=25, **options):
     with av.open(str(path), "w") as container:
         container.metadata["title"] = PATIENT
@@ -192,10 +285,7 @@ def write_examples(folder, suffix):
     poses = {f"{tool}ToTrackerTransform": [np.eye(4, dtype=int)] * 3 for tool in ("Probe", "Reference")}
     plus = frame_fields(times, ImageStatus=["OK", "INVALID", "OK"], **poses)
     plus |= {"UltrasoundImageType": "RF_IQ_LINE", "UltrasoundImageOrientation": "FM"}
-    palette = {"PhotometricInterpretation": "PALETTE COLOR"}
-    for name in ("Red", "Green", "Blue"):
-        palette[f"{name}PaletteColorLookupTableDescriptor"] = [256, 0, 16]
-        palette[f"{name}PaletteColorLookupTableData"] = (np.arange(256, dtype="<u2") * 257).tobytes()
+    greys = palette(np.arange(256)[:, None] * [1, 1, 1])
     fragmented = encapsulate([jpeg(frame) for frame in grey], 2)
     writers = {
         ".npz": [
@@ -213,7 +303,10 @@ def write_examples(folder, suffix):
             lambda path: write_nrrd(path, colour, times, **{"space directions": np.eye(4, 3, -1) / 5}),
         ],
         ".dcm": [
-            lambda path: write_dicom(path, grey, uid.ImplicitVRLittleEndian, **palette),
+            lambda path: write_dicom(path, grey, uid.ImplicitVRLittleEndian, **greys),
+            lambda path: write_dicom(path, grey, uid.JPEGLosslessSV1),
+            lambda path: write_dicom(path, grey, uid.JPEGLSLossless),
+            lambda path: write_dicom(path, grey, uid.DeflatedExplicitVRLittleEndian),
             lambda path: write_dicom(path, colour, uid.RLELossless, FrameTimeVector=[0, 40, 50]),
             lambda path: write_dicom(path, grey, uid.JPEGBaseline8Bit, PixelData=fragmented),
             lambda path: write_dicom(path, colour, SequenceOfUltrasoundRegions=None, PixelSpacing=[0.2, 0.2]),
@@ -226,7 +319,19 @@ def write_examples(folder, suffix):
             lambda path: scipy.io.savemat(path, {"frames": grey, "times": times, "name": PATIENT}),
             lambda path: scipy.io.savemat(path, {"iq": rf.T * 1j, "t": times}, do_compression=True),
             lambda path: scipy.io.savemat(path, {"iq": rf.T * np.complex64(1j), "t": times}),
+            lambda path: scipy.io.savemat(path, {"data": {"cine": cell(grey), "t": times, "name": PATIENT}}),
         ],
+        ".npy": [lambda path: np.save(path, rf[0]), lambda path: np.save(path, colour[0])],
+        ".h5": [lambda path: write_hdf5(path, **{"scan/frames": grey, "scan/times": times})],
+        ".tif": [
+            lambda path: tifffile.imwrite(
+                path, colour, imagej=True, metadata={"axes": "TYXS", "finterval": 0.1}
+            ),
+            lambda path: tifffile.imwrite(path, grey[0], compression="lzw"),
+        ],
+        ".gif": [lambda path: write_gif(path, grey)],
+        ".lzo": [lambda path: path.write_bytes(lzop(write_clarius(path, rf // 1000, times).read_bytes()))],
+        ".tar": [lambda path: write_tar(path, {"a_rf.raw": write_clarius(path, rf, times).read_bytes()})],
         ".rf": [
             lambda path: write_ultrasonix(path, rf),
             lambda path: write_ultrasonix(path, rf, tagged=True),

@@ -106,7 +106,7 @@ def test_pictures_given_as_rf_are_refused_with_the_setting_to_add(tmp_path, pict
 
 def test_rf_given_as_pictures_gets_no_window(tmp_path):
     frames = np.random.default_rng(0).integers(-2000, 2000, (100, 160, 64), np.int16)
-    results = analyze(tmp_path, frames, scatterers.PICTURE_SITE, *TARGETS)
+    results = analyze(tmp_path, frames, f'{scatterers.PICTURE_SITE}values = "grey"', *TARGETS)
     assert last(results, "health")["devices"]["RF"]["dropped"] == {"out_of_range": 100}
 
 

@@ -31,7 +31,7 @@ def test_a_cine_shows_its_size_scale_and_timing(tmp_path):
         ("dicom/OBXXXX1A_rle_2frame.dcm", "`frame_rate_hz`"),
         ("dicom/gdcm-US-ALOKA-16.dcm", "`crop`"),
         ("plus/UltrasonixLinearRfData.igs.mha", '`samples = "real"`'),
-        ("rf/carotid_iq.raw", "`geometry`"),
+        ("rf/vibrating_patch.npz", "`geometry`"),
     ],
 )
 def test_it_says_what_the_site_file_must_add(data, name, setting):

@@ -33,7 +33,7 @@ _LOG_PERIOD_S = 3.0
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option(
     "--site", type=click.Path(path_type=Path), metavar="FILE", help="The site file. A recording needs none."
 )
@@ -82,7 +82,7 @@ _LOG_PERIOD_S = 3.0
     "--check", is_flag=True, help="Compare with the results in the recording; exit 1 if they differ."
 )
 def command(
-    file: Path,
+    files: tuple[Path, ...],
     site: Path | None,
     stream: Kind | None,
     targets: tuple[str, ...],
@@ -94,7 +94,12 @@ def command(
     as_json: bool,
     check: bool,
 ) -> None:
-    """Run a file through the engine, as fast as it can be read."""
+    """Run a file through the engine, as fast as it can be read.
+
+    Several files, or a folder, are consecutive parts of one scan.
+    """
+    if check and len(files) > 1:
+        raise InputError("--check takes one recording.")
     places, settings = parse_targets(targets), load_site(site) if site else None
     if check and (places or target_files or gland or stream or region):
         raise InputError(
@@ -119,9 +124,9 @@ def command(
 
     passed = True
     if check:
-        passed = _check(file, settings, analysis, take)
+        passed = _check(files[0], settings, analysis, take)
     else:
-        source = open_source(file, settings, stream)
+        source = open_source(files, settings, stream)
         # The kernels take longest to import, so a wrong file is refused first.
         from sonograde.tools.analysis import AnalysisOptions, run_analysis
 

@@ -43,14 +43,14 @@ def command(what: str, as_json: bool, sheet: Path | None, seconds: float, keys: 
 
 
 def _describe(path: Path) -> dict[str, Any]:
-    if path.is_dir() or path.name == MANIFEST:
+    if (path / MANIFEST).exists() or path.name == MANIFEST:
         folder = read_folder(path if path.is_dir() else path.parent)
         return {
             "type": "model",
             "model": folder.identity,
             **folder.manifest.model_dump(exclude={"checksums"}),
         }
-    if formats.format_of(path) == formats.RECORDING:
+    if not path.is_dir() and formats.format_of(path) == formats.RECORDING:
         from sonograde.adapters.recording.contents import describe_recording
 
         return describe_recording(path)

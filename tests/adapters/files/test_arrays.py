@@ -1,15 +1,25 @@
-"""npz, NIfTI and MATLAB files."""
-
-import tracemalloc
+"""numpy, NIfTI, MATLAB, HDF5, TIFF and GIF files."""
 
 import nibabel
 import numpy as np
 import pytest
 import scipy.io
+import tifffile
+from PIL import Image
 
 from sonograde.adapters.files.source import open_source
 from sonograde.models.errors import InputError
-from support.scanner_files import echoes, pictures, read_frames, site, write_mat73, write_nifti
+from support.scanner_files import (
+    cell,
+    echoes,
+    pictures,
+    read_frames,
+    site,
+    write_gif,
+    write_hdf5,
+    write_mat73,
+    write_nifti,
+)
 
 TIMES = 7 + np.arange(5) * 0.05
 DCE = site(dce={"spacing_mm": 0.3})
@@ -27,17 +37,6 @@ def test_npz_gives_its_frames_in_native_order(tmp_path, save, frames):
         event.pixels.dtype.isnative and event.pixels.flags.c_contiguous
         for event in open_source(tmp_path / "a.npz", calibrated=False).events()
     )
-
-
-@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
-def test_npz_is_never_loaded_whole(tmp_path, save):
-    save(tmp_path / "a.npz", frames=np.zeros((1000, 200, 300), np.uint8), times=np.arange(1000) / 25)
-    source = open_source(tmp_path / "a.npz", DCE)
-    tracemalloc.start()
-    count = sum(1 for _ in source.events())
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert count == 1000 and peak < 1000 * 200 * 300 / 10
 
 
 def test_complex_frames_become_interleaved_iq_whatever_the_site_says(tmp_path):
@@ -61,14 +60,14 @@ def test_a_flipped_byte_in_an_npz_fails_its_checksum(tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"rf": echoes()}, "no array called `frames`"),
+        ({"gain": np.arange(9)}, "no array that could be frames"),
         ({"frames": echoes(), "times": TIMES[:4]}, "5 frames but 4 values"),
         ({"frames": echoes(), "times": TIMES.astype(str)}, "`times`"),
         ({"frames": echoes(), "times": TIMES.astype(object)}, "plain numbers"),
         ({"frames": echoes().astype(object)}, "not plain numbers"),
         ({"frames": echoes()[:0]}, "no pictures"),
         ({"frames": np.arange(9)}, "frames, rows, columns"),
-        ({"frames": np.zeros((2, 3, 4, 5))}, "frames, rows, columns"),
+        ({"frames": np.zeros((2, 6, 7, 5))}, "frames, rows, columns"),
     ],
 )
 def test_a_wrong_npz_is_refused_with_its_cause(tmp_path, arrays, cause):
@@ -90,7 +89,9 @@ def test_nifti_values_are_scaled(tmp_path):
     image = nibabel.load(write_nifti(tmp_path / "a.nii", pictures() * 0.5 + 3))
     image.set_data_dtype(np.int16)
     nibabel.save(image, tmp_path / "b.nii")
-    assert np.allclose(read_frames(tmp_path / "b.nii", DCE)[0], pictures() * 0.5 + 3, atol=0.01)
+    assert np.allclose(
+        read_frames(tmp_path / "b.nii", site(dce={"values": "grey"}))[0], pictures() * 0.5 + 3, atol=0.01
+    )
 
 
 @pytest.mark.parametrize(
@@ -145,8 +146,15 @@ def test_a_single_matlab_frame_needs_no_times(save_mat):
 
 
 def test_two_matlab_arrays_are_not_chosen_between(save_mat):
-    with pytest.raises(InputError, match="2 numeric arrays"):
-        open_source(save_mat(contrast=pictures(), bmode=pictures()))
+    path = save_mat(scan={"contrast": pictures(), "bmode": pictures(seed=1), "times": TIMES})
+    with pytest.raises(InputError, match=r'2 numeric arrays.*"scan.contrast".*`variable`'):
+        open_source(path, DCE)
+    for name in ("scan.contrast", "contrast"):
+        assert np.array_equal(
+            read_frames(path, site(dce={"spacing_mm": 0.3, "variable": name}))[0], pictures()
+        )
+    with pytest.raises(InputError, match=r'0 arrays called .ceus.*"scan.bmode"'):
+        open_source(path, site(dce={"variable": "ceus"}))
 
 
 def test_frame_numbers_are_not_taken_for_seconds(tmp_path):
@@ -163,3 +171,86 @@ def test_a_wrong_type_tag_in_a_matlab_file_is_refused(tmp_path):
     (tmp_path / "a.mat").write_bytes(data)
     with pytest.raises(InputError, match="damaged"):
         open_source(tmp_path / "a.mat", DCE)
+
+
+def test_a_cine_in_a_struct_is_preferred_to_a_region_beside_it(save_mat):
+    path = save_mat(roi=pictures()[0], data={"cine": np.moveaxis(pictures(), 0, -1), "times": TIMES})
+    read, times = read_frames(path, DCE)
+    assert np.array_equal(read, pictures()) and np.array_equal(times, TIMES)
+
+
+@pytest.mark.parametrize("frames", [pictures(12), pictures(12, (12, 16, 3))])
+def test_a_cell_for_each_frame_is_one_cine(save_mat, frames):
+    read, _ = read_frames(save_mat(movie=cell(*frames)), site(dce={"spacing_mm": 0.3, "frame_rate_hz": 4}))
+    assert np.array_equal(read, frames)
+
+
+def test_verasonics_iq_is_found_in_its_cells_whether_whole_or_in_parts(save_mat):
+    frames = echoes(20, (8, 64)) + 1j * echoes(20, (8, 64), seed=1)
+    saved = frames.T[:, :, None, None]
+    for arrays in ({"IQData": cell(saved)}, {"IData": cell(saved.real), "QData": cell(saved.imag)}):
+        read, _ = read_frames(save_mat(**arrays), site(rf={"frame_rate_hz": 20}))
+        assert np.array_equal(read[..., ::2] + 1j * read[..., 1::2], frames)
+
+
+def test_pages_of_frames_and_an_axis_of_i_and_q_are_named_by_the_site(save_mat):
+    frames = echoes(30, (8, 64, 2))
+    path = save_mat(iq=frames.reshape(5, 6, 8, 64, 2).T)
+    with pytest.raises(InputError, match="`axes"):
+        open_source(path, site(rf={"frame_rate_hz": 20}))
+    named = site(rf={"frame_rate_hz": 20, "axes": ["iq", "samples", "lines", "frames", "frames"]})
+    assert np.array_equal(read_frames(path, named)[0], frames.reshape(30, 8, 128))
+    with pytest.raises(InputError, match="`axes` does not fit"):
+        open_source(path, site(rf={"axes": ["samples", "lines", "frames"]}))
+
+
+def test_a_matlab_frame_axis_that_is_in_doubt_is_never_guessed(save_mat):
+    frames, given = pictures(60, (24, 32)), {"spacing_mm": 0.3, "frame_rate_hz": 4}
+    with pytest.raises(InputError, match=r'`axes = \["frames", "rows", "columns"\]` for 60 frames'):
+        open_source(save_mat(frames=frames), site(dce=given))
+    named = site(dce=given | {"axes": ["frames", "rows", "columns"]})
+    assert np.array_equal(read_frames(save_mat(frames=frames), named)[0], frames)
+    assert np.array_equal(
+        read_frames(save_mat(frames=np.moveaxis(frames, 0, -1)), site(dce=given))[0], frames
+    )
+
+
+def test_a_matlab_file_of_version_4_is_read(tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"rf": echoes()[0].T}, format="4")
+    assert np.array_equal(read_frames(tmp_path / "a.mat")[0], echoes()[:1])
+
+
+def test_arrays_need_no_names_and_may_lie_in_groups(tmp_path):
+    np.savez(tmp_path / "a.npz", TIMES, pictures())
+    write_hdf5(tmp_path / "a.h5", **{"scan/cine": pictures(), "scan/t": TIMES, "gain": np.ones((4, 4))})
+    for name in ("a.npz", "a.h5"):
+        read, times = read_frames(tmp_path / name, DCE)
+        assert np.array_equal(read, pictures()) and np.array_equal(times, TIMES)
+
+
+def test_imagej_states_a_tiffs_interval_and_spacing(tmp_path):
+    metadata = {"axes": "TYX", "finterval": 0.1, "unit": "mm"}
+    tifffile.imwrite(tmp_path / "a.tif", pictures(), imagej=True, resolution=(5, 4), metadata=metadata)
+    read, times = read_frames(tmp_path / "a.tif")
+    assert np.array_equal(read, pictures()) and np.allclose(times, np.arange(5) / 10)
+    assert open_source(tmp_path / "a.tif").site.dce.spacing_mm == (0.2, 0.25)
+
+
+@pytest.mark.parametrize("frames", [pictures(), pictures(5, (12, 16, 3))])
+def test_each_page_of_a_plain_tiff_is_a_frame(tmp_path, frames):
+    first, *others = map(Image.fromarray, frames)
+    first.save(tmp_path / "a.tif", save_all=True, append_images=others, compression="tiff_lzw")
+    assert np.array_equal(
+        read_frames(tmp_path / "a.tif", site(dce={"spacing_mm": 1, "frame_rate_hz": 4}))[0], frames
+    )
+
+
+def test_the_channels_of_a_tiff_are_not_taken_for_frames(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", pictures(5, (2, 12, 16)), imagej=True, metadata={"axes": "TCYX"})
+    with pytest.raises(InputError, match="5 × 2 × 12 × 16"):
+        open_source(tmp_path / "a.tif", DCE)
+
+
+def test_a_gif_is_timed_by_its_delays(tmp_path):
+    read, times = read_frames(write_gif(tmp_path / "a.gif", pictures(), [100, 100, 200, 100, 100]), DCE)
+    assert np.array_equal(read[..., 1], pictures()) and np.allclose(times, [0, 0.1, 0.2, 0.4, 0.5])

@@ -6,7 +6,10 @@ import pytest
 
 from sonograde.adapters.files.source import open_source
 from sonograde.models.errors import InputError
+from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Drop, Frame, Pose
+from sonograde.streamer.offline import run_offline
+from sonograde.streamer.results import Health
 from support.scanner_files import (
     echoes,
     frame_fields,
@@ -15,6 +18,7 @@ from support.scanner_files import (
     site,
     write_metaimage,
     write_nrrd,
+    write_slicer_sequence,
 )
 
 TIMES = 100 + np.arange(5) / 20
@@ -111,10 +115,12 @@ def test_the_sites_labels_win_over_the_files(tmp_path):
     assert (frame.samples, frame.orientation) == ("iq_interleaved", "NM")
 
 
-def test_rf_with_its_lines_down_the_columns_is_refused(tmp_path):
-    path = write_metaimage(tmp_path / "a.mha", echoes(shape=(64, 6)), TIMES, UltrasoundImageOrientation="MF")
-    with pytest.raises(InputError, match="orientation MF"):
+@pytest.mark.parametrize("shape", [(64, 6), (6, 64)])
+def test_rf_with_a_pictures_letters_needs_the_sites_orientation(tmp_path, shape):
+    path = write_metaimage(tmp_path / "a.mha", echoes(shape=shape), TIMES, UltrasoundImageOrientation="MF")
+    with pytest.raises(InputError, match=r"orientation MF.*`orientation`"):
         open_source(path)
+    assert open_source(path, site(rf={"orientation": "NU"})).site.rf.orientation == "NU"
 
 
 def test_a_picture_stored_upside_down_is_flipped_and_keeps_its_spacing(tmp_path):
@@ -170,3 +176,34 @@ def test_a_nrrd_header_may_repeat_a_key_and_put_spaces_in_its_vectors(tmp_path):
     (tmp_path / "a.nrrd").write_bytes(header.encode() + pictures(1).tobytes())
     assert open_source(tmp_path / "a.nrrd").site.dce.spacing_mm == (0.5, 0.2)
     assert read_frames(tmp_path / "a.nrrd")[1].tolist() == [2]
+
+
+@pytest.mark.parametrize("frames_last", [True, False])
+@pytest.mark.parametrize("count", [3, 900])
+def test_a_slicer_sequence_gives_its_uneven_times_in_either_layout(tmp_path, frames_last, count):
+    frames, stamps = pictures(count), np.cumsum(np.resize([0.125, 0.375], count))
+    path = write_slicer_sequence(tmp_path / "a.seq.nrrd", frames, stamps, frames_last)
+    read, times = read_frames(path)
+    assert np.array_equal(read, frames) and np.array_equal(times, stamps)
+    assert open_source(path).site.dce.spacing_mm == 0.5
+    with pytest.raises(InputError, match=r"frame numbers.*`frame_rate_hz`"):
+        open_source(write_slicer_sequence(path, frames, range(count), frames_last))
+
+
+@pytest.mark.parametrize(
+    ("field", "before", "after"),
+    [
+        ("DepthMm", 40, 80),
+        ("ImageToTransducerTransform", np.diag([0.5, 0.5, 1, 1]), np.diag([0.25, 0.25, 1, 1])),
+        ("ImageToProbeTransform", np.diag([0.5, 0.5, 1, 1]), np.diag([0.25, 0.25, 1, 1])),
+    ],
+)
+def test_frames_after_a_zoom_in_a_sequences_fields_are_not_used(tmp_path, field, before, after):
+    fields = frame_fields(
+        np.arange(12) / 4, **{field: [*[before] * 6, None, before, after, None, after, after]}
+    )
+    path = write_metaimage(tmp_path / "a.mha", pictures(12, (32, 40)) // 4, **fields)
+    source = open_source(path, site(dce={"spacing_mm": 0.5, "dynamic_range_db": 40}))
+    results = run_offline(Engine(source.site, {}), source.events(), maps=[])
+    health = [each for each in results if isinstance(each, Health)][-1]
+    assert health.devices["Contrast"].dropped == {"geometry": 4}

@@ -17,7 +17,7 @@ from support.scanner_files import read_frames, site
 SEGMENTATION = "plus/SegmentationTest_BKMedical_RandomStepperMotionData2_Trimmed_Anonymized.igs.mha"
 COMPLETE = site(
     rf={"samples": "real", "frame_rate_hz": 20},
-    dce={"spacing_mm": 0.2, "frame_rate_hz": 10, "origin_px": [0, 0]},
+    dce={"spacing_mm": 0.2, "frame_rate_hz": 10, "origin_px": [0, 0], "trust": "file"},
 )
 # Each file's frames, and what it lacks when there is no site.
 SCANS = {
@@ -28,7 +28,6 @@ SCANS = {
     "plus/NwirePhantomFreehandCropped.igs.mha": ((20, 150, 200), "`spacing_mm`"),
     SEGMENTATION: ((6, 480, 640), "`spacing_mm`"),
     "rf/MouseLiverRF.mha": ((4, 128, 1536), "`frame_rate_hz`"),
-    "rf/carotid_iq.raw": ((1, 1248, 704), None),
     "rf/vibrating_patch.npz": ((100, 24, 431), None),
     "dicom/OBXXXX1A_rle_2frame.dcm": ((2, 600, 800, 3), "no frame timing.*`frame_rate_hz`"),
     "dicom/gdcm-US-ALOKA-16.dcm": (
@@ -56,7 +55,8 @@ def test_every_other_public_file_is_refused_as_what_it_is(data):
     ]
     assert others
     for path in others:
-        with pytest.raises(InputError, match="only the data of" if path.suffix == ".raw" else "in no format"):
+        cause = "only the data of" if path.suffix == ".raw" else "in no format"
+        with pytest.raises(InputError, match="Doppler" if path.name == "carotid_iq.raw" else cause):
             open_source(path)
 
 

@@ -1,3 +1,4 @@
+import nibabel
 import nrrd
 import numpy as np
 import pytest
@@ -65,3 +66,9 @@ def test_segments_whose_names_and_values_disagree_are_refused(tmp_path, names):
     np.testing.assert_array_equal(read_mask(write("12")), LABELS)
     with pytest.raises(InputError, match="benign segment first"):
         read_mask(write("21"))
+
+
+@pytest.mark.parametrize("volume", [LABELS.T, np.dstack([0 * LABELS.T, LABELS.T]).astype(np.float32)])
+def test_a_nifti_gives_its_labels(tmp_path, volume):
+    nibabel.save(nibabel.Nifti1Image(volume, np.eye(4)), tmp_path / "mask.nii.gz")
+    np.testing.assert_array_equal(read_mask(tmp_path / "mask.nii.gz"), LABELS)
