@@ -212,7 +212,7 @@ def _sides(sizes: Sequence[int]) -> str:
 
 
 def _find_times(name: str, sizes: tuple[int, ...], arrays: Mapping[str, StoredArray]) -> str | None:
-    """The array of times that lies nearest to the frames. In an unnamed npz, it is the list that fits them."""
+    """The array of times nearest to the frames. In an unnamed npz, it is the list that fits them."""
     folder = re.sub(r"[^./]*$", "", name)
     for wanted in _TIME_NAMES:
         found = [each for each in arrays if _last_part(each) == wanted and each != name]
@@ -242,8 +242,8 @@ def _checked_axes(axes: tuple[Axis, ...], sizes: Sequence[int]) -> tuple[Axis, .
     places = sorted(_ORDER[axis] for axis in axes if axis != "frames")
     if len(axes) != len(sizes) or places not in ([1, 2], [1, 2, 3]):
         raise InputError(
-            f"has an array of {_sides(sizes)}, which the site's `axes` does not fit. It needs a word for each of "
-            'these axes, with "rows" or "lines" once, and "columns" or "samples" once.'
+            f"has an array of {_sides(sizes)}, which the site's `axes` does not fit. It needs a word for "
+            'each of these axes, with "rows" or "lines" once, and "columns" or "samples" once.'
         )
     if "iq" in axes and sizes[axes.index("iq")] != 2:
         raise InputError(f'has an array of {_sides(sizes)}, and the "iq" in `axes` must be an axis of 2.')
@@ -263,8 +263,8 @@ def _infer_axes(name: str, cine: _Variable, time_count: int | None, from_matlab:
     if not fitting:
         raise InputError(
             f"has an array of {_sides(sizes) or 'one number'}, and not (frames, rows, columns). If it has "
-            'further axes, name each in order in the site file, such as `axes = ["samples", "lines", "frames", '
-            '"frames"]` for pages of frames.'
+            "further axes, name each in order in the site file, such as "
+            '`axes = ["samples", "lines", "frames", "frames"]` for pages of frames.'
         )
     usual, *others = fitting
     _arranged(cine, tuple(usual))  # This refuses frames past a limit, before any is read.
@@ -321,8 +321,9 @@ def _arranged(cine: _Variable, axes: Sequence[Axis]) -> tuple[int, tuple[int, ..
         if streamed:
             yield from (piece[np.newaxis] for piece in cine.read())
             return
-        whole = np.empty((cine.array.pieces[0], *cine.array.pieces[1]), dtype)
         for number, piece in enumerate(cine.read()):
+            if not number:  # By now the reader has checked that the file can hold so much.
+                whole = np.empty((cine.array.pieces[0], *piece.shape), dtype)
             whole[number] = piece
         yield whole.reshape(stored_shape)
 

@@ -79,7 +79,8 @@ def _read_package(path: Path, wanted: str | None) -> Clip:
         raise InputError("holds neither RF nor I/Q from a Clarius scanner. Capture one of those.")
     if len(chosen) != 1:
         raise InputError(
-            f"holds the scans {', '.join(map(repr, names[:8]))}. Name one as `variable` in [rf] in the site file."
+            f"holds the scans {', '.join(map(repr, names[:8]))}. "
+            "Name one as `variable` in [rf] in the site file."
         )
     clip = _read_raw(partial(open_member, members[chosen[0]]), members[chosen[0]].size)
     if (description := members.get(_description_name(chosen[0]))) is None:
@@ -147,7 +148,7 @@ def _read_raw(open_file: Opener, file_bytes: int) -> Clip:
 
 
 def _described(clip: Clip, description: IO[bytes]) -> Clip:
-    """Add what a `.yml` says of the depth and the lines. Only newer ones give the probe's pitch and radius."""
+    """Add what a `.yml` says of the depth and the lines. Only some give the probe's pitch and radius."""
     text = description.read(MAX_METADATA_BYTES).decode("latin-1")
 
     def number(name: str) -> float | None:
@@ -184,7 +185,7 @@ def _described(clip: Clip, description: IO[bytes]) -> Clip:
 
 
 def _geometry(depth_mm: tuple[float, float], width_mm: float, radius_mm: float) -> Geometry | None:
-    """The geometry of unsteered lines that span `width_mm` of the probe's face, with x = 0 at their middle."""
+    """The geometry of unsteered lines that span `width_mm` of the probe's face, centred on its axis."""
     if width_mm <= 0:
         return None
     if not radius_mm:

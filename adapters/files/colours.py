@@ -12,7 +12,7 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def evident_colour_model(frame: Array) -> ColourModel | None:
-    """The colour model that a (rows, columns, 3) frame of levels evidently has, or None if it could be either.
+    """The colour model that a (rows, columns, 3) frame evidently has, or None if it could be either.
 
     Ultrasound is grey or tinted. So green rises with red, where the chroma of YBR stays near 128.
     """
@@ -29,7 +29,7 @@ def evident_colour_model(frame: Array) -> ColourModel | None:
 
 
 def is_tint(palette: Floats) -> bool:
-    """Whether an (entries, 3) palette of levels only tints the grey scale, so that its index is the grey level.
+    """Whether an (entries, 3) palette only tints the grey scale, so that its index is the grey level.
 
     It then brightens smoothly over all its entries. One that also holds a colour bar or overlays does not.
     """

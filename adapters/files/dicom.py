@@ -222,7 +222,7 @@ def _times(header: pydicom.Dataset, count: int) -> tuple[Floats | None, str]:
 
 
 def _group_times(groups: Sequence[pydicom.Dataset], count: int) -> Floats | None:
-    """The times in an enhanced cine's per-frame groups, by the first attribute that tells every frame apart."""
+    """The times in an enhanced cine's groups, by the first attribute that tells every frame apart."""
     for sequence, name, to_seconds in (
         ("TemporalPositionSequence", "TemporalPositionTimeOffset", lambda offset: offset),
         ("FrameContentSequence", "FrameReferenceDateTime", _seconds),

@@ -101,8 +101,8 @@ def open_pixels(data: PixelData, header: Dataset, count: int, settings: ReadingS
         used = _evident_model(stored(False), header) or used
         if used != stated:
             notes += (
-                f"is tagged {model} in its PhotometricInterpretation, but holds {used.upper()}, and is read so. "
-                "`colour_model` in the site file overrides that.",
+                f"is tagged {model} in its PhotometricInterpretation, but holds {used.upper()}, and is "
+                "read so. `colour_model` in the site file overrides that.",
             )
     luma_only = colours == 3 and (settings.colour_model or used) == "ybr"
     channels = slice(None, None, -1 if settings.colour_model == "bgr" else 1)
@@ -289,7 +289,7 @@ class _FragmentFile(io.RawIOBase):
 def _lookup_table(
     header: Dataset, settings: ReadingSettings, luma_only: bool
 ) -> tuple[Array | None, Literal["window", "bits"] | None]:
-    """The level or colour of every stored value, or None if they are the same, and what deep ones are scaled by.
+    """Each stored value's level or colour (None if it is its own), and what deep ones are scaled by.
 
     With `values` in the site file, the stored numbers are passed on for that to scale.
     """

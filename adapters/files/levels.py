@@ -57,9 +57,9 @@ def as_grey_levels(
                 f"[{stream}] in the site file. For 8-bit levels that is `values = [0, 255]`."
             )
         return InputError(
-            f"{path} holds {what}, which may not be grey levels. Add `values` to [{stream}] in the site file: "
-            '"grey" for levels from 0 to 255, [black, white] for another range such as [0, 1], or "power", '
-            '"amplitude" or "db".'
+            f"{path} holds {what}, which may not be grey levels. Add `values` to [{stream}] in the site "
+            'file: "grey" for levels from 0 to 255, [black, white] for another range such as [0, 1], or '
+            '"power", "amplitude" or "db".'
         )
 
     def checked(frame: Array) -> Array:
@@ -90,7 +90,7 @@ def _with_colour_model(
 
 
 def _evidently_grey(clip: Clip) -> bool:
-    """Whether the numbers are whole, or else span the grey scale with speckle that is the same at every level.
+    """Whether the numbers are whole, or span the grey scale with speckle that is the same at every level.
 
     Speckle multiplies linear power and amplitude, so it grows with them. Log compression makes it additive.
     """
@@ -137,8 +137,8 @@ def _log_compressed(path: Path, clip: Clip, stream: Kind, section: RfSettings | 
     black_db = peak_db - range_db * _PEAK_LEVEL / 255
     if baseline_db is not None and baseline_db < black_db:
         raise InputError(
-            f"{path} rises {peak_db - baseline_db:.0f} dB from its first frame, which would be black in a range "
-            f"of {range_db:g} dB. Raise `dynamic_range_db` in [{stream}] in the site file to "
+            f"{path} rises {peak_db - baseline_db:.0f} dB from its first frame, which would be black in a "
+            f"range of {range_db:g} dB. Raise `dynamic_range_db` in [{stream}] in the site file to "
             f"{min(peak_db - baseline_db + 15, 150):.0f}."
         )
     return _converted(

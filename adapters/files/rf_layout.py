@@ -20,11 +20,11 @@ _CLEAR_CORRELATION = 0.3
 """A correlation beyond this is no chance in a frame of `_MIN_SAMPLES`, and one under half of it is none."""
 _MIN_SAMPLES = 500
 _SAME_EXTENT = 0.05
-"""Depths and widths within this share agree. A scanner's nominal depth is about this far from its last sample."""
+"""Depths and widths within this share agree. A nominal depth is about this far from the last sample."""
 
 
 def rf_settings(path: Path, clip: Clip, first: Array, section: dict[str, Any]) -> dict[str, Any]:
-    """The `samples`, `orientation` and `geometry` of an RF file, given its first frame and the site's [rf]."""
+    """The `samples`, `orientation` and `geometry` of an RF file, given its first frame and [rf]."""
     if first.ndim == 2 and first.min() >= 0 and is_picture(first):
         raise InputError(f"{path} holds pictures, and not RF.{BMODE_ADVICE}")
     orientation = section.get("orientation") or stated_orientation(clip)
@@ -67,8 +67,8 @@ def _check_line_axis(path: Path, clip: Clip, first: Array) -> None:
         doubtful = across
     if doubtful:
         raise InputError(
-            f"{path} has frames of {clip.shape[0]} × {clip.shape[1]}, and it is in doubt which axis counts the "
-            "lines. Name the array's axes in order, in [rf] in the site file, such as "
+            f"{path} has frames of {clip.shape[0]} × {clip.shape[1]}, and it is in doubt which axis "
+            "counts the lines. Name the array's axes in order, in [rf] in the site file, such as "
             '`axes = ["frames", "samples", "lines"]` or `axes = ["lines", "samples", "frames"]`.'
         )
 
@@ -96,7 +96,7 @@ def _samples(path: Path, clip: Clip, frame: Array, given: Layout | None) -> Layo
 
 
 def _evident_iq_layout(frame: Array) -> Layout | None:
-    """The layout of a frame in which every second sample or row is alike and neighbours are not, as I and Q."""
+    """The layout of a frame whose samples or rows alternate between two unlike series, as I and Q do."""
     along, across = _correlations(frame), _correlations(frame.T)
 
     def alternates(lags: Floats) -> bool:
@@ -109,7 +109,7 @@ def _evident_iq_layout(frame: Array) -> Layout | None:
 
 
 def _correlations(frame: Array) -> Floats:
-    """The correlation of signs along the rows, at lags of 1 to 8. Signs keep bright echoes from deciding it."""
+    """The correlation of signs along the rows, at lags of 1 to 8. No bright echo can decide it."""
     if frame.size < _MIN_SAMPLES:
         return np.zeros(8)
     finite = np.nan_to_num(frame, posinf=0, neginf=0).clip(-1e30, 1e30) if frame.dtype.kind == "f" else frame

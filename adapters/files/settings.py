@@ -153,7 +153,7 @@ def picture_settings(path: Path, clip: Clip, section: dict[str, Any], stream: Ki
             )
             raise InputError(
                 f"{path} states a spacing of {stated} mm, and the site's `spacing_mm` is {given}. "
-                f'Say which is right, with `trust = "file"` or `trust = "site"` in [{stream}] in the site file.'
+                f'Say which is right, with `trust = "file"` or `trust = "site"` in its [{stream}].'
             )
         if section["trust"] == "site":
             return settings if crop or panel.box == (0, 0, columns, rows) else settings | {"crop": panel.box}

@@ -14,7 +14,7 @@ from sonograde.streamer.settings import DceSettings, RfSettings
 _LONGEST_INTERVAL_S = 2.0
 """No live scan is slower than this, so a longer usual interval means that the times are not in seconds."""
 _SAME_RATE = 0.03
-"""Rates within this share of each other agree. It allows for rounding, and costs μ and κ no more than that."""
+"""Rates within this share of each other agree. It allows for rounding, and costs μ and κ as much."""
 _LATEST_S = 1e11
 """A larger timestamp, which would be thousands of years, is treated as missing."""
 
@@ -62,14 +62,15 @@ def frame_times(path: Path, clip: Clip, stream: Kind, section: RfSettings | DceS
     elif not 0.5 / MAX_FRAME_RATE_HZ <= interval_s <= _LONGEST_INTERVAL_S:
         raise InputError(
             f"{path} has frames {interval_s:.3g} s apart, which no live scan has. Its times must be in "
-            f'seconds. To rescale them, add `frame_rate_hz` and `trust = "site"` to [{stream}] in the site file.'
+            f'seconds. To rescale them, add `frame_rate_hz` and `trust = "site"` '
+            f"to [{stream}] in the site file."
         )
     # In [rf] the rate is that of the window, so a scanner's own faster clock contradicts nothing.
     elif disagrees and trust is None and (stream != "rf" or clip.playback_times):
         raise InputError(
             f"{path} states {1 / interval_s:.4g} frames a second, and the site's `frame_rate_hz` is "
-            f'{site_hz:g}. If it was taken at {site_hz:g} and only plays at another speed, add `trust = "site"` '
-            f'to [{stream}] in the site file. If the file is right, add `trust = "file"`.'
+            f"{site_hz:g}. If it was taken at {site_hz:g} and only plays at another speed, add "
+            f'`trust = "site"` to [{stream}] in the site file. If the file is right, add `trust = "file"`.'
         )
     # The engine takes a time of 0 to mean a sender without a clock. Times that rise through 0 avoid it.
     return np.where((times == 0) & (np.diff(times, prepend=0) > 0), 1e-9, times)

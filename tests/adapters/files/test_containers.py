@@ -115,7 +115,8 @@ def test_ultrasonix_b_mode_is_stored_row_by_row(tmp_path):
 
 def clarius_description(elements, probe=""):
     lines = "".join(f"  - {{rx element: {each}, tx element: 1.5, angle: 0 °}}\n" for each in elements)
-    return f"{probe}tgc: {{ 0mm, 1dB }}{{ 9mm, 2dB }}\nsampling rate: 7.7 MHz\ndelay samples: 10\nlines:\n{lines}".encode()
+    scan = "tgc: { 0mm, 1dB }{ 9mm, 2dB }\nsampling rate: 7.7 MHz\ndelay samples: 10\n"
+    return f"{probe}{scan}lines:\n{lines}".encode()
 
 
 @pytest.fixture

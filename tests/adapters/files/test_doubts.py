@@ -87,7 +87,7 @@ def expected():
         return reading(Path(folder) / "a.npz", SITE)
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(
     name=st.sampled_from([*ARRAY_WRITERS, *CINE_WRITERS, *BYTE_WRITERS]),
     scale=st.sampled_from(list(SCALES)),

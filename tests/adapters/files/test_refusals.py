@@ -79,7 +79,8 @@ def dicom_with_an_endless_palette(path):
 
 
 def patched(path, old, new):
-    assert old in (data := path.read_bytes())
+    data = path.read_bytes()
+    assert old in data
     path.write_bytes(data.replace(old, new, 1))
 
 
