@@ -25,8 +25,13 @@ _FURTHEST_MM = 5000
 _FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label"
 _FCSV_AXES = {"0": "RAS", "1": "LPS", "2": "IJK"}
 _NAME_COLUMNS = ("name", "label", "target", "id")
-_POSITION_COLUMNS = {("r", "a", "s"): "RAS", ("l", "p", "s"): "LPS", ("x", "y", "z"): None}
+_POSITION_COLUMNS: dict[tuple[str, ...], Axes | None] = {
+    ("r", "a", "s"): "RAS",
+    ("l", "p", "s"): "LPS",
+    ("x", "y", "z"): None,
+}
 """The columns that may hold a position, and the axes that their names state."""
+_SUMMARY_ROW = re.compile(r"(grand |sub)?(total|sum|mean|average):?", re.IGNORECASE)
 _AXES_COLUMNS = ("axes", "coordinatesystem")
 
 _Coordinate = Annotated[float, Field(ge=-_FURTHEST_MM, le=_FURTHEST_MM)]
@@ -114,6 +119,8 @@ def read_target_table(name: str, data: bytes, axes: Axes | None) -> list[Target]
         if any(row[len(columns) :]):
             raise InputError(f"{name}, row {line} has more cells than the header. Check its commas.")
         cells = Cells(line, dict(zip(columns, row, strict=False)))
+        if _SUMMARY_ROW.fullmatch(cells.text(name_column)):
+            raise InputError(f"{name}, row {line} sums up other rows, and is no target. Delete it.")
         if cells.text("defined") == "0":  # Slicer's own tables list the points that are not yet placed
             continue
         stated = _POSITION_COLUMNS[position_columns] or next(
@@ -155,8 +162,11 @@ _coordinate = number(-_FURTHEST_MM, _FURTHEST_MM, "mm")
 
 
 def split_mri(label: str) -> tuple[str, Mri | None]:
-    """Return the name in a label such as `T1 MRI high`, and its MRI level if it ends in one."""
-    name, level = split_label(label.strip())
+    """Return the name in a label such as `T1 MRI high`, and its MRI level if it ends in one.
+
+    Any run of spaces, line breaks or control characters becomes one plain space, so the name can be typed.
+    """
+    name, level = split_label(re.sub(r"[\s\x00-\x1f]+", " ", label).strip())
     return name, parse_mri(level) if level else None
 
 

@@ -86,7 +86,7 @@ def with_anatomy(events: Iterable[Event], given: Sequence[Targets | Anatomy]) ->
     """
     points = tuple(target for each in given if isinstance(each, Targets) for target in each.targets)
     surfaces = [each for each in given if isinstance(each, Anatomy)]
-    names = {each.name for each in (*points, *(lesion for each in surfaces for lesion in each.lesions))}
+    names = {each.name for each in points} | {lesion.name for each in surfaces for lesion in each.lesions}
     has_gland = any(each.gland for each in surfaces)
     listed: tuple[Target, ...] = ()
     due = True

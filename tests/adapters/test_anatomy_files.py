@@ -129,7 +129,7 @@ def test_a_file_that_is_cut_short_is_refused_by_name(slicer_files, name):
     [
         ("t.csv", "name,r,a,s,mri\nT,1.5,-2,3,high"),
         ("t.csv", "Targets\n\nLabel;L (mm);P (mm);S (mm);MRI\nT;-1,5;2;3;PI-RADS 4\n"),
-        ("t.csv", "label,l,p,s,defined\nT MRI high,-1.5,2,3,1\nU,0,0,0,0"),
+        ("t.csv", "label,l,p,s,defined\nT\xa0MRI high\0,-1.5,2,3,1\nU,0,0,0,0"),
         ("t.csv", "target,x_mm,y_mm,z_mm,axes,mri\nT,-1.5,2,3,lps,High"),
         ("t.fcsv", "# CoordinateSystem = 0\nid1,1.5,-2,3,0,0,0,1,1,1,0,T MRI high,,"),
         ("t.fcsv", "# CoordinateSystem = 1\nid1,-1.5,2,3,0,0,0,1,1,1,0,T MRI high,,"),
@@ -167,6 +167,7 @@ def nifti(voxels, affine=GRID):
     [
         ("t.csv", b"name,r,a,s\nT,1,2,x", "row 2: `s`"),
         ("t.csv", b"name,r,a,s\nT,1,5,2,3", "more cells"),
+        ("t.csv", b"name,r,a,s\nT,1,2,3\nTotal,1,2,3", "row 3 sums up"),
         ("t.csv", b"name,r,a,s\n", "no placed point"),
         ("t.csv", b"name,r,a,s\n" + b"T,1,2,3\n" * 51, "limit of 50"),
         ("t.csv", b"name,r,a,s\n" + b"T,1,2,3\n" * 200_000, "1 MiB"),
