@@ -126,6 +126,8 @@ class Strip:
     start_time: float
     bridged: int
     """Lost frames that were interpolated."""
+    series: Floats | None = None
+    """(20, 100) float32: each ROI's own displacement in µm. It is there only if it is needed."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -33,23 +33,32 @@ class PooledSpectra:
     spectra: Floats
     """(ROIs, 50) float32: what is graded. It is the root of `power` as that was at its last renewal, but
     with the NaN rows that `power` has now."""
+    series: Floats | None = None
+    """(ROIs, 100) float32, of the one window in which each row of `spectra` was last renewed. Series cannot
+    be averaged, since each window begins at another moment of the heartbeat."""
     windows_since_renewal: int = 0
 
 
-def pool(pooled: PooledSpectra | None, spectra: Floats, place_mm: Floats) -> PooledSpectra:
+def pool(
+    pooled: PooledSpectra | None, spectra: Floats, place_mm: Floats, series: Floats | None = None
+) -> PooledSpectra:
     """Add one window's (ROIs, 50) spectra, taken at this place in the tissue, or start again from them."""
     config, power, known = CONFIG.features, np.square(spectra), np.isfinite(spectra[:, :1])
     if pooled is None or np.linalg.norm(place_mm - pooled.place_mm) > config.same_place_mm:
-        return PooledSpectra(power, known.astype(np.float32), place_mm, np.sqrt(power))
+        return PooledSpectra(power, known.astype(np.float32), place_mm, np.sqrt(power), series)
     windows = np.minimum(pooled.windows + 1, config.max_pooled_windows) * known
     earlier = np.where(pooled.windows > 0, pooled.power, 0)
     power = earlier + (power - earlier) / windows.clip(1)
     since_renewal = (pooled.windows_since_renewal + 1) % config.windows_per_renewal
+    kept = (windows > 1) & (since_renewal > 0)
+    if series is not None and pooled.series is not None:
+        series = np.where(kept, pooled.series, series)
     return PooledSpectra(
         power,
         windows,
         pooled.place_mm + (place_mm - pooled.place_mm) / windows.max(initial=1),
-        np.where((windows > 1) & (since_renewal > 0), pooled.spectra, np.sqrt(power)),
+        np.where(kept, pooled.spectra, np.sqrt(power)),
+        series,
         since_renewal,
     )
 
@@ -100,6 +109,8 @@ class GradedStrip:
     """(50,) in the scanner's units, of this window alone. It is for display."""
     assessment: Assessment | None
     """None without a model."""
+    series: Floats | None = None
+    """(20, 100) float32 in µm, as in `PooledSpectra`. It is there for training, or if the model takes it."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +141,9 @@ class StripGrader:
             return []
         window = full.window
         recipe: Recipe = model.features.recipe if model else "aligned"
-        measured = window.measure(needles.rois)
+        with_series = self._training or bool(model and model.takes_series)
+        measured = window.measure(needles.rois, with_series)
+        series = _by_strip(measured.known(measured.series)) if with_series else None
         medians = {name: _strip_medians(values) for name, values in measured.conditions.items()}
         conditions = [dict(zip(medians, own, strict=True)) for own in zip(*medians.values(), strict=True)]
         still = [not model and own["motion_mm"] <= CONFIG.hold.still_mm for own in conditions]
@@ -146,28 +159,35 @@ class StripGrader:
         for number, key in enumerate(keys):
             if not (model and refusal(model.limits, conditions[number])):
                 place_mm = needles.places_mm[number] - window.displacement.offset_mm
-                spectra["aligned"][number] = self._pooled(key, full, spectra["aligned"][number], place_mm)
-        assessments = model.assess(spectra[recipe], conditions) if model else None
+                own_series = None if series is None else series[number].copy()
+                pooled = self._pooled(key, full, spectra["aligned"][number], place_mm, own_series)
+                spectra["aligned"][number] = pooled.spectra
+                if series is not None and pooled.series is not None:
+                    series[number] = pooled.series
+        assessments = model.assess(spectra[recipe], conditions, series) if model else None
         return [
             GradedStrip(
                 {each: values[number] for each, values in spectra.items()},
                 conditions[number],
                 _mean_spectrum(_by_strip(unpooled["plain"] if still[number] else shown)[number]),
                 assessments[number] if assessments else None,
+                None if series is None else series[number],
             )
             for number in range(len(keys))
         ]
 
-    def _pooled(self, key: Hashable, full: FullWindow, spectra: Floats, place_mm: Floats) -> Floats:
+    def _pooled(
+        self, key: Hashable, full: FullWindow, spectra: Floats, place_mm: Floats, series: Floats | None
+    ) -> PooledSpectra:
         """Return the target's pooled spectra. A window counts once, however often it is graded."""
         kept = self._pools.get(key)
         if kept and kept.restarts != full.restarts:
             kept = None
         if not kept or kept.written != full.written:
             kept = self._pools[key] = _Pool(
-                full.restarts, full.written, pool(kept.spectra if kept else None, spectra, place_mm)
+                full.restarts, full.written, pool(kept.spectra if kept else None, spectra, place_mm, series)
             )
-        return kept.spectra.spectra
+        return kept.spectra
 
 
 def tissue_maps(window: HoldWindow, model: RfModel) -> tuple[Floats, Array, Floats]:
@@ -178,12 +198,12 @@ def tissue_maps(window: HoldWindow, model: RfModel) -> tuple[Floats, Array, Floa
     the model's limits is NaN, and has the code 0.
     """
     grid, recipe = window.demodulator.grid, model.features.recipe
-    measured = window.measure(grid.tiles)
+    measured = window.measure(grid.tiles, model.takes_series)
     spectra = measured.known(
         measured.aligned if recipe == "aligned" else window.sample_spectra(grid.tiles, recipe)
     )
     spectra[~within(model.limits, measured.conditions)] = np.nan
-    posteriors = model.posteriors(spectra)
+    posteriors = model.posteriors(spectra, measured.series if model.takes_series else None)
     cancer = malignancy(posteriors)
 
     def as_image(values: Array, unknown: float) -> Array:

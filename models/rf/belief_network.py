@@ -15,7 +15,7 @@ import numpy as np
 
 from sonograde.models.arrays import Floats, Ints
 from sonograde.models.kernels.compilation import inline, kernel
-from sonograde.models.rf.classifier import Network
+from sonograde.models.rf.network import Network
 from sonograde.models.rf.spectra_kernel import BINS
 
 WIDTHS = (BINS, 100, 50, 6)

@@ -5,22 +5,19 @@
 
 The network and the mixture are those of Azizi et al. 2016, section 2.3. The scaling and the familiarity test
 are ours. Familiarity is judged before the network, which saturates and would map a far outlier into an
-ordinary class. So any ONNX graph can take the place of the deep belief network: wrap it in `Network`, and
-give it to `recipes.fit_mixture`.
+ordinary class. So a researcher's own graph can take the place of the deep belief network (`network.py`). It
+gets the spectra unscaled, or each ROI's displacement over the window, and the spectra still decide what is
+familiar.
 """
 
-import os
-from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or onnxruntime reports to its maker from the moment of import
-
 import numpy as np
-import onnxruntime
 
 from sonograde.models.arrays import Bools, Floats
 from sonograde.models.kernels.compilation import kernel
+from sonograde.models.rf.network import Network
 from sonograde.models.rf.spectra_kernel import BINS
 
 _RANGE = np.float32(np.log(1e10))
@@ -108,60 +105,6 @@ def _standardise(
         distances[roi] = np.sqrt(abs(least + own)) if known else np.inf
 
 
-DBN_OPERATORS = frozenset({"Gemm", "Sigmoid"})
-"""The ONNX operators of the built-in deep belief network."""
-
-
-class Network:
-    """An ONNX graph from the (N, 50) scaled spectra of N ROIs to (N, K) latent features, with K of 2 or more.
-
-    Nothing here is particular to the deep belief network: the names of the input and the output, and K, are
-    read from the graph. Raises ValueError for a graph that is not self-contained, has another form, or holds
-    an operator beyond `operators`.
-    """
-
-    def __init__(self, onnx_bytes: bytes, operators: Set[str] = DBN_OPERATORS) -> None:
-        self.onnx_bytes, self._operators = onnx_bytes, operators
-        options = onnxruntime.SessionOptions()
-        # With one thread, onnxruntime runs in its caller and starts no pool that could spin.
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = 4
-        # ONNX lets a tensor name another file. No file can lie under the null device, so none is read.
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
-        try:
-            _check_operators(onnx_bytes, operators)
-            self._session = onnxruntime.InferenceSession(onnx_bytes, options, ["CPUExecutionProvider"])
-            self._input, self._output = (
-                self._session.get_inputs()[0].name,
-                self._session.get_outputs()[0].name,
-            )
-            latent = np.asarray(self.latent(np.zeros((3, BINS), np.float32)))
-        except Exception as error:  # onnxruntime's errors share no other base
-            raise ValueError(f"the network is not a self-contained ONNX graph: {error}") from error
-        if latent.ndim != 2 or len(latent) != 3 or latent.shape[1] < 2 or latent.dtype != np.float32:
-            raise ValueError("the network does not give two or more float32 features for each ROI")
-        self.width: int = latent.shape[1]
-        """K, the number of latent features."""
-
-    def latent(self, inputs: Floats) -> Floats:
-        """Return the (N, K) float32 latent features of (N, 50) float32 scaled spectra."""
-        latent: Floats = self._session.run([self._output], {self._input: inputs})[0]
-        return latent
-
-    def __reduce__(self) -> tuple[type["Network"], tuple[bytes, Set[str]]]:
-        """Let a training worker hand a network back to its parent process."""
-        return Network, (self.onnx_bytes, self._operators)
-
-
-def _check_operators(onnx_bytes: bytes, operators: Set[str]) -> None:
-    """Refuse other operators: ONNX has loops and functions, so an unchecked graph could be any program."""
-    import onnx  # slow to import, and a site without a model never needs it
-
-    model = onnx.load_from_string(onnx_bytes)
-    if model.functions or {node.op_type for node in model.graph.node} - operators:
-        raise ValueError(f"it may hold only {' and '.join(sorted(operators))}")
-
-
 @dataclass(frozen=True, eq=False)
 class TissueMixture:
     """Four Gaussians, in the order of `grading.CLASSES`, in the plane of the latent features' first two
@@ -235,9 +178,10 @@ class Classifier:
         if not self.network.width == len(self.mixture.centre) == len(self.mixture.axes):
             raise ValueError(f"the mixture's `centre` and `axes` do not fit {self.network.width} features")
 
-    def posteriors(self, spectra: Floats, max_distance: float) -> Floats:
+    def posteriors(self, spectra: Floats, max_distance: float, series: Floats | None = None) -> Floats:
         """Return the (N, 4) float32 class probabilities of (N, 50) spectra. A row is NaN if its spectrum
-        is unknown, or lies `max_distance` or more from every prototype.
+        is unknown, or lies `max_distance` or more from every prototype. `series`, (N, 100), is needed only
+        by a network that takes it.
 
         >>> from sonograde.models.folder import PHANTOM_MODELS, read_folder
         >>> from sonograde.models.rf.model import RfModel
@@ -246,13 +190,27 @@ class Classifier:
         >>> model.classifier.posteriors(spectra, max_distance=np.inf).sum(axis=1).round(3).tolist()
         [1.0, nan]
         """
-        inputs, distances = self.scaling.apply(spectra)
-        return self.mixture.posteriors(self.network.latent(inputs), distances < max_distance)
+        latent, distances = self._latent(spectra, series)
+        return self.mixture.posteriors(latent, distances < max_distance)
 
     def distances(self, spectra: Floats) -> Floats:
         """Return how far each of (N, 50) spectra lies from the training spectra, as (N,)."""
         return self.scaling.apply(spectra)[1]
 
-    def eigen_points(self, spectra: Floats) -> Floats:
+    def eigen_points(self, spectra: Floats, series: Floats | None = None) -> Floats:
         """Return the (N, 2) points in the eigen space of (N, 50) known spectra."""
-        return self.mixture.project(self.network.latent(self.scaling.apply(spectra)[0]))
+        return self.mixture.project(self._latent(spectra, series)[0])
+
+    def _latent(self, spectra: Floats, series: Floats | None) -> tuple[Floats, Floats]:
+        """Return the ROIs' features and distances. An ROI whose features are not finite is unknown."""
+        scaled, distances = self.scaling.apply(spectra)
+        if not self.network.is_own:
+            return self.network.latent(scaled), distances
+        inputs = series if self.network.takes == "series" else spectra
+        if inputs is None:
+            raise ValueError("the network takes each ROI's series, and none was given")
+        latent, known = np.zeros((len(inputs), self.network.width), np.float32), np.isfinite(distances)
+        if known.any():
+            latent[known] = self.network.latent(inputs[known].astype(np.float32))
+        distances[~np.isfinite(latent).all(axis=1)] = np.inf
+        return latent, distances

@@ -4,7 +4,7 @@ Pathology grades a whole core, of which cancer fills an unknown part. `relabel` 
 and two augmentations keep the network from learning a core's heart rate or noise. All three are ours.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -28,12 +28,14 @@ class Cohort:
     cancer_mm: Floats
     """The length of cancer in the core, or NaN where the sheet does not give it."""
     patients: Array
+    series: Floats | None = None
+    """(cores, 20, 100) float32: each ROI's own displacement in µm, for a network that takes it."""
 
     def __len__(self) -> int:
         return len(self.isup)
 
     def __getitem__(self, cores: Bools | Ints) -> Self:
-        return type(self)(*(getattr(self, each.name)[cores] for each in fields(self)))
+        return type(self)(**{name: each[cores] for name, each in vars(self).items() if each is not None})
 
     @property
     def grades(self) -> Ints:
@@ -47,8 +49,16 @@ class Cohort:
 
     def known_rois(self) -> tuple[Floats, Ints]:
         """Return the spectra (N, 50) of the known ROIs, and the index (N,) of each one's core."""
-        known = np.isfinite(self.spectra).all(axis=2) & (self.spectra > 0).any(axis=2)
+        known = self._known
         return self.spectra[known], np.nonzero(known)[0]
+
+    def known_series(self) -> Floats | None:
+        """Return the series (N, 100) of the same ROIs, if the cohort has them."""
+        return None if self.series is None else self.series[self._known]
+
+    @property
+    def _known(self) -> Bools:
+        return np.asarray(np.isfinite(self.spectra).all(axis=2) & (self.spectra > 0).any(axis=2))
 
 
 CORE_LENGTH_MM = 19.0

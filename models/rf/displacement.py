@@ -54,6 +54,8 @@ class RoiMotion:
     is mostly that of noise."""
     motion_mm: Floats
     """How far the tissue ranged in the image plane, pulse aside."""
+    series_um: Floats
+    """(ROIs, 100) float32: that displacement in each frame, less its mean. (ROIs, 0) unless asked for."""
 
     @property
     def snr_db(self) -> Floats:
@@ -103,15 +105,17 @@ class DisplacementWindow:
         """(99, 100): from steps to the real and imaginary parts of the filtered displacement's transform."""
         self._shared_transform = self._shared_um.T @ self._transform
 
-    def measure(self, rois: Rois) -> RoiMotion:
+    def measure(self, rois: Rois, with_series: bool = False) -> RoiMotion:
         """Return the motion of ROIs that are placed in the newest frame, and follow their tissue back
         through the others."""
         across, down, _ = rois.places
         shares = equal_shares(len(across), LEAST_SHARED_ROIS)
-        parts = share_out(lambda share: self._measure_places(across[share], down[share]), shares)
+        parts = share_out(lambda share: self._measure_places(across[share], down[share], with_series), shares)
         return RoiMotion(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _measure_places(self, across: Floats, down: Floats) -> tuple[Floats, Floats, Floats]:
+    def _measure_places(
+        self, across: Floats, down: Floats, with_series: bool
+    ) -> tuple[Floats, Floats, Floats, Floats]:
         """Return the fields of `RoiMotion` for places that are given as shares of the image's sides."""
         grid = self._grid
         terms = motion_terms(grid.image, across, down)
@@ -123,6 +127,7 @@ class DisplacementWindow:
         steps_um, incoherence = _follow(self._records, self._rows, *grid.shape, lines, depths)
 
         transform = steps_um.T @ self._transform - terms[:, :_SHARED_TERMS] @ self._shared_transform
+        series_um = transform @ self._bands.series if with_series else transform[:, :0]
         np.square(transform, out=transform)
         ranges_mm = np.ptp(self._slow_position_mm @ terms.T, axis=0)
         quiet = np.sort(np.ascontiguousarray(incoherence.T))[:, len(incoherence) // 4]
@@ -130,6 +135,7 @@ class DisplacementWindow:
             np.sqrt(transform[:, :BINS] + transform[:, BINS:]),
             np.where(incoherence.mean(axis=0) < CONFIG.features.max_incoherence, quiet, f32(1)),
             np.hypot(*ranges_mm),
+            series_um,
         )
 
     @property
@@ -180,6 +186,8 @@ class _Bands:
     """(M, 100): from positions to components whose norm is the size of their slow bends."""
     slope: Floats
     """(100,): from positions to their steady change a frame."""
+    series: Floats
+    """(100, 100): from the real and imaginary parts of `transform` back to the displacement."""
 
 
 @lru_cache(maxsize=4)
@@ -194,6 +202,8 @@ def _bands(rate_hz: float) -> _Bands:
     transform = np.exp(-2j * np.pi * np.outer(order, bins) / WINDOW) / (
         2 * np.sin(np.pi * bins / WINDOW) * WINDOW
     )
+    # That divided by the size of a difference's transform, and left its phase in.
+    unturned = np.vstack([np.eye(BINS), 1j * np.eye(BINS)]) / (1j * np.exp(1j * np.pi * bins / WINDOW))
 
     hann, time = np.hanning(WINDOW + 2)[1:-1], np.linspace(-1, 1, WINDOW)
     polynomials = np.linalg.qr(np.vander(time, max(wall - 2, 3), increasing=True) * np.sqrt(hann)[:, None])[0]
@@ -207,6 +217,7 @@ def _bands(rate_hz: float) -> _Bands:
         sums @ cosines[:wall].T @ cosines[:wall] @ differences,
         polynomials[:, 2:].T * np.sqrt(hann / hann.sum()),
         hann * time / (hann @ time**2) * (time[1] - time[0]),
+        fft.irfft(WINDOW * np.pad(unturned, ((0, 0), (1, 0))), WINDOW),
     )
     return _Bands(*(each.astype(f32) for each in maps))
 

@@ -12,13 +12,14 @@ from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder, pack_arrays
 from sonograde.models.kernels.parallel import equal_shares, share_out
 from sonograde.models.rf.baseband import Signal
-from sonograde.models.rf.classifier import Classifier, Network, Scaling, TissueMixture
+from sonograde.models.rf.classifier import Classifier, Scaling, TissueMixture
 from sonograde.models.rf.config import CONFIG, FEATURE_VERSION
 from sonograde.models.rf.displacement import LEAST_SHARED_ROIS
 from sonograde.models.rf.format_1 import migrate_settings
 from sonograde.models.rf.grading import CORE_ROIS, LEAST_KNOWN, CoreGrade, Thresholds, grade_core
 from sonograde.models.rf.limits import Limits, Refusal, refusal
-from sonograde.models.rf.spectra_kernel import BINS
+from sonograde.models.rf.network import Network
+from sonograde.models.rf.spectra_kernel import BINS, WINDOW
 from sonograde.models.rf.window import Measure, Recipe
 
 _NETWORK, _SCALING, _MIXTURE, _EXAMPLES = "network.onnx", "scaling.npz", "mixture.npz", "examples.npz"
@@ -36,6 +37,7 @@ _SHAPES = {  # None stands for any size
     "means": (4, 2),
     "covariances": (4, 2, 2),
     "spectra": (None, BINS),
+    "series": (None, WINDOW),
     "posteriors": (None, 4),
 }
 
@@ -90,7 +92,9 @@ class RfModel:
             self.classifier = _read_classifier(
                 folder, {"floor": np.zeros(1, np.float32)} if first_format else {}
             )
-            examples = _arrays(folder, _EXAMPLES, ["spectra", "posteriors"], np.float32)
+            self.takes_series = self.classifier.network.takes == "series"
+            names = ["spectra", "posteriors", *["series"] * self.takes_series]
+            examples = _arrays(folder, _EXAMPLES, names, np.float32)
             _check_examples(self.classifier, examples)
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
@@ -99,17 +103,27 @@ class RfModel:
         self.features, self.limits, self.thresholds = settings.features, settings.limits, settings.thresholds
         self.examples = examples["spectra"]
 
-    def posteriors(self, spectra: Floats) -> Floats:
+    def posteriors(self, spectra: Floats, series: Floats | None = None) -> Floats:
         """Return (N, 4) float32 class probabilities of (N, 50) spectra, with NaN rows where an ROI is
-        unknown or unfamiliar. Any thread may call this."""
+        unknown or unfamiliar. A model that `takes_series` also needs those, (N, 100). Any thread may call
+        this."""
         shares, limit = equal_shares(len(spectra), LEAST_SHARED_ROIS), self.thresholds.max_distance
-        return np.concatenate(
-            share_out(lambda share: self.classifier.posteriors(spectra[share], limit), shares)
-        )
 
-    def assess(self, spectra: Floats, conditions: Sequence[Mapping[Measure, float]]) -> list[Assessment]:
-        """Grade (strips, 20, 50) spectra of this model's recipe, each seen under its own conditions."""
-        posteriors = self.posteriors(spectra.reshape(-1, BINS)).reshape(len(spectra), CORE_ROIS, -1)
+        def classify(share: slice) -> Floats:
+            own_series = None if series is None else series[share]
+            return self.classifier.posteriors(spectra[share], limit, own_series)
+
+        return np.concatenate(share_out(classify, shares))
+
+    def assess(
+        self, spectra: Floats, conditions: Sequence[Mapping[Measure, float]], series: Floats | None = None
+    ) -> list[Assessment]:
+        """Grade (strips, 20, 50) spectra of this model's recipe, each seen under its own conditions.
+
+        `series` is (strips, 20, 100), for a model that `takes_series`.
+        """
+        series = series.reshape(-1, WINDOW) if self.takes_series and series is not None else None
+        posteriors = self.posteriors(spectra.reshape(-1, BINS), series).reshape(len(spectra), CORE_ROIS, -1)
         assessments = []
         for own_spectra, own_posteriors, own_conditions in zip(spectra, posteriors, conditions, strict=True):
             without_echo = int(np.isnan(own_spectra[:, 0]).sum())
@@ -154,13 +168,17 @@ def _too_many_unknown(unknown: int, without_echo: int) -> Refusal:
     )
 
 
-def model_files(classifier: Classifier, examples: Floats) -> dict[str, bytes]:
-    """Return a folder's data files. `examples` are (N, 50) known spectra, whose outputs each load checks."""
+def model_files(classifier: Classifier, examples: Floats, series: Floats | None = None) -> dict[str, bytes]:
+    """Return a folder's data files. `examples` are (N, 50) known spectra, whose outputs each load checks.
+
+    `series` are those of the same ROIs, if the network takes them.
+    """
+    stored = {"spectra": examples, "posteriors": classifier.posteriors(examples, np.inf, series)}
     return {
         _NETWORK: classifier.network.onnx_bytes,
         _SCALING: pack_arrays(asdict(classifier.scaling)),
         _MIXTURE: pack_arrays(asdict(classifier.mixture)),
-        _EXAMPLES: pack_arrays({"spectra": examples, "posteriors": classifier.posteriors(examples, np.inf)}),
+        _EXAMPLES: pack_arrays(stored if series is None else stored | {"series": series}),
     }
 
 
@@ -190,7 +208,8 @@ def _arrays(folder: ModelFolder, file: str, names: list[str], dtype: Any) -> dic
 
 
 def _check_examples(classifier: Classifier, examples: dict[str, Array]) -> None:
-    given, stored = classifier.posteriors(examples["spectra"], np.inf), examples["posteriors"]
+    given = classifier.posteriors(examples["spectra"], np.inf, examples.get("series"))
+    stored = examples["posteriors"]
     if given.shape != stored.shape or not np.allclose(given, stored, rtol=0, atol=_EXAMPLE_TOLERANCE):
         raise ValueError("it does not reproduce its stored example outputs")
 

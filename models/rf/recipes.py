@@ -3,6 +3,8 @@
 Both train the same network, find the plane of its latent features' two principal components, and fit four
 Gaussians in it by EM from a start that pathology gives. The EM is written here because pathology limits which
 components may claim an ROI, and scikit-learn's mixture takes no such constraint.
+
+A researcher's own network comes trained, and gets only the mixture.
 """
 
 import warnings
@@ -12,11 +14,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
 from sonograde.models.arrays import Bools, Floats, Ints
+from sonograde.models.errors import InputError
 from sonograde.models.rf.belief_network import Batch, BeliefNetwork
-from sonograde.models.rf.classifier import Classifier, Network, Scaling, TissueMixture, spectral_shapes
+from sonograde.models.rf.classifier import Classifier, Scaling, TissueMixture, spectral_shapes
 from sonograde.models.rf.cohort import (
     Cohort,
     at_other_heart_rates,
@@ -25,6 +30,7 @@ from sonograde.models.rf.cohort import (
     with_more_noise,
 )
 from sonograde.models.rf.grading import CORE_ROIS
+from sonograde.models.rf.network import Network
 from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.models.rf.window import Recipe
 
@@ -69,12 +75,19 @@ class Fit:
     """False if EM lost the components' meaning. The mixture is then the one that pathology started."""
 
 
-def fit_classifier(cohort: Cohort, recipe: Recipe, *, paper: bool, seed: int) -> Fit:
+def fit_classifier(
+    cohort: Cohort, recipe: Recipe, *, paper: bool, seed: int, network: Network | None = None
+) -> Fit:
     """Train a classifier on a cohort that holds every grade, in spectra of `recipe`. With `paper` it is
-    trained as in Azizi et al. 2016, which takes `plain` spectra. The same seed gives the same model."""
+    trained as in Azizi et al. 2016, which takes `plain` spectra. The same seed gives the same model.
+
+    A given `network` takes the place of the deep belief network, and is not trained.
+    """
     random = np.random.default_rng(seed)
     # Threads would reorder sums, and the same seed would give another model.
     with threadpool_limits(1):
+        if network:
+            return _fit_around(network, cohort, recipe, random)
         return _train_as_paper(cohort, random) if paper else _train_with_relabelling(cohort, recipe, random)
 
 
@@ -136,6 +149,27 @@ def _train_with_relabelling(cohort: Cohort, recipe: Recipe, random: np.random.Ge
     return fit_mixture(scaling, belief.export(), inputs, labels, grades, normal, random)
 
 
+def _fit_around(network: Network, cohort: Cohort, recipe: Recipe, random: np.random.Generator) -> Fit:
+    """Fit the mixture to a trained network. A linear model of its features relabels the ROIs."""
+    spectra, cores = cohort.known_rois()
+    inputs = cohort.known_series() if network.takes == "series" else spectra
+    assert inputs is not None
+    latent = network.latent(inputs)
+    if broken := int((~np.isfinite(latent)).any(axis=1).sum()):
+        raise InputError(
+            f"The network gives NaN or infinity for {broken} of {len(latent)} training ROIs. Check it on the "
+            "rois.csv of `sonograde measure`."
+        )
+    features, grades = scale(latent.astype(float)), cohort.grades[cores]
+    labels = grades
+    for _ in range(_ROUNDS):
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            regression = LogisticRegression().fit(features, labels)
+        labels = relabel(regression.predict_proba(features), cores, cohort.isup, cohort.cancer_mm)
+    scaling, _ = own_scaling(spectra, recipe, random)
+    return fit_mixture(scaling, network, inputs, labels, grades, cohort.normal[cores], random)
+
+
 def fit_mixture(
     scaling: Scaling,
     network: Network,
@@ -147,7 +181,7 @@ def fit_mixture(
 ) -> Fit:
     """Complete a classifier around any trained network, by fitting the mixture to its latent features.
 
-    `inputs` is (N, 50) float32, as `scaling` gives it. The others are (N,): `labels` is each ROI's class (0
+    `inputs` has what the network takes of each of N ROIs. The rest are (N,): `labels` is each ROI's class (0
     benign, 1 G3, 2 G4), and `grades` and `normal` are those of its core, as in `Cohort`.
     """
     latent = network.latent(inputs)

@@ -58,9 +58,10 @@ class HeldOut:
 def hold_out(classifier: Classifier, cores: Cohort) -> HeldOut:
     """Classify the ROIs of cores that the classifier was not fitted to."""
     spectra = cores.spectra.reshape(-1, BINS)
+    series = None if cores.series is None else cores.series.reshape(len(spectra), -1)
     return HeldOut(
         cores,
-        classifier.posteriors(spectra, np.inf).reshape(len(cores), CORE_ROIS, -1),
+        classifier.posteriors(spectra, np.inf, series).reshape(len(cores), CORE_ROIS, -1),
         classifier.distances(spectra).reshape(-1, CORE_ROIS),
     )
 

@@ -20,6 +20,7 @@ from sonograde.models.rf.cohort import Cohort
 from sonograde.models.rf.grading import CORE_ROIS, GRADES, PAPER_RULE, CoreGrade, grade_core
 from sonograde.models.rf.limits import fit_limits
 from sonograde.models.rf.model import RfFeatures, RfModelSettings, model_files
+from sonograde.models.rf.network import Network
 from sonograde.models.rf.recipes import Fit, fit_classifier, own_scaling
 from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.models.rf.thresholds import HeldOut, choose_thresholds, hold_out, right_shares
@@ -74,15 +75,21 @@ def spectra_recipe(paper: bool) -> Recipe:
 
 
 def fit_models(
-    training_sets: Sequence[RfTrainingSet], *, paper: bool, seed: int, run: TaskRunner = run_in_turn
+    training_sets: Sequence[RfTrainingSet],
+    *,
+    paper: bool,
+    seed: int,
+    network: Network | None = None,
+    run: TaskRunner = run_in_turn,
 ) -> list[FittedRfModel]:
     """Train one whole model on each set. `paper` selects the training of Azizi et al. 2016 in place of ours.
 
+    A given `network` is used as it is, in place of a newly trained one.
     The fits of all the sets and of their inner folds go to `run` as one list, so that no worker is idle.
     """
     splits = [_inner_splits(each.cohort, seed) for each in training_sets]
     tasks = [
-        (cohort, paper, seed)
+        (cohort, paper, seed, network)
         for each, inner in zip(training_sets, splits, strict=True)
         for cohort in (each.cohort, *(each.cohort[split.training] for split in inner))
     ]
@@ -103,7 +110,14 @@ def grade_by_baseline(name: str, training: Cohort, test: Cohort, seed: int) -> l
 
 
 def swap_stability(
-    cohort: Cohort, split: PatientSplit, swaps: int, *, paper: bool, seed: int, run: TaskRunner = run_in_turn
+    cohort: Cohort,
+    split: PatientSplit,
+    swaps: int,
+    *,
+    paper: bool,
+    seed: int,
+    network: Network | None = None,
+    run: TaskRunner = run_in_turn,
 ) -> SwapStability:
     """Measure how much one training core matters, as Azizi et al. 2016 do, over `swaps` retrainings.
 
@@ -111,19 +125,21 @@ def swap_stability(
     core's patient is then left out of the test, so that no patient is on both sides.
     """
     training, test, random = split.training, split.test, np.random.default_rng(seed)
-    tasks = [(cohort[training], cohort[test], paper, seed)]
+    tasks = [(cohort[training], cohort[test], paper, seed, network)]
     replaceable = training[np.isin(cohort.grades[training], cohort.grades[test])]
     for leaving in random.permutation(replaceable)[:swaps]:
         joining = random.choice(test[cohort.grades[test] == cohort.grades[leaving]])
         others = test[cohort.patients[test] != cohort.patients[joining]]
-        tasks.append((cohort[np.where(training == leaving, joining, training)], cohort[others], paper, seed))
+        tasks.append(
+            (cohort[np.where(training == leaving, joining, training)], cohort[others], paper, seed, network)
+        )
     aucs = np.array(run(_test_aucs, tasks, "Swapping training cores"))
     return SwapStability(aucs[0, 0], aucs[0, 1], spread(aucs[1:, 0]), spread(aucs[1:, 1]))
 
 
-def _fit_classifier(task: tuple[Cohort, bool, int]) -> Fit:
-    cohort, paper, seed = task
-    return fit_classifier(cohort, spectra_recipe(paper), paper=paper, seed=seed)
+def _fit_classifier(task: tuple[Cohort, bool, int, Network | None]) -> Fit:
+    cohort, paper, seed, network = task
+    return fit_classifier(cohort, spectra_recipe(paper), paper=paper, seed=seed, network=network)
 
 
 def _inner_splits(cohort: Cohort, seed: int) -> list[PatientSplit]:
@@ -157,13 +173,15 @@ def _assemble(training: RfTrainingSet, fit: Fit, folds: Sequence[HeldOut], paper
         "specificity": specificity,
     }
     spectra, _ = training.cohort.known_rois()
-    examples = spectra[np.linspace(0, len(spectra) - 1, _STORED_EXAMPLES).astype(int)]
+    chosen = np.linspace(0, len(spectra) - 1, _STORED_EXAMPLES).astype(int)
+    series = training.cohort.known_series() if fit.classifier.network.takes == "series" else None
+    files = model_files(fit.classifier, spectra[chosen], None if series is None else series[chosen])
     settings = RfModelSettings(features=training.features, limits=limits, thresholds=thresholds)
-    return FittedRfModel(settings, model_files(fit.classifier, examples), held_out, fit.meaningful)
+    return FittedRfModel(settings, files, held_out, fit.meaningful)
 
 
 def _classify(classifier: Classifier, cores: Cohort) -> list[CoreGrade]:
-    return _grade_by_paper_rule(classifier.posteriors(cores.spectra.reshape(-1, BINS), np.inf))
+    return _grade_by_paper_rule(hold_out(classifier, cores).posteriors)
 
 
 def _logistic_regression(training: Cohort, test: Cohort) -> list[CoreGrade]:
@@ -185,10 +203,10 @@ def _grade_by_paper_rule(posteriors: Floats) -> list[CoreGrade]:
     return [grade_core(core, PAPER_RULE) for core in posteriors.reshape(-1, CORE_ROIS, 4)]
 
 
-def _test_aucs(task: tuple[Cohort, Cohort, bool, int]) -> tuple[float, float]:
+def _test_aucs(task: tuple[Cohort, Cohort, bool, int, Network | None]) -> tuple[float, float]:
     """Fit a classifier, and return its test AUCs for cancer and for high against low grade."""
-    training, test, paper, seed = task
-    results = _classify(_fit_classifier((training, paper, seed)).classifier, test)
+    training, test, paper, seed, network = task
+    results = _classify(_fit_classifier((training, paper, seed, network)).classifier, test)
     scores = np.array([(result.score, result.aggressive_score) for result in results]).reshape(-1, 2)
     cancer = test.grades > 0
     return auc(cancer, scores[:, 0]), auc(test.grades[cancer] == 2, scores[cancer, 1])

@@ -44,6 +44,8 @@ class RoiMeasurements:
     has_echo: Bools
     """False for a sliver, and where the ROI is clipped, in a shadow or mostly noise."""
     conditions: dict[Measure, Floats]
+    series: Floats
+    """(ROIs, 100) float32: the displacement in µm that `aligned` is of. (ROIs, 0) unless asked for."""
 
     def known(self, spectra: Floats) -> Floats:
         """Return (ROIs, 50) spectra of these ROIs with NaN rows where there is no echo to grade."""
@@ -64,10 +66,10 @@ class HoldWindow:
     frames: Window | None
     """The samples as they came. Only the `aligned` recipe can do without them."""
 
-    def measure(self, rois: Rois) -> RoiMeasurements:
+    def measure(self, rois: Rois, with_series: bool = False) -> RoiMeasurements:
         """Return the ROIs' `aligned` spectra, their echo levels and the conditions that they were seen
         under."""
-        window, motion = self.displacement, self.displacement.measure(rois)
+        window, motion = self.displacement, self.displacement.measure(rois, with_series)
         shared: dict[Measure, float] = {
             "pulse_um": window.pulse_um,
             "excess_pulse_um": window.excess_pulse_um,
@@ -84,6 +86,7 @@ class HoldWindow:
             level,
             usable & (motion.incoherence < CONFIG.features.max_incoherence),
             conditions,
+            motion.series_um,
         )
 
     def sample_spectra(self, rois: Rois, recipe: Recipe) -> Floats:

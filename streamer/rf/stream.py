@@ -62,7 +62,7 @@ class RfStream(Stream):
     """Grades the targets of one case. `Stream` describes each of its public methods."""
 
     def __init__(self, settings: RfSettings, model: RfModel | None, training: bool = False) -> None:
-        """For `training`, each strip has the spectra of every recipe."""
+        """For `training`, each strip has the spectra of every recipe, and the series."""
         check_settings(settings, model)
         self._settings, self._model, self._training = settings, model, training
         self._firing_time: float | None = None
@@ -199,7 +199,7 @@ class RfStream(Stream):
         slots = slots_for(grid.lines * grid.samples * grid.parts * layout.stored.itemsize, MAX_RING_BYTES)
         if slots is None:
             return "too_large", f"100 such frames need over {MAX_RING_BYTES >> 30} GiB. Send smaller ones."
-        keep_frames = not self._model or self._model.features.recipe != "aligned"
+        keep_frames = self._training or not self._model or self._model.features.recipe != "aligned"
         hold = HoldTracker(layout, self._settings.frame_rate_hz, slots, keep_frames, PLANE_TOLERANCE_MM)
         self._setup = _Setup(layout, hold, StripGrader(self._training), MapMaker(layout))
         self._bmode_version += 1
@@ -290,6 +290,7 @@ def _strip_fields(strip: GradedStrip, full: FullWindow, model: RfModel | None) -
             conditions={str(name): value for name, value in strip.conditions.items()},
             start_time=full.start_time,
             bridged=full.bridged,
+            series=strip.series,
         ),
     }
     if not (model and strip.assessment):
@@ -304,7 +305,12 @@ def _strip_fields(strip: GradedStrip, full: FullWindow, model: RfModel | None) -
 
 
 def warm(settings: RfSettings, model: RfModel | None) -> None:
-    """Compile or load every kernel, for both types that frames can be kept in."""
+    """Compile or load every kernel, for both types that frames can be kept in.
+
+    Raises InputError if the model has a researcher's own network, and that is too slow on this machine.
+    """
+    if model and model.classifier.network.is_own:
+        model.classifier.network.check_speed(settings.frame_rate_hz)
     for dtype in (np.int16, np.float32):
         signal = model.features.signal if model else signal_of(settings.samples or "real")
         tiny, frames, targets = made_up_hold(settings.frame_rate_hz, signal, dtype)

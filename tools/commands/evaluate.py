@@ -50,19 +50,22 @@ def rf(
     out: Path,
     model: Path | None,
     paper: bool,
+    network: Path | None,
     include_flagged: bool,
     swaps: int,
     **study_settings: Any,
 ) -> None:
     """On a sheet of biopsy cores."""
-    if model and paper:
-        raise InputError("--paper says how to train, and --model is already trained. Give only one.")
+    if model and (paper or network):
+        option = "--paper" if paper else "--network"
+        raise InputError(f"{option} says how to train, and --model is already trained. Give only one.")
     out.parent.mkdir(parents=True, exist_ok=True)
     with open_study("rf", **study_settings) as study:
-        from sonograde.tools.training.rf.trainer import RfTrainer
+        from sonograde.tools.training.rf.trainer import RfTrainer, read_network
 
         folder = _read_model(model, "rf", study)
-        evaluation = evaluate(RfTrainer(study, paper, include_flagged, swaps), folder)
+        own = read_network(network) if network else None
+        evaluation = evaluate(RfTrainer(study, paper, include_flagged, swaps, own), folder)
     _finish(out, evaluation)
 
 

@@ -86,6 +86,12 @@ study_options = _together(
 )
 rf_options = _together(
     click.option("--paper", is_flag=True, help="Use the paper's exact recipe."),
+    click.option(
+        "--network",
+        type=PATH,
+        metavar="FILE",
+        help="Use this trained ONNX network, on `spectra` or `series`, in place of the deep belief network.",
+    ),
     click.option("--include-flagged", is_flag=True, help="Train on windows after contrast or a core too."),
 )
 _recipe_option = partial(click.option, callback=_choose, expose_value=False)

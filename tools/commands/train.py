@@ -18,13 +18,14 @@ def command() -> None:
 @command.command()
 @study_options
 @rf_options
-def rf(out: Path, paper: bool, include_flagged: bool, **study_settings: Any) -> None:
+def rf(out: Path, paper: bool, network: Path | None, include_flagged: bool, **study_settings: Any) -> None:
     """From a sheet of biopsy cores."""
     check_destination(out, "rf")
     with open_study("rf", **study_settings) as study:
-        from sonograde.tools.training.rf.trainer import RfTrainer
+        from sonograde.tools.training.rf.trainer import RfTrainer, read_network
 
-        _finish(out, train(RfTrainer(study, paper, include_flagged)))
+        own = read_network(network) if network else None
+        _finish(out, train(RfTrainer(study, paper, include_flagged, network=own)))
 
 
 @command.command()

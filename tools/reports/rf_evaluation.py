@@ -41,7 +41,8 @@ def eigen_picture(model: RfModel, cores: Sequence[MeasuredCore]) -> str:
     cohort = as_cohort(cores, model.features.recipe)
     spectra, owners = cohort.known_rois()
     shown = np.random.default_rng(0).permutation(len(spectra))[:_MOST_POINTS]
-    points, grades = model.classifier.eigen_points(spectra[shown]), cohort.grades[owners[shown]]
+    points = model.classifier.eigen_points(spectra, cohort.known_series())[shown]
+    grades = cohort.grades[owners[shown]]
     figure = new_figure(6.4, 4.2)
     axes = figure.subplots()
     for grade, (name, colour, marker) in enumerate(zip(GRADES, (0, 4, 1), "o^s", strict=True)):

@@ -35,6 +35,8 @@ Outcome = TypeVar("Outcome")
 
 _FEATURE_SETTINGS = {"scanner", "registration", "rf", "dce"}
 """The parts of a site file that can change a feature."""
+_ENTRY_VERSION = 2
+"""Raise this when an entry gains an array, so that entries without it are not used."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,7 @@ def _feature_definitions() -> tuple[object, ...]:
     """
     return (
         version("sonograde"),
+        _ENTRY_VERSION,
         (rf_config.FEATURE_VERSION, rf_config.CONFIG),
         (dce_config.FEATURE_VERSION, dce_config.CONFIG),
     )

@@ -4,8 +4,12 @@ from dataclasses import replace
 from itertools import count
 
 import numpy as np
+import onnx
 import pytest
 from sklearn.metrics import confusion_matrix, roc_auc_score
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from sonograde.adapters.sheets.table import write_table
 from sonograde.adapters.site import load_site
@@ -22,9 +26,11 @@ from sonograde.tools.simulator.rf_cohort import write_cohort
 from sonograde.tools.simulator.rf_patient import RfPatient
 from sonograde.tools.training import extraction, trainer
 from sonograde.tools.training.outputs import write_evaluation
-from sonograde.tools.training.rf.cores import measure, read_rows, trainable
-from sonograde.tools.training.rf.trainer import RfTrainer
+from sonograde.tools.training.rf.cores import as_cohort, measure, read_rows, trainable
+from sonograde.tools.training.rf.trainer import RfTrainer, read_network
 from sonograde.tools.training.study import Study
+from support.commands import run
+from support.graphs import lstm_weights, scikit_pipeline, torch_lstm
 from support.models import telling
 
 ODD_NAME = "=<img src=x>"
@@ -234,3 +240,39 @@ def test_too_few_patients_or_a_missing_class_gives_a_message(study, rows):
         train(study([row | {"split": ""} for row in rows[:9]]))
     with pytest.raises(InputError, match=r"0 with GS>=4\+3"):
         evaluate(study([row for row in rows if not row["gleason"].startswith("4")]), None)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_researchers_own_network_is_trained_around_and_served(study, rows, cohort, tmp_path):
+    own = study(rows)
+    cores = as_cohort(measure(own, read_rows(own)[:21]).measured, "aligned")
+    spectra, owners = cores.known_rois()
+    pipeline = make_pipeline(StandardScaler(), MLPClassifier((8,), alpha=1, max_iter=150, random_state=0))
+    onnx.save(scikit_pipeline(pipeline.fit(spectra, cores.grades[owners])), tmp_path / "own.onnx")
+    options = ("--site", cohort / "site.toml", "--cache", own.cache, "--jobs", 1, "--out", tmp_path / "model")
+    said = run("train", "rf", own.sheet, *options, "--network", tmp_path / "own.onnx").output
+    assert "21 cores of 7 patients" in said and "only if it never saw" in said
+    model = read_folder(tmp_path / "model")
+    assert model.file("network.onnx") == (tmp_path / "own.onnx").read_bytes()
+    found = evaluate(study([row | {"split": ""} for row in rows[21:]][:6]), model)
+    assert found.metrics["auc"]["cancer"].value > 0.7 and "only if it never saw" in found.report
+    assert found.scores[0]["score"] == pytest.approx(live_grade(cohort, rows[21], model).score, abs=1e-6)
+    assert (
+        "cannot be used" in run("train", "rf", own.sheet, *options, "--network", own.sheet, status=2).output
+    )
+
+
+def test_an_lstm_gets_the_same_series_in_training_and_live(study, rows, cohort, tmp_path):
+    onnx.save(torch_lstm(lstm_weights(4)), tmp_path / "lstm.onnx")
+    own = RfTrainer(study(rows), network=read_network(tmp_path / "lstm.onnx"))
+    archive = own.extract("cross-validate")
+    core = archive.measured[21]
+    known = np.isfinite(core.series[:, 0])
+    spectra = abs(np.fft.rfft(core.series[known]))[:, 1:] / 100
+    np.testing.assert_allclose(spectra, core.spectra["aligned"][known], atol=1e-4)
+
+    [fold] = trainer.held_out_folds(own, archive)
+    model = telling(fold.model, "grades")  # its weights are random
+    scores = [getattr(each, "score", None) for each in fold.scores]
+    assert scores[0] == pytest.approx(live_grade(cohort, rows[21], model).score, abs=1e-5)
+    assert len(set(scores)) > 6

@@ -16,7 +16,7 @@ from sonograde.models.errors import InputError
 from sonograde.models.rf.baseband import SIGNAL_NAMES, Signal
 from sonograde.models.rf.cohort import CORE_LENGTH_MM, Cohort
 from sonograde.models.rf.grading import CORE_ROIS, GRADES, LEAST_KNOWN
-from sonograde.models.rf.spectra_kernel import BINS
+from sonograde.models.rf.spectra_kernel import BINS, WINDOW
 from sonograde.models.rf.window import Measure, Recipe
 from sonograde.streamer.limits import MAX_TARGETS
 from sonograde.tools.training.extraction import ExtractionFailure, ExtractionJob, Features, extract
@@ -45,6 +45,8 @@ class MeasuredCore:
     """The frames' size, if the site's geometry was assumed to fit it. Empty if the site names that size."""
     spectra: Mapping[Recipe, Floats]
     """The (20, 50) spectra of the ROIs along the needle, by how they were made."""
+    series: Floats
+    """(20, 100): the same ROIs' own displacement over the window, in µm."""
     conditions: Mapping[Measure, float]
     frame_rate_hz: float
     signal: Signal
@@ -174,6 +176,7 @@ def as_cohort(cores: Sequence[MeasuredCore], recipe: Recipe) -> Cohort:
         normal=np.array([core.row.pathology.finding == "benign" for core in cores], bool),
         cancer_mm=np.array([cancer_length_mm(core.row) for core in cores]),
         patients=np.array([core.row.patient for core in cores]),
+        series=np.array([core.series for core in cores], np.float32).reshape(-1, CORE_ROIS, WINDOW),
     )
 
 

@@ -37,6 +37,10 @@ UNPROVEN = {
     "but not served. Check the sheet, and add patients.",
 }
 """The warning for each value of `Thresholds.tells` that needs one."""
+OWN_NETWORK = (
+    "The network was trained elsewhere. These figures, and the test against chance, hold only if it never "
+    "saw the scored patients. In the sheet's `split`, mark those that it saw `train`, and others `test`."
+)
 _NOT_BORNE_OUT = {
     "nothing": "These cores do not show that the model finds cancer better than chance. Either it "
     "fails on them, or they are too few to tell.",
@@ -82,13 +86,16 @@ def evaluate_folds(
     refused = [core for core in archive.measured if core.row in left_out]
     accuracy = RfAccuracy(scored, refused, study.seed) if scored else None
     models = [served] if given else [RfModel(fold.model) for fold in folds]
-    stability = None
+    stability, network = None, served.classifier.network if served.classifier.network.is_own else None
     if swaps and not given:
         cohort = as_cohort(archive.measured, spectra_recipe(paper))
-        stability = swap_stability(cohort, splits[0], swaps, paper=paper, seed=study.seed, run=run_all)
+        stability = swap_stability(
+            cohort, splits[0], swaps, paper=paper, seed=study.seed, network=network, run=run_all
+        )
     metrics: dict[str, Any] = {
         "method": _method(archive, len(folds), served if given else None),
-        "recipe": None if given else "paper" if paper else "default",
+        "recipe": None if given else "network" if network else "paper" if paper else "default",
+        "network_input": network and network.takes,
         "simulated": study.simulated or served.simulated,
         "seed": study.seed,
         "cores": len(scored),
@@ -114,7 +121,7 @@ def evaluate_folds(
         simulated=metrics["simulated"],
         metrics=metrics,
         names=METHOD_NAMES,
-        unproven=_unproven(metrics),
+        warnings=_warnings(metrics),
         left_out=left_out,
         roc=accuracy and roc_picture(accuracy),
         eigen=scored and eigen_picture(served if given else models[scored[0].fold], shown),
@@ -190,13 +197,13 @@ def _score_row(row: CoreRow, outcome: ScoredCore | Unusable, folded: bool) -> di
     }
 
 
-def _unproven(metrics: dict[str, Any]) -> list[str]:
-    """List the warnings about a model that did not beat chance, in its training or on these cores."""
+def _warnings(metrics: dict[str, Any]) -> list[str]:
+    """Warn of a model that did not beat chance, in training or here, and of a network that is not ours."""
     verdict, borne_out = metrics["verdict"], metrics["borne_out"]
     warnings = [UNPROVEN[verdict]] if verdict in UNPROVEN else []
     if verdict != "nothing" and borne_out in _NOT_BORNE_OUT and borne_out != verdict:
         warnings.append(_NOT_BORNE_OUT[borne_out])
-    return warnings
+    return warnings + [OWN_NETWORK] * bool(metrics["network_input"])
 
 
 def _summary(metrics: dict[str, Any]) -> list[str]:
@@ -210,7 +217,7 @@ def _summary(metrics: dict[str, Any]) -> list[str]:
             lines.append(
                 f"{METHOD_NAMES[method]}: AUC {cancer} for cancer, {high} for high against low grade."
             )
-    lines += [f"WARNING: {words}" for words in _unproven(metrics)]
+    lines += [f"WARNING: {words}" for words in _warnings(metrics)]
     if metrics["seen_in_training"]:
         lines.append("The model was trained on some of these cores, so these figures flatter it.")
     if metrics["simulated"]:

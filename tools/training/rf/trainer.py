@@ -9,9 +9,10 @@ import numpy as np
 
 from sonograde.models.arrays import Ints
 from sonograde.models.errors import InputError
-from sonograde.models.folder import ModelFolder
+from sonograde.models.folder import MAX_FILE_BYTES, ModelFolder
 from sonograde.models.rf.grading import GRADES, CoreGrade
 from sonograde.models.rf.model import RfFeatures, RfModel, RfModelSettings
+from sonograde.models.rf.network import Network
 from sonograde.models.rf.training import FittedRfModel, RfTrainingSet, fit_models, spectra_recipe
 from sonograde.models.validation import SampleSet
 from sonograde.tools.reports.page import number, percent
@@ -26,7 +27,7 @@ from sonograde.tools.training.rf.cores import (
     require_enough,
     trainable,
 )
-from sonograde.tools.training.rf.evaluation import UNPROVEN, RfFold, evaluate_folds
+from sonograde.tools.training.rf.evaluation import OWN_NETWORK, UNPROVEN, RfFold, evaluate_folds
 from sonograde.tools.training.rf.windows import Unusable
 from sonograde.tools.training.study import Study
 from sonograde.tools.training.trainer import Purpose
@@ -42,13 +43,23 @@ class RfTrainer:
     """Also train on windows that were taken after contrast or after an earlier core."""
     swaps: int = 0
     """An evaluation retrains this many times with one core swapped, to show how much a core matters."""
+    network: Network | None = None
+    """A researcher's trained network, in place of the deep belief network."""
     fold_count: int = 5
+
+    def __post_init__(self) -> None:
+        if self.paper and self.network:
+            raise InputError(
+                "--paper trains the paper's network, and --network is already trained. Give one."
+            )
 
     def extract(self, purpose: Purpose) -> CoreArchive:
         """Measure the sheet's cores. For training, the files of its `test` rows are not read."""
         rows = [row for row in read_rows(self.study) if purpose != "train" or row.split != "test"]
         if purpose != "score":
             require_enough(rows, "cores")
+        if self.network and self.study.site.rf:
+            self.network.check_speed(self.study.site.rf.frame_rate_hz)
         archive = measure(self.study, rows)
         archive = replace(archive, trainable=trainable(archive.measured, self.include_flagged))
         if purpose != "score":
@@ -67,7 +78,7 @@ class RfTrainer:
     def fit(self, data: CoreArchive, training_sets: Sequence[Ints]) -> list[ModelFolder]:
         cores = [data.at(positions) for positions in training_sets]
         sets = [self._training_set(each) for each in cores]
-        fitted = fit_models(sets, paper=self.paper, seed=self.study.seed, run=run_all)
+        fitted = fit_models(sets, paper=self.paper, seed=self.study.seed, network=self.network, run=run_all)
         return [self._as_folder(data, *pair) for pair in zip(cores, fitted, strict=True)]
 
     def load(self, folder: ModelFolder) -> ModelFolder:
@@ -101,7 +112,7 @@ class RfTrainer:
     ) -> ModelFolder:
         counts = Counter(core.row.pathology.grade for core in cores)
         provenance = {
-            "recipe": "paper" if self.paper else "default",
+            "recipe": "network" if self.network else "paper" if self.paper else "default",
             "patients": len({core.row.patient for core in cores}),
             "cores": len(cores),
             "cores_by_grade": {grade: counts[grade] for grade in GRADES},
@@ -111,6 +122,23 @@ class RfTrainer:
         }
         manifest = self.study.manifest("rf", fitted.settings.model_dump(), provenance, fitted.held_out)
         return ModelFolder(Path("the new model"), manifest, fitted.files)
+
+
+def read_network(path: Path) -> Network:
+    """Read a researcher's ONNX file. Raises InputError if it cannot stand in for the deep belief network."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise ValueError(f"it is over {MAX_FILE_BYTES >> 20} MiB, the limit for a model's file")
+        return Network(data, own=True)
+    except OSError as error:
+        raise InputError(f"Cannot read the network {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(
+            f"{path} cannot be used: {' '.join(str(error).split()).rstrip('.')}. "
+            "docs/guides/network.md shows how to export one."
+        ) from error
 
 
 def _require_same_signal(model: RfModel, core: MeasuredCore) -> None:
@@ -124,7 +152,9 @@ def _require_same_signal(model: RfModel, core: MeasuredCore) -> None:
 
 def _grade(model: RfModel, core: MeasuredCore) -> CoreGrade | Unusable:
     """Grade a core as the live service would, or say why the model refuses it."""
-    [assessment] = model.assess(core.spectra[model.features.recipe][None], [core.conditions])
+    [assessment] = model.assess(
+        core.spectra[model.features.recipe][None], [core.conditions], core.series[None]
+    )
     if assessment.refusal:
         return Unusable(assessment.refusal.status, assessment.refusal.reason)
     assert assessment.core
@@ -150,6 +180,8 @@ def _summary(model: ModelFolder) -> list[str]:
         lines.append(
             "EM lost the meaning of the mixture's components, so the model keeps their starting values."
         )
+    if cohort["recipe"] == "network":
+        lines.append(f"WARNING: {OWN_NETWORK}")
     if unproven := UNPROVEN.get(settings.thresholds.tells):
         lines.append(f"WARNING: {unproven}")
     if model.manifest.simulated:

@@ -10,7 +10,7 @@ from sonograde.adapters.files.source import FileSource
 from sonograde.adapters.files.targets import with_targets
 from sonograde.models.errors import InputError
 from sonograde.models.rf.grading import CORE_ROIS
-from sonograde.models.rf.spectra_kernel import BINS
+from sonograde.models.rf.spectra_kernel import BINS, WINDOW
 from sonograde.models.rf.window import Measure, Recipe
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Event, Frame, ModelChange, Resume
@@ -198,6 +198,7 @@ def _row(found: tuple[str, CoreWindow] | Unusable, settings: RfSettings) -> dict
             empty
             | dict.fromkeys(get_args(Recipe), _UNKNOWN)
             | dict.fromkeys(get_args(Measure), np.nan)
+            | {"series": np.full((CORE_ROIS, WINDOW), np.nan, np.float32)}
             | vars(found)
         )
     name, window = found
@@ -211,6 +212,7 @@ def _row(found: tuple[str, CoreWindow] | Unusable, settings: RfSettings) -> dict
         "assumed_size": "" if sized else " × ".join(map(str, window.shape)),
         **hold.strip.spectra,
         **hold.strip.conditions,
+        "series": hold.strip.series,
         "status": "",
         "reason": "",
     }
