@@ -21,7 +21,7 @@ from sonograde.streamer.events import (
     Resume,
     Tick,
 )
-from sonograde.streamer.results import Curve, Findings, Grade, Health, Map, Perfusion, Result
+from sonograde.streamer.results import Curve, Findings, Grade, Guide, Health, Map, Perfusion, Result
 
 _MAX_NOTES = 200
 """A report lists at most this many marks, and this many warnings."""
@@ -92,6 +92,8 @@ class ProcedureContents:
             self.record.follow(entry)
         elif isinstance(entry, Result):
             self.record.take(entry)
+        if isinstance(entry, Guide):  # a core with no target has this reading
+            entry = entry.grade
         match entry:
             case Frame():
                 self.frames[entry.device] += 1

@@ -14,6 +14,7 @@ from sonograde.adapters.site import Site, site_text
 from sonograde.models.folder import PHANTOM_MODELS
 from sonograde.streamer.events import Frame, Pose
 from sonograde.tools.harness.local_service import LocalService
+from sonograde.tools.harness.viewer import Viewer
 from sonograde.tools.review.server import Review
 from sonograde.tools.simulator.fusion import plane_to_world
 from sonograde.tools.simulator.rf import Hold, RfScanner
@@ -25,6 +26,7 @@ from support.room import TRACKED, rigid
 SCANNER = RfScanner.sector(16)
 GUIDE_MM = (0, 20)
 WINDOW_FRAMES = 125
+AHEAD_S = 0.25
 PEDAL_REST_MS = 1550
 
 
@@ -46,10 +48,12 @@ def stl(centre_mm, radii_mm):
 
 
 class Probe:
-    """Streams a hold at one pose after another. It hurries through each one's first window."""
+    """Streams a hold at one pose after another. It hurries through each one's first window, but never
+    gets so far ahead of the service that a frame is dropped."""
 
-    def __init__(self, sender):
-        self._sender, self._numbers, self._thread = sender, itertools.count(1), None
+    def __init__(self, sender, viewer):
+        self._sender, self._viewer = sender, viewer
+        self._numbers, self._thread = itertools.count(1), None
 
     def hold(self, matrix, pixels):
         self.close()
@@ -64,11 +68,15 @@ class Probe:
 
     def _send(self, matrix, pixels):
         for count, frame in enumerate(itertools.cycle(pixels + pixels[-2:0:-1])):
-            if self._lifted.wait(0.005 if count < WINDOW_FRAMES else 0.1):
+            if self._lifted.wait(0 if count < WINDOW_FRAMES else 0.1):
                 return
             time = next(self._numbers) / SCANNER.rate_hz
             self._sender.send(Pose(arrival=0, device="Probe", time=time, matrix=matrix))
             self._sender.send(Frame(arrival=0, device="RF", time=time, pixels=frame))
+            self._viewer.wait(lambda time=time: self._served_s() > time - AHEAD_S, 30)
+
+    def _served_s(self):
+        return self._viewer.latest.get(("guide", ""), {}).get("grade", {}).get("time", 0)
 
 
 def tissue(*lesions):
@@ -84,13 +92,14 @@ def test_twelve_cores_and_two_targets_from_the_files_to_the_report_and_the_revie
     with (
         LocalService(tmp_path, site_text(site), console_port=0) as service,
         open_sender(service.frames_url("igtl")) as sender,
-        closing(Probe(sender)) as probe,
+        Viewer(service.results_url("zmq")) as viewer,
+        closing(Probe(sender, viewer)) as probe,
     ):
         tab.goto(service.console_url)
         tab.click("#case")
         tab.keyboard.type("Study 0017\n")
         expect(tab.locator("#case")).to_have_text("Case 1: Study 0017")
-        table = "name,r,a,s\nLeft apex,{},{},{}\n".format(*on_guide(at_point)).encode()
+        table = "name,r,a,s\nRight mid,{},{},{}\n".format(*on_guide(at_point)).encode()
         for kind, name, data, axes in [
             ("The gland", "gland.stl", stl((0, 19, 0), (25, 17, 22)), "RAS"),
             ("Targets", "Lesion.stl", stl(on_guide(at_lesion) * (-1, -1, 1), (6, 6, 6)), "LPS"),
@@ -107,7 +116,7 @@ def test_twelve_cores_and_two_targets_from_the_files_to_the_report_and_the_revie
         expect(tab.locator("#line-key li:visible")).to_have_text(["Gland", "MRI lesion", "Needle guide"])
         for name, matrix, pixels, grade in [
             ("Lesion", at_lesion, cancer, "GS ≥ 4+3"),
-            ("Left apex", at_point, benign, "Benign"),
+            ("Right mid", at_point, benign, "Benign"),
         ]:
             card(tab, name).click()
             probe.hold(matrix, pixels)
@@ -128,8 +137,9 @@ def test_twelve_cores_and_two_targets_from_the_files_to_the_report_and_the_revie
     (recording,) = tmp_path.glob("*.mcap")
     run("report", recording, "--out", tmp_path / "report.html")
     tab.goto((tmp_path / "report.html").as_uri())
-    for words in ("Study 0017", "Left apex", "Lesion"):
+    for words in ("Study 0017", "Right mid", "Lesion"):
         expect(tab.locator("body")).to_contain_text(words)
+    assert tab.get_by_alt_text("The ultrasound picture").count() > 2  # cores with no target have them too
 
     with closing(Review(Recording(recording))) as review:
         tab.goto(review.url)
