@@ -47,7 +47,7 @@ def read_clip(path: Path, settings: ReadingSettings) -> Clip:
     for suffix in (".mhd", ".igs.mhd", ".nhdr"):
         if (header := path.with_name(path.stem + suffix)).is_file():
             raise InputError(f"is only the data of {header.name}. Open that file instead.")
-    clip = _read_raw(partial(path.open, "rb"), path.stat().st_size)
+    clip = _read_raw(lambda: path.open("rb"), path.stat().st_size)
     if not (description := path.with_name(_description_name(path.name))).is_file():
         return clip
     with description.open("rb") as file:

@@ -88,6 +88,7 @@ def open_pixels(data: PixelData, header: Dataset, count: int, settings: ReadingS
 
     stated: ColourModel = "ybr" if model in _LUMA_MODELS else "rgb"
     used = stated
+    stored: Callable[[bool], Frames]
     if data.syntax.is_encapsulated:
         groups = _frame_fragments(data, count)
         held, stored = len(groups), partial(_decoded_frames, data, header, groups)

@@ -27,6 +27,8 @@ _MAX_LEVEL = 300
 _MIN_PEAK_LEVEL = 64
 """A deep picture that stays darker than this does not use the bits that it declares."""
 _SAMPLED_PIXELS = 4096
+_CHECKED_ROW_STEP = 16
+"""A wrong scale shows in any part of a picture, so only one row in this many is checked."""
 
 
 def as_grey_levels(
@@ -37,9 +39,7 @@ def as_grey_levels(
         clip = _with_colour_model(path, clip, first, stream, section)
     if isinstance(section.values, tuple):
         black, white = section.values
-        return _converted(
-            clip, lambda frame: _as_bytes((_as_floats(frame) - black) * (255 / (white - black)))
-        )
+        return _converted(clip, lambda frame: _as_bytes(_as_floats(frame), black, white))
     if section.values not in (None, "grey"):
         return _log_compressed(path, clip, stream, section)
     if section.values == "grey" or first.dtype == np.uint8:
@@ -63,7 +63,7 @@ def as_grey_levels(
         )
 
     def checked(frame: Array) -> Array:
-        if _MAX_LEVEL < (brightest := frame.max()) < np.inf:
+        if _MAX_LEVEL < (brightest := frame[::_CHECKED_ROW_STEP].max()) < np.inf:
             raise doubt(f"values up to {brightest:g}")
         return frame
 
@@ -142,7 +142,7 @@ def _log_compressed(path: Path, clip: Clip, stream: Kind, section: RfSettings | 
             f"{min(peak_db - baseline_db + 15, 150):.0f}."
         )
     return _converted(
-        clip, lambda frame: _as_bytes((decibels(_as_floats(frame)) - black_db) * (255 / range_db))
+        clip, lambda frame: _as_bytes(decibels(_as_floats(frame)), black_db, black_db + range_db)
     )
 
 
@@ -161,18 +161,17 @@ def _as_floats(frame: Array) -> Floats:
         return frame.astype(np.float32)
 
 
-def _as_bytes(levels: Floats) -> Array:
-    """Round and clip levels. NaN, as outside a fan, becomes black."""
-    rounded: Array = np.fmin(np.fmax(levels + 0.5, 0), 255).astype(np.uint8)
-    return rounded
+def _as_bytes(values: Floats, black: float, white: float) -> Array:
+    """Scale, round and clip values to grey levels. NaN, as outside a fan, becomes black."""
+    with np.errstate(all="ignore"):
+        levels: Array = np.fmin(np.fmax((values - black) * (255 / (white - black)) + 0.5, 0), 255)
+    return levels.astype(np.uint8)
 
 
 def _converted(clip: Clip, convert: Callable[[Array], Array]) -> Clip:
     def frames() -> Frames:
         with closing(clip.frames()) as stored:
             for frame in stored:
-                with np.errstate(over="ignore", invalid="ignore"):
-                    levels = frame if isinstance(frame, BadFrame) else convert(frame)
-                yield levels
+                yield frame if isinstance(frame, BadFrame) else convert(frame)
 
     return replace(clip, frames=frames)

@@ -83,7 +83,7 @@ class Mat5File:
         if self._elements_seen > MAX_ARRAYS:
             raise InputError(f"has over {MAX_ARRAYS:,} variables, cells and fields. Save the frames alone.")
         kind, length = struct.unpack(f"{self._order}II", cursor.read(8))
-        end = cursor.offset + length
+        end: int = cursor.offset + length
         flags = int(cursor.integers()[0]) if kind == _MATRIX and length else 0
         array_class = flags & 0xFF
         if array_class not in (_CELL, _STRUCT, _OBJECT, *_NUMERIC_CLASSES) or flags & _LOGICAL_FLAG:

@@ -130,7 +130,9 @@ def _frame_layout(header: dict[str, Any]) -> tuple[int | None, tuple[int, ...]]:
     sizes = [int(size) for size in header.get("sizes", ())]
     likely_kind = "domain" if len(sizes) < 4 or sizes[0] > 4 else "vector"
     kinds = [kind.lower() for kind in header.get("kinds") or [likely_kind, "domain"]]
-    axes, colours, frames = list(range(len(sizes))), [], []
+    axes = list(range(len(sizes)))
+    colours: list[int] = []
+    frames: list[int] = []
     for axis, kind in enumerate(kinds[: min(2, len(sizes) - 2)]):
         if kind in _SPATIAL_KINDS:
             break

@@ -19,6 +19,8 @@ BMODE_ADVICE = ' To grade B-mode pictures, put `samples = "bmode"` in [rf].'
 _CLEAR_CORRELATION = 0.3
 """A correlation beyond this is no chance in a frame of `_MIN_SAMPLES`, and one under half of it is none."""
 _MIN_SAMPLES = 500
+_PATCH_SIDE = 128
+"""Correlations are measured in a square of this side at the frame's centre."""
 _SAME_EXTENT = 0.05
 """Depths and widths within this share agree. A nominal depth is about this far from the last sample."""
 
@@ -112,10 +114,12 @@ def _correlations(frame: Array) -> Floats:
     """The correlation of signs along the rows, at lags of 1 to 8. No bright echo can decide it."""
     if frame.size < _MIN_SAMPLES:
         return np.zeros(8)
+    rows, columns = (slice(max(side // 2 - _PATCH_SIDE // 2, 0), None) for side in frame.shape)
+    frame = frame[rows, columns][:_PATCH_SIDE, :_PATCH_SIDE]
     finite = np.nan_to_num(frame, posinf=0, neginf=0).clip(-1e30, 1e30) if frame.dtype.kind == "f" else frame
-    signs = np.sign(finite - np.median(finite[:: 1 + frame.size // 100_000])).astype(np.int8)
+    signs = np.sign(finite - np.median(finite[:: 1 + frame.size // 2000])).astype(np.float32)
     lags = range(1, min(9, frame.shape[1] // 2 + 1))
-    return np.array([*(np.mean(signs[:, lag:] * signs[:, :-lag]) for lag in lags), 0])
+    return np.array([*((signs[:, lag:] * signs[:, :-lag]).mean() for lag in lags), 0])
 
 
 def _is_band_pass(frame: Array, label: Layout) -> bool:

@@ -78,7 +78,7 @@ def frame_times(path: Path, clip: Clip, stream: Kind, section: RfSettings | DceS
 
 def _has_rate(times: Floats, rate_hz: float) -> bool:
     """Whether frames come at this rate, either usually or on average."""
-    mean_s = (np.nanmax(times) - np.nanmin(times)) / (times.size - 1)
+    mean_s = float(np.nanmax(times) - np.nanmin(times)) / (times.size - 1)
     return any(abs(step_s * rate_hz - 1) <= _SAME_RATE for step_s in (usual_interval_s(times), mean_s))
 
 

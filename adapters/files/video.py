@@ -81,7 +81,7 @@ def _frames(open_file: Opener, places: list[int], shape: tuple[int, int]) -> Fra
     """Give a frame for each packet. A lost one is a `BadFrame`, so that the rest keep their times."""
     given = 0
     with _open(open_file) as stream:
-        for place, frame in _in_order(stream, _decoded(stream, places, shape)):
+        for place, frame in _in_order(_decoded(stream, places, shape)):
             if given <= place:
                 yield from [_DAMAGED_FRAME] * (place - given)
                 yield frame
@@ -89,9 +89,7 @@ def _frames(open_file: Opener, places: list[int], shape: tuple[int, int]) -> Fra
     yield from [_DAMAGED_FRAME] * (len(places) - given)
 
 
-def _in_order(
-    stream: Any, pictures: Iterator[tuple[int, Array | BadFrame]]
-) -> Iterator[tuple[int, Array | BadFrame]]:
+def _in_order(pictures: Iterator[tuple[int, Array | BadFrame]]) -> Iterator[tuple[int, Array | BadFrame]]:
     """Sort the pictures' places, and leave the pictures in their order.
 
     A decoder gives pictures in the order of showing. But AVI, WMV and bare streams stamp their packets in the
@@ -99,10 +97,12 @@ def _in_order(
     """
     places: list[int] = []
     waiting: deque[Array | BadFrame] = deque()
+    due = 0
     for place, frame in pictures:
         heapq.heappush(places, place)
         waiting.append(frame)
-        if len(waiting) > (_MAX_REORDERED if stream.codec_context.has_b_frames else 0):
+        while places and (places[0] <= due or len(places) > _MAX_REORDERED):
+            due = places[0] + 1
             yield heapq.heappop(places), waiting.popleft()
     yield from zip(sorted(places), waiting, strict=True)
 
