@@ -137,6 +137,9 @@ def test_a_curve_is_the_one_that_the_service_had_then(review, events):
         for event in (each for each in events if (curves[-1][0] if curves else -1) < each.arrival <= made_s):
             engine.push(event)
         curves.append((made_s, engine.curve_at((0.5, 22, 0))))
+    outline = [(-1, 20, 0), (2, 20, 0), (2, 24, 0), (-1, 24, 0)]
+    region = json.loads(ask(review.url, "curve", at=times_s[-1], outline=json.dumps(outline))[1])
+    assert region["measured_db"] == pytest.approx(engine.region_reader()(outline).measured_db)
     assert len(curves[0][1].times_s) < len(curves[1][1].times_s)
     for time_s, (_, curve) in reversed(list(zip(times_s, curves, strict=True))):
         served = json.loads(ask(review.url, "curve", at=time_s, x=0.5, y=22, z=0)[1])
