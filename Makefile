@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := models streamer adapters tools
 
-.PHONY: demo docs test test-bounds lint types
+.PHONY: demo docs test test-bounds test-wheel lint types
 
 demo: .venv/.run
 	$(BIN)/sonograde demo $(ARGS)
@@ -19,16 +19,21 @@ test-bounds: .venv/.dev
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/bounds-cache \
 		$(BIN)/pytest -n 2 --dist loadfile tests/models tests/streamer $(ARGS)
 
+# Installs a wheel in a folder outside the checkout, and runs and type-checks the example from there.
+test-wheel: .venv/.dev
+	$(BIN)/python tests/check_wheel.py
+
 lint: types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/lint-imports
+	PYTHONPATH=.venv/types $(BIN)/lint-imports
 
-# mypy cannot follow an editable install's mapping, so it reads the folders through links.
+# mypy and the import check cannot follow an editable install's mapping, so they read the folders through links.
 types: .venv/.dev
 	@mkdir -p .venv/types/sonograde
 	@for folder in $(FOLDERS); do ln -sfn ../../../$$folder .venv/types/sonograde/$$folder; done
-	MYPYPATH=.venv/types $(BIN)/mypy $(addprefix -p sonograde.,$(FOLDERS))
+	@ln -sfn ../../../tools/top_level/__init__.py .venv/types/sonograde/__init__.py
+	MYPYPATH=.venv/types $(BIN)/mypy -p sonograde
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -65,10 +65,18 @@ def load_site(path: Path, methods: tuple[Method, ...] = METHODS) -> Site:
             f"{path} is not valid TOML: {error}. Text needs straight quotes, "
             "a Windows path single quotes or forward slashes, and a decimal a point."
         ) from error
+    return site_of_tables(given, path.resolve().parent, str(path), methods)
+
+
+def site_of_tables(
+    tables: Mapping[str, Any], folder: Path, source: str, methods: tuple[Method, ...] = METHODS
+) -> Site:
+    """Make a site from the tables of a site file. Paths count from `folder`, and errors name `source`."""
+    given = {key: dict(value) if isinstance(value, Mapping) else value for key, value in tables.items()}
     if given.get("recordings", True) is True:
         given["recordings"] = "recordings"
-    _anchor_paths(given, path.resolve().parent, methods)
-    return parse_site(given, str(path), methods)
+    _anchor_paths(given, folder, methods)
+    return parse_site(given, source, methods)
 
 
 def parse_site(given: Mapping[str, Any], source: str, methods: tuple[Method, ...] = METHODS) -> Site:

@@ -81,7 +81,7 @@ def overlay_png(
         grey = within_fan(picture).pixels
         _show(canvas, grey, world_to_canvas @ unit_normal(picture), "bilinear", cmap="gray", vmin=0, vmax=255)
     if not spec.is_picture:
-        colours, (low, high) = _colour_map(overlay.name), _value_range(overlay, spec)
+        colours, (low, high) = colour_map(overlay.name), value_range(overlay, spec)
         values = overlay.pixels.astype(float)
         known = values > 0 if overlay.name == "rf.class" else np.isfinite(values)
         rgba = colours((np.where(known, values, low) - low) / (high - low), bytes=True)
@@ -138,7 +138,7 @@ def _strip_corners(shown: Map, centre_mm: Point, angle_deg: float) -> Floats:
     return corners
 
 
-def _value_range(overlay: Map, spec: MapSpec) -> tuple[float, float]:
+def value_range(overlay: Map, spec: MapSpec) -> tuple[float, float]:
     """The values at the ends of the colour map: those that its method gives, else percentiles 2 and 98."""
     if overlay.name == "rf.class":
         return 0.5, len(_CLASS_COLOURS) + 0.5
@@ -149,7 +149,8 @@ def _value_range(overlay: Map, spec: MapSpec) -> tuple[float, float]:
     return low, high if high > low else low + 1
 
 
-def _colour_map(name: str) -> "Colormap":
+def colour_map(name: str) -> "Colormap":
+    """The colours that the map of this name is drawn in."""
     from matplotlib import colormaps
     from matplotlib.colors import LinearSegmentedColormap, ListedColormap
 

@@ -38,15 +38,34 @@ def parse_targets(texts: tuple[str, ...]) -> dict[str, tuple[float, ...]]:
             place = tuple(map(float, numbers.split(",")))
         except ValueError:
             place = ()
-        usable = len(place) in (2, 3) and all(abs(mm) < _MAX_COORDINATE_MM for mm in place)
-        if not (usable and 0 < len(name) <= MAX_NAME_CHARS):
+        if not _is_usable(name, place):
             raise InputError(f"--target {text!r} must be NAME=X,Y in millimetres, such as left=-4.5,20.")
         if name in places:
             raise InputError(f"Two targets are named {name!r}. Give each its own name.")
         places[name] = place
+    return checked_places(places)
+
+
+def checked_places(given: Mapping[str, Iterable[float]]) -> dict[str, tuple[float, ...]]:
+    """Check targets that are given as two or three coordinates in mm, by name."""
+    places = {}
+    for name, numbers in given.items():
+        try:
+            places[name] = tuple(map(float, numbers))
+        except (TypeError, ValueError):
+            places[name] = ()
+        if not (isinstance(name, str) and _is_usable(name, places[name])):
+            raise InputError(
+                f"The target {name!r} needs a short name, and (x, y) or (x, y, z) in millimetres."
+            )
     if len(places) > MAX_TARGETS:
         raise InputError(f"{len(places)} targets are over the limit of {MAX_TARGETS}.")
     return places
+
+
+def _is_usable(name: str, place: tuple[float, ...]) -> bool:
+    in_range = all(abs(mm) < _MAX_COORDINATE_MM for mm in place)
+    return 0 < len(name) <= MAX_NAME_CHARS and len(place) in (2, 3) and in_range
 
 
 def with_targets(

@@ -3,6 +3,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import sonograde
 from sonograde.tools.cli import COMMANDS, cli
 
 ROOT = Path(__file__).parents[2]
@@ -10,12 +11,19 @@ ROOT = Path(__file__).parents[2]
 
 def test_every_package_is_listed_for_the_wheel():
     setup = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
-    found = (
-        path for folder in setup["package-dir"].values() for path in (ROOT / folder).rglob("__init__.py")
+    folders = {ROOT / folder: name for name, folder in setup["package-dir"].items()}
+    found = {path.parent for folder in folders for path in folder.rglob("__init__.py")}
+    names = {folders.get(path) or ".".join(("sonograde", *path.relative_to(ROOT).parts)) for path in found}
+    assert names == {*setup["packages"]}
+
+
+def test_importing_the_package_loads_nothing_else_and_each_of_its_names_exists():
+    program = (
+        "import sys, sonograde; "
+        "print(*(name for name in sys.modules if name.startswith(('sonograde.', 'numpy'))))"
     )
-    assert {".".join(("sonograde", *path.parent.relative_to(ROOT).parts)) for path in found} == {
-        *setup["packages"]
-    }
+    assert subprocess.check_output([sys.executable, "-P", "-c", program], text=True).split() == []
+    assert [getattr(sonograde, name).__name__ for name in sonograde.__all__] == sonograde.__all__
 
 
 def test_every_listed_command_exists_and_has_help():

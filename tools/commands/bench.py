@@ -23,6 +23,7 @@ _SUITES = (
     "anatomy",
     "rf_training",
     "dce_training",
+    "workbench",
 )
 
 
@@ -34,7 +35,7 @@ def command(suites: tuple[str, ...], quick: bool, as_json: bool) -> None:
     """Time the product beside its baselines. Keep the machine quiet meanwhile.
 
     Without a SUITE it runs rf, dce and live, in a few minutes. The others are both_streams, scaling,
-    commands, files, recordings, review, anatomy, rf_training and dce_training; `all` runs every one.
+    commands, files, recordings, review, anatomy, rf_training, dce_training and workbench; `all` runs each.
     """
     click.echo(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}", err=True)
     for suite in _SUITES if "all" in suites else suites or _USUAL:

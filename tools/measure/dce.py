@@ -111,7 +111,7 @@ def _plane(measured: BolusMaps, bolus: int | None, mask: Array | None) -> Measur
     number = measured.number(bolus)
     maps = measured.boluses[number]
     labels = None if mask is None else on_the_maps(mask, measured.settings, measured.job.other_files[0])
-    chosen = np.isfinite(measured.values(number)).any(axis=0) if labels is None else labels > 0
+    chosen = np.isfinite(measured.values(number)).sum(axis=0) > 0 if labels is None else labels > 0
     known = {
         name.removeprefix("dce."): each.pixels[chosen & np.isfinite(each.pixels)]
         for name, each in maps.items()

@@ -53,7 +53,8 @@ class BolusMaps:
     @property
     def cell_to_plane(self) -> Floats:
         """(4, 4) from a map's (column, row, 0, 1) to the image plane, in mm."""
-        return PanelLayout(screen_of(self.settings), *self.frame_shape).cell_to_plane
+        matrix: Floats = PanelLayout(screen_of(self.settings), *self.frame_shape).cell_to_plane
+        return matrix
 
     def number(self, asked: int | None) -> int:
         """Return the number of the bolus that a row means. Raises InputError if that is unclear."""
