@@ -163,9 +163,9 @@ class FindingsRecord:
         if grade.status == "ok":
             place.last, self._changed = kept, True
         last = None if grade.status == "ok" else place.last
-        if kept.strip is grade.strip and not (last or place.pre_core):
+        if not (last or place.pre_core):
             return kept
-        return replace(kept, strip=grade.strip, last=last, pre_core=place.pre_core)
+        return replace(kept, last=last, pre_core=place.pre_core)
 
     def take_guide(self, grade: Grade, arrival: float, after_contrast: bool) -> Guide:
         """Keep the grade on the needle guide, for a core that is marked with no target."""
@@ -280,8 +280,7 @@ class FindingsRecord:
         """Add a full window's flags and MRI level to a grade, and log it for the cores to come."""
         if is_full(grade):
             flags = ("after_contrast",) * after_contrast + ("after_core",) * (target.cores > 0)
-            strip = None if grade.model else grade.strip  # only training needs it, and that has no model
-            grade = replace(grade, flags=flags, combined_grade=_combined(grade, target), strip=strip)
+            grade = replace(grade, flags=flags, combined_grade=_combined(grade, target))
         if self._log.add(grade, target, arrival):
             self._pair_newest_firing()
         return grade
