@@ -12,7 +12,7 @@ from sonograde.adapters.site import PHANTOM
 from sonograde.models.arrays import Floats
 from sonograde.models.errors import InputError
 from sonograde.models.folder import PHANTOM_MODELS, ModelFolder, read_folder
-from sonograde.models.rf.spectra_kernel import BINS
+from sonograde.models.rf.spectra_kernel import BINS, WINDOW
 from sonograde.streamer.built_in import METHODS
 
 
@@ -38,17 +38,20 @@ class Model:
             (each.load_model(folder) for each in METHODS if each.name == self.kind), None
         )
 
-    def classify_rois(self, spectra: ArrayLike) -> Floats:
+    def classify_rois(self, spectra: ArrayLike, series: ArrayLike | None = None) -> Floats:
         """Return an RF model's (N, 4) probabilities of benign, other, G3 and G4, for (N, 50) ROI spectra.
 
-        The spectra must be of the model's own recipe, as `measure` writes them to rois.csv. A row is NaN
-        where the ROI is unknown or unfamiliar.
+        The spectra must be of the model's own recipe, as `measure` writes them to rois.csv. A network that
+        takes time series needs those too, (N, 100). A row is NaN where the ROI is unknown or unfamiliar.
         """
         self._require("rf")
         given = np.array(spectra, np.float32, order="C")
         if given.ndim != 2 or given.shape[1] != BINS:
             raise InputError(f"`spectra` must be (ROIs, {BINS}), and is {given.shape}.")
-        posteriors: Floats = self._loaded.posteriors(given)
+        in_time = np.array(series, np.float32, order="C") if self._loaded.takes_series else None
+        if in_time is not None and in_time.shape != (len(given), WINDOW):
+            raise InputError(f"This model's network also needs `series`, as ({len(given)}, {WINDOW}).")
+        posteriors: Floats = self._loaded.posteriors(given, in_time)
         return posteriors
 
     def classify_pixels(self, parameters: Mapping[str, ArrayLike]) -> tuple[Floats, Floats]:
