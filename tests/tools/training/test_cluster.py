@@ -27,7 +27,9 @@ def start(tmp_path):
         yield started
 
 
-def test_a_cluster_gives_the_same_model_although_a_worker_is_killed(start, contrast_cohort, tmp_path):
+def test_a_cluster_gives_the_same_model_and_tables_although_a_worker_is_killed(
+    start, contrast_cohort, tmp_path
+):
     (port,) = free_ports(1)
     address, dask = f"tcp://127.0.0.1:{port}", (sys.executable, "-m", "dask")
     start(*dask, "scheduler", "--port", port, *LOOPBACK)
@@ -53,6 +55,11 @@ def test_a_cluster_gives_the_same_model_although_a_worker_is_killed(start, contr
         victim.kill()
         assert training.wait() == 0
         assert list(client.nthreads()) == [places["survivor"]]
+        measure = ("measure", "dce", *study[:3], "--out")
+        assert start(*SONOGRADE, *measure, "there", "--scheduler", address).wait() == 0
+    run(*measure, tmp_path / "here", "--jobs", 1)
+    for table in ("rows.csv", "pixels.csv"):
+        assert (tmp_path / "there" / table).read_bytes() == (tmp_path / "here" / table).read_bytes()
     assert read_folder(tmp_path / "model").manifest == read_folder(contrast_cohort / "model").manifest
 
 
