@@ -55,18 +55,20 @@ def frame_times(path: Path, clip: Clip, stream: Kind, section: RfSettings | DceS
             f"to [{stream}] in the site file."
         )
     interval_s = usual_interval_s(times)
-    disagrees = site_hz is not None and not _has_rate(times, site_hz)
+    plausible = 0.5 / MAX_FRAME_RATE_HZ <= interval_s <= _LONGEST_INTERVAL_S
+    # In [rf] the rate is that of the window, which a scanner's own clock does not contradict.
+    comparable = stream != "rf" or clip.playback_times or not plausible
+    disagrees = comparable and site_hz is not None and not _has_rate(times, site_hz)
     if site_hz and disagrees and trust == "site":
         start = np.nanmin(times)
         times = start + (times - start) / (interval_s * site_hz)  # Stretching the times keeps their gaps.
-    elif not 0.5 / MAX_FRAME_RATE_HZ <= interval_s <= _LONGEST_INTERVAL_S:
+    elif not plausible:
         raise InputError(
             f"{path} has frames {interval_s:.3g} s apart, which no live scan has. Its times must be in "
             f'seconds. To rescale them, add `frame_rate_hz` and `trust = "site"` '
             f"to [{stream}] in the site file."
         )
-    # In [rf] the rate is that of the window, so a scanner's own faster clock contradicts nothing.
-    elif disagrees and trust is None and (stream != "rf" or clip.playback_times):
+    elif disagrees and trust is None:
         raise InputError(
             f"{path} states {1 / interval_s:.4g} frames a second, and the site's `frame_rate_hz` is "
             f"{site_hz:g}. If it was taken at {site_hz:g} and only plays at another speed, add "

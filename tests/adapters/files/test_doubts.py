@@ -125,6 +125,12 @@ def test_rates_that_disagree_are_both_given_and_the_site_says_which_wins(tmp_pat
         assert np.allclose(times * rate_hz, [0, 1, 2, 4, 5])
 
 
+def test_the_rate_of_the_rf_window_never_rescales_a_scanners_clock(tmp_path):
+    path = files.write_ultrasonix(tmp_path / "a.rf", files.echoes(), rate_hz=30)
+    _, times = files.read_frames(path, files.site(rf={"frame_rate_hz": 20, "trust": "site"}))
+    assert np.allclose(times, np.arange(5) / 30)
+
+
 def test_linear_values_that_the_dynamic_range_would_clip_are_refused(tmp_path):
     np.savez(tmp_path / "a.npz", frames=SCALES["power"][1](bolus()) ** 3, times=TIMES)
     with pytest.raises(InputError, match="Raise `dynamic_range_db`"):
