@@ -42,7 +42,12 @@ def run(quick: bool) -> Iterator[Measurement]:
             both = rig.measure(service, viewer, "igtl", events)
             contrast_ms = viewer.latencies_ms("dce.malignancy", "Contrast")
     yield Measurement("Both streams: frames lost", both.lost, "", at_most=0, detail=str(both))
-    yield Measurement("Both streams: grade, p99", both.grade_ms[1], "ms", at_most=15)
+    with rig.serving(rig.rf_site()) as service:
+        alone = rig.stream(service, "igtl", rig.rf_events(rig.SCANNER, 20))
+    ratio = both.grade_ms[1] / alone.grade_ms[1]
+    yield Measurement(
+        "Both streams: grade, p99", ratio, "times RF alone", at_most=1.5, detail=f"alone: {alone}"
+    )
     gaps_s = [b.arrival - a.arrival for a, b in itertools.pairwise(maps.values()) if not b.fields["final"]]
     detail = f"{np.median(contrast_ms):.0f} ms after the frame; the longest gap was {max(gaps_s):.2f} s"
     yield Measurement(

@@ -1,10 +1,12 @@
 """Measures how long the commands take from start to end, as a user waits for them."""
 
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 from sonograde.tools.benchmarks import rig
 from sonograde.tools.benchmarks.measure import Measurement
@@ -19,6 +21,8 @@ def run(quick: bool) -> Iterator[Measurement]:
     ready_s = min(_seconds_until_ready() for _ in range(2))
     yield Measurement("`serve` ready, with both models, both links and the console", ready_s, "s", at_most=3)
     with tempfile.TemporaryDirectory(prefix="sonograde-bench-") as name:
+        with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=name):
+            yield Measurement("The same, with no compiled kernels", _seconds_until_ready(), "s", at_most=15)
         folder = Path(name)
         run_command("demo", "--headless", "--speed", 10, "--record", folder)
         (recording,) = folder.glob("*.mcap")

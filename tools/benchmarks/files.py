@@ -47,12 +47,12 @@ def run(quick: bool) -> Iterator[Measurement]:
         folder = Path(name)
         scanner, count = DceScanner(640, 480, _RATE_HZ), 3000 // share
         cost = _analyze(_write_npz(folder / "cine.npz", scanner, count), scanner)
-        yield _speed(f"analyze, {count} × 480 × 640 npz cine", count, cost, None if quick else 40)
+        yield _speed(f"analyze, {count} × 480 × 640 npz cine", count, cost, None if quick else 100)
 
         scanner, count = DceScanner(1024, 768, _RATE_HZ, tint=True), 1300 // share
         cost = _analyze(_write_dicom(folder / "cine.dcm", scanner, count), scanner)
         work = f"analyze, {count} × 768 × 1024 colour JPEG cine"
-        yield _speed(work, count, cost, None if quick else 10)
+        yield _speed(work, count, cost, None if quick else 22)
         yield Measurement(f"{work}: peak memory", cost.peak_mb, "MB", at_most=1000)
 
 

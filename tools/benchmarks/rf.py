@@ -65,6 +65,12 @@ def _kernel(repeats: int) -> Iterator[Measurement]:
         yield Measurement(f"ROI spectra, {name}", cost, "times int16's cost a byte", at_most=2, detail=detail)
 
 
+def scipy_ms() -> float:
+    """Time scipy on one window's spectra. The live targets are shares of this."""
+    frames, rois = _window(*_USUAL, np.int16)
+    return 1e3 * cpu_seconds(partial(scipy_spectra(rois), frames), 3)
+
+
 def _window(lines: int, samples: int, dtype: type) -> tuple[Array, Ints]:
     """Return a window of random frames, and the number of each sample's 1 mm square."""
     parts = 2 if dtype is np.complex64 else 1

@@ -76,8 +76,8 @@ def targets(count: int) -> tuple[Target, ...]:
 
 
 def rf_events(scanner: RfScanner, seconds: float, target_count: int = 5) -> list[Event]:
-    """Return one long hold. A short loop of frames is played forwards and backwards in turn."""
-    hold = Hold(RfPatient(3, (Lesion(0, 20, "4+3"),)), scanner, drift_mm=0.03)
+    """Return one long hand-held hold. A short loop of frames is played forwards and backwards in turn."""
+    hold = Hold(RfPatient(3, (Lesion(0, 20, "4+3"),)), scanner, motion_mm=0.5)
     loop = [hold.frame(number / scanner.rate_hz) for number in range(_LOOP_FRAMES)]
     loop += loop[-2:0:-1]
     times = START_S + np.arange(round(seconds * scanner.rate_hz)) / scanner.rate_hz

@@ -41,18 +41,22 @@ def run(quick: bool) -> Iterator[Measurement]:
                 "% of a core",
                 at_most=2,
             )
-    for targets, clients in ((1, 1), (50, 1), (5, 8)):
-        yield _grade(rig.SCANNER, seconds, targets, clients)
+    usual_ms = _run(rig.SCANNER, seconds).grade_ms[0]
+    for work, at_most, run in (
+        ("50 targets", 2, _run(rig.SCANNER, seconds, targets=50)),
+        ("8 clients", None, _run(rig.SCANNER, seconds, clients=8)),
+    ):
+        ratio, unit = run.grade_ms[0] / usual_ms, "times that of 5 targets and 1 client"
+        yield Measurement(f"{work}: grade, median", ratio, unit, at_most=at_most, detail=str(run))
     for lines, samples in ((128, 1024), (560, 4096)):
-        yield _grade(replace(rig.SCANNER, lines=lines, samples=samples), seconds, 5, 1)
+        run = _run(replace(rig.SCANNER, lines=lines, samples=samples), seconds)
+        yield Measurement(f"{lines} × {samples}: frames mapped", run.mapped_percent, "%", 99, detail=str(run))
     yield from _overload(seconds)
 
 
-def _grade(scanner: RfScanner, seconds: float, targets: int, clients: int) -> Measurement:
+def _run(scanner: RfScanner, seconds: float, targets: int = 5, clients: int = 1) -> rig.LiveRun:
     with rig.serving(rig.rf_site(scanner)) as service:
-        run = rig.stream(service, "igtl", rig.rf_events(scanner, seconds, targets), others=clients - 1)
-    work = f"{scanner.lines} × {scanner.samples}, {targets} targets, {clients} clients: grade, median"
-    return Measurement(work, run.grade_ms[0], "ms", detail=str(run))
+        return rig.stream(service, "igtl", rig.rf_events(scanner, seconds, targets), others=clients - 1)
 
 
 def _overload(seconds: float) -> Iterator[Measurement]:

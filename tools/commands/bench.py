@@ -10,7 +10,7 @@ import click
 
 from sonograde.tools.benchmarks.measure import Measurement
 
-# Each is a module of tools/benchmarks with `run(quick) -> Iterator[Figure]`.
+# Each is a module of tools/benchmarks with `run(quick) -> Iterator[Measurement]`.
 _USUAL = ("rf", "dce", "live")
 _SUITES = (
     *_USUAL,
