@@ -123,9 +123,8 @@ def read_target_table(name: str, data: bytes, axes: Axes | None) -> list[Target]
             raise InputError(f"{name}, row {line} sums up other rows, and is no target. Delete it.")
         if cells.text("defined") == "0":  # Slicer's own tables list the points that are not yet placed
             continue
-        stated = _POSITION_COLUMNS[position_columns] or next(
-            filter(None, map(cells.text, _AXES_COLUMNS)), None
-        )
+        in_cells = [text for column in _AXES_COLUMNS if (text := cells.text(column))]
+        stated = _POSITION_COLUMNS[position_columns] or (in_cells[0] if in_cells else None)
         targets.append(_row_target(name, cells, name_column, position_columns, to_ras(name, stated, axes)))
     return _with_own_names(targets)
 
