@@ -15,9 +15,10 @@ from sonograde.adapters.links.zeromq.settings import ZmqSettings
 from sonograde.adapters.sheets.table import decode_text
 from sonograde.models.errors import InputError
 from sonograde.models.folder import PHANTOM_MODELS, ModelFolder, read_folder
+from sonograde.models.risk import RISK, RiskModel
 from sonograde.streamer.built_in import METHODS
 from sonograde.streamer.method import Method
-from sonograde.streamer.settings import Settings
+from sonograde.streamer.settings import Section, Settings
 
 PHANTOM = "phantom:"
 """`model = "phantom:"` names the stream's built-in model."""
@@ -25,10 +26,19 @@ PHANTOM = "phantom:"
 # Every setting that holds a path, by section, besides each method's `model`.
 _PATHS = {
     "": ("recordings",),
+    RISK: ("model",),
     "zmq": ("secret_key", "client_keys"),
     "console": ("token", "certificate", "private_key"),
 }
 _MAX_BYTES = 1 << 20
+
+
+class RiskSection(Section):
+    """The model that gives each grade its `risk`, from RF, contrast and MRI."""
+
+    model: Path
+    """A folder from `sonograde train risk`. It serves only beside the RF and contrast models that it was
+    trained for."""
 
 
 class Site(Settings):
@@ -40,6 +50,8 @@ class Site(Settings):
     """Recording pauses when the disk has less than this free."""
     simulated: bool = False
     """True if the data comes from the simulator. Models trained under this file say so in every result."""
+    risk: RiskSection | None = None
+    """The risk model."""
     igtl: tuple[IgtlSettings, ...] = ()
     """The OpenIGTLink links, with one `[[igtl]]` table for each."""
     zmq: ZmqSettings | None = None
@@ -75,6 +87,8 @@ def site_of_tables(
     given = {key: dict(value) if isinstance(value, Mapping) else value for key, value in tables.items()}
     if given.get("recordings", True) is True:
         given["recordings"] = "recordings"
+    if RISK in given and "rf" not in given:
+        raise InputError(f"{source}: a risk is given with each RF grade, so [risk] needs an [rf] section.")
     _anchor_paths(given, folder, methods)
     return parse_site(given, source, methods)
 
@@ -89,8 +103,14 @@ def parse_site(given: Mapping[str, Any], source: str, methods: tuple[Method, ...
 
 
 def read_models(site: Settings) -> dict[str, ModelFolder]:
-    """Read the model folders that a site names, by the name of their method."""
-    return {name: read_folder(section.model, name) for name, section in site.streams.items() if section.model}
+    """Read the model folders that a site names, by the name of their method, and any risk model as `risk`."""
+    models = {name: read_folder(each.model, name) for name, each in site.streams.items() if each.model}
+    if isinstance(site, Site) and site.risk and site.rf:
+        if "rf" not in models:
+            raise InputError("A risk is given with each RF grade, so [risk] needs a `model` in [rf] too.")
+        models[RISK] = read_folder(site.risk.model, RISK)
+        RiskModel(models[RISK]).check_sources(models)
+    return models
 
 
 def site_text(site: Site) -> str:
@@ -117,7 +137,7 @@ def _anchor_paths(given: dict[str, Any], folder: Path, methods: tuple[Method, ..
         section = given.get(name) if name else given
         for key in keys:
             if isinstance(section, dict) and isinstance(text := section.get(key), str):
-                built_in = key == "model" and text == PHANTOM
+                built_in = key == "model" and name != RISK and text == PHANTOM
                 section[key] = PHANTOM_MODELS / name if built_in else folder / text.replace("\\", "/")
 
 

@@ -91,13 +91,18 @@ def pack_arrays(arrays: Mapping[str, Array]) -> bytes:
     return data.getvalue()
 
 
+def checksummed(manifest: Manifest, files: Mapping[str, bytes]) -> Manifest:
+    """Return the manifest with the checksums of these files, which are part of a model's identity."""
+    checksums = {name: _checksum(data) for name, data in sorted(files.items())}
+    return manifest.model_copy(update={"checksums": checksums})
+
+
 def write_folder(path: Path, manifest: Manifest, files: Mapping[str, bytes]) -> None:
     """Write a model folder. The manifest goes last, so that an interrupted write fails its checksums."""
     path.mkdir(parents=True, exist_ok=True)
     for name, data in files.items():
         (path / name).write_bytes(data)
-    checksums = {name: _checksum(data) for name, data in sorted(files.items())}
-    text = manifest.model_copy(update={"checksums": checksums}).model_dump_json(indent=2)
+    text = checksummed(manifest, files).model_dump_json(indent=2)
     (path / MANIFEST).write_bytes(f"{text}\n".encode())
 
 

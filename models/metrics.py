@@ -23,6 +23,8 @@ LEAST_RIGHT = 0.6
 """The least mean of sensitivity and specificity at which a model counts as better than chance."""
 _DRAWS = 1000
 """The number of bootstrap samples, which leaves 25 beyond each end of a 95% interval."""
+_CALIBRATION_GROUPS, _LEAST_GROUP = 10, 20
+"""Calibration is judged in tenths, or in fewer groups if those would have under this many samples."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,17 @@ class Spread:
     mean: float
     sd: float
     count: int
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Predicted probabilities beside what was observed, in groups of rising probability."""
+
+    error: float
+    """The expected calibration error: the mean gap between the two, over all samples."""
+    counts: list[int]
+    predicted: list[float]
+    observed: list[float]
 
 
 def roc_curve(truth: ArrayLike, score: ArrayLike) -> tuple[Floats, Floats, Floats]:
@@ -110,18 +123,20 @@ def spread(values: ArrayLike) -> Spread:
     return Spread(mean, float(known.std(ddof=1)) if len(known) > 1 else math.nan, len(known))
 
 
-def bootstrap(statistic: Callable[[Ints], Floats], patients: ArrayLike, trials: int, seed: int) -> Estimate:
+def bootstrap(
+    statistic: Callable[[Ints], Floats], patients: ArrayLike, trials: int | None, seed: int
+) -> Estimate:
     """Estimate a figure and its 95% percentile interval, by drawing whole patients with replacement.
 
     `patients` names the patient of each of N samples. `statistic` takes how often each sample is drawn,
-    (draws, N), and returns the figure of each draw, from 0 to 1. A figure of exactly 0 or 1 is the same in
-    every draw, so its interval is Clopper and Pearson's for that many independent `trials`.
+    (draws, N), and returns the figure of each draw. A share of exactly 0 or 1 is the same in every draw, so
+    its interval is Clopper and Pearson's for that many independent `trials`. Other figures give None there.
     """
     names, patient = np.unique(np.asarray(patients), return_inverse=True)
     value = float(statistic(np.ones((1, len(patient)), int))[0])
     if len(names) < 2 or not math.isfinite(value):
         return Estimate(value, math.nan, math.nan)
-    if value in (0, 1):
+    if trials and value in (0, 1):
         least = 0.025 ** (1 / trials)
         return Estimate(value, least, 1.0) if value else Estimate(value, 0.0, 1 - least)
     draws = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), _DRAWS)
@@ -129,26 +144,63 @@ def bootstrap(statistic: Callable[[Ints], Floats], patients: ArrayLike, trials: 
     return Estimate(value, float(low), float(high))
 
 
-def auc_estimate(truth: ArrayLike, score: ArrayLike, patients: ArrayLike, seed: int = 0) -> Estimate:
+def auc_estimate(
+    truth: ArrayLike, score: ArrayLike, patients: ArrayLike, seed: int = 0, folds: Ints | None = None
+) -> Estimate:
     """Estimate the AUC of N scores, with its 95% bootstrap interval by patient.
+
+    With each sample's `folds`, only samples of one fold are compared. A fold that happens to hold many
+    positives leaves its model few, and so gets lower scores. Across folds, that takes about 0.02 from the
+    AUC of a score that has only a few values (Parker et al., BMC Bioinformatics, 2007).
+    """
+    positive = np.asarray(truth, dtype=bool)
+    pairs = min(len(np.unique(np.asarray(patients)[side])) for side in (positive, ~positive))
+    return bootstrap(_drawn_aucs(positive, np.asarray(score, dtype=float), folds), patients, pairs, seed)
+
+
+def auc_difference(
+    truth: Bools, score: Floats, other: Floats, patients: ArrayLike, seed: int = 0, folds: Ints | None = None
+) -> Estimate:
+    """Estimate the AUC of N scores less that of N `other` scores of the same samples, as `auc_estimate` does.
+
+    Both are judged on the same draws of patients, so the interval is narrower than their own would suggest.
+    """
+    ours, theirs = _drawn_aucs(truth, score, folds), _drawn_aucs(truth, other, folds)
+    return bootstrap(lambda drawn: ours(drawn) - theirs(drawn), patients, None, seed)
+
+
+def mean_difference(values: Floats, other: Floats, patients: ArrayLike, seed: int = 0) -> Estimate:
+    """Estimate the mean of N values less that of N `other` values of the same samples."""
+    return bootstrap(lambda drawn: drawn @ (values - other) / drawn.sum(axis=1), patients, None, seed)
+
+
+def _drawn_aucs(positive: Bools, scores: Floats, folds: Ints | None) -> Callable[[Ints], Floats]:
+    """Return the `statistic` of `bootstrap` that gives the AUC of N scores.
 
     The AUCs of all draws come from one sort and one cumulative sum. For 120 cores that takes 4 ms, where a
     call of scikit-learn for each draw takes 1200 ms, and an RF report has about 50 such intervals.
     """
-    positive, scores = np.asarray(truth, dtype=bool), np.asarray(score, dtype=float)
-    negatives = np.flatnonzero(~positive)[np.argsort(scores[~positive])]
-    below, up_to = (np.searchsorted(scores[negatives], scores[positive], side) for side in ("left", "right"))
+    fold_of = np.zeros(len(scores), int) if folds is None else folds
 
     def areas(drawn: Ints) -> Floats:
         """Give each draw's share of pairs in which the positive scores higher. A tie counts half."""
-        counted = np.pad(drawn[:, negatives], ((0, 0), (1, 0))).cumsum(axis=1)
-        wins = (drawn[:, positive] * (counted[:, below] + counted[:, up_to])).sum(axis=1) / 2
+        wins, pairs = np.zeros((2, len(drawn)))
+        for fold in np.unique(fold_of):
+            positives, negatives = (
+                np.flatnonzero(side & (fold_of == fold)) for side in (positive, ~positive)
+            )
+            negatives = negatives[np.argsort(scores[negatives])]
+            below, up_to = (
+                np.searchsorted(scores[negatives], scores[positives], end) for end in ("left", "right")
+            )
+            counted = np.pad(drawn[:, negatives], ((0, 0), (1, 0))).cumsum(axis=1)
+            wins += (drawn[:, positives] * (counted[:, below] + counted[:, up_to])).sum(axis=1) / 2
+            pairs += drawn[:, positives].sum(axis=1) * counted[:, -1]
         with np.errstate(invalid="ignore"):
-            shares: Floats = wins / (drawn[:, positive].sum(axis=1) * counted[:, -1])
+            shares: Floats = wins / pairs
         return shares
 
-    pairs = min(len(np.unique(np.asarray(patients)[side])) for side in (positive, ~positive))
-    return bootstrap(areas, patients, pairs, seed)
+    return areas
 
 
 def rate_estimate(name: str, truth: Bools, called: Bools, patients: ArrayLike, seed: int = 0) -> Estimate:
@@ -160,6 +212,46 @@ def rate_estimate(name: str, truth: Bools, called: Bools, patients: ArrayLike, s
 
     counted = np.isfinite(rates_of_counts(cells.reshape(-1, 2, 2))[name])
     return bootstrap(shares, patients, len(np.unique(np.asarray(patients)[counted])), seed)
+
+
+def calibration(truth: Bools, probability: Floats) -> Calibration:
+    """Compare N probabilities with N true classes, in groups of about equal size. Ties stay together.
+
+    >>> calibration(np.arange(40) >= 30, np.repeat([0.0, 0.7], 20)).error
+    0.1
+    """
+    count = min(max(len(truth) // _LEAST_GROUP, 2), _CALIBRATION_GROUPS)
+    edges = np.quantile(probability, np.arange(1, count) / count)
+    group = np.unique(np.searchsorted(edges, probability), return_inverse=True)[1]
+    counts = np.bincount(group)
+    predicted, observed = (np.bincount(group, each) / counts for each in (probability, truth))
+    error = round(float(np.average(abs(predicted - observed), weights=counts)), 9)
+    return Calibration(error, counts.tolist(), predicted.tolist(), observed.tolist())
+
+
+def sensitive_threshold(truth: Bools, score: Floats, sensitivity: float) -> float:
+    """Return the highest threshold at which the calls `score >= threshold` have this sensitivity."""
+    _, true, thresholds = roc_curve(truth, score)
+    return float(thresholds[np.argmax(true >= sensitivity)]) if len(true) > 1 else math.nan
+
+
+def skipped_estimate(
+    truth: Bools, score: Floats, patients: ArrayLike, sensitivity: float, seed: int = 0
+) -> Estimate:
+    """Estimate the share of N samples that score under `sensitive_threshold`, which each draw chooses anew.
+
+    >>> skipped_estimate(np.array([0, 0, 1, 0, 1], bool), np.arange(5.0), np.arange(5), 0.95).value
+    0.4
+    """
+    order = np.argsort(score)
+    last_of_tie = np.append(np.diff(score[order]) > 0, True)
+
+    def shares(drawn: Ints) -> Floats:
+        skipped, missed = (each[:, order].cumsum(axis=1)[:, last_of_tie] for each in (drawn, drawn * truth))
+        allowed = missed <= (1 - sensitivity) * missed[:, -1:] + 1e-9
+        return np.where(missed[:, -1] > 0, (skipped * allowed).max(axis=1) / skipped[:, -1], np.nan)
+
+    return bootstrap(shares, patients, None, seed)
 
 
 def beats_chance(truth: Bools, scores: Floats, called: Bools, patients: ArrayLike) -> bool:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from sonograde.models.risk import RiskModel
 from sonograde.streamer.anatomy import CaseAnatomy
 from sonograde.streamer.counters import FrameCounters
 from sonograde.streamer.events import (
@@ -124,6 +125,10 @@ class Case:
             case Resume():
                 self._restore(event)
         return self._serve_and_read(event)
+
+    def use_risk_model(self, model: RiskModel) -> None:
+        """Give grades their risk by this model from now on."""
+        self._record.use_risk_model(model)
 
     def is_meant_by(self, command: Command) -> bool:
         """Whether the command names this case, or none."""

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sonograde.models.folder import ModelFolder
+from sonograde.models.risk import RISK
 from sonograde.streamer.anatomy import WorldAnatomy
 from sonograde.streamer.built_in import METHODS
 from sonograde.streamer.case import Case, CaseOverError
@@ -26,6 +27,7 @@ from sonograde.streamer.events import (
     Frame,
     LinkChange,
     Mark,
+    ModelChange,
     Point,
     Pose,
     Resume,
@@ -37,6 +39,7 @@ from sonograde.streamer.health import HealthMonitor
 from sonograde.streamer.maps import Mapped, PublishedMaps, Refresh
 from sonograde.streamer.method import ActiveMethod, Method
 from sonograde.streamer.results import Curve, Map, Result
+from sonograde.streamer.risk import load_risk_model
 from sonograde.streamer.settings import Settings
 from sonograde.streamer.stream import RegionReader
 from sonograde.streamer.targets import RefusedError
@@ -56,7 +59,8 @@ class Engine:
         training: bool = False,
         contain_faults: bool = False,
     ) -> None:
-        """Run those of the methods that the settings have a section for. `models` is by method's name.
+        """Run those of the methods that the settings have a section for. `models` is by method's name,
+        and may also hold a `risk` model.
 
         For `training`, readings carry all that a trainer may need. With `contain_faults`, an exception in a
         stream becomes its status and is not raised. A model that does not suit the site raises InputError.
@@ -71,6 +75,7 @@ class Engine:
         for name, active in self._active.items():
             if name in models:
                 active.use(models[name])
+        self._risk = load_risk_model(models[RISK], settings.scanner) if RISK in models else None
         self.streams = tuple(self._active)
         """The names of the methods that run."""
         self.refusal: str | None = None
@@ -85,8 +90,9 @@ class Engine:
 
     @property
     def models(self) -> Mapping[str, ModelFolder]:
-        """The models in use, by the name of their method."""
-        return {name: active.folder for name, active in self._active.items() if active.folder}
+        """The models in use, by the name of their method or as `risk`."""
+        models = {name: active.folder for name, active in self._active.items() if active.folder}
+        return models | {RISK: self._risk.folder} if self._risk else models
 
     @property
     def case(self) -> int:
@@ -114,6 +120,9 @@ class Engine:
                     self._report_refusal(event.control, event.detail, event.targets or (), event.arrival)
             case LinkChange():
                 self._health.link_changed(event)
+            case ModelChange() if event.stream == RISK:
+                self._risk = load_risk_model(event.folder, self._settings.scanner)
+                self._case.use_risk_model(self._risk)
             case Resume():
                 self._case = self._new_case(event.snapshot.findings.case)
                 self._health.resumed(event)
@@ -243,4 +252,7 @@ class Engine:
         return results
 
     def _new_case(self, number: int) -> Case:
-        return Case(number, self._settings, self._active, self._counters, self._contain_faults)
+        case = Case(number, self._settings, self._active, self._counters, self._contain_faults)
+        if self._risk:
+            case.use_risk_model(self._risk)
+        return case

@@ -194,7 +194,7 @@ class LinkChange:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelChange:
-    """A model that has passed its checks takes over a stream."""
+    """A model that has passed its checks takes over a stream or, if `stream` is `risk`, the risk."""
 
     arrival: float
     stream: str

@@ -2,7 +2,8 @@
 
 The console, the viewers' labels, the report, the tables, the sheet and training all read this one record.
 `core_holds.py` has the rule for a core's hold. It is applied at the mark, and once more if the RF shows the
-firing only just after it. Later events change only a core's number, flags, MRI level and contrast reading.
+firing only just after it. Later events change only a core's number, flags, MRI level and contrast reading,
+and the risk that follows from the last two.
 
 Grades and perfusions each have a rule of their own. Any further method's readings are kept as `others`: a
 target has its latest `ok` reading, and a core has the reading that was showing when it was marked.
@@ -15,6 +16,7 @@ from dataclasses import dataclass, field, replace
 
 from sonograde.models.rf.grading import combine_with_mri
 from sonograde.models.rf.spectra_kernel import WINDOW
+from sonograde.models.risk import RiskModel
 from sonograde.streamer.core_holds import Firing, HoldLog, ShownAtFiring, is_full
 from sonograde.streamer.events import CaseSnapshot, CoreEdit, Mark
 from sonograde.streamer.limits import MAX_BOLUSES, MAX_CORES, MAX_TARGETS
@@ -28,6 +30,7 @@ from sonograde.streamer.results import (
     Reading,
     TargetFinding,
 )
+from sonograde.streamer.risk import with_risk
 from sonograde.streamer.settings import Settings
 from sonograde.streamer.targets import MOVED_MM, RefusedError
 
@@ -69,6 +72,12 @@ class _PlaceReadings:
             perfusions=measured or tuple(self.perfusions.values()),
             others=dict(self.others) or None,
         )
+
+    @property
+    def contrast(self) -> Perfusion | None:
+        """The reading of the newest bolus that was measured here, which a core taken now would get."""
+        measured = [number for number, reading in self.perfusions.items() if reading.parameters]
+        return self.perfusions[max(measured)] if measured else None
 
     @property
     def is_measured(self) -> bool:
@@ -116,6 +125,12 @@ class FindingsRecord:
         self.last_core_id = 0
         self.boluses = 0
         """The number of the newest bolus that it holds."""
+        self._risk_models: dict[str | None, RiskModel] = {}
+        """By the identity of the RF model whose scores each takes, since a hold may outlast its model."""
+
+    def use_risk_model(self, model: RiskModel) -> None:
+        """Give new grades their risk by this model. Earlier ones keep theirs until a source changes."""
+        self._risk_models[model.settings.scores_of.get("rf", "")] = model
 
     def follow(self, placed: Sequence[PlacedTarget]) -> None:
         """Take the targets as they are now."""
@@ -206,7 +221,10 @@ class FindingsRecord:
                 own = marked.core.perfusion
                 fits = _bolus_number(own) == number if own else bool(reading.parameters)
                 if fits and _is_near(marked.core.target, target, MOVED_MM):
-                    marked.core = replace(marked.core, perfusion=kept)
+                    marked.core = self._with_hold_restated(replace(marked.core, perfusion=kept))
+            if self._risk_models:
+                self._restate_place(place)
+                self._count_cores()
         return reading
 
     def mark(self, mark: Mark) -> None:
@@ -281,6 +299,9 @@ class FindingsRecord:
         if is_full(grade):
             flags = ("after_contrast",) * after_contrast + ("after_core",) * (target.cores > 0)
             grade = replace(grade, flags=flags, combined_grade=_combined(grade, target))
+            if model := self._risk_models.get(grade.model):
+                place = self._places.get(target.id)
+                grade = with_risk(grade, target.mri, place and place.contrast, model)
         if self._log.add(grade, target, arrival):
             self._pair_newest_firing()
         return grade
@@ -332,10 +353,11 @@ class FindingsRecord:
             direction=shown.needle.direction if shown.needle else None,
             status=shown.status,
             reason=shown.reason,
-            hold=shown.hold and _restated(shown.hold, then),
+            hold=shown.hold,
             perfusion=boluses[max(earlier) if earlier else min(measured)] if measured else None,
             others=_renamed(others, target) or None,
         )
+        marked.core = self._with_hold_restated(marked.core)
         self._renumber()
 
     def _renumber(self) -> None:
@@ -387,15 +409,28 @@ class FindingsRecord:
                 core = marked.core
                 if core.target.id == target.id and self._was_taken_at(core, target):
                     then = replace(core.target, mri=target.mri)
-                    marked.core = replace(core, target=then, hold=core.hold and _restated(core.hold, then))
-        same = place.last is place.grade
+                    marked.core = self._with_hold_restated(replace(core, target=then))
         place.target = replace(place.target, name=target.name, mri=target.mri)
-        place.grade = place.grade and _restated(place.grade, target)
-        place.last = place.grade if same else place.last and _restated(place.last, target)
+        self._restate_place(place)
         place.perfusions = {key: replace(each, target=target.name) for key, each in place.perfusions.items()}
         place.others = _renamed(place.others, target)
         place.restored = place.restored and replace(place.restored, target=target.name)
         self._urgent = True
+
+    def _with_hold_restated(self, core: Core) -> Core:
+        """Return the core with its hold brought into line with its target and its contrast reading."""
+        return replace(core, hold=core.hold and self._restated(core.hold, core.target, core.perfusion))
+
+    def _restate_place(self, place: _PlaceReadings) -> None:
+        """Bring a place's kept grades into line with its target and its contrast reading."""
+        same, present = place.last is place.grade, (place.target, place.contrast)
+        place.grade = place.grade and self._restated(place.grade, *present)
+        place.last = place.grade if same else place.last and self._restated(place.last, *present)
+
+    def _restated(self, grade: Grade, target: PlacedTarget, perfusion: Perfusion | None) -> Grade:
+        """Return the grade under the target's present name and MRI level, and with this contrast reading."""
+        grade = replace(grade, target=target.name, combined_grade=_combined(grade, target))
+        return with_risk(grade, target.mri, perfusion, self._risk_models.get(grade.model))
 
     def _retire(self, place: _PlaceReadings, moved: bool) -> None:
         """Keep what was measured at a place that its target has left."""
@@ -443,11 +478,6 @@ def _combined(grade: Grade, target: PlacedTarget) -> str | None:
 
 def _renamed(readings: Mapping[str, Reading], target: PlacedTarget) -> dict[str, Reading]:
     return {kind: replace(reading, target=target.name) for kind, reading in readings.items()}
-
-
-def _restated(grade: Grade, target: PlacedTarget) -> Grade:
-    """Return the grade under the target's present name and MRI level."""
-    return replace(grade, target=target.name, combined_grade=_combined(grade, target))
 
 
 def _rank(grade: Grade | None) -> tuple[bool, bool, bool, bool, float]:

@@ -83,6 +83,16 @@ def spec_of(name: str, methods: tuple[Method, ...]) -> MapSpec:
     return next((each for method in methods for each in method.maps if each.name == name), MapSpec(name))
 
 
+def check_scanner(folder: ModelFolder, scanner: str | None) -> None:
+    """Raise InputError unless the model was trained on the site's scanner."""
+    if folder.manifest.scanner != scanner:
+        site = f"is for {scanner!r}" if scanner else "names no `scanner`"
+        raise InputError(
+            f"The model in {folder.path} was trained on scanner {folder.manifest.scanner!r}, and the "
+            f"site file {site}. A model serves only the scanner that it was trained on."
+        )
+
+
 class ActiveMethod:
     """A method as one site runs it: with its settings and its current model. It outlives the cases."""
 
@@ -94,12 +104,7 @@ class ActiveMethod:
 
     def use(self, folder: ModelFolder) -> None:
         """Take up a model. One that does not suit the site raises InputError, and changes nothing."""
-        if folder.manifest.scanner != self._scanner:
-            site = f"is for {self._scanner!r}" if self._scanner else "names no `scanner`"
-            raise InputError(
-                f"The model in {folder.path} was trained on scanner {folder.manifest.scanner!r}, and the "
-                f"site file {site}. A model serves only the scanner that it was trained on."
-            )
+        check_scanner(folder, self._scanner)
         model = self.method.load_model(folder)
         self.method.new_stream(self.settings, model, self._training)  # which checks it against the settings
         self.folder, self.model = folder, model

@@ -203,8 +203,10 @@ class Grade(Reading):
         phrases = [verdict]
         if self.pre_core:
             phrases.append(f"was {self.pre_core.grade}")
+        if self.risk is not None:
+            phrases.append(f"risk {risk_words(self.risk)}")
         if self.combined_grade not in (None, self.grade):
-            phrases.append(f"with MRI {self.combined_grade}")
+            phrases.append(f"MRI override {self.combined_grade}")
         return phrases
 
     def summary(self) -> str:
@@ -214,14 +216,24 @@ class Grade(Reading):
         if self.aggressive_score is not None:
             notes.append(f"aggressive {self.aggressive_score:.2f}")
         notes.append(f"at {self.time:.1f} s")
-        if self.combined_grade:
-            notes.append(f"with MRI {self.combined_grade}")
+        if self.risk is not None:
+            notes.append(f"risk {risk_words(self.risk)}")
+        if self.combined_grade not in (None, self.grade):
+            notes.append(f"MRI override {self.combined_grade}")
         return with_reason(", ".join([*notes, *(self.flags or ())]), self.reason)
 
     def row(self) -> Row:
         """A grade's columns have no prefix."""
         cells = {name.removeprefix("grade_"): value for name, value in super().row().items()}
-        return cells | {"flags": " ".join(self.flags or ())}
+        return cells | {
+            "flags": " ".join(self.flags or ()),
+            "risk_sources": " ".join(self.risk_sources or ()),
+        }
+
+
+def risk_words(risk: float) -> str:
+    """Return a risk as a percentage, which never reads as certain."""
+    return "<1%" if risk < 0.005 else ">99%" if risk > 0.995 else f"{risk:.0%}"
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,8 @@ _CORE = ("number", "core", "label", "core_time", "firing_seen", "motion_mm", "sn
 _CENTRE = ("core_x_mm", "core_y_mm", "core_z_mm")
 _DIRECTION = ("direction_x", "direction_y", "direction_z")
 _PLACE = (*_CENTRE, *_DIRECTION, "sextant", "hold", "dce_hold")
-_COLUMNS = (*FIRST_COLUMNS, *_RF, *_CONTRAST, "target_id", *_CORE, *_MORE_CONTRAST, *_PLACE)
+_RISK = ("risk", "risk_sources", "risk_model")
+_COLUMNS = (*FIRST_COLUMNS, *_RF, *_CONTRAST, "target_id", *_CORE, *_MORE_CONTRAST, *_PLACE, *_RISK)
 _BOLUS_COLUMNS = (
     *FIRST_COLUMNS,
     "target_id",

@@ -7,6 +7,7 @@ from sonograde.adapters.recording.entries import MapsTaken, NextCase
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.site import Site, read_models
 from sonograde.models.folder import ModelFolder
+from sonograde.models.risk import RISK
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Event, Frame, ModelChange
 from sonograde.streamer.results import Result
@@ -65,7 +66,7 @@ def _choose_models(recording: Recording, site: Site | None) -> tuple[dict[str, M
     A site file names one model for a stream. If the case used it at any time, that is the site which made
     the recording, and the recorded succession of models holds.
     """
-    followed = set(recording.site.streams)
+    followed = {*recording.site.streams, RISK}
     if site is None:
         return recording.folders, followed
     given = read_models(site)

@@ -41,6 +41,7 @@ They are refused, because the site's value would silently be used if they were i
 _COLUMNS = {
     "patient", "file", "gleason", "split", "site", "target", "core", "x_mm", "y_mm", "mri", "size_mm", "zone",
     "needle_angle_deg", "mask", "dynamic_range_db", "spacing_mm", "bolus", "involvement", "cancer_mm",
+    "contrast_file",
 }  # fmt: skip
 _SPLITS: dict[str, Split] = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _PI_RADS: dict[int, Mri] = {1: "low", 2: "low", 3: "intermediate", 4: "high", 5: "high"}
@@ -99,6 +100,9 @@ class CoreRow(Row):
     cancer_mm: float | None = None
     zone: str | None = None
     needle_angle_deg: float | None = None
+    contrast_path: Path | None = None
+    """For the risk model: the file that holds the core's bolus, if that is not `path`."""
+    bolus: int | None = None
 
     @property
     def scan(self) -> Hashable:
@@ -214,6 +218,8 @@ def _core_fields(cells: Cells, locate: Locator) -> dict[str, Any]:
         **amounts,
         "zone": cells.optional("zone", _zone),
         "needle_angle_deg": cells.optional("needle_angle_deg", number(-180, 180, "deg", "°")),
+        "contrast_path": cells.optional("contrast_file", locate),
+        "bolus": cells.optional("bolus", ordinal),
     }
 
 

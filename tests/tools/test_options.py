@@ -27,12 +27,6 @@ def test_a_report_is_not_written_under_another_formats_name(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("kind", ["rf", "dce"])
-def test_two_models_are_refused(tmp_path, kind):
-    given = ("sheet.csv", "--site", "site.toml", "--out", tmp_path, "--model", "A", "--model", "B")
-    assert "more than once" in run("evaluate", kind, *given, status=2).stderr
-
-
 @pytest.fixture(scope="module", params=["rf", "dce"])
 def moved_archive(request, tmp_path_factory):
     """One patient, with names of 100 characters, in a sheet that was written on another machine."""

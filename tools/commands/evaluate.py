@@ -7,29 +7,23 @@ import click
 
 from sonograde.adapters.site import PHANTOM
 from sonograde.models.errors import InputError
-from sonograde.models.folder import PHANTOM_MODELS, Kind, ModelFolder, read_folder
+from sonograde.models.folder import PHANTOM_MODELS, ModelFolder, read_folder
 from sonograde.tools.commands.options import dce_options, open_study, rf_options, study_options
-from sonograde.tools.training.outputs import Evaluation, write_evaluation
-from sonograde.tools.training.study import Study
-from sonograde.tools.training.trainer import evaluate
+from sonograde.tools.training.outputs import write_evaluation
+from sonograde.tools.training.trainer import Trainer, evaluate
 
 
-def _one_model(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> Path | None:
-    if len(names) > 1:
-        raise InputError(
-            "--model was given more than once. Run `evaluate` for each model, with its own --out."
-        )
-    if not names:
-        return None
-    return PHANTOM_MODELS / str(context.command.name) if names[0] == PHANTOM else Path(names[0])
+def _model_paths(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> list[Path]:
+    return [PHANTOM_MODELS / str(context.command.name) if name == PHANTOM else Path(name) for name in names]
 
 
 _model_option = click.option(
     "--model",
+    "models",
     multiple=True,
-    callback=_one_model,
+    callback=_model_paths,
     metavar="DIR",
-    help=f"Score this model, and train none. {PHANTOM} is the built-in one.",
+    help=f"Score this model, and train none. Repeat it to compare models. {PHANTOM} is the built-in one.",
 )
 
 
@@ -48,7 +42,7 @@ def command() -> None:
 @click.option("--swaps", type=click.IntRange(0), default=32, help="Retrainings with one core swapped.")
 def rf(
     out: Path,
-    model: Path | None,
+    models: list[Path],
     paper: bool,
     network: Path | None,
     include_flagged: bool,
@@ -56,48 +50,64 @@ def rf(
     **study_settings: Any,
 ) -> None:
     """On a sheet of biopsy cores."""
-    if model and (paper or network):
+    if models and (paper or network):
         option = "--paper" if paper else "--network"
         raise InputError(f"{option} says how to train, and --model is already trained. Give only one.")
     out.parent.mkdir(parents=True, exist_ok=True)
     with open_study("rf", **study_settings) as study:
         from sonograde.tools.training.rf.trainer import RfTrainer, read_network
 
-        folder = _read_model(model, "rf", study)
         own = read_network(network) if network else None
-        evaluation = evaluate(RfTrainer(study, paper, include_flagged, swaps, own), folder)
-    _finish(out, evaluation)
+        _evaluate(RfTrainer(study, paper, include_flagged, swaps, own), "rf", models, out)
 
 
 @command.command()
 @study_options
 @_model_option
 @dce_options
-def dce(out: Path, model: Path | None, choices: dict[str, Any], **study_settings: Any) -> None:
+def dce(out: Path, models: list[Path], choices: dict[str, Any], **study_settings: Any) -> None:
     """On a sheet of contrast planes with their masks."""
-    if model and choices:
+    if models and choices:
         option = next(iter(choices)).replace("_", "-")
         raise InputError(f"--{option} says how to train, and --model is already trained. Give only one.")
     out.parent.mkdir(parents=True, exist_ok=True)
     with open_study("dce", **study_settings) as study:
         from sonograde.tools.training.dce.trainer import DceTrainer
 
-        evaluation = evaluate(DceTrainer(study, **choices), _read_model(model, "dce", study))
-    _finish(out, evaluation)
+        _evaluate(DceTrainer(study, **choices), "dce", models, out)
 
 
-def _read_model(path: Path | None, kind: Kind, study: Study) -> ModelFolder | None:
-    if path is None:
-        return None
-    folder = read_folder(path, kind)
-    if folder.manifest.scanner != study.site.scanner:
-        raise InputError(
-            f"{path} was trained on the scanner {folder.manifest.scanner!r}, and the site file names "
-            f"{study.site.scanner!r}. A model serves only its own scanner."
-        )
-    return folder
+@command.command()
+@study_options
+@_model_option
+def risk(out: Path, models: list[Path], **study_settings: Any) -> None:
+    """On a sheet of biopsy cores, from RF, contrast and MRI, alone and together."""
+    if PHANTOM_MODELS / "risk" in models:
+        raise InputError("There is no built-in risk model. `sonograde train risk` writes one.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with open_study("rf", **study_settings) as study:
+        from sonograde.tools.training.risk.trainer import RiskTrainer
+
+        _evaluate(RiskTrainer(study), "risk", models, out)
 
 
-def _finish(out: Path, evaluation: Evaluation) -> None:
+def _evaluate(trainer: Trainer[Any, Any, Any], kind: str, paths: list[Path], out: Path) -> None:
+    """Write one evaluation to `out` or, of several models, their comparison with a folder for each."""
+    folders: dict[str, ModelFolder] = {}
+    for path in paths:
+        folder = trainer.study.check_scanner(read_folder(path, kind))
+        if folder.identity in folders:
+            raise InputError(f"--model names {folder.identity} more than once. Give each model only once.")
+        trainer.load(folder)  # so that an unusable one is refused before any is scored
+        folders[folder.identity] = folder
+    if len(folders) > 1:
+        from sonograde.tools.training.comparison import compare
+
+        separate = {identity: evaluate(trainer, folder) for identity, folder in folders.items()}
+        evaluation = compare(trainer.study, separate)
+    else:
+        separate, evaluation = {}, evaluate(trainer, *folders.values())
     write_evaluation(out, evaluation)
+    for identity, own in separate.items():
+        write_evaluation(out / identity, own)
     click.echo("\n".join([*evaluation.summary, f"The report is {out / 'report.html'}."]))

@@ -40,6 +40,17 @@ def dce(out: Path, choices: dict[str, Any], **study_settings: Any) -> None:
         _finish(out, train(DceTrainer(study, **choices)))
 
 
+@command.command()
+@study_options
+def risk(out: Path, **study_settings: Any) -> None:
+    """From a sheet of biopsy cores, for the site file's RF and contrast models and the MRI level."""
+    check_destination(out, "risk")
+    with open_study("rf", **study_settings) as study:
+        from sonograde.tools.training.risk.trainer import RiskTrainer
+
+        _finish(out, train(RiskTrainer(study)))
+
+
 def _finish(out: Path, trained: TrainedModel) -> None:
     identity = install(out, trained)
     click.echo("\n".join([*trained.summary, f"Wrote the model {identity} to {out}."]))

@@ -48,7 +48,7 @@ def tasks(study: Study) -> list[FileTask]:
         groups[row.path, row.site, row.dynamic_range_db, row.spacing_mm, row.mask].append(row)
     size = MAX_TARGETS // 2  # they must fit beside a recording's own targets
     batches = (rows[start : start + size] for rows in groups.values() for start in range(0, len(rows), size))
-    return [FileTask(_job(study, rows), rows) for rows in batches]
+    return [FileTask(job_for(study, rows), rows) for rows in batches]
 
 
 def measure(job: ExtractionJob, folder: ModelFolder | None) -> list[MeasuredRow]:
@@ -70,7 +70,8 @@ def measure(job: ExtractionJob, folder: ModelFolder | None) -> list[MeasuredRow]
     return rows
 
 
-def _job(study: Study, rows: list[PlaneRow]) -> ExtractionJob:
+def job_for(study: Study, rows: list[PlaneRow]) -> ExtractionJob:
+    """Return the job for rows that one pass through a file can serve."""
     first = rows[0]
     places = tuple(ContrastCoreLocation(row.target, row.position_mm, row.core, row.bolus) for row in rows)
     return ExtractionJob(first.path, site_for(study, first), places, (first.mask,) if first.mask else ())

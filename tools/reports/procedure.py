@@ -13,9 +13,10 @@ from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.sheets.pathology import CoreRow
 from sonograde.models.dce.parameters import UNITS
 from sonograde.models.rf.spectra_kernel import WINDOW
+from sonograde.models.risk import RISK
 from sonograde.models.sampling import CORE_MM, REACH_MM
 from sonograde.streamer.findings import latest_bolus, uncored
-from sonograde.streamer.results import Core, Curve, Grade, Map, PlacedTarget
+from sonograde.streamer.results import Core, Curve, Grade, Map, PlacedTarget, risk_words
 from sonograde.tools.reports.gland_views import gland_views, region_letter
 from sonograde.tools.reports.page import figure_uri, new_figure, png_uri, render_page
 from sonograde.tools.reports.procedure_contents import ProcedureContents
@@ -62,6 +63,8 @@ def write_report(recording: Recording, path: Path, sheet_rows: Sequence[CoreRow]
         mapped_planes=sum(1 for _ in contents.record.malignancy_maps()),
         reach_mm=REACH_MM,
         core_mm=CORE_MM,
+        has_risk=any(folder.manifest.kind == RISK for _, folder in contents.models),
+        risk_words=risk_words,
         has_sheet=bool(sheet_rows),
         pathology=pathology,
         unmatched_rows=[row for row in sheet_rows if row not in pathology.values()],

@@ -6,7 +6,7 @@ Training never loses an earlier model, and never writes into a folder that holds
 import json
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from sonograde.adapters.export.staging import staged
 from sonograde.adapters.sheets.table import write_table
+from sonograde.models.arrays import Array, Bools, Floats
 from sonograde.models.errors import InputError
 from sonograde.models.folder import FORMAT_VERSION, MANIFEST, Manifest, read_folder, write_folder
 from sonograde.streamer.results import as_plain
@@ -31,6 +32,18 @@ class TrainedModel:
     """The lines that `train` prints."""
 
 
+@dataclass(frozen=True, eq=False)
+class Endpoint:
+    """A figure by which models are compared. Each array has an entry for each row of the sheet."""
+
+    title: str
+    patients: Array
+    values: Floats
+    """NaN for a row that does not count."""
+    truth: Bools | None = None
+    """With this, the figure is the AUC of the values. Without it, it is their mean."""
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """The contents of scores.csv, metrics.json and report.html, and the lines that `evaluate` prints."""
@@ -42,6 +55,8 @@ class Evaluation:
     """The figures, which may hold dataclasses and numpy's numbers. metrics.json omits a NaN."""
     report: str
     summary: Sequence[str]
+    endpoints: Mapping[str, Endpoint] = field(default_factory=dict)
+    """What `comparison.py` sets against another model's evaluation on the same sheet."""
 
 
 def write_evaluation(folder: Path, evaluation: Evaluation) -> None:

@@ -10,7 +10,7 @@ from sonograde.adapters.sheets.cells import Root
 from sonograde.adapters.sheets.pathology import Row
 from sonograde.adapters.site import Site, load_site
 from sonograde.models.errors import InputError
-from sonograde.models.folder import Kind, Manifest
+from sonograde.models.folder import Manifest, ModelFolder
 from sonograde.streamer.results import as_plain
 
 
@@ -50,9 +50,18 @@ class Study:
             self._row_sites[row.site] = site.model_copy(update={"scanner": self.site.scanner})
         return self._row_sites[row.site]
 
+    def check_scanner(self, folder: ModelFolder) -> ModelFolder:
+        """Return the model, or raise InputError if it was trained on another scanner."""
+        if folder.manifest.scanner != self.site.scanner:
+            raise InputError(
+                f"{folder.path} was trained on the scanner {folder.manifest.scanner!r}, and the site file "
+                f"names {self.site.scanner!r}. A model serves only its own scanner."
+            )
+        return folder
+
     def manifest(
         self,
-        kind: Kind,
+        kind: str,
         settings: Mapping[str, Any],
         provenance: Mapping[str, Any],
         held_out: Mapping[str, Any],

@@ -27,7 +27,7 @@ class _Detail(NamedTuple):
 
 
 _BULK = frozenset({"spectrum", "rois", "strip", "curve", "needle", "needle_angle_deg"})
-_FINE = _BULK | {"motion_mm", "snr_db", "firing_time", "intervals", "bolus"}
+_FINE = _BULK | {"motion_mm", "snr_db", "firing_time", "intervals", "bolus", "risk_sources", "risk_model"}
 _IMPLIED = _FINE | {"target", "progress", "model", "plane_offset_mm"}
 _WORDY = _FINE | {"reason", "model", "links"}
 _BARE = _WORDY | {"parameters", "plane_offset_mm", "counts", "devices", "streams", "recording", "latency"}

@@ -232,6 +232,21 @@ def test_a_model_is_trained_from_biopsy_cores_with_no_mask(study, rows, tmp_path
     assert "needs a `mask`, or a `target`" in study("train", [cores[0] | {"x_mm": "", "y_mm": ""}], status=2)
 
 
+def test_two_models_give_paired_differences_and_each_its_own_evaluation(
+    study, rows, contrast_cohort, tmp_path
+):
+    own = ("--model", contrast_cohort / "model")
+    assert "comparison flatters it" in " ".join(study("evaluate", rows, *own, "--model", "phantom:").split())
+    metrics = json.loads((tmp_path / "evaluate/metrics.json").read_text())
+    first, other = (
+        np.mean([float(row["accuracy"]) for row in read_rows(tmp_path / "evaluate" / name / "scores.csv")])
+        for name in metrics["models"]
+    )
+    difference = metrics["differences"][metrics["models"][1]]["accuracy"]["difference"]
+    assert difference["low"] < difference["value"] == pytest.approx(other - first, abs=1e-4)
+    assert "more than once" in study("evaluate", rows, *own, *own, status=2)
+
+
 def test_another_scanner_is_refused(study, rows, contrast_cohort, tmp_path):
     (tmp_path / "other.toml").write_text(site_file(SMALL).replace('"phantom"', '"room-2"'))
     assert "row 2" in study("train", [rows[0] | {"site": "other.toml"}, *rows[1:]], status=2)

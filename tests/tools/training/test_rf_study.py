@@ -25,9 +25,11 @@ from sonograde.tools.simulator.rf import Hold, RfScanner
 from sonograde.tools.simulator.rf_cohort import write_cohort
 from sonograde.tools.simulator.rf_patient import RfPatient
 from sonograde.tools.training import extraction, trainer
+from sonograde.tools.training.comparison import compare
 from sonograde.tools.training.outputs import write_evaluation
 from sonograde.tools.training.rf.cores import as_cohort, measure, read_rows, trainable
 from sonograde.tools.training.rf.trainer import RfTrainer, read_network
+from sonograde.tools.training.risk.sources import rf_scores
 from sonograde.tools.training.study import Study
 from support.commands import run
 from support.graphs import lstm_weights, scikit_pipeline, torch_lstm
@@ -165,6 +167,8 @@ def test_metrics_agree_with_scikit_learn(evaluation, tmp_path):
     counts = confusion_matrix(truth, [row["grade"] for row in scored], labels=GRADES)
     assert metrics["confusion"]["counts"] == counts.tolist()
     assert sum(metrics["confusion"]["called_cancer"]) == len(scored) - counts.sum()
+    significant = [parse_pathology(row["gleason"]).isup >= 2 for row in scored]
+    assert metrics["auc"]["isup_2"]["value"] == pytest.approx(roc_auc_score(significant, scores[:, 1]))
     assert metrics["graded_share"] == len(scored) / (len(evaluation.scores) - 21)
     for groups in (metrics["by_motion_mm"], metrics["by_snr_db"]):
         assert sum(group["cores"] for group in groups.values()) == len(scored)
@@ -260,6 +264,31 @@ def test_a_researchers_own_network_is_trained_around_and_served(study, rows, coh
     assert (
         "cannot be used" in run("train", "rf", own.sheet, *options, "--network", own.sheet, status=2).output
     )
+
+    # The model has seen the training patients, so the risk is given other scores of them than its own.
+    serving = replace(
+        own, site=own.site.model_copy(update={"rf": own.site.rf.model_copy(update={"model": model.path})})
+    )
+    for_risk = rf_scores(serving, read_rows(own))
+    assert for_risk.out_of_fold and for_risk.model.identity == model.identity and len(for_risk.scores) > 24
+    line = min(for_risk.scores)
+    assert for_risk.scores[line][0] != pytest.approx(live_grade(cohort, rows[line - 2], model).score)
+    assert not rf_scores(serving, read_rows(own)[21:]).out_of_fold
+
+
+def test_models_are_compared_on_the_cores_that_both_scored(study, rows, model):
+    own, phantom = study([row | {"split": ""} for row in rows[21:27]]), read_folder(PHANTOM_MODELS / "rf")
+    first, other = evaluate(own, model), evaluate(own, phantom)
+    both = compare(own, {"first": first, "other": other})
+    pairs = [
+        pair for pair in zip(first.scores, other.scores, strict=True) if all("score" in row for row in pair)
+    ]
+    cancer = [parse_pathology(row["gleason"]).cancer for row, _ in pairs]
+    aucs = [roc_auc_score(cancer, [row["score"] for row in side]) for side in zip(*pairs, strict=True)]
+    paired = both.metrics["differences"]["other"]
+    assert paired["auc_cancer"].difference.value == pytest.approx(aucs[1] - aucs[0])
+    assert paired["sensitivity"].rows + paired["specificity"].rows == paired["auc_cancer"].rows == len(pairs)
+    assert [row["model"] for row in both.scores] == ["first"] * 6 + ["other"] * 6
 
 
 def test_an_lstm_gets_the_same_series_in_training_and_live(study, rows, cohort, tmp_path):

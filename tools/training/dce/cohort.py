@@ -130,9 +130,9 @@ class PlaneCohort:
                 )
 
 
-def read_cohort(study: Study) -> PlaneCohort:
-    """Read the sheet and extract its rows' features. An unusable row is left out with a warning."""
-    rows = read_planes(study.sheet, study.roots)
+def read_cohort(study: Study, rows: list[PlaneRow] | None = None) -> PlaneCohort:
+    """Extract the features of these rows, or of the sheet's. An unusable row is left out with a warning."""
+    rows = rows or read_planes(study.sheet, study.roots)
     features, left_out = {}, {}
     for position, outcome in sorted(
         [*_mask_rows(study, rows), *_core_rows(study, rows)], key=lambda each: each[0]

@@ -14,6 +14,7 @@ from sonograde.models.metrics import RATES, Spread, auc, rates
 from sonograde.models.validation import ValidationFold
 from sonograde.tools.reports.page import mean_sd, number
 from sonograde.tools.training.dce.cohort import PlaneCohort
+from sonograde.tools.training.outputs import Endpoint
 
 DceFold = ValidationFold[FittedSet, Classification]
 
@@ -21,6 +22,12 @@ SCORE_COLUMNS = (
     "patient", "file", "target", "core", "accuracy", "sensitivity", "specificity", "auc", "ppv", "npv",
     "pixels", "classified", "score", "row", "status", "reason",
 )  # fmt: skip
+_ROW_FIGURES = {
+    "accuracy": "Mean accuracy of a row",
+    "sensitivity": "Mean sensitivity of a row",
+    "specificity": "Mean specificity of a row",
+    "auc": "Mean AUC of a row",
+}
 _UNPROVEN = (
     "The model did not find cancer better than chance in held-out patients. It can be evaluated, but not "
     "served. Check the labels, and add patients."
@@ -68,6 +75,16 @@ class ScoredPlanes:
             }
             for position, row in enumerate(self.cohort.rows)
         ]
+
+    def endpoints(self) -> dict[str, Endpoint]:
+        """Return the figures by which models are compared: the rows' own, and the AUC of the cores."""
+        rows, patients = self.rows(), np.array([row.patient for row in self.cohort.rows])
+        cancer = np.array([bool(row.pathology and row.pathology.isup) for row in self.cohort.rows])
+        values = {name: np.array([row.get(name) for row in rows], float) for name in (*_ROW_FIGURES, "score")}
+        return {
+            **{name: Endpoint(title, patients, values[name]) for name, title in _ROW_FIGURES.items()},
+            "auc_cores": Endpoint("AUC, cancerous against benign cores", patients, values["score"], cancer),
+        }
 
     def regions(self) -> dict[str, Counter[str]]:
         """Count the labelled regions of each pathology, and how many were called right."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sonograde.adapters.sheets.pathology import with_sheet_columns
-from sonograde.models.arrays import Ints
+from sonograde.models.arrays import Bools, Ints
 from sonograde.models.dce.classifier import Classification
 from sonograde.models.dce.exclusion import exclusion_curves
 from sonograde.models.dce.folds import FittedSet, FoldResult, Recipe, fit, run_fold
@@ -78,7 +78,7 @@ class DceTrainer:
     def report(self, data: PlaneCohort, folds: Sequence[DceFold], given: ModelFolder | None) -> Evaluation:
         study, recipe, model = self.study, self._recipe, DceModel(given) if given else None
         scored = ScoredPlanes(data, folds, (model or recipe).min_confidence)
-        held_out, trained_on = scored.held_out, given.files.get(_TRAINED_ON, b"") if given else b""
+        held_out = scored.held_out
         about: dict[str, Any]
         if model:
             about = {"method": "a given model", "model": model.identity, "parameters": model.parameters}
@@ -92,7 +92,7 @@ class DceTrainer:
             "simulated": study.simulated or bool(model and model.simulated),
             **about,
             **data.sizes(data.scored),
-            "seen_in_training": sum(each.encode() in trained_on for each in data.fingerprints(data.scored)),
+            "seen_in_training": planes_seen(data, data.scored, given) if given else 0,
             "beats_chance": proven,
             "beats_chance_here": held_out.beats_chance(),
             "with_a_class": data.sizes(scored.classified),
@@ -109,7 +109,8 @@ class DceTrainer:
         ]
         rows = scored.rows()
         page = render_report(study, metrics, rows, scored)
-        return Evaluation(*with_sheet_columns(SCORE_COLUMNS, rows, data.rows), metrics, page, summary)
+        table = with_sheet_columns(SCORE_COLUMNS, rows, data.rows)
+        return Evaluation(*table, metrics, page, summary, scored.endpoints())
 
     def _is_proven(self, scored: ScoredPlanes) -> bool:
         """Test whether the model may be served. The test patients of a fixed split have no part in this."""
@@ -143,6 +144,11 @@ class _Comparison:
     training_patients: Ints
     test: Pixels
     recipe: Recipe
+
+
+def planes_seen(cohort: PlaneCohort, chosen: Bools, model: ModelFolder) -> int:
+    """Count the planes that have a chosen pixel, and that the model was trained on."""
+    return sum(each.encode() in model.files.get(_TRAINED_ON, b"") for each in cohort.fingerprints(chosen))
 
 
 def _fit_to_patients(pixels: Pixels, recipe: Recipe, patients: Ints) -> FittedSet:

@@ -9,17 +9,17 @@ import numpy as np
 from sonograde.adapters.sheets.pathology import NO_PATHOLOGY, CoreRow, with_sheet_columns
 from sonograde.models.folder import ModelFolder
 from sonograde.models.rf.cohort import Cohort
-from sonograde.models.rf.grading import CoreGrade, combine_with_mri
+from sonograde.models.rf.grading import BENIGN, CoreGrade, combine_with_mri
 from sonograde.models.rf.model import RfModel
 from sonograde.models.rf.thresholds import shown_distinction
 from sonograde.models.rf.training import BASELINES, grade_by_baseline, spectra_recipe, swap_stability
 from sonograde.models.validation import PatientSplit, ValidationFold
 from sonograde.tools.reports.page import interval, png_uri, render_page
 from sonograde.tools.reports.rf_evaluation import METHOD_NAMES, eigen_picture, roc_picture
-from sonograde.tools.training.outputs import Evaluation
-from sonograde.tools.training.rf.cores import CoreArchive, as_cohort
+from sonograde.tools.training.outputs import Endpoint, Evaluation
+from sonograde.tools.training.rf.cores import CoreArchive, MeasuredCore, as_cohort
 from sonograde.tools.training.rf.examples import example_maps
-from sonograde.tools.training.rf.metrics import RfAccuracy, ScoredCore
+from sonograde.tools.training.rf.metrics import ENDPOINTS, RfAccuracy, ScoredCore
 from sonograde.tools.training.rf.windows import Unusable
 from sonograde.tools.training.study import Study
 from sonograde.tools.training.workers import run_all
@@ -106,7 +106,7 @@ def evaluate_folds(
         "verdict": served.thresholds.tells,
         "borne_out": _borne_out(scored, served) if given else None,
         "limits": served.limits,
-        "seen_in_training": given and _was_trained_on(served, scored),
+        "seen_in_training": given and was_trained_on(served, [each.core for each in scored]),
         "least_counts": [model.thresholds.least_count for model in models],
         "tells": [model.thresholds.tells for model in models],
         **(accuracy.metrics() if accuracy else {}),
@@ -121,6 +121,7 @@ def evaluate_folds(
         simulated=metrics["simulated"],
         metrics=metrics,
         names=METHOD_NAMES,
+        endpoints={name: title for name, (*_, title) in ENDPOINTS.items()},
         warnings=_warnings(metrics),
         left_out=left_out,
         roc=accuracy and roc_picture(accuracy),
@@ -129,8 +130,31 @@ def evaluate_folds(
     )
     scores = [_score_row(row, each, folded=not given) for row, each in outcomes.items()]
     return Evaluation(
-        *with_sheet_columns(SCORE_COLUMNS, scores, archive.rows), metrics, report, _summary(metrics)
+        *with_sheet_columns(SCORE_COLUMNS, scores, archive.rows),
+        metrics,
+        report,
+        _summary(metrics),
+        _endpoints(outcomes),
     )
+
+
+def _endpoints(outcomes: dict[CoreRow, ScoredCore | Unusable]) -> dict[str, Endpoint]:
+    """Return the figures by which models are compared: each AUC, and the rates of the calls of cancer."""
+    patients, isup = (
+        np.array([row.patient for row in outcomes]),
+        np.array([row.pathology.isup for row in outcomes]),
+    )
+    results = [each.result if isinstance(each, ScoredCore) else None for each in outcomes.values()]
+    endpoints = {}
+    for name, (positive, negative, score, title) in ENDPOINTS.items():
+        scores = np.array([each and getattr(each, score) for each in results], float)
+        scores[~np.isin(isup, positive + negative)] = np.nan
+        endpoints[f"auc_{name}"] = Endpoint(f"AUC: {title}", patients, scores, np.isin(isup, positive))
+    called = np.array([each and each.grade != BENIGN for each in results], float)
+    return endpoints | {
+        "sensitivity": Endpoint("Sensitivity", patients, np.where(isup > 0, called, np.nan)),
+        "specificity": Endpoint("Specificity", patients, np.where(isup > 0, np.nan, 1 - called)),
+    }
 
 
 def _score_baselines(
@@ -155,9 +179,9 @@ def _baseline(task: tuple[str, Cohort, Cohort, int]) -> list[CoreGrade]:
     return grade_by_baseline(*task)
 
 
-def _was_trained_on(model: RfModel, scored: Sequence[ScoredCore]) -> bool:
+def was_trained_on(model: RfModel, cores: Sequence[MeasuredCore]) -> bool:
     """Tell whether the model saw these cores. It names no patient, but stores some training spectra."""
-    cohort = as_cohort([each.core for each in scored], model.features.recipe)
+    cohort = as_cohort(cores, model.features.recipe)
     spectra, _ = cohort.known_rois()
     return any(
         np.isclose(spectra, example, rtol=1e-3, atol=0).all(axis=1).any() for example in model.examples
@@ -213,9 +237,10 @@ def _summary(metrics: dict[str, Any]) -> list[str]:
     ]
     if metrics["cores"]:
         for method, own in ({"model": metrics} | metrics["baselines"]).items():
-            cancer, high = (interval(own["auc"][name]) for name in ("cancer", "high_against_low"))
+            aucs = {name: interval(each) for name, each in own["auc"].items()}
             lines.append(
-                f"{METHOD_NAMES[method]}: AUC {cancer} for cancer, {high} for high against low grade."
+                f"{METHOD_NAMES[method]}: AUC {aucs['cancer']} for cancer, {aucs['isup_2']} for ISUP 2 or "
+                f"more, {aucs['high_against_low']} for high against low grade."
             )
     lines += [f"WARNING: {words}" for words in _warnings(metrics)]
     if metrics["seen_in_training"]:

@@ -14,7 +14,6 @@ from sonograde.models.rf.grading import (
     BENIGN,
     CANCER,
     GRADES,
-    HIGH_GRADE,
     LOW_GRADE,
     CoreGrade,
     combine_with_mri,
@@ -22,12 +21,14 @@ from sonograde.models.rf.grading import (
 from sonograde.models.rf.window import Measure
 from sonograde.tools.training.rf.cores import MeasuredCore, cancer_length_mm
 
-ENDPOINTS = {  # the positive grades, the negative ones, and the score that ranks them
-    "cancer": ((LOW_GRADE, HIGH_GRADE), (BENIGN,), "score"),
-    "low_against_benign": ((LOW_GRADE,), (BENIGN,), "score"),
-    "high_against_benign": ((HIGH_GRADE,), (BENIGN,), "score"),
-    "high_against_low": ((HIGH_GRADE,), (LOW_GRADE,), "aggressive_score"),
-    "high_against_rest": ((HIGH_GRADE,), (BENIGN, LOW_GRADE), "aggressive_score"),
+_BENIGN, _LOW, _HIGH = (0,), (1, 2), (3, 4, 5)
+ENDPOINTS = {  # the positive ISUP grade groups, the negative ones, the score that ranks them, and a title
+    "cancer": (_LOW + _HIGH, _BENIGN, "score", "Cancer against benign"),
+    "low_against_benign": (_LOW, _BENIGN, "score", "GS ≤ 3+4 against benign"),
+    "high_against_benign": (_HIGH, _BENIGN, "score", "GS ≥ 4+3 against benign"),
+    "high_against_low": (_HIGH, _LOW, "aggressive_score", "GS ≥ 4+3 against GS ≤ 3+4"),
+    "high_against_rest": (_HIGH, _BENIGN + _LOW, "aggressive_score", "GS ≥ 4+3 against all others"),
+    "isup_2": ((2, *_HIGH), (0, 1), "aggressive_score", "ISUP 2 or more against all others"),
 }
 _SIZES_MM = {"under 10 mm": (0, 10), "10 to 20 mm": (10, 20), "20 mm or more": (20, math.inf)}
 _CANCER_MM = {"under 2 mm": (0, 2), "2 to 4 mm": (2, 4), "4 mm or more": (4, math.inf)}
@@ -52,6 +53,7 @@ class RfAccuracy:
         self._cores, self._refused = [each.core for each in scored], refused
         self._rows, self._seed = [each.core.row for each in scored], seed
         self.truth = np.array([row.pathology.grade for row in self._rows])
+        self._isup = np.array([row.pathology.isup for row in self._rows])
         self._patients = np.array([row.patient for row in self._rows])
         self.methods = {"model": [each.result for each in scored]} | {
             name: [each.baselines[name] for each in scored] for name in scored[0].baselines
@@ -77,9 +79,9 @@ class RfAccuracy:
 
     def endpoint(self, name: str, results: Sequence[CoreGrade]) -> tuple[Bools, Bools, Floats]:
         """Return, for every core, whether one of ENDPOINTS includes it, its truth, and its score."""
-        positive, negative, score = ENDPOINTS[name]
+        positive, negative, score, _ = ENDPOINTS[name]
         scores = np.array([getattr(result, score) for result in results])
-        return np.isin(self.truth, positive + negative), np.isin(self.truth, positive), scores
+        return np.isin(self._isup, positive + negative), np.isin(self._isup, positive), scores
 
     def _auc(self, among: Bools, positive: Bools, scores: Floats) -> Estimate:
         return auc_estimate(positive[among], scores[among], self._patients[among], self._seed)
@@ -102,7 +104,7 @@ class RfAccuracy:
         return {name: rate_estimate(name, cancer, flagged, patients, self._seed) for name in names}
 
     def _with_mri(self, results: Sequence[CoreGrade]) -> dict[str, Any] | None:
-        """Compare ultrasound, MRI and their combination, on the cores that have an MRI level.
+        """Compare ultrasound, MRI and the paper's MRI override, on the cores that have an MRI level.
 
         MRI alone calls cancer from `intermediate` up.
         """
@@ -121,7 +123,7 @@ class RfAccuracy:
             method: self._rates(np.array(called), among, ("sensitivity", "specificity"))
             for method, called in calls.items()
         }
-        for name in ("cancer", "high_against_rest"):
+        for name in ("cancer", "high_against_rest", "isup_2"):
             _, positive, own = self.endpoint(name, results)
             for method, scores in zip(calls, (own, ranks, np.where(ranks == 0, own, ranks)), strict=True):
                 found[method][f"auc_{name}"] = self._auc(among, positive, scores)

@@ -40,8 +40,10 @@ def perfusion(target="T1", **changes):
 
 def full_state(names):
     quality = {"motion_mm": 0.456789, "snr_db": 23.45678, "firing_time": 1.8e9 - 0.123456}
+    risk = {"risk": 0.123456, "risk_sources": ("rf", "contrast", "mri"), "risk_model": "risk-0123456789ab"}
     earlier = [
-        grade(name, 1.8e9 + 0.123456, flags=FLAGS, combined_grade="GS>=4+3", **quality) for name in names
+        grade(name, 1.8e9 + 0.123456, flags=FLAGS, combined_grade="GS>=4+3", **quality, **risk)
+        for name in names
     ]
     moving = [
         Grade(
@@ -112,7 +114,7 @@ def test_more_results_than_any_level_can_hold_still_fit_and_say_so():
             None,
             "T1: GS>=4+3 (12/20) after core, was GS<=3+4",
         ),
-        (grade(simulated=False, combined_grade="benign"), None, "T1: GS>=4+3 (12/20), with MRI benign"),
+        (grade(simulated=False, combined_grade="benign"), None, "T1: GS>=4+3 (12/20), MRI override benign"),
     ],
 )
 def test_a_label_holds_the_grade_or_the_status(reading, contrast, label):

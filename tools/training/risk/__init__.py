@@ -1,0 +1,1 @@
+"""Training and evaluation of the risk model, which combines RF, contrast and MRI."""
