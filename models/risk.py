@@ -18,7 +18,6 @@ from typing import Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
-from scipy.special import expit
 
 from sonograde.models.arrays import Array, Bools, Floats
 from sonograde.models.errors import InputError
@@ -90,7 +89,8 @@ class Regression(BaseModel):
     def risk(self, core: RiskInputs) -> float:
         """Return the probability of a significant cancer in a core that has the `given` sources."""
         terms = zip(self.weights, core.features(self.uses), strict=True)
-        return float(expit(self.intercept + sum(weight * value for weight, value in terms)))
+        log_odds = self.intercept + sum(weight * value for weight, value in terms)
+        return (1 + math.tanh(log_odds / 2)) / 2  # the logistic function, in a form that cannot overflow
 
 
 def regression_for(regressions: Sequence[Regression], core: RiskInputs) -> Regression | None:

@@ -301,7 +301,7 @@ class FindingsRecord:
             grade = replace(grade, flags=flags, combined_grade=_combined(grade, target))
             if model := self._risk_models.get(grade.model):
                 place = self._places.get(target.id)
-                grade = with_risk(grade, target.mri, place and place.contrast, model)
+                grade = with_risk(grade, target.mri, place.contrast if place else None, model)
         if self._log.add(grade, target, arrival):
             self._pair_newest_firing()
         return grade

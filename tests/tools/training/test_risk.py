@@ -83,6 +83,22 @@ def test_the_evaluation_has_each_source_alone_and_together(folder):
     assert "Contrast alone" in (folder / "evaluation/report.html").read_text(encoding="utf-8")
 
 
+def test_only_the_test_patients_of_a_split_are_scored_and_pending_pathology_is_not(folder):
+    rows = [
+        row | {"split": "test" if row["patient"] == "5" else "train"} for row in table(folder / "sheet.csv")
+    ]
+    rows[-1]["gleason"] = "pending"
+    write_table(folder / "split.csv", list(rows[0]), rows)
+    assert "1 cores of 1 patients by the sheet's own split" in command(
+        folder, "evaluate", sheet="split.csv", out="split"
+    )
+    assert [row["status"] for row in table(folder / "split/scores.csv")] == [
+        *["training"] * 10,
+        "",
+        "no_pathology",
+    ]
+
+
 def test_a_cores_risk_takes_in_a_later_bolus_replays_exactly_and_is_that_of_evaluate(folder, model):
     # Each regression uses all that it is given, whatever these few patients showed.
     weights = {"rf": [0.3, 0.2], "contrast": [0.4], "mri": [-1, 1]}

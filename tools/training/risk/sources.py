@@ -17,6 +17,7 @@ import numpy as np
 
 from sonograde.adapters.files import formats
 from sonograde.adapters.sheets.pathology import CoreRow, PlaneRow
+from sonograde.models.arrays import Ints
 from sonograde.models.dce.model import DceModel, pack_model
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind, ModelFolder, checksummed, read_folder
@@ -61,6 +62,7 @@ def rf_scores(study: Study, rows: Sequence[CoreRow]) -> SourceScores:
         flagged, own = bool(recipe.get("flagged_windows_included")), network if network.is_own else None
         trainer = RfTrainer(study, recipe.get("recipe") == "paper", flagged, network=own)
     archive = replace(archive, trainable=trainable(archive.measured, trainer.include_flagged))
+    scorers: list[tuple[ModelFolder, Ints]]
     if named and not was_trained_on(RfModel(named), archive.measured):
         served, out_of_fold, scorers = named, False, [(named, np.arange(len(archive.measured)))]
     else:
@@ -181,7 +183,7 @@ def _read_live(study: Study, cores: Sequence[tuple[PlaneRow, ModelFolder]]) -> d
             batches.append([row for row, _ in group[start : start + size]])
             job, model = contrast.job_for(study, batches[-1]), group[0][1]
             jobs.append(replace(job, request=_ScoreRequest(job.request, model.identity, model)))
-    scores = {}
+    scores: dict[int, float] = {}
     for batch, found in zip(batches, extract(_final_scores, jobs, study.cache), strict=True):
         if isinstance(found, ExtractionFailure):
             log.warning("Row %d has no contrast score. %s", batch[0].line, found.reason)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sonograde.adapters.sheets.pathology import NO_PATHOLOGY, CoreRow, with_sheet_columns
+from sonograde.adapters.site import read_models
 from sonograde.models.arrays import Array, Bools, Floats, Ints
 from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder
@@ -101,10 +102,11 @@ class RiskTrainer:
         ]
 
     def load(self, folder: ModelFolder) -> Regressions:
-        model = RiskModel(folder)
-        for name in model.settings.scores_of:
-            if name in self.study.site.streams and not self.study.site.streams[name].model:
-                raise InputError(f"{folder.path} takes the scores of a model. Name that as [{name}] `model`.")
+        model, site = RiskModel(folder), self.study.site
+        named = read_models(site.model_copy(update={RISK: None}))
+        if unnamed := sorted(model.settings.scores_of.keys() & site.streams.keys() - named.keys()):
+            raise InputError(f"{folder.path} takes the scores of a model. Name it as [{unnamed[0]}] `model`.")
+        model.check_sources(named)
         return model.settings.regressions
 
     def score(self, data: RiskCores, model: Regressions, test: Ints) -> Floats:
@@ -128,8 +130,6 @@ class RiskTrainer:
 
     def report(self, data: RiskCores, folds: Sequence[RiskFold], given: ModelFolder | None) -> Evaluation:
         model, here = RiskModel(given) if given else None, _beats_chance(data, folds)
-        if model:
-            model.check_sources({name: each.model for name, each in data.sources.items()})
         proven = model.settings.beats_chance if model else _beats_chance(data, self._training_folds(data))
         figures = self._figures(data, folds)
         warnings = _warnings(data, figures, proven)
