@@ -81,8 +81,7 @@ def test_from_a_simulated_clinic_to_a_served_model_whose_scores_are_those_of_the
     do("train", "--jobs", 1)
     do("evaluate", "--jobs", 1)
     statuses = [row["status"] or float(row["score"]) >= 0 for row in read_rows("evaluation/scores.csv")]
-    # One of the test cores lies outside the limits of a model of so few patients.
-    assert statuses[-6:] == [True] * 4 + ["unfamiliar", True]
+    assert statuses[-6:] == [True] * 6
     assert True not in statuses[:-6]
     report = Path("evaluation/report.html").read_text(encoding="utf-8")
     assert "Simulated." in report and "Example maps" in report
