@@ -220,7 +220,8 @@ class FindingsRecord:
             for marked in self._marked:
                 own = marked.core.perfusion
                 fits = _bolus_number(own) == number if own else bool(reading.parameters)
-                if fits and _is_near(marked.core.target, target, MOVED_MM):
+                near = _is_near(marked.core.target, target, MOVED_MM)
+                if fits and near and self._was_taken_at(marked.core, target):
                     marked.core = self._with_hold_restated(replace(marked.core, perfusion=kept))
             if self._risk_models:
                 self._restate_place(place)

@@ -5,7 +5,7 @@ import pytest
 
 from sonograde.streamer.events import CoreEdit, Mark, Target, TargetEdit
 from sonograde.streamer.findings import FindingsRecord, uncored
-from sonograde.streamer.results import BolusStatus, Grade, Perfusion
+from sonograde.streamer.results import BolusStatus, Grade, Needle, Perfusion
 from sonograde.streamer.settings import RfSettings, Settings
 from sonograde.streamer.targets import RefusedError, TargetList
 
@@ -268,3 +268,16 @@ def test_an_uncored_targets_grade_outlasts_the_lifted_probe_and_its_own_move(bio
         45,
         None,
     )
+
+
+def test_an_untracked_guide_core_takes_no_targets_contrast_reading():
+    biopsy = Biopsy()
+    biopsy.record = FindingsRecord(Settings(rf=RfSettings(needle_guide_mm=A.position_mm[:2])))
+    biopsy.list(A, B)
+    needle = Needle(position_mm=A.position_mm, direction=(0, 1, 0))
+    grade = Grade(target="guide", time=0, status="ok", spectrum=np.ones(50), grade="benign", needle=needle)
+    biopsy.record.take_guide(grade, biopsy.now, after_contrast=False)
+    assert biopsy.mark(None).target.position_mm == A.position_mm
+    biopsy.mark("A")
+    biopsy.bolus(1, 0.9)
+    assert [core.perfusion and core.perfusion.score for core in biopsy.cores] == [None, 0.9]
