@@ -62,6 +62,15 @@ class _OpenHold:
     """The method's newest picture, which may be of a later moment than `maps`."""
 
 
+@dataclass(frozen=True)
+class _FinalMap:
+    """A bolus's final map, with its registration and the checksum of the gland that it was cut to."""
+
+    map: Map
+    registration: Floats | None
+    gland: int | None
+
+
 class HoldArchive:
     """Is given the results of one case through `take`."""
 
@@ -69,12 +78,17 @@ class HoldArchive:
         self._methods = {method.name: method for method in methods}
         self._open = {method.name: _OpenHold() for method in methods}
         self._holds: list[Hold] = []
+        self._finals: dict[str, _FinalMap] = {}
+        """The newest bolus's maps, by their names."""
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    def take(self, result: Result, registration: Floats | None = None) -> None:
-        """Take the case's next result, with the registration that is now in force."""
+    def take(self, result: Result, registration: Floats | None = None, gland: int | None = None) -> None:
+        """Take the case's next result, with the registration and the gland's checksum now in force."""
         if isinstance(result, Map) and result.method in self._methods:
+            if result.final and result.bolus_number is not None:
+                final = self._finals[result.name] = self._as_first(_FinalMap(result, registration, gland))
+                result, registration = final.map, final.registration
             self._take_map(result, self._methods[result.method], registration)
         elif isinstance(result, Grade) and RF.name in self._open:
             self._take_grade(result, self._open[RF.name])
@@ -101,6 +115,15 @@ class HoldArchive:
         else:
             return None
         return holds[0] if len(holds) == 1 else None
+
+    def _as_first(self, new: _FinalMap) -> _FinalMap:
+        """Give a final map that is sent again its first registration and, unless the gland is new, pixels."""
+        old = self._finals.get(new.map.name)
+        if old is None or old.registration is None:
+            return new
+        if (old.map.bolus_number, old.map.time) != (new.map.bolus_number, new.map.time):
+            return new
+        return old if old.gland == new.gland else replace(new, registration=old.registration)
 
     def _take_grade(self, grade: Grade, running: _OpenHold) -> None:
         if grade.time is not None and is_full(grade):

@@ -78,7 +78,7 @@ class SpatialRecord:
             self.findings = result
             for core in result.cores:
                 self._core_registrations.setdefault(core.id, self._registration)
-        self._archive.take(result, self._registration)
+        self._archive.take(result, self._registration, self._anatomy.gland)
 
     @property
     def anatomy(self) -> RegisteredAnatomy:

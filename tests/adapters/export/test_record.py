@@ -193,3 +193,23 @@ def test_memory_does_not_grow_with_the_holds_pixels():
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 3e6 and len(list(case.run.record.malignancy_maps())) == 100
+
+
+@pytest.mark.parametrize("blanked_between", [False, True])
+@pytest.mark.parametrize("new_gland", [False, True])
+def test_a_bolus_that_is_sent_again_keeps_its_registration_and_its_cut(new_gland, blanked_between):
+    case, pixels = Case(), np.array([[np.nan, 0.5]], np.float32)
+    first = Map(
+        name="dce.malignancy", time=9, index_to_world=np.eye(4), pixels=pixels, final=True, bolus_number=1
+    )
+    case.run.take(first)
+    if blanked_between:
+        case.run.take(blanked(first, None))
+    case.register(REGISTRATION @ rigid((0, 0, 0), (30, 0, 20)))
+    if new_gland:
+        case.run.record.follow(Anatomy(arrival=0, gland=replace(GLAND, vertices_mm=GLAND.vertices_mm * 2)))
+    again = replace(first, pixels=np.full_like(pixels, 0.5))
+    case.run.take(again)
+    ((hold, kept),) = case.run.record.malignancy_maps()
+    np.testing.assert_array_equal(hold.registration, REGISTRATION)
+    np.testing.assert_array_equal(kept.pixels, (again if new_gland else first).pixels)
