@@ -25,7 +25,16 @@ from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.site import read_models
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Event, Tick
-from sonograde.streamer.results import Grade, Map, PlacedTarget, Result, Scene, as_fields
+from sonograde.streamer.results import (
+    Grade,
+    Map,
+    PlacedTarget,
+    Result,
+    Scene,
+    Suggestion,
+    Suggestions,
+    as_fields,
+)
 from sonograde.streamer.state import State
 from sonograde.tools.harness.local_service import SONOGRADE
 from sonograde.tools.review.index import ResultIndex
@@ -176,6 +185,20 @@ def test_results_that_may_have_changed_in_a_gap_are_not_shown(tmp_path, gap, lef
         assert shown == [{"scene", "grade", "rf.malignancy", "dce.malignancy"}, left]
         assert [each.kind for each in index.timeline.episodes] == ["gap"]
         assert (index.timeline.duration_s, index.results_at(10, MAPS)[0].case) == (6, 1)
+
+
+def test_a_suggestion_ends_with_its_map_even_if_its_blank_was_not_recorded(tmp_path):
+    opening = Opening(software="test", started=datetime(2030, 1, 1), arrival=0, case=1, site={}, models={})
+    shown = Map(name="rf.malignancy", time=0, pixels=np.ones((2, 2), np.float32), index_to_world=np.eye(4))
+    found = Suggestion(position_mm=(0, 1, 0), area_mm2=50, score=0.9, source=shown.name)
+    overlay = Suggestions(source=shown.name, time=0, suggestions=(found,))
+    entries = (Tick(arrival=1), shown, overlay, Tick(arrival=2), shown, overlay, Tick(arrival=3), shown)
+    file = CaseFile(tmp_path, opening)
+    file.write([RecordBatch(opening, 1, entries)])
+    file.close([])
+    with closing(ResultIndex(Recording(file.path))) as index:
+        suggested = [overlay.key in {each.key for each in index.results_at(t, MAPS)} for t in (1, 2, 3)]
+    assert suggested == [True, True, False]
 
 
 def test_a_recording_of_format_1_has_its_episodes_and_its_cores_from_their_marks_on():

@@ -139,6 +139,10 @@ class ResultIndex:
         self._database.commit()
 
     def _add(self, time_s: float, result: Result) -> None:
+        if isinstance(result, Map):  # its own overlay follows it, and the last one's blank may be unrecorded
+            for key, shown in list(self._standing.items()):
+                if isinstance(shown, Overlay) and shown.source == result.name and not shown.blank:
+                    self._end(key, time_s)
         if isinstance(result, Map) and result.blank:
             self._end(result.key, time_s)
             return
