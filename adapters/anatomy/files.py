@@ -4,7 +4,7 @@ The file is checked here as the engine will check it, since a link cannot tell i
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -72,10 +72,16 @@ def read_anatomy_files(
 ) -> list[Targets | Anatomy]:
     """Read files into at most one list of all their points, and one `Anatomy` of all their surfaces."""
     files = [*((path, False) for path in targets), *([(gland, True)] if gland else [])]
+    return merged(
+        [read_anatomy(path.name, _read_bytes(path), axes=axes, gland=is_gland) for path, is_gland in files]
+    )
+
+
+def merged(read: Sequence[Targets | Anatomy]) -> list[Targets | Anatomy]:
+    """Merge what several files hold into at most one list and one `Anatomy`, or raise InputError."""
     listed: list[Target] = []
     anatomy = Anatomy(arrival=0.0)
-    for path, is_gland in files:
-        event = read_anatomy(path.name, _read_bytes(path), axes=axes, gland=is_gland)
+    for event in read:
         if isinstance(event, Targets):
             listed += event.targets
         else:
@@ -84,7 +90,7 @@ def read_anatomy_files(
             )
     events: list[Targets | Anatomy] = [Targets(arrival=0.0, targets=tuple(listed))] if listed else []
     events += [anatomy] if anatomy.gland or anatomy.lesions else []
-    if len(files) > 1:
+    if len(read) > 1:
         _check(events, "These files together")
     return events
 

@@ -1,13 +1,16 @@
 """What the query of a request can say: which curve is wanted, and what an uploaded file is."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, Json, ValidationError
+from pydantic import BaseModel, Field, Json, NonNegativeInt, ValidationError
 from starlette.exceptions import HTTPException
 
-from sonograde.adapters.anatomy.files import read_anatomy
+from sonograde.adapters.anatomy.files import merged, read_anatomy
 from sonograde.adapters.links.control import Count
+from sonograde.models.errors import InputError
 from sonograde.streamer.events import Command, Point
 from sonograde.streamer.settings import Section
 
@@ -48,15 +51,24 @@ def curve_query(query: Mapping[str, str]) -> CurveAtPoint | CurveOfRegion:
 
 
 class Upload(Section):
-    """What the request's query says of the file in its body."""
+    """What the request's query says of the files in its body, which follow one another."""
 
-    name: Annotated[str, Field(min_length=1, max_length=255)]
-    """The file's name, whose ending gives its format."""
+    name: Annotated[list[Annotated[str, Field(min_length=1, max_length=255)]], Field(min_length=1)]
+    """Each file's name, whose ending gives its format."""
+    size: list[NonNegativeInt]
+    """Each file's length in bytes. A single file needs none."""
     gland: bool = False
     axes: Literal["LPS", "RAS"] | None = None
-    """The file's axes, if it does not state them."""
+    """The axes of the files that do not state them."""
     case: Count | None = None
 
-    def read(self, data: bytes) -> Command:
-        """Return the command that loads the file. This can take seconds."""
-        return read_anatomy(self.name, data, axes=self.axes, gland=self.gland, case=self.case)
+    def read(self, data: bytes) -> list[Command]:
+        """Return the commands that load the files together. This can take seconds."""
+        sizes = self.size or [len(data)]
+        if len(sizes) != len(self.name) or sum(sizes) != len(data):
+            raise InputError("Give each `name` a `size` in bytes. The sizes must add up to the body's.")
+        read = [
+            read_anatomy(name, data[start:end], axes=self.axes, gland=self.gland)
+            for name, (start, end) in zip(self.name, pairwise(accumulate(sizes, initial=0)), strict=True)
+        ]
+        return [replace(event, case=self.case) for event in merged(read)]

@@ -95,9 +95,12 @@ class Routes:
         return Response(status_code=204)
 
     async def _anatomy(self, request: Request) -> Response:
-        """Load a file. Only one is taken at a time, which bounds the memory that uploads can hold."""
+        """Load files. One upload is taken at a time, which bounds the memory that they can hold."""
+        query = request.query_params
         try:
-            upload = Upload.model_validate(dict(request.query_params))
+            upload = Upload.model_validate(
+                {**query, "name": query.getlist("name"), "size": query.getlist("size")}
+            )
         except ValidationError as error:
             raise InputError("Describe the file as in /anatomy?name=gland.stl&gland=true&axes=LPS") from error
         if self._loading.locked():
@@ -105,11 +108,18 @@ class Routes:
         async with self._loading:
             data = await self._body(request, "A file", MAX_FILE_BYTES)
             try:
-                command = await asyncio.wrap_future(_in_background(partial(upload.read, data)))
+                commands = await asyncio.wrap_future(_in_background(partial(upload.read, data)))
             except UnstatedAxesError as error:
                 raise HTTPException(422, str(error)) from error
-            now = time.perf_counter()
-            await self.controls.carry_out(replace(command, arrival=now), now)
+            for command in commands:
+                now = time.perf_counter()
+                try:
+                    await self.controls.carry_out(replace(command, arrival=now), now)
+                except (InputError, HTTPException) as error:
+                    if command is commands[0]:
+                        raise
+                    why = error.detail if isinstance(error, HTTPException) else error
+                    raise InputError(f"Only the points were taken, and no surface. {why}") from error
         return Response(status_code=204)
 
     async def _reload(self, request: Request) -> Response:

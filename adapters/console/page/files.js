@@ -40,26 +40,34 @@ export function askWhatToLoad() {
 
 chooser.addEventListener("change", () => load([...chooser.files], purpose));
 
-/** Loads files in turn, and stops at the first that is refused. `axes` is for the first alone. */
-async function load([file, ...rest], { gland, scene }, axes, loaded = []) {
-  if (!file) return loaded.length && inform(`✓ Loaded ${loaded.join(", ")}`);
-  const notLoaded = `Not loaded: ${[file, ...rest].map(({ name }) => name).join(", ")}.`;
+/** Loads files in one request, so that the service merges their lists and refuses a name that two of them use. */
+async function load(files, { gland, scene }, axes) {
+  if (!files.length) return;
+  const names = files.map(({ name }) => name).join(", ");
+  const notLoaded = `Not loaded: ${names}.`;
+  const body = new Blob(files);
   if (caseKey(scene) !== caseKey()) return warn(`${notLoaded} The case has changed.`);
-  if (file.size > facts.max_file_bytes)
-    return warn(`${notLoaded} A file holds at most ${Math.floor(facts.max_file_bytes / 2 ** 20)} MiB.`);
+  if (body.size > facts.max_file_bytes)
+    return warn(`${notLoaded} At most ${Math.floor(facts.max_file_bytes / 2 ** 20)} MiB can be loaded at once.`);
 
-  inform(`Loading ${file.name}…`);
-  const query = new URLSearchParams({ name: file.name, gland, case: scene.case, ...(axes && { axes }) });
-  const { ok, status, text } = await post(`anatomy?${query}`, file).catch(() => ({}));
-  if (ok) return load(rest, { gland, scene }, undefined, [...loaded, file.name]);
-  if (!status) return warn(`No answer: loading ${file.name}. Check the targets before you load it again.`);
+  inform(`Loading ${names}…`);
+  const query = new URLSearchParams({ gland, case: scene.case, ...(axes && { axes }) });
+  for (const { name, size } of files) {
+    query.append("name", name);
+    query.append("size", size);
+  }
+  const { ok, status, text } = await post(`anatomy?${query}`, body).catch(() => ({}));
+  if (ok) return inform(`✓ Loaded ${names}`);
+  if (!status) return warn(`No answer: loading ${names}. Check the targets before you load again.`);
   if (status !== AXES_NEEDED) return warn(`${notLoaded} ${text}`);
 
   inform("");
-  const answer = (label, given) => ({ label, act: () => load([file, ...rest], { gland, scene }, given, loaded) });
+  const answer = (label, given) => ({ label, act: () => load(files, { gland, scene }, given) });
+  const [verb, unstated] =
+    files.length > 1 ? ["Are", "The answer holds for each file that does not say."] : ["Is", "The file does not say."];
   ask({
-    title: `Is ${file.name} in LPS or RAS?`,
-    detail: "The file does not say. The wrong answer swaps left with right, and front with back.",
+    title: `${verb} ${names} in LPS or RAS?`,
+    detail: `${unstated} The wrong answer swaps left with right, and front with back.`,
     answers: [answer("LPS, as in DICOM", "LPS"), answer("RAS, as in NIfTI", "RAS")],
     proposesNone: true,
     timeout_ms: AXES_TIMEOUT_MS,

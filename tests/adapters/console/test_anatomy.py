@@ -16,6 +16,7 @@ from sonograde.streamer.results import (
     Suggestions,
 )
 from sonograde.streamer.transforms import apply
+from support.anatomy import ball, stl
 from support.browser import Hardware, card, centre_of, choose_file, on_screen, picture_of, press
 from support.console import HOSTILE, graded, health, placed, scene
 from support.room import rigid
@@ -54,6 +55,28 @@ def test_a_file_that_states_no_axes_is_asked_about_and_no_answer_is_proposed(pag
     page.get_by_role("button", name="LPS, as in").click()
     said(page, "✓ Loaded mri.csv")
     assert [(each.targets[0].position_mm, each.case) for each in fed.events] == [((-1, -2, 3), 1)]
+
+
+def test_files_that_are_chosen_together_are_merged_or_refused_together(page, fed):
+    def choose(*files):
+        page.click("#load")
+        with page.expect_file_chooser() as chooser:
+            page.locator("#answers button", has_text="Targets").click()
+        chooser.value.set_files(
+            [{"name": name, "mimeType": "text/plain", "buffer": data} for name, data in files]
+        )
+        page.wait_for_timeout(310)  # a quicker second click is taken for a bounce
+
+    lesion = stl(ball((0, 9, 0), 2, 1))
+    choose(("a.csv", TABLE), ("b.csv", TABLE.replace(b"A,1", b"B,9")), ("L.stl", lesion))
+    page.get_by_role("button", name="LPS, as in").click()
+    said(page, "✓ Loaded a.csv, b.csv, L.stl")
+    listed, anatomy = fed.events
+    assert [each.name for each in (*listed.targets, *anatomy.lesions)] == ["A", "B", "L"]
+    choose(("L.stl", lesion), ("L.STL", lesion))
+    said(page, "two lesions have the same name")
+    assert fed.request("anatomy?name=a.csv&name=b.csv&size=1&axes=RAS", TABLE)[0] == 400
+    assert len(fed.events) == 2
 
 
 def test_a_damaged_or_oversized_file_is_refused_and_never_reaches_the_engine(page, fed, monkeypatch):
