@@ -15,9 +15,11 @@ from sonograde.models.arrays import Floats
 from sonograde.streamer.events import (
     Anatomy,
     CaseSnapshot,
+    Command,
     Lesion,
     Resume,
     Target,
+    TargetEdit,
 )
 from sonograde.streamer.limits import MAX_TARGETS, MAX_TRIANGLES
 from sonograde.streamer.targets import FURTHEST_MM, RefusedError, TargetList
@@ -74,6 +76,11 @@ class CaseAnatomy:
         self.gland_revision = 0
         """Counts the times that the gland has changed, or has shifted by more than _SHIFTED_MM."""
 
+    @property
+    def gland_surface(self) -> Surface | None:
+        """The gland as it was given."""
+        return None if self.gland is None else self._surfaces[self.gland]
+
     def apply(self, event: Anatomy) -> None:
         """Take new surfaces, or raise RefusedError and change nothing."""
         check_anatomy(event)
@@ -81,7 +88,8 @@ class CaseAnatomy:
         names = {lesion.name for lesion in event.lesions}
         staying = [state.lesion for state in self._targets.lesions if state.given.name not in names]
         _check_lesion_total([*new.values(), *(self._surfaces[key] for key in staying if key is not None)])
-        self._targets.add_lesions([(_target_at(each), checksum(each.surface)) for each in event.lesions])
+        if event.surfaces:
+            self._targets.add_lesions([(_target_at(each), checksum(each.surface)) for each in event.lesions])
         if event.gland:
             self.gland = checksum(event.gland)
             new[self.gland] = event.gland
@@ -116,8 +124,7 @@ class CaseAnatomy:
 
     def placed_by(self, to_world: Floats) -> RegisteredAnatomy:
         """Return the surfaces with another transform, such as a registration that has since gone stale."""
-        gland = None if self.gland is None else self._surfaces[self.gland]
-        return RegisteredAnatomy(gland, self._lesions(), to_world)
+        return RegisteredAnatomy(self.gland_surface, self._lesions(), to_world)
 
     def for_next_case(self, arrival: float, last_activity: float) -> Anatomy | None:
         """Return the surfaces that came after the last activity. Earlier ones were the last patient's."""
@@ -125,6 +132,18 @@ class CaseAnatomy:
         gland = None if self.gland is None else recent.get(self.gland)
         lesions = tuple(each for each in self._lesions() if each.surface in recent.values())
         return Anatomy(arrival=arrival, gland=gland, lesions=lesions) if gland or lesions else None
+
+    def taking_back(self, arrival: float, last_activity: float, gland: Surface | None) -> list[Command]:
+        """Return the commands that put this gland back, and remove the lesions since the last activity."""
+        late = {key for key, came in self._arrivals.items() if came > last_activity}
+        commands: list[Command] = [
+            TargetEdit(arrival=arrival, name=state.name, remove=True)
+            for state in self._targets.lesions
+            if state.lesion in late
+        ]
+        if self.gland != (gland and checksum(gland)):
+            commands.append(Anatomy(arrival=arrival, gland=gland, remove_gland=gland is None))
+        return commands
 
     def restore(self, resume: Resume) -> None:
         """Take up a snapshot's surfaces, after its targets. One that was lost leaves no outline."""

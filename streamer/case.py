@@ -6,8 +6,9 @@ scanner's clock may be set, or be wrong, at any moment.
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from sonograde.models.anatomy import Surface
 from sonograde.models.risk import RiskModel
 from sonograde.streamer.anatomy import CaseAnatomy
 from sonograde.streamer.counters import FrameCounters
@@ -26,6 +27,7 @@ from sonograde.streamer.events import (
     Pose,
     Resume,
     SizeSeen,
+    Target,
     TargetEdit,
     Targets,
 )
@@ -49,6 +51,16 @@ _SNAPSHOT_PERIOD_S = 5.0
 
 class CaseOverError(Exception):
     """The event belongs to the next case, and has not been applied."""
+
+
+@dataclass
+class _LastSeen:
+    """What was surely this patient's at the last activity. All that came since may be the next one's."""
+
+    activity: float
+    label: str | None
+    gland: Surface | None
+    has_new_plan: bool = False
 
 
 class Case:
@@ -75,7 +87,8 @@ class Case:
         """The way into each stream, by the name of its method."""
         self._by_device = {each.settings.device: each for each in self.inputs.values()}
         self._finishers = {name: MapFinisher(active.method) for name, active in methods.items()}
-        self._labelled_at = -math.inf
+        self._last_seen: _LastSeen | None = None
+        self._last_list: tuple[Target, ...] = ()
         self._started: float | None = None
         self._resumed = False
         self._now = 0.0
@@ -94,6 +107,8 @@ class Case:
         self._pass_time(event.arrival)
         if isinstance(event, Command) and not self.is_meant_by(event):
             raise RefusedError(f"it was meant for case {event.case}, and this is case {self.number}")
+        if isinstance(event, Targets | Anatomy | CaseLabel):
+            self._note_last_seen(event)
         match event:
             case Frame():
                 self._take_frame(event)
@@ -105,7 +120,6 @@ class Case:
                 self.anatomy.apply(event)
             case CaseLabel():
                 self._record.set_label(event.label.strip() or None)
-                self._labelled_at = event.arrival
             case Mark(what="core"):
                 self._record.mark(event)
                 self._last_activity = event.arrival
@@ -160,15 +174,27 @@ class Case:
     def for_next_case(self, arrival: float) -> list[Event]:
         """Return the events that carry over from a case that has timed out.
 
-        Those are its targets, and any anatomy and label that came after its patient was last seen.
+        Those are its targets, and any anatomy that came after its patient was last seen. A label never does,
+        since it may have been typed for either patient.
         """
         assert self._last_activity is not None
         events = self.targets.for_next_case(arrival, self._last_activity)
         if anatomy := self.anatomy.for_next_case(arrival, self._last_activity):
             events.append(anatomy)
-        if self._record.label and self._labelled_at > self._last_activity:
-            events.append(CaseLabel(arrival=arrival, label=self._record.label))
         return events
+
+    def take_back(self) -> list[tuple[Event, list[Result]]]:
+        """Rid a case that has timed out of the label and the anatomy that may be the next patient's.
+
+        Returns the events that did so, each with its results.
+        """
+        seen = self._last_seen
+        if seen is None or seen.activity != self._last_activity:
+            return []
+        commands = self.anatomy.taking_back(self._now, seen.activity, seen.gland)
+        if self._record.label != seen.label:
+            commands.append(CaseLabel(arrival=self._now, label=seen.label or ""))
+        return [(command, self.apply(command)) for command in commands]
 
     def shows_no_tissue(self, stream: str) -> bool:
         """Whether the stream's newest frame is known to be air, noise or a frozen picture."""
@@ -221,6 +247,22 @@ class Case:
             self._bolus_expires = math.inf
         for stream_input in self.inputs.values():
             stream_input.pass_time(arrival, bolus_expired)
+
+    def _note_last_seen(self, event: Targets | Anatomy | CaseLabel) -> None:
+        """Remember the label and the gland, before an event that follows the last activity changes them."""
+        if isinstance(event, Targets):
+            before, self._last_list = self._last_list, event.targets
+            if event.targets == before:  # some senders repeat their list all day
+                return
+        if self._last_activity is None or event.arrival <= self._last_activity:
+            return
+        if self._last_seen is None or self._last_seen.activity != self._last_activity:
+            self._last_seen = _LastSeen(self._last_activity, self._record.label, self.anatomy.gland_surface)
+        seen = self._last_seen
+        if not isinstance(event, CaseLabel):
+            seen.has_new_plan = True
+        elif not seen.has_new_plan and event.label.strip() != seen.label:
+            seen.label = None  # this may correct it, or be the next patient's
 
     def _take_frame(self, frame: Frame) -> None:
         if stream_input := self._by_device.get(frame.device):

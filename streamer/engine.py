@@ -38,7 +38,7 @@ from sonograde.streamer.events import (
 from sonograde.streamer.health import HealthMonitor
 from sonograde.streamer.maps import Mapped, PublishedMaps, Refresh
 from sonograde.streamer.method import ActiveMethod, Method
-from sonograde.streamer.results import Curve, Map, Result
+from sonograde.streamer.results import Curve, Map, Result, Scene
 from sonograde.streamer.risk import load_risk_model
 from sonograde.streamer.settings import Settings
 from sonograde.streamer.stream import RegionReader
@@ -80,6 +80,8 @@ class Engine:
         """The names of the methods that run."""
         self.refusal: str | None = None
         """Why the event that was pushed last was refused, if it was."""
+        self.taken_back: list[tuple[Event, list[Result]]] = []
+        """If that event found the case timed out: the events that ended the old case, with results."""
         self._counters = FrameCounters(settings.devices)
         self._long_names = settings.long_names
         self._maps = {name: PublishedMaps() for name in self.streams}
@@ -106,7 +108,7 @@ class Engine:
 
     def push(self, event: Event) -> list[Result]:
         """Apply an event, and return the results that it changes. A `Health`, if one is due, comes last."""
-        self._arrival, self.refusal = event.arrival, None
+        self._arrival, self.refusal, self.taken_back = event.arrival, None, []
         if isinstance(event, Frame | Pose) and event.device in self._long_names:
             event = replace(event, device=self._long_names[event.device])
         match event:
@@ -216,7 +218,11 @@ class Engine:
             results = self._case.apply(event)
         except CaseOverError:
             # The targets stay: they may have been sent for the next patient.
-            withdrawn = self._next_case(event, keep=self._case.for_next_case(event.arrival))
+            keep = self._case.for_next_case(event.arrival)
+            self.taken_back = self._case.take_back()
+            last = (result for _, results in self.taken_back for result in results)
+            withdrawn: list[Result] = [result for result in last if not isinstance(result, Scene)]
+            withdrawn += self._next_case(event, keep)
             self._carry_over.append(event)
             return withdrawn + self._apply(event)
         except RefusedError as refusal:

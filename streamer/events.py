@@ -81,6 +81,8 @@ class Targets:
 
     arrival: float
     targets: tuple[Target, ...]
+    left_over: bool = False
+    """See `TargetEdit`."""
     case: int | None = None
 
 
@@ -95,7 +97,9 @@ class TargetEdit:
     new_name: str | None = None
     remove: bool = False
     inherited: bool = False
-    """The target is left over from a case that timed out, so the next list replaces it too."""
+    """The target comes from a case that timed out, so the next list replaces it too."""
+    left_over: bool = False
+    """It was there when that case's patient was last seen, so a new surface or target removes it as well."""
     case: int | None = None
 
 
@@ -237,7 +241,8 @@ class TargetState:
     anchor_mm: Point | None = None
     """Where it was in the world when its readings began."""
     inherited: bool = False
-    """See `TargetEdit`."""
+    left_over: bool = False
+    """See `TargetEdit` for both."""
     renamed: str | None = None
     """The name that an edit gave a listed target or a lesion. It outlives a list that repeats the old one."""
     lesion: int | None = None

@@ -61,6 +61,8 @@ class TargetList:
         self._placements: dict[int, _Placement] = {}
         self._serials = itertools.count(1)
         self._last_id = 0
+        self._arrivals: dict[int, float] = {}
+        """When a list or an edit last gave each target, by its id. None is known from before a restart."""
         self.revision = 0
         """Counts the changes that a snapshot must hold. A streamed registration counts once a second."""
         self.placed: tuple[PlacedTarget, ...] = ()
@@ -95,11 +97,16 @@ class TargetList:
     def apply(self, event: Targets | TargetEdit) -> None:
         """Apply a list or an edit, or raise RefusedError."""
         if isinstance(event, Targets):
-            self.replace_all(event.targets)
+            self.replace_all(event.targets, event.left_over)
+            given = [state for state in self._states if state.listed]
         else:
             self.edit(event)
+            name = event.position_mm and (event.new_name or event.name)
+            given = [state for state in self._states if state.name == name and not state.listed]
+        arrivals = self._arrivals | {state.id: event.arrival for state in given}
+        self._arrivals = {state.id: arrivals[state.id] for state in self._states if state.id in arrivals}
 
-    def replace_all(self, targets: tuple[Target, ...]) -> None:
+    def replace_all(self, targets: tuple[Target, ...], left_over: bool = False) -> None:
         """Take a new list. Targets that edits or lesions added stay, unless the list now holds them too."""
         if len(targets) > MAX_TARGETS:
             raise RefusedError(f"{len(targets)} targets are over the limit of {MAX_TARGETS}")
@@ -118,7 +125,7 @@ class TargetList:
                 f"its {len(targets)} targets, with {len(added)} that were added one by one, "
                 f"are over the limit of {MAX_TARGETS}"
             )
-        states = [self._listed(target, known.get(target.name)) for target in targets]
+        states = [replace(self._listed(each, known.get(each.name)), left_over=left_over) for each in targets]
         if len(set(_names(states))) < len(states):  # the list now uses a name that an edit gave
             states = [replace(state, renamed=None) for state in states]
         for state in added:
@@ -128,8 +135,11 @@ class TargetList:
         self._change(states)
 
     def add_lesions(self, lesions: Sequence[tuple[Target, int]]) -> None:
-        """Add a target for each lesion and its checksum. It replaces an earlier lesion of the same name."""
-        states = list(self._states)
+        """Add a target for each lesion and its checksum. It replaces an earlier lesion of the same name.
+
+        The last patient's left-over targets go, even if there is no lesion.
+        """
+        states = [state for state in self._states if not state.left_over]
         earlier = {state.given.name: state for state in self.lesions}
         if len(states) + sum(target.name not in earlier for target, _ in lesions) > MAX_TARGETS:
             raise RefusedError(f"its lesions would bring the targets over the limit of {MAX_TARGETS}")
@@ -174,11 +184,16 @@ class TargetList:
             target = Target(edit.name, edit.position_mm)
             _check(target)
             if edit.name not in states:
+                if not edit.left_over:
+                    states = {name: state for name, state in states.items() if not state.left_over}
                 if len(states) >= MAX_TARGETS:
                     raise RefusedError(f"there are already {MAX_TARGETS} targets, which is the limit")
                 states[edit.name] = TargetState(id=self._new_id(), given=target, listed=False)
             states[edit.name] = replace(
-                states[edit.name], edited_mm=edit.position_mm, inherited=edit.inherited
+                states[edit.name],
+                edited_mm=edit.position_mm,
+                inherited=edit.inherited,
+                left_over=edit.left_over,
             )
         if edit.name not in states:
             raise RefusedError(f"no target is named {edit.name!r}")
@@ -211,19 +226,23 @@ class TargetList:
         """Return the events that give the next case these targets.
 
         A registration or an MRI level from before the last activity was the last patient's, and is left out.
-        So are the lesions' targets, which go with their surfaces.
+        So are the lesions' targets, which go with their surfaces. Targets from before it are carried as left
+        over, unless others have come since.
         """
+        states = [state for state in self._states if state.lesion is None]
+        recent = [state for state in states if self._arrivals.get(state.id, -math.inf) > last_activity]
+        states, left_over = recent or states, not recent
         events: list[Event] = []
         if self._registration and not self._stale and self._registration.arrival >= last_activity:
             events.append(replace(self._registration, arrival=arrival))
-        if listed := tuple(replace(each.given, name=each.name) for each in self._states if each.listed):
-            events.append(Targets(arrival=arrival, targets=listed))
-        for state in self._states:
+        if listed := tuple(replace(each.given, name=each.name) for each in states if each.listed):
+            events.append(Targets(arrival=arrival, targets=listed, left_over=left_over))
+        for state in states:
             # A level that was corrected for the last patient must not come back from the list either.
             mri = state.mri if state.mri_arrival >= last_activity else state.mri and "none"
-            if (state.edited_mm or mri) and state.lesion is None:
+            if state.edited_mm or mri:
                 edit = TargetEdit(arrival=arrival, name=state.name, position_mm=state.edited_mm, mri=mri)
-                events.append(replace(edit, inherited=True))
+                events.append(replace(edit, inherited=True, left_over=left_over))
         return events
 
     def save(self, snapshot: CaseSnapshot) -> CaseSnapshot:

@@ -138,6 +138,11 @@ class Recorder:
         self, event: Event, results: Sequence[Result], carry_over: Sequence[Event] | None = None
     ) -> None:
         """Record an event and its results. `carry_over` is given when the event began a new case."""
+        if self._engine and self._opening and carry_over is not None:
+            for last, its_results in self._engine.taken_back:
+                self._pause.must_record(last, its_results, False)
+                self._waiting |= {object(): entries for entries in self._pause.release()}
+                self._put(last.arrival, last, *its_results)
         if isinstance(event, ModelChange):
             self._models[event.stream] = event.folder
         record_now = self._pause.must_record(event, results, self._shows_no_tissue(event))

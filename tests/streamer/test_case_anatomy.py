@@ -216,3 +216,35 @@ def test_anatomy_and_the_label_end_with_the_case_unless_they_came_for_the_next_p
     assert room.state.get("findings").label == "second"
     room.send(Mark, what="case")
     assert (names(room), room.engine.anatomy().lesions, room.state.get("scene").label) == ([], (), None)
+
+
+@pytest.mark.parametrize("before_the_time_out", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "plan", "left"),
+    [
+        (Anatomy, {"lesions": (Lesion("L", ball((0, 9, 0), 2, 1)),)}, ["L"]),
+        (Anatomy, {"gland": ball(LESION, 9, 1)}, []),
+        (TargetEdit, {"name": "new", "position_mm": (0, 9, 0)}, ["new"]),
+    ],
+)
+def test_left_over_targets_go_when_the_next_plan_comes(kind, plan, left, before_the_time_out):
+    room = Room()
+    room.target()
+    room.send(TargetEdit, name="suggested", position_mm=(0, 30, 0))
+    room.send(Mark, what="core", target="T")
+    room.wait(100 if before_the_time_out else 700)
+    assert names(room) == ["T", "suggested"]
+    room.send(kind, **plan)
+    room.wait(600)
+    assert (room.engine.case, names(room)) == (2, left)
+
+
+def test_a_list_that_came_for_the_next_patient_outlasts_that_patients_lesions():
+    room = Room()
+    room.send(TargetEdit, name="suggested", position_mm=(0, 30, 0))
+    room.send(Mark, what="core", target="suggested")
+    room.wait(100)
+    room.target()
+    room.wait(600)
+    room.send(Anatomy, lesions=(Lesion("L", ball((0, 9, 0), 2, 1)),))
+    assert names(room) == ["T", "L"]

@@ -5,7 +5,8 @@ import pytest
 from sonograde.adapters.recording.findings import read_record
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.site import read_models
-from sonograde.streamer.events import CaseLabel, Mark, Target, Targets, Tick
+from sonograde.streamer.events import Anatomy, CaseLabel, Mark, Target, Targets, Tick
+from sonograde.streamer.events import Lesion as OutlinedLesion
 from sonograde.streamer.results import Grade, as_fields
 from sonograde.tools.reports.page import css_string
 from sonograde.tools.reports.procedure import write_report
@@ -13,6 +14,7 @@ from sonograde.tools.reports.procedure_contents import ProcedureContents
 from sonograde.tools.simulator.procedure import SimulatedTarget
 from sonograde.tools.simulator.rf import Faults, Hold
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
+from support.anatomy import ball
 from support.browser import A4_TEXT_PX, chromium
 from support.commands import run
 from support.models import telling
@@ -145,3 +147,28 @@ def test_a_typed_label_replaces_or_removes_that_of_the_cases_mark(tmp_path, type
     for name in ("report.html", "sheet.csv"):
         text = (tmp_path / name).read_text(encoding="utf-8")
         assert "mistaken" not in text and ("P017" in text) == bool(typed)
+
+
+@pytest.mark.parametrize(
+    ("own", "after_next_plan", "kept"), [("A", True, "A"), ("A", False, None), (None, False, None)]
+)
+def test_what_came_between_two_patients_is_not_given_to_the_wrong_one(tmp_path, own, after_next_plan, kept):
+    lesions = (OutlinedLesion("next", ball((0, 9, 0), 2, 1)),)
+    late = [
+        Anatomy(arrival=100, gland=ball((0, 20, 0), 30, 1), lesions=lesions),
+        CaseLabel(arrival=101 if after_next_plan else 99, label="late"),
+    ]
+    events = [
+        *([CaseLabel(arrival=0, label=own)] if own else []),
+        *(TARGETS, Anatomy(arrival=0, gland=ball((0, 20, 0), 10, 1)), *hold(0, 1), core(3)),
+        *sorted(late, key=lambda event: event.arrival),
+        *(Tick(arrival=300), Tick(arrival=700), core(701, target="next")),
+    ]
+    paths = record(tmp_path, RF_SITE, read_models(RF_SITE), events)
+    first, second = sorted(map(Recording, paths), key=lambda each: each.opening.case)
+    for recording, expected in ((first, (kept, 10, [])), (second, (None, 30, ["next"]))):
+        contents = ProcedureContents(recording)
+        anatomy = contents.record.anatomy
+        radius_mm = round(anatomy.gland.vertices_mm[:, 0].max())
+        assert (contents.label, radius_mm, [each.name for each in anatomy.lesions]) == expected
+        assert "Check passed" in run("analyze", recording.path, "--check").output
