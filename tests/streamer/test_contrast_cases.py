@@ -55,12 +55,9 @@ def test_noise_keeps_no_case_open():
     room = after(frames())
     stream_noise(room, 11)
     assert room.engine.shows_no_tissue("dce")
+    assert (room.engine.case, reading(room).parameters) == (2, None)
     room.send(TargetEdit, name="next patient", position_mm=LESION)
-    assert (room.engine.case, reading(room, "next patient").parameters, reading(room).parameters) == (
-        2,
-        None,
-        None,
-    )
+    assert (reading(room, "next patient").parameters, reading(room)) == (None, None)
     assert room.map("dce.mu").blank
 
 
