@@ -1,6 +1,6 @@
 """Files of format version 2, which every later release must open. They are never made again.
 
-`fixtures/make_format_2.py` made the recording. The RF model is the built-in one of that release, and the
+`fixtures/make_format_2.py` made the recording. The RF model was trained on 120 simulated patients, and the
 contrast model came from:
 
     sonograde simulate dce --out cohort --patients 10 --columns 96 --rows 64 --frame-rate 2
