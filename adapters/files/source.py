@@ -23,10 +23,9 @@ from sonograde.adapters.site import Site
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind, ModelFolder
-from sonograde.streamer.events import Drop, Event, Frame, Pose
+from sonograde.streamer.events import FILE_LINK, Drop, Event, Frame, Pose
 from sonograde.streamer.settings import RfSettings, StreamSettings
 
-LINK = "file"
 log = logging.getLogger(__name__)
 
 _READ_AHEAD_BYTES = 2 << 20
@@ -149,7 +148,7 @@ def _events(clip: Clip, section: StreamSettings, times: Floats) -> Iterator[Even
             )
         for name, pose in transforms.items():
             yield Pose(
-                arrival=arrival, device=name, time=time, matrix=pose.matrix, valid=pose.valid, link=LINK
+                arrival=arrival, device=name, time=time, matrix=pose.matrix, valid=pose.valid, link=FILE_LINK
             )
         if isinstance(frame, BadFrame):
             yield Drop(arrival=arrival, device=section.device, reason=frame.reason, detail=frame.detail)
@@ -159,7 +158,7 @@ def _events(clip: Clip, section: StreamSettings, times: Floats) -> Iterator[Even
             device=section.device,
             time=time,
             pixels=_engine_layout(frame.T if transposed else frame),
-            link=LINK,
+            link=FILE_LINK,
             samples=samples,
             orientation=orientation,
             scanner_settings=clip.scanner_settings[number] if clip.scanner_settings else "",
