@@ -7,7 +7,6 @@ engine's, at full size. Their frames are cut down to a few samples, since a jump
 import json
 import random
 import re
-import shutil
 import statistics
 import subprocess
 import tempfile
@@ -16,7 +15,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from http.client import HTTPConnection
-from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
@@ -32,6 +30,7 @@ from sonograde.adapters.site import Site, read_models
 from sonograde.models.folder import PHANTOM_MODELS
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Event, Frame, Mark, Target, Targets
+from sonograde.tools.benchmarks import browser
 from sonograde.tools.benchmarks.measure import Measurement
 from sonograde.tools.harness.local_service import SONOGRADE
 from sonograde.tools.simulator.rf import Hold, RfScanner
@@ -71,8 +70,10 @@ def run(quick: bool) -> Iterator[Measurement]:
             times_s = _times(minutes * 60)
             yield _slowest(f"a jump in a {work}, to its last byte", [_fetch_moment(url, t) for t in times_s])
             long = process.memory_info().rss
-            if (program := shutil.which("chromium")) and find_spec("playwright"):
-                yield _slowest("the same, until Chromium has drawn it", _jump_in_page(program, url, times_s))
+            if browser.has_chromium():
+                with browser.console_page(url) as page:
+                    drawn_s = [page.evaluate(_JUMP_IN_PAGE, at_s) for at_s in times_s]
+                yield _slowest("the same, until Chromium has drawn it", drawn_s)
     detail = f"{long / 1e6:.0f} MB, and {short / 1e6:.0f} MB for a tenth of the length"
     yield Measurement(
         "memory to review ten times the length", long / short, "times", at_most=1.1, detail=detail
@@ -154,17 +155,3 @@ def _fetch_moment(url: str, at_s: float) -> float:
     if b'"rf.bmode"' not in connection.getresponse().read():
         raise OSError(f"The review has no picture at {at_s} s.")
     return time.perf_counter() - start
-
-
-def _jump_in_page(program: str, url: str, times_s: list[float]) -> list[float]:
-    from playwright.sync_api import sync_playwright  # it comes only with the `dev` extra
-
-    flags = ["--disable-gpu", "--disable-background-networking"]
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=program, args=flags) as browser,
-    ):
-        page = browser.new_page()
-        page.goto(url)
-        page.wait_for_selector("body:not(.lost)")
-        return [page.evaluate(_JUMP_IN_PAGE, at_s) for at_s in times_s]

@@ -2,14 +2,15 @@
 
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from websockets import ConnectionClosed
 from websockets.sync.client import connect
 
-from sonograde.tools.benchmarks import rig
+from sonograde.streamer.events import Event
+from sonograde.tools.benchmarks import browser, rig
 from sonograde.tools.benchmarks.measure import Measurement
 from sonograde.tools.harness.local_service import LocalService
 from sonograde.tools.simulator.rf import RfScanner
@@ -27,13 +28,12 @@ def run(quick: bool) -> Iterator[Measurement]:
         "Recording adds to the median grade", added_ms, "ms", at_most=1, detail=f"without: {bare}"
     )
     with rig.serving(rig.rf_site(), console=True) as service:
-        with _console_viewer(service) as pictures:
+        with _console_viewer(service):
             watched = rig.stream(service, "zmq", events)
         added_ms = watched.grade_ms[0] - recorded.grade_ms[0]
         yield Measurement(
             "The console adds to the median grade", added_ms, "ms", at_most=1, detail=str(watched)
         )
-        yield Measurement("Console pictures", len(pictures) / seconds, "a second", at_least=20)
         with _console_viewer(service):
             yield Measurement(
                 "Idle, with clients on both links and the console",
@@ -41,6 +41,8 @@ def run(quick: bool) -> Iterator[Measurement]:
                 "% of a core",
                 at_most=2,
             )
+    if browser.has_chromium():
+        yield from _drawn_in_chromium(events, seconds)
     usual_ms = _run(rig.SCANNER, seconds).grade_ms[0]
     for work, at_most, run in (
         ("50 targets", 2, _run(rig.SCANNER, seconds, targets=50)),
@@ -71,20 +73,29 @@ def _overload(seconds: float) -> Iterator[Measurement]:
     yield Measurement(f"{work}: grade, p99", run.grade_ms[1], "ms")
 
 
+def _drawn_in_chromium(events: Sequence[Event], seconds: float) -> Iterator[Measurement]:
+    """Count the pictures that the page draws, while Chromium shares the service's cores."""
+    with (
+        rig.serving(rig.rf_site(), console=True) as service,
+        browser.console_page(service.console_url) as page,
+    ):
+        drawn = browser.count_pictures(page)
+        run = rig.stream(service, "zmq", events)
+        yield Measurement("Console pictures drawn by Chromium", drawn() / seconds, "a second", at_least=20)
+        yield Measurement("The same: grade, median", run.grade_ms[0], "ms", detail=str(run))
+
+
 @contextmanager
-def _console_viewer(service: LocalService) -> Iterator[list[int]]:
-    """Pulls updates as the page does. Yields the sizes of those that hold a picture."""
-    pictures: list[int] = []
+def _console_viewer(service: LocalService) -> Iterator[None]:
+    """Pull updates as the page does, and draw nothing, as if the page were on another machine."""
     pull = json.dumps({"maps": ["rf.bmode", "rf.malignancy", "rf.confidence"]})
     with connect(f"ws://127.0.0.1:{service.console_port}/stream", max_size=None, proxy=None) as socket:
 
         def watch() -> None:
-            socket.send(pull)
-            for update in socket:
-                if isinstance(update, bytes) and b"rf.bmode" in update:
-                    pictures.append(len(update))
-                with suppress(ConnectionClosed):
+            with suppress(ConnectionClosed):
+                socket.send(pull)
+                for _ in socket:
                     socket.send(pull)
 
         threading.Thread(target=watch, daemon=True).start()
-        yield pictures
+        yield
