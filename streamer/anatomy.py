@@ -76,11 +76,6 @@ class CaseAnatomy:
         self.gland_revision = 0
         """Counts the times that the gland has changed, or has shifted by more than _SHIFTED_MM."""
 
-    @property
-    def gland_surface(self) -> Surface | None:
-        """The gland as it was given."""
-        return None if self.gland is None else self._surfaces[self.gland]
-
     def apply(self, event: Anatomy) -> None:
         """Take new surfaces, or raise RefusedError and change nothing."""
         check_anatomy(event)
@@ -124,7 +119,7 @@ class CaseAnatomy:
 
     def placed_by(self, to_world: Floats) -> RegisteredAnatomy:
         """Return the surfaces with another transform, such as a registration that has since gone stale."""
-        return RegisteredAnatomy(self.gland_surface, self._lesions(), to_world)
+        return RegisteredAnatomy(self._gland_surface, self._lesions(), to_world)
 
     def for_next_case(self, arrival: float, last_activity: float) -> Anatomy | None:
         """Return the surfaces that came after the last activity. Earlier ones were the last patient's."""
@@ -133,16 +128,26 @@ class CaseAnatomy:
         lesions = tuple(each for each in self._lesions() if each.surface in recent.values())
         return Anatomy(arrival=arrival, gland=gland, lesions=lesions) if gland or lesions else None
 
-    def taking_back(self, arrival: float, last_activity: float, gland: Surface | None) -> list[Command]:
-        """Return the commands that put this gland back, and remove the lesions since the last activity."""
-        late = {key for key, came in self._arrivals.items() if came > last_activity}
-        commands: list[Command] = [
-            TargetEdit(arrival=arrival, name=state.name, remove=True)
-            for state in self._targets.lesions
-            if state.lesion in late
-        ]
-        if self.gland != (gland and checksum(gland)):
-            commands.append(Anatomy(arrival=arrival, gland=gland, remove_gland=gland is None))
+    def as_given(self, arrival: float) -> Anatomy:
+        """Return an event that gives the present gland, and each lesion under the name that it came with."""
+        names = [state.given.name for state in self._targets.lesions]
+        lesions = tuple(replace(each, name=name) for each, name in zip(self._lesions(), names, strict=True))
+        return Anatomy(arrival=arrival, gland=self._gland_surface, lesions=lesions)
+
+    def back_to(self, earlier: Anatomy, arrival: float) -> list[Command]:
+        """Return the commands that undo the surfaces which have come since `as_given` returned `earlier`."""
+        before = {lesion.name: lesion for lesion in earlier.lesions}
+        commands: list[Command] = []
+        replaced = []
+        for state in self._targets.lesions:
+            if (lesion := before.get(state.given.name)) is None:
+                commands.append(TargetEdit(arrival=arrival, name=state.name, remove=True))
+            elif checksum(lesion.surface) != state.lesion:
+                replaced.append(lesion)
+        if replaced or self.gland != (earlier.gland and checksum(earlier.gland)):
+            commands.append(
+                replace(earlier, arrival=arrival, lesions=tuple(replaced), remove_gland=not earlier.gland)
+            )
         return commands
 
     def restore(self, resume: Resume) -> None:
@@ -150,6 +155,10 @@ class CaseAnatomy:
         self._surfaces = {checksum(surface): surface for surface in resume.surfaces}
         self.gland = resume.snapshot.gland if resume.snapshot.gland in self._surfaces else None
         self._targets.forget_lesions_but(self._surfaces)
+
+    @property
+    def _gland_surface(self) -> Surface | None:
+        return None if self.gland is None else self._surfaces[self.gland]
 
     def _lesions(self) -> tuple[Lesion, ...]:
         levels = {target.id: target.mri for target in self._targets.placed}

@@ -6,11 +6,11 @@ scanner's clock may be set, or be wrong, at any moment.
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from sonograde.models.anatomy import Surface
 from sonograde.models.risk import RiskModel
 from sonograde.streamer.anatomy import CaseAnatomy
+from sonograde.streamer.between_patients import LateEvents
 from sonograde.streamer.counters import FrameCounters
 from sonograde.streamer.events import (
     Anatomy,
@@ -53,16 +53,6 @@ class CaseOverError(Exception):
     """The event belongs to the next case, and has not been applied."""
 
 
-@dataclass
-class _LastSeen:
-    """What was surely this patient's at the last activity. All that came since may be the next one's."""
-
-    activity: float
-    label: str | None
-    gland: Surface | None
-    has_new_plan: bool = False
-
-
 class Case:
     """Applies each event to the part that it concerns, and returns the results that have changed."""
 
@@ -87,7 +77,7 @@ class Case:
         """The way into each stream, by the name of its method."""
         self._by_device = {each.settings.device: each for each in self.inputs.values()}
         self._finishers = {name: MapFinisher(active.method) for name, active in methods.items()}
-        self._last_seen: _LastSeen | None = None
+        self._late: LateEvents | None = None
         self._last_list: tuple[Target, ...] = ()
         self._started: float | None = None
         self._resumed = False
@@ -108,7 +98,7 @@ class Case:
         if isinstance(event, Command) and not self.is_meant_by(event):
             raise RefusedError(f"it was meant for case {event.case}, and this is case {self.number}")
         if isinstance(event, Targets | Anatomy | CaseLabel):
-            self._note_last_seen(event)
+            self._note_if_late(event)
         match event:
             case Frame():
                 self._take_frame(event)
@@ -183,17 +173,18 @@ class Case:
             events.append(anatomy)
         return events
 
-    def take_back(self) -> list[tuple[Event, list[Result]]]:
-        """Rid a case that has timed out of the label and the anatomy that may be the next patient's.
+    def take_back(self, mark: Mark | None) -> list[tuple[Event, list[Result]]]:
+        """Rid a case that is ending of the label and the anatomy that may be the next patient's.
 
-        Returns the events that did so, each with its results.
+        `mark` is the mark that ends it, or None for a time-out. Returns the events that did so, each with its
+        results.
         """
-        seen = self._last_seen
-        if seen is None or seen.activity != self._last_activity:
+        late = self._late
+        if late is None or late.activity != self._last_activity:
             return []
-        commands = self.anatomy.taking_back(self._now, seen.activity, seen.gland)
-        if self._record.label != seen.label:
-            commands.append(CaseLabel(arrival=self._now, label=seen.label or ""))
+        commands = self.anatomy.back_to(late.anatomy, self._now)
+        if (label := late.label_to_keep(self._record.label, mark)) != self._record.label:
+            commands.append(CaseLabel(arrival=self._now, label=label or ""))
         return [(command, self.apply(command)) for command in commands]
 
     def shows_no_tissue(self, stream: str) -> bool:
@@ -248,7 +239,7 @@ class Case:
         for stream_input in self.inputs.values():
             stream_input.pass_time(arrival, bolus_expired)
 
-    def _note_last_seen(self, event: Targets | Anatomy | CaseLabel) -> None:
+    def _note_if_late(self, event: Targets | Anatomy | CaseLabel) -> None:
         """Remember the label and the gland, before an event that follows the last activity changes them."""
         if isinstance(event, Targets):
             before, self._last_list = self._last_list, event.targets
@@ -256,13 +247,10 @@ class Case:
                 return
         if self._last_activity is None or event.arrival <= self._last_activity:
             return
-        if self._last_seen is None or self._last_seen.activity != self._last_activity:
-            self._last_seen = _LastSeen(self._last_activity, self._record.label, self.anatomy.gland_surface)
-        seen = self._last_seen
-        if not isinstance(event, CaseLabel):
-            seen.has_new_plan = True
-        elif not seen.has_new_plan and event.label.strip() != seen.label:
-            seen.label = None  # this may correct it, or be the next patient's
+        if self._late is None or self._late.activity != self._last_activity:
+            anatomy = self.anatomy.as_given(event.arrival)
+            self._late = LateEvents(self._last_activity, self._record.label, anatomy)
+        self._late.note(event)
 
     def _take_frame(self, frame: Frame) -> None:
         if stream_input := self._by_device.get(frame.device):

@@ -81,7 +81,7 @@ class Engine:
         self.refusal: str | None = None
         """Why the event that was pushed last was refused, if it was."""
         self.taken_back: list[tuple[Event, list[Result]]] = []
-        """If that event found the case timed out: the events that ended the old case, with results."""
+        """If that event ended a case: the events that `Case.take_back` gave that case, with their results."""
         self._counters = FrameCounters(settings.devices)
         self._long_names = settings.long_names
         self._maps = {name: PublishedMaps() for name in self.streams}
@@ -132,7 +132,7 @@ class Engine:
             labelled: list[Event] = (
                 [CaseLabel(arrival=event.arrival, label=event.label)] if event.label else []
             )
-            results = self._next_case(event, keep=labelled)
+            results = self._next_case(event.arrival, keep=labelled, mark=event)
         else:
             results = self._apply(event)
         for name, stream_input in self._case.inputs.items():
@@ -218,11 +218,7 @@ class Engine:
             results = self._case.apply(event)
         except CaseOverError:
             # The targets stay: they may have been sent for the next patient.
-            keep = self._case.for_next_case(event.arrival)
-            self.taken_back = self._case.take_back()
-            last = (result for _, results in self.taken_back for result in results)
-            withdrawn: list[Result] = [result for result in last if not isinstance(result, Scene)]
-            withdrawn += self._next_case(event, keep)
+            withdrawn = self._next_case(event.arrival, keep=self._case.for_next_case(event.arrival))
             self._carry_over.append(event)
             return withdrawn + self._apply(event)
         except RefusedError as refusal:
@@ -245,14 +241,17 @@ class Engine:
         self._health.fault(what, f"A {what} message was refused: {why}.", arrival)
         self._case.targets.remove_moved(refused)
 
-    def _next_case(self, cause: Event, keep: list[Event]) -> list[Result]:
+    def _next_case(self, arrival: float, keep: list[Event], mark: Mark | None = None) -> list[Result]:
         """Close the case and open the next, which is given the known frame sizes and the events to `keep`."""
         old = self._case
+        self.taken_back = old.take_back(mark)
         self._case = self._new_case(old.number + 1)
-        numbered = CaseNumber(arrival=cause.arrival, case=self._case.number)
-        self._carry_over = [numbered, *old.sizes(cause.arrival), *keep]
+        self._carry_over = [CaseNumber(arrival=arrival, case=self._case.number), *old.sizes(arrival), *keep]
         self._health.case_began()
-        results = old.close("A new case has begun.")
+        if self.taken_back:
+            self._health.took_back(old.number, arrival)
+        results = [each for _, last in self.taken_back for each in last if not isinstance(each, Scene)]
+        results += old.close("A new case has begun.")
         for event in self._carry_over:
             results += self._case.apply(event)
         return results

@@ -72,6 +72,14 @@ class HealthMonitor:
         self.clear_fault("mark")
         self._notice = None
 
+    def took_back(self, case: int, arrival: float) -> None:
+        """Tell the room that a finished case did not keep a late label or surface."""
+        text = (
+            f"A label or anatomy came after case {case}'s last scan, and was left out of its record. "
+            "Check that this case has its own."
+        )
+        self._notice = arrival, text
+
     def resumed(self, resume: Resume) -> None:
         """Tell the room that a case was resumed, since the patient may have changed meanwhile."""
         snapshot = resume.snapshot

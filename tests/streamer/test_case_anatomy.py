@@ -248,3 +248,42 @@ def test_a_list_that_came_for_the_next_patient_outlasts_that_patients_lesions():
     room.wait(600)
     room.send(Anatomy, lesions=(Lesion("L", ball((0, 9, 0), 2, 1)),))
     assert names(room) == ["T", "L"]
+
+
+def label(text, **fields):
+    return CaseLabel, {"label": text, **fields}
+
+
+NEXT_LIST = Targets, {"targets": (Target("next", (0, 9, 0)),)}
+
+
+@pytest.mark.parametrize(
+    ("own", "late", "next_label", "kept"),
+    [
+        (None, [label("A")], None, "A"),
+        (None, [label("A")], "B", "A"),
+        ("typo", [label("A", case=2)], None, "A"),
+        (None, [label("A", case=2), NEXT_LIST], None, "A"),
+        ("A", [label("B"), label("A")], None, "A"),
+        ("A", [NEXT_LIST, label("B")], None, "A"),
+        ("A", [label("B")], "B", "A"),
+        ("A", [label("B")], None, None),
+        ("typo", [label("A", case=2), label("B")], "B", "A"),
+        (None, [label("B")], "B", None),
+        (None, [label("B"), NEXT_LIST], None, None),
+    ],
+)
+def test_a_finished_case_does_not_keep_a_label_that_may_be_the_next_patients(own, late, next_label, kept):
+    room = Room()
+    room.send(Mark, what="case", label=own)
+    room.target()
+    room.send(Mark, what="core", target="T")
+    room.wait(100)
+    for kind, fields in late:
+        room.send(kind, **fields)
+    last_given = room.state.get("findings").label
+    room.send(Mark, what="case", label=next_label)
+    *_, finished = (each for each in room.results if each.type == "findings" and each.case == 2)
+    assert (finished.label, len(finished.cores)) == (kept, 1)
+    assert room.state.get("scene").label == next_label
+    assert bool(room.health().notices) == (kept != last_given)

@@ -172,3 +172,22 @@ def test_what_came_between_two_patients_is_not_given_to_the_wrong_one(tmp_path, 
         radius_mm = round(anatomy.gland.vertices_mm[:, 0].max())
         assert (contents.label, radius_mm, [each.name for each in anatomy.lesions]) == expected
         assert "Check passed" in run("analyze", recording.path, "--check").output
+
+
+def test_a_plan_that_comes_before_the_case_mark_is_not_left_in_the_last_patients_record(tmp_path):
+    def plan(arrival, radius_mm, *names):
+        lesions = tuple(OutlinedLesion(name, ball((0, 20, 0), radius_mm / 5, 1)) for name in names)
+        return Anatomy(arrival=arrival, gland=ball((0, 20, 0), radius_mm, 1), lesions=lesions)
+
+    events = [
+        *(CaseLabel(arrival=0, label="A"), TARGETS, plan(0, 10, "L1"), core(3)),
+        plan(100, 30, "L1", "L2"),
+        CaseLabel(arrival=101, label="B"),
+        Mark(arrival=102, what="case"),
+    ]
+    (path,) = record(tmp_path, RF_SITE, read_models(RF_SITE), events)
+    contents = ProcedureContents(Recording(path))
+    anatomy = contents.record.anatomy
+    surfaces = anatomy.gland, *(each.surface for each in anatomy.lesions)
+    assert (contents.label, [round(each.vertices_mm[:, 0].max()) for each in surfaces]) == ("A", [10, 2])
+    assert "Check passed" in run("analyze", path, "--check").output

@@ -56,8 +56,24 @@ export function labelCase() {
     title: `Label case ${store.scene.case}`,
     detail: "The label is recorded, and goes into the sheet. Use a study number, not the patient's name.",
     text: store.scene.label ?? "",
-    onEnter: (label) =>
-      sendCommand({ type: "case_label", label }, { description: "labelling the case", done: "Label saved" }),
+    onEnter: saveLabel,
+  });
+}
+
+/** A case that has cores or a label may be finished, so the operator says whose the new label is. */
+function saveLabel(label) {
+  const save = () =>
+    sendCommand({ type: "case_label", label }, { description: "labelling the case", done: "Label saved" });
+  if (!label || !(store.cores.length || store.scene.label)) return save();
+  ask({
+    title: `Whose label is ${label}?`,
+    detail: "Starting the next case clears this patient's targets, grades and maps.",
+    answers: [
+      { label: "This patient's", act: save },
+      { label: "The next patient's: start next case", act: () => startCase(label) },
+    ],
+    proposesNone: true,
+    unanswered: "The label was not saved.",
   });
 }
 
@@ -117,13 +133,16 @@ export function markBolus() {
   confirm("Mark another injection?", detail, "Mark injection", inject);
 }
 
+function startCase(label) {
+  mark({ what: "case", label }, { description: "the next case", done: "New case started" });
+}
+
 export function nextCase() {
-  const start = () => mark({ what: "case" }, { description: "the next case", done: "New case started" });
   confirm(
     "Start the next case?",
     "This patient's targets, grades and maps are cleared.",
     "Start next case",
-    start,
+    () => startCase(),
   );
 }
 

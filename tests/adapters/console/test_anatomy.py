@@ -176,6 +176,19 @@ def test_typed_text_is_no_shortcut_and_never_reaches_the_next_case(page, fed):
     assert [(edit.name, edit.new_name) for edit in fed.events] == [("A", "scanny ci 11")]
 
 
+@pytest.mark.parametrize(
+    ("answer", "kind"), [("This patient's", "CaseLabel"), ("The next patient's", "Mark")]
+)
+def test_a_second_label_is_not_saved_until_the_operator_says_whose_it_is(page, fed, answer, kind):
+    fed.publish(replace(scene(), label="P017"))
+    expect(page.locator("#case")).to_contain_text("P017")
+    page.click("#case")
+    page.keyboard.type("P018\ny")
+    page.locator("#answers").get_by_text(answer).click()
+    said(page, "✓")
+    assert [(type(each).__name__, each.label, each.case) for each in fed.events] == [(kind, "P018", 1)]
+
+
 def test_a_drawn_region_gives_its_mean_curve_fit_and_parameters(page, fed):
     times_s = np.arange(60.0)
     fit = {"fitted_db": np.sqrt(times_s), "fit_end_s": 31.5, "parameters": {"kappa": 0.75, "pt": 12.34}}
