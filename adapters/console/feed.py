@@ -2,11 +2,14 @@
 
 Nothing is queued for a viewer. It asks when it has drawn the last update, and gets what is true by then, so
 a slow one gets fewer pictures and one that has stopped asking costs nothing.
+
+While pictures flow, a frame's grades travel with its picture, which follows them by some milliseconds. So the
+console's thread sleeps while the links send the grades, and a page is drawn once a frame.
 """
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -24,6 +27,8 @@ STALL_S = 2.0
 """The engine publishes at least once a second. After this much silence its state may be stale."""
 _GIVE_WAY_S = 0.004
 """Before an update is encoded, the links get this long with the GIL to send the same results."""
+_NEXT_MAP_S = 0.06
+"""After an update with a map, other results wait this long for the next one. It spans a frame at 20 Hz."""
 
 
 @dataclass(eq=False)
@@ -35,6 +40,10 @@ class _Viewer:
     spectrum: str | None = None
     sent: dict[Key, Result] = field(default_factory=dict)
     woken: asyncio.Event = field(default_factory=asyncio.Event)
+    is_waiting: bool = False
+    """Whether its request has found nothing to send, so that the engine's thread must wake it."""
+    map_timeout: asyncio.TimerHandle | None = None
+    """Is set while only a map is worth an update."""
 
     def ask(self, pull: Pull) -> None:
         """Take a request. Maps that it omits, and a grade whose spectrum it now wants, count as unsent."""
@@ -49,9 +58,29 @@ class _Viewer:
         self.woken.set()
 
     def take_changes(self, state: State, pull: Pull) -> list[Result]:
-        """Return the wanted results that the viewer does not have yet, and count them as sent."""
-        held, self.sent = self.sent, _wanted(state.snapshot(), pull)
-        return [result for key, result in self.sent.items() if held.get(key) is not result]
+        """Return the results that answer the request, and count them as sent, or none if it must wait."""
+        wanted = _wanted(state.snapshot(), pull)
+        changes = [result for key, result in wanted.items() if self.sent.get(key) is not result]
+        if not self.is_due(changes):
+            return []
+        if _has_map(changes):
+            if self.map_timeout:
+                self.map_timeout.cancel()
+            self.map_timeout = asyncio.get_running_loop().call_later(_NEXT_MAP_S, self._stop_expecting_map)
+        self.sent, self.pull, self.is_waiting = wanted, None, False
+        return changes
+
+    def is_due(self, results: Sequence[Result]) -> bool:
+        """Return whether these new results are worth an update now."""
+        return _has_map(results) if self.map_timeout else bool(results)
+
+    def _stop_expecting_map(self) -> None:
+        self.map_timeout = None
+        self.woken.set()
+
+
+def _has_map(results: Iterable[Result]) -> bool:
+    return any(isinstance(result, Map) for result in results)
 
 
 def _wanted(results: Iterable[Result], pull: Pull) -> dict[Key, Result]:
@@ -68,9 +97,9 @@ class Feed:
         self._state = state
         self._loop = loop
         self._refusals = refusals
-        self._viewers: set[_Viewer] = set()
+        self._viewers: frozenset[_Viewer] = frozenset()
+        """Is replaced and never changed, since the engine's thread reads it."""
         self._published_at = time.monotonic()
-        self._awaited = False
 
     @property
     def viewer_count(self) -> int:
@@ -80,13 +109,14 @@ class Feed:
     def stalled(self) -> bool:
         return time.monotonic() - self._published_at > STALL_S
 
-    def changed(self) -> None:
-        """Called on the engine's thread. It wakes the console's only if a viewer is waiting."""
+    def publish(self, results: Sequence[Result]) -> None:
+        """On the engine's thread, wake the viewers that wait for these results, which the state holds."""
         self._published_at = time.monotonic()
-        if self._awaited:
-            self._awaited = False
-            with suppress(RuntimeError):  # the console has closed
-                self._loop.call_soon_threadsafe(self._loop.call_later, _GIVE_WAY_S, self._wake_all)
+        for viewer in self._viewers:
+            if viewer.is_waiting and viewer.is_due(results):
+                viewer.is_waiting = False
+                with suppress(RuntimeError):  # the console has closed
+                    self._loop.call_soon_threadsafe(self._loop.call_later, _GIVE_WAY_S, viewer.woken.set)
 
     async def serve(self, socket: WebSocket) -> None:
         """Answer one viewer's requests until it leaves."""
@@ -95,7 +125,7 @@ class Feed:
             await self._refuse(socket, "too_many_viewers", f"It already has {MAX_CLIENTS} viewers.")
             return
         viewer = _Viewer()
-        self._viewers.add(viewer)
+        self._viewers |= {viewer}
         try:
             async with asyncio.TaskGroup() as tasks:
                 answering = tasks.create_task(self._answer(socket, viewer))
@@ -107,25 +137,18 @@ class Feed:
         except* WebSocketDisconnect:
             pass
         finally:
-            self._viewers.remove(viewer)
+            self._viewers -= {viewer}
 
     async def _refuse(self, socket: WebSocket, reason: str, words: str) -> None:
         self._refusals.note(reason)
         with suppress(WebSocketDisconnect, RuntimeError):  # it has left already
             await socket.close(status.WS_1008_POLICY_VIOLATION, words)
 
-    def _wake_all(self) -> None:
-        for viewer in self._viewers:
-            viewer.woken.set()
-
     async def _answer(self, socket: WebSocket, viewer: _Viewer) -> None:
         while await viewer.woken.wait():
             viewer.woken.clear()
             if (pull := viewer.pull) is None:
                 continue
-            # Set before the state is read, so that no change can fall between the two.
-            self._awaited = True
+            viewer.is_waiting = True  # set before the state is read, so that no change falls between the two
             if not self.stalled and (changes := viewer.take_changes(self._state, pull)):
-                viewer.pull = None
-                self._awaited = any(other.pull for other in self._viewers)
                 await socket.send_bytes(encode_update(changes, pull))

@@ -54,8 +54,7 @@ class Console:
         self._web_server = WebServer(guard, port, credentials.tls if credentials else None, loop)
 
     def publish(self, results: Sequence[Result]) -> None:
-        """Wake the viewers. They read the state, which already holds these results."""
-        self._feed.changed()
+        self._feed.publish(results)
 
     def close(self) -> None:
         self._web_server.close()

@@ -23,7 +23,7 @@ import { drawStage } from "./stage.js";
 import { caseKey, keepOnlyMaps, markDisconnected, store, takeResults } from "./store.js";
 import { openStream } from "./stream.js";
 import { drawSuggestionButton } from "./suggestions.js";
-import { drawTargetPanel } from "./target-panel.js";
+import { drawTargetPanel, wantedSpectrum } from "./target-panel.js";
 
 // The stage measures the page, so it comes after the parts that change it.
 const VIEWS = {
@@ -71,7 +71,7 @@ function cancelInput(why) {
 function pull() {
   requestedMaps = wantedMaps();
   keepOnlyMaps(requestedMaps); // the others would go stale unseen
-  const request = JSON.stringify({ maps: requestedMaps, spectrum: choices.selected });
+  const request = JSON.stringify({ maps: requestedMaps, spectrum: wantedSpectrum() });
   if (request !== pendingPull) send(request);
   pendingPull = request;
 }

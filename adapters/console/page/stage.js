@@ -32,7 +32,8 @@ export function drawStage() {
   setAttribute(byId("flip"), "aria-pressed", choices.flipped.includes(layers.stream));
   const counts = layers.overlay && countPixels(layers.overlay, layers.confidence, shownThreshold());
   describe(layers, counts);
-  drawLegend(counts?.known ? layers.overlay : undefined);
+  show(byId("colour-key"), counts?.known);
+  if (counts?.known) drawLegend(layers.overlay);
   show(byId("roi-key"), layers.stream === "rf" && store.health?.streams.rf?.model);
   const { stream, frame, picture, overlay, confidence } = layers;
   const kinds = outlinesOf(picture)?.outlines.map(({ kind }) => kind) ?? [];
@@ -184,15 +185,17 @@ function sliderNote({ known, hidden, unjudged }) {
   return unjudged ? "The slider leaves pixels that have no confidence yet." : "";
 }
 
-const drawLegend = whenChanged((map) => {
-  show(byId("colour-key"), map);
-  if (!map) return;
+function drawLegend(map) {
   const { ramp, low, high, fades } = scaleOf(map);
   const [stream, parameter] = map.name.split(".");
   const title = fades ? `Malignancy by ${STREAMS[stream]}. Fainter is less sure` : mapTitle(parameter);
   setText(byId("key-title"), `${title}. Clear is unknown`);
   setText(byId("key-low"), fades ? "0 benign" : formatNumber(low));
   setText(byId("key-high"), fades ? "1 malignant" : formatNumber(high));
+  drawColourBar(ramp);
+}
+
+const drawColourBar = whenChanged((ramp) => {
   const bar = new ImageData(
     Uint8ClampedArray.from(ramp.flatMap(([red, green, blue]) => [red, green, blue, 255])),
     256,

@@ -10,15 +10,20 @@ const showMri = buttonGroup("mri", (level) => setMri(choices.selected, level));
 byId("rename").addEventListener("click", () => renameTarget(targetNamed(choices.selected)));
 byId("remove").addEventListener("click", () => removeTarget(choices.selected));
 
+/** Names the target whose spectrum is shown, if one is. */
+export function wantedSpectrum() {
+  const rf = store.health?.streams.rf;
+  return rf && !rf.model ? choices.selected : undefined;
+}
+
 export function drawTargetPanel() {
   const target = targetNamed(choices.selected);
   show(byId("selection"), target);
   if (!target) return;
   setText(byId("selection-name"), taggedName(target.name));
   showMri(target.mri ?? "none");
-  const rf = store.health?.streams.rf;
-  show(byId("spectrum"), rf && !rf.model);
-  drawSpectrum(store.grades.get(target.name)?.spectrum, innerWidth, innerHeight);
+  show(byId("spectrum"), wantedSpectrum());
+  if (wantedSpectrum()) drawSpectrum(store.grades.get(target.name)?.spectrum, innerWidth, innerHeight);
 }
 
 const drawSpectrum = whenChanged((spectrum = []) => {

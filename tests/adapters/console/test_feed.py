@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+from sonograde.adapters.console import feed
 from sonograde.streamer.limits import MAX_CLIENTS
 from sonograde.streamer.results import Grade
 from support.console import graded, placed, pull, scene
@@ -131,3 +132,17 @@ def test_publishing_after_closing_is_harmless(fed):
         fed.publish(picture(1))
         with pytest.raises(ConnectionClosed):
             list(iter(lambda: viewer.recv(30), None))
+
+
+def test_while_pictures_flow_a_grade_waits_for_its_picture(fed, monkeypatch):
+    monkeypatch.setattr(feed, "_NEXT_MAP_S", 60)
+    fed.publish(scene(A=(0, 0, 0)), picture(1))
+    with fed.viewer() as viewer, fed.viewer() as mapless:
+        pull(viewer, maps=["rf.bmode"])
+        pull(mapless)
+        fed.publish(graded("A"))
+        assert of_type("grade", pull(mapless))
+        with pytest.raises(TimeoutError):
+            pull(viewer, timeout_s=0.05, maps=["rf.bmode"])
+        fed.publish(picture(2))
+        assert {"grade", "map"} <= {result["type"] for result in pull(viewer, maps=["rf.bmode"])}
