@@ -28,6 +28,6 @@ export function drawContrast() {
   setText(byId("bolus-origin"), bolusClock(bolus) && `Bolus ${bolus.number}, from ${since}`);
   setText(byId("bolus-state"), headline);
   setText(byId("bolus-reason"), reason);
-  byId("bolus-progress").value = streamHealth("dce")?.progress ?? 0;
+  byId("bolus-progress").value = bolus?.state === "complete" ? 1 : (streamHealth("dce")?.progress ?? 0);
   byId("bolus").classList.toggle("failed", ["interrupted", "never_arrived"].includes(bolus?.state));
 }

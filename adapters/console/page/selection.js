@@ -111,5 +111,5 @@ function followProbe(selected) {
   if (performance.now() - candidate.since < DWELL_MS) return;
   setSelection(alone);
   changedByPageAt = performance.now();
-  warn(`${alone.name} is now selected: the probe has come to its plane.`);
+  warn(`${alone.name} is now selected, since the probe came to its plane.`);
 }
