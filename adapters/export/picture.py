@@ -1,19 +1,21 @@
 """Draws a map in colour over its ultrasound picture, as a PNG with a legend and a scale bar.
 
 Everything is placed in pixels of the PNG. The "canvas" is the part that shows the scan plane: it has square
-pixels, and a caption above and a legend below it. matplotlib is imported only when something is drawn, so
-that `serve` starts without it.
+pixels, and a caption above and a legend below it. Pillow draws it, several times faster than a matplotlib
+figure. matplotlib gives the colour maps and the font, and is imported only when something is drawn, so that
+`serve` starts without it.
 """
 
 import io
-import warnings
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.dce.fan import exported_fan
@@ -25,9 +27,7 @@ from sonograde.streamer.stream import PLANE_TOLERANCE_MM
 from sonograde.streamer.transforms import apply
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.colors import Colormap
-    from matplotlib.figure import Figure
 
 _WIDTH_PX = 720
 """The PNG's width, and the length of the canvas's longer side."""
@@ -35,8 +35,8 @@ _CAPTION_PX = 34
 _LEGEND_PX = 58
 _MARGIN_PX = 10
 _COLOUR_BAR_PX = 280
-_DPI = 72
-"""At this resolution a point, in which matplotlib measures lines and text, is one pixel."""
+_FONT_PX = 14
+_RING_PX = 7
 _OPACITY = 0.55
 """The opacity of a map over a picture, which leaves the anatomy visible."""
 _RISK_COLOURS = ("#285adc", "#ebe146", "#dc1e1e")
@@ -45,8 +45,6 @@ _CLASS_COLOURS = {"benign": "#285adc", "other": "#5ac8dc", "G3": "#f5be32", "G4"
 _SCALE_BAR_MM = 10
 _STRIP_MM = (2, 10)
 """The size of the graded strip, across the needle and along it."""
-_TEXT: dict[str, Any] = {"color": "white", "fontsize": 14, "parse_math": False, "usetex": False}
-"""A target's name is the user's text, so it is never parsed as a formula."""
 
 
 def overlay_png(
@@ -61,41 +59,40 @@ def overlay_png(
     `targets` are labels at world positions. A target or a picture that lies in another plane is left out.
     Each target is a ring or, when the needle's angle is given, the strip that was graded.
     """
-    from matplotlib.figure import Figure
-
     spec = spec_of(overlay.name, methods)
     if picture is not None and not in_one_plane(overlay, picture):
         picture = None
-    world_to_canvas, (columns, rows), pixel_mm = _canvas(picture or overlay)
-    height = _CAPTION_PX + rows + _LEGEND_PX
-    figure = Figure(figsize=(_WIDTH_PX / _DPI, height / _DPI), dpi=_DPI, facecolor="black")
-    page = figure.add_axes((0, 0, 1, 1), xlim=(0, _WIDTH_PX), ylim=(height, 0))
-    left = (_WIDTH_PX - columns) // 2
-    canvas = page.inset_axes(
-        (left, _CAPTION_PX, columns, rows), transform=page.transData, xlim=(0, columns), ylim=(rows, 0)
-    )
-    for axes in (page, canvas):
-        axes.set_axis_off()
+    world_to_canvas, size, pixel_mm = _canvas(picture or overlay)
+    page = Image.new("RGB", (_WIDTH_PX, _CAPTION_PX + size[1] + _LEGEND_PX))
+    corner, legend_top = ((_WIDTH_PX - size[0]) // 2, _CAPTION_PX), page.height - _LEGEND_PX + 12
+    pen = ImageDraw.Draw(page)
+    pen.font = _font()
 
     if picture:
-        grey = within_fan(picture).pixels
-        _show(canvas, grey, world_to_canvas @ unit_normal(picture), "bilinear", cmap="gray", vmin=0, vmax=255)
+        grey, to_canvas = within_fan(picture).pixels, world_to_canvas @ unit_normal(picture)
+        page.paste(_on_canvas(grey, to_canvas, size, Image.Resampling.BILINEAR), corner)
     if not spec.is_picture:
         colours, (low, high) = colour_map(overlay.name), value_range(overlay, spec)
         values = overlay.pixels.astype(float)
         known = values > 0 if overlay.name == "rf.class" else np.isfinite(values)
         rgba = colours((np.where(known, values, low) - low) / (high - low), bytes=True)
         rgba[..., 3] = known * round(255 * (_OPACITY if picture else 1))
-        _show(canvas, rgba, world_to_canvas @ unit_normal(overlay), "nearest")
-        _draw_legend(page, spec, colours, (low, high), top=height - _LEGEND_PX + 12)
+        tint = _on_canvas(rgba, world_to_canvas @ unit_normal(overlay), size, Image.Resampling.NEAREST)
+        page.paste(tint, corner, tint)
+        bar = colours(np.tile(np.linspace(0, 1, _COLOUR_BAR_PX), (12, 1)), bytes=True)
+        page.paste(Image.fromarray(bar), (_MARGIN_PX, legend_top))
+        _label_colour_bar(pen, spec, (low, high), legend_top + 18)
     for label, position in targets:
         x, y, off_plane_mm = apply(world_to_canvas, position)
-        if abs(off_plane_mm) <= PLANE_TOLERANCE_MM and 0 <= x < columns and 0 <= y < rows:
+        if abs(off_plane_mm) <= PLANE_TOLERANCE_MM and 0 <= x < size[0] and 0 <= y < size[1]:
             strip = None if needle_angle_deg is None else _strip_corners(overlay, position, needle_angle_deg)
-            _draw_target(canvas, label, (x, y), None if strip is None else apply(world_to_canvas, strip))
-    _draw_caption(page, overlay, spec)
-    _draw_scale_bar(page, pixel_mm, top=height - _LEGEND_PX + 18)
-    return _as_png(figure)
+            on_page = None if strip is None else apply(world_to_canvas, strip)[:, :2] + corner
+            _draw_target(pen, label, (x + corner[0], y + corner[1]), on_page)
+    _draw_caption(pen, overlay, spec)
+    _draw_scale_bar(pen, pixel_mm, legend_top + 6)
+    png = io.BytesIO()
+    page.save(png, "PNG", compress_type=zlib.Z_RLE)  # speckle has no repeats that are worth a search
+    return png.getvalue()
 
 
 def unit_normal(shown: Map) -> Floats:
@@ -161,79 +158,66 @@ def colour_map(name: str) -> "Colormap":
     return colormaps["viridis"]
 
 
-def _show(axes: "Axes", pixels: Array, index_to_axes: Floats, interpolation: str, **style: Any) -> None:
-    """Draw an image where a (4, 4) matrix puts its pixels, and leave the limits of the axes as they are."""
-    from matplotlib.transforms import Affine2D
-
-    in_plane = Affine2D(index_to_axes[np.ix_((0, 1, 3), (0, 1, 3))])
-    axes.imshow(
-        pixels,
-        transform=in_plane + axes.transData,
-        origin="upper",
-        aspect="auto",
-        interpolation=interpolation,
-        **style,
+def _on_canvas(
+    pixels: Array, index_to_canvas: Floats, size: tuple[int, int], resample: Image.Resampling
+) -> Image.Image:
+    """Return an image of the canvas's size, with these pixels where a (4, 4) matrix puts them."""
+    to_index = np.linalg.inv(index_to_canvas[np.ix_((0, 1, 3), (0, 1, 3))])[:2]
+    to_index[:, 2] += 0.5  # Pillow counts from a pixel's corner, and an index names its centre
+    return Image.fromarray(pixels).transform(
+        size, Image.Transform.AFFINE, to_index.ravel().tolist(), resample
     )
 
 
-def _draw_target(canvas: "Axes", label: str, centre: tuple[float, float], strip: Floats | None) -> None:
-    from matplotlib.patches import Circle, Polygon
-    from matplotlib.patheffects import withStroke
+@cache
+def _font() -> ImageFont.FreeTypeFont:
+    """Load DejaVu Sans, since Pillow's own font lacks the ² and × of units and the letters of many names."""
+    from matplotlib import get_data_path
 
-    black_edge = [withStroke(linewidth=4, foreground="black")]
-    outline = Circle(centre, 6) if strip is None else Polygon(strip[:, :2])
-    outline.set(fill=False, edgecolor="white", linewidth=2, path_effects=black_edge)
-    canvas.add_patch(outline)
-    one_line = " ".join(label.split())
-    canvas.text(centre[0] + 11, centre[1], one_line, va="center", path_effects=black_edge, **_TEXT)
+    path = Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
+    return ImageFont.truetype(path, _FONT_PX, layout_engine=ImageFont.Layout.BASIC)
 
 
-def _draw_caption(page: "Axes", overlay: Map, spec: MapSpec) -> None:
+def _draw_target(
+    pen: ImageDraw.ImageDraw, label: str, centre: tuple[float, float], strip: Floats | None
+) -> None:
+    """Draw a ring, or the strip with these (4, 2) corners, and the label, all white with a black edge."""
+    for colour, width in (("black", 4), ("white", 2)):
+        if strip is None:
+            pen.circle(centre, _RING_PX + width / 2 - 1, outline=colour, width=width)
+        else:  # the first side is drawn again, so that every corner is joined
+            pen.line(strip[[0, 1, 2, 3, 0, 1]].ravel().tolist(), colour, width, joint="curve")
+    beside = centre[0] + _RING_PX + 4, centre[1]
+    pen.text(beside, " ".join(label.split()), anchor="lm", stroke_width=2, stroke_fill="black")
+
+
+def _draw_caption(pen: ImageDraw.ImageDraw, overlay: Map, spec: MapSpec) -> None:
     provisional = overlay.name.startswith("dce.") and not overlay.final and not spec.is_picture
     title = f"{overlay.name} at {overlay.time:.1f} s" + (", provisional" if provisional else "")
-    page.text(_MARGIN_PX, _MARGIN_PX, title, va="top", **_TEXT)
+    pen.text((_MARGIN_PX, _MARGIN_PX), title)
     warning = "SIMULATED MODEL: not for patients" if overlay.simulated else "For research use only"
-    style: dict[str, Any] = _TEXT | {"color": "orange" if overlay.simulated else "silver"}
-    page.text(_WIDTH_PX - _MARGIN_PX, _MARGIN_PX, warning, ha="right", va="top", **style)
+    colour = "orange" if overlay.simulated else "silver"
+    pen.text((_WIDTH_PX - _MARGIN_PX, _MARGIN_PX), warning, colour, anchor="ra")
 
 
-def _draw_scale_bar(page: "Axes", pixel_mm: float, top: int) -> None:
+def _draw_scale_bar(pen: ImageDraw.ImageDraw, pixel_mm: float, top: int) -> None:
     length_mm = _SCALE_BAR_MM if _SCALE_BAR_MM / pixel_mm < _WIDTH_PX / 3 else 1
     right = _WIDTH_PX - _MARGIN_PX
-    page.plot((right - length_mm / pixel_mm, right), (top, top), "white", linewidth=3, solid_capstyle="butt")
-    page.text(right, top + 14, f"{length_mm} mm", ha="right", va="top", **_TEXT)
+    pen.line((right - length_mm / pixel_mm, top, right, top), width=3)
+    pen.text((right, top + 12), f"{length_mm} mm", anchor="ra")
 
 
-def _draw_legend(
-    page: "Axes", spec: MapSpec, colours: "Colormap", ends: tuple[float, float], top: int
-) -> None:
-    """Draw the colour bar, with the names of the classes or else the values at its ends and their unit."""
+def _label_colour_bar(pen: ImageDraw.ImageDraw, spec: MapSpec, ends: tuple[float, float], top: int) -> None:
+    """Write the names of the classes, or else the values at the bar's ends and their unit."""
     left, right = _MARGIN_PX, _MARGIN_PX + _COLOUR_BAR_PX
-    bar = colours(np.linspace(0, 1, _COLOUR_BAR_PX)[np.newaxis], bytes=True)
-    page.imshow(bar, extent=(left, right, top + 12, top), aspect="auto", interpolation="nearest")
     if spec.name == "rf.class":
         width = _COLOUR_BAR_PX / len(_CLASS_COLOURS)
-        labels = [(left + (at + 0.5) * width, each, "center") for at, each in enumerate(_CLASS_COLOURS)]
+        labels = [(left + (at + 0.5) * width, each, "ma") for at, each in enumerate(_CLASS_COLOURS)]
     else:
         low, high = (f"{value:.3g}" for value in ends)
-        labels = [(left, low, "left"), ((left + right) / 2, spec.unit, "center"), (right, high, "right")]
-    for x, label, alignment in labels:
-        page.text(x, top + 20, label, ha=alignment, va="top", **_TEXT)
-
-
-def _as_png(figure: "Figure") -> bytes:
-    """Render the figure as RGB. `savefig` would add an alpha channel."""
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-
-    renderer = FigureCanvasAgg(figure)
-    with warnings.catch_warnings():
-        # A letter of a target's name that the font lacks is drawn as a box.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        renderer.draw()  # type: ignore[no-untyped-call]
-    png = io.BytesIO()
-    rgba = np.asarray(renderer.buffer_rgba())  # type: ignore[no-untyped-call]
-    Image.fromarray(rgba).convert("RGB").save(png, "PNG", compress_level=1)
-    return png.getvalue()
+        labels = [(left, low, "la"), ((left + right) / 2, spec.unit, "ma"), (right, high, "ra")]
+    for x, label, anchor in labels:
+        pen.text((x, top), label, anchor=anchor)
 
 
 @lru_cache(maxsize=2)  # many maps are drawn over one picture
