@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := models streamer adapters tools
+BY_FILE := --dist loadfile --no-loadscope-reorder
+
+# Without bytecode, each of the many processes that the tests start would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo docs test test-bounds test-wheel lint types
 
@@ -11,13 +15,14 @@ docs: .venv/.run
 	$(BIN)/python -m sonograde.tools.reference docs/reference
 
 # This includes the examples in the docstrings of models/, which tests/models/test_examples.py runs.
+# Four processes keep two cores busy, since many tests wait for a service that runs in real time.
 test: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 $(BY_FILE) $(ARGS)
 
 # numba does not tell checked kernels from unchecked ones in its cache, so these have a cache of their own.
 test-bounds: .venv/.dev
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/bounds-cache \
-		$(BIN)/pytest -n 2 --dist loadfile tests/models tests/streamer $(ARGS)
+		$(BIN)/pytest -n 2 $(BY_FILE) tests/models tests/streamer $(ARGS)
 
 # Installs a wheel in a folder outside the checkout, and runs and type-checks the example from there.
 test-wheel: .venv/.dev

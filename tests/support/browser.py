@@ -1,44 +1,17 @@
-"""Real Chromium, for the tests of pages."""
+"""Looking at a page in real Chromium, and working it as the operator does."""
 
 import base64
 import io
-import os
 import re
-import shutil
 import time
-from contextlib import contextmanager
 
 import numpy as np
-import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
 
 from support.service import wait_for
 
 A4_TEXT_PX = 680
 """The width of an A4 page within a report's margins."""
-_FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-
-
-@contextmanager
-def chromium():
-    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if program is None:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("there is no chromium on PATH")
-    expect.set_options(timeout=30_000)
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=program, args=_FLAGS) as browser,
-    ):
-        yield browser
 
 
 def picture_of(page):

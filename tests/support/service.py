@@ -1,7 +1,10 @@
 """Running the product as a user does."""
 
+import os
 import subprocess
 import time
+
+import pytest
 
 from sonograde.tools.harness.local_service import SONOGRADE
 
@@ -13,6 +16,11 @@ def sonograde(*arguments, status=0, **options):
     assert done.returncode == status, done.stdout[-2000:] + done.stderr[-4000:]
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def missing(reason):
+    """Skip a test that needs something from outside the project. In CI, fail it."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 def wait_for(condition, timeout_s=60):

@@ -31,7 +31,10 @@ from support.igtl import Peer
 from support.links import streaming
 from support.room import LESION, SCANNER, TRACKED
 
-pytestmark = pytest.mark.skipif(not hasattr(psutil, "RLIMIT_DATA"), reason="needs limits on another process")
+pytestmark = [
+    pytest.mark.seconds(25),
+    pytest.mark.skipif(not hasattr(psutil, "RLIMIT_DATA"), reason="needs limits on another process"),
+]
 
 # Only frames from a link meet the bug, and not those of the warm-up.
 WITH_A_BUG = """
@@ -273,8 +276,9 @@ def test_an_exception_in_one_pipeline_shows_in_the_status_and_the_other_grades_o
     picture = np.zeros((64, 96), np.uint8)
     with clinic.scan(), Peer.connect(clinic.service.igtl_port) as peer:
         clinic.goes_on_grading()
+        start = clinic.grade()["time"]
         for number in range(3):
-            peer.send(igtl.image("Contrast", picture, clinic.grade()["time"] + number / 100))
+            peer.send(igtl.image("Contrast", picture, start + number / 5))
             clinic.goes_on_grading()
         status = peer.until("SonogradeStatus", lambda status: "The dce pipeline failed" in status.text)
         assert status.code != 1

@@ -1,6 +1,5 @@
 """Independent peers against the running service."""
 
-import os
 import shutil
 import signal
 import subprocess
@@ -20,7 +19,9 @@ from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
 from support import igtl
 from support.igtl import Peer
 from support.links import examples, first, streaming
-from support.service import wait_for
+from support.service import missing, wait_for
+
+pytestmark = pytest.mark.seconds(15)
 
 EXAMPLES = Path("/usr/share/doc/openigtlink-examples/examples")
 SCANNER = RfScanner.sector(16)
@@ -150,8 +151,7 @@ def test_the_sender_in_the_docs_gets_a_grade(service, tmp_path):
 def cpp(tmp_path_factory):
     """Debian's example clients of the reference library, compiled."""
     if not (EXAMPLES.is_dir() and shutil.which("g++")):
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("needs g++ and Debian's openigtlink-examples and libopenigtlink-dev")
+        missing("needs g++ and Debian's openigtlink-examples and libopenigtlink-dev")
     folder = tmp_path_factory.mktemp("cpp")
     for name in ("ImagerClient", "TrackerClient", "TrackerClient2", "PointClient", "ReceiveClient"):
         (source,) = EXAMPLES.glob(f"*/{name}.cxx")

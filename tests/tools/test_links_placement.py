@@ -18,6 +18,8 @@ from support import igtl
 from support.igtl import Peer
 from support.links import streaming
 
+pytestmark = pytest.mark.seconds(10)
+
 
 def rigid(rotation, shift_mm):
     matrix = np.eye(4)

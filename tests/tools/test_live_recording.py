@@ -20,6 +20,8 @@ from support.commands import run
 from support.recordings import SMALL, retrained
 from support.service import wait_for
 
+pytestmark = pytest.mark.seconds(20)
+
 
 def site_in(folder, **changes):
     return SMALL.site(folder / "recordings").model_copy(update={"reserve_gb": 0} | changes)

@@ -4,7 +4,7 @@ import pytest
 
 from sonograde.adapters.site import Site
 from sonograde.streamer.events import Mark, Target, Targets
-from support.browser import A4_TEXT_PX, chromium
+from support.browser import A4_TEXT_PX
 from support.commands import run, run_json
 from support.recordings import record
 from support.room import SCANNER
@@ -61,9 +61,8 @@ def test_an_evaluation_names_its_source_warns_of_one_patient_and_is_its_owners_a
     assert "too few" in report.lower()
 
 
-def test_an_evaluation_with_long_names_fits_a4(evaluated):
-    with chromium() as browser:
-        page = browser.new_page(viewport={"width": A4_TEXT_PX, "height": 900})
+def test_an_evaluation_with_long_names_fits_a4(evaluated, browser):
+    with browser.new_page(viewport={"width": A4_TEXT_PX, "height": 900}) as page:
         page.goto((evaluated / "report.html").as_uri())
         page.emulate_media(media="print")
         assert "W" * 100 in page.inner_text("body")

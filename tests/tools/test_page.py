@@ -5,7 +5,7 @@ import re
 import jinja2
 
 from sonograde.tools.reports import page as pages
-from support.browser import A4_TEXT_PX, chromium
+from support.browser import A4_TEXT_PX
 
 TEMPLATE = """{% extends "page.html" %}
 {% block title %}Trial{% endblock %}
@@ -21,12 +21,11 @@ TEMPLATE = """{% extends "page.html" %}
 {% endblock %}"""
 
 
-def test_long_names_fit_a4_and_stay_text_at_the_foot_of_the_page(monkeypatch):
+def test_long_names_fit_a4_and_stay_text_at_the_foot_of_the_page(monkeypatch, browser):
     environment, name = pages._environment(), '"; } </style><h1>'.ljust(100, "W")
     loaders = [jinja2.DictLoader({"trial.html": TEMPLATE}), environment.loader]
     monkeypatch.setattr(environment, "loader", jinja2.ChoiceLoader(loaders))
-    with chromium() as browser:
-        page = browser.new_page(viewport={"width": A4_TEXT_PX, "height": 900})
+    with browser.new_page(viewport={"width": A4_TEXT_PX, "height": 900}) as page:
         page.set_content(pages.render_page("trial.html", name=name))
         page.emulate_media(media="print")
         assert page.evaluate("document.documentElement.scrollWidth") == A4_TEXT_PX

@@ -27,6 +27,8 @@ from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
 from support.commands import run
 from support.recordings import SMALL, record
 
+pytestmark = pytest.mark.seconds(20)
+
 SITE = SMALL.site(None).model_copy(update={"dce": None})
 RATE_HZ = 20
 FIRED_S = 5.5

@@ -15,7 +15,7 @@ from sonograde.tools.simulator.procedure import SimulatedTarget
 from sonograde.tools.simulator.rf import Faults, Hold
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
 from support.anatomy import ball
-from support.browser import A4_TEXT_PX, chromium
+from support.browser import A4_TEXT_PX
 from support.commands import run
 from support.models import telling
 from support.recordings import SMALL, record
@@ -40,7 +40,7 @@ def recorded(folder, events, models=None):
     )
 
 
-def test_the_page_shows_each_core_and_bolus_with_users_text_as_text_and_fetches_nothing(tmp_path):
+def test_the_page_shows_each_core_and_bolus_with_users_text_as_text_and_fetches_nothing(tmp_path, browser):
     procedure = replace(
         SMALL, spots=(SimulatedTarget(HOSTILE, 0, 12, "benign"), SimulatedTarget("W" * 100, 0, 27, "4+4"))
     )
@@ -50,8 +50,8 @@ def test_the_page_shows_each_core_and_bolus_with_users_text_as_text_and_fetches_
     run("report", path, "--out", tmp_path / "out" / "report.html")
     recording = Recording(path)
     at_cores = {each.target: each.pre_core for each in recording.results() if isinstance(each, Grade)}
-    with chromium() as browser:
-        page, fetched = browser.new_page(), []
+    with browser.new_page() as page:
+        fetched = []
         page.on("request", lambda request: fetched.append(request.url))
         page.goto((tmp_path / "out" / "report.html").as_uri())
         rows = page.locator(".summary tbody tr").all_inner_texts()

@@ -4,6 +4,7 @@ import csv
 import time
 
 import numpy as np
+import pytest
 
 from sonograde.adapters.links.client import open_sender
 from sonograde.adapters.links.replay import paced
@@ -18,6 +19,8 @@ from support.commands import run, run_json
 from support.recordings import retrained
 from support.room import LESION, SCANNER, hold_pixels
 from support.service import wait_for
+
+pytestmark = pytest.mark.seconds(10)
 
 
 def site(folder, model=PHANTOM_MODELS / "rf"):

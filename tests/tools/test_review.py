@@ -39,9 +39,11 @@ from sonograde.streamer.state import State
 from sonograde.tools.harness.local_service import SONOGRADE
 from sonograde.tools.review.index import ResultIndex
 from sonograde.tools.review.server import Review
-from support.browser import card, chromium, on_screen, picture_of, press
+from support.browser import card, on_screen, picture_of, press
 from support.commands import run
 from support.recordings import SMALL, record
+
+pytestmark = pytest.mark.seconds(10)
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 MAPS = ("rf.bmode", "rf.malignancy", "dce.picture", "dce.malignancy")
@@ -253,9 +255,9 @@ def test_bad_input_gets_one_message(path, tmp_path):
         assert "Cannot listen" in run("review", path, "--port", taken.getsockname()[1], status=2).stderr
 
 
-def test_the_controls_in_chromium(review):
-    with chromium() as browser:
-        page, faults, posted = browser.new_page(), [], []
+def test_the_controls_in_chromium(review, browser):
+    with browser.new_page() as page:
+        faults, posted = [], []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: line.type == "error" and faults.append(line.text))
         page.on("request", lambda request: request.method != "GET" and posted.append(request.url))

@@ -26,6 +26,8 @@ from support.commands import run, site_file
 from support.room import LESION, SCANNER, hold_pixels
 from support.service import sonograde, wait_for
 
+pytestmark = pytest.mark.seconds(35)
+
 
 def site(model=PHANTOM_MODELS / "rf", **others):
     return site_text(Site(**{"scanner": "phantom", "rf": SCANNER.settings(model=model)} | others))
@@ -203,13 +205,6 @@ def test_the_demo_grades_a_new_patient_and_loses_no_frame():
 @pytest.mark.parametrize("command", ["demo", "soak"])
 def test_a_speed_must_be_a_number(command):
     assert "not a number" in run(command, "--speed", "nan", status=2).stderr
-
-
-def test_a_short_soak_accounts_for_every_frame():
-    done = sonograde("soak", "--minutes", 0, "--hold", 7, "--speed", 8)
-    assert "ok   RF: " in done.stdout
-    for verdict in ("Every case was graded", "The case went on after 3 of 3 kills", "After 12 hours"):
-        assert f"ok   {verdict}" in done.stdout
 
 
 BLOCKED_DISK = """

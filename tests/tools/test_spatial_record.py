@@ -23,6 +23,8 @@ from support.commands import run
 from support.recordings import SMALL, record
 from support.room import rigid
 
+pytestmark = pytest.mark.seconds(10)
+
 RF, DCE = RfScanner.sector(48), DceScanner(128, 96, rate_hz=4)
 REGISTRATION = rigid((140, 25, -60), (40, -90, 15))
 CALIBRATION = rigid((5, -10, 90), (3, 40, -7))

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
@@ -26,9 +25,14 @@ def run_command(*arguments: object) -> None:
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
+    """Return loopback ports that a server can listen on, and that no other program is about to be given."""
+    ports = []
+    for _ in range(count):
+        # The system hands out no port whose last connection has just closed, though a server may ask for it.
+        with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+            server.accept()[0].close()
+            ports.append(server.getsockname()[1])
+    return ports
 
 
 class LocalService:

@@ -1,6 +1,5 @@
 import pytest
 
-from support.browser import chromium
 from support.console import HandFed
 
 
@@ -10,11 +9,16 @@ def fed():
         yield fed
 
 
-@pytest.fixture(scope="module")
-def _shared_tab():
+@pytest.fixture(scope="session")
+def _window(browser):
     """Opening one costs more than most tests do."""
-    with chromium() as browser:
-        yield browser.new_page(ignore_https_errors=True)
+    return browser.new_page(ignore_https_errors=True)
+
+
+@pytest.fixture(scope="module")
+def _shared_tab(_window):
+    yield _window
+    _window.goto("about:blank")  # or the last page would go on calling a port that another test may take
 
 
 @pytest.fixture

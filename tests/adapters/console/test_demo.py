@@ -12,6 +12,8 @@ from sonograde.tools.simulator.fusion import plane_to_world
 from support.browser import card, malignant, on_screen, picture_of
 from support.service import wait_for
 
+pytestmark = pytest.mark.seconds(45)
+
 # The demo does not wait for us, so the page notes what each card shows as it goes by.
 NOTE_CARDS = """() => {
     window.seen = {};

@@ -19,9 +19,11 @@ from sonograde.tools.review.server import Review
 from sonograde.tools.simulator.fusion import plane_to_world
 from sonograde.tools.simulator.rf import Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
-from support.browser import card, choose_file, press
+from support.browser import card, choose_file, on_screen, press
 from support.commands import run
 from support.room import TRACKED, rigid
+
+pytestmark = pytest.mark.seconds(30)
 
 SCANNER = RfScanner.sector(16)
 GUIDE_MM = (0, 20)
@@ -130,6 +132,8 @@ def test_twelve_cores_and_two_targets_from_the_files_to_the_report_and_the_revie
             expect(tab.locator("#guide-headline")).to_have_text("● Benign")
             press(tab, "s")
             expect(tab.locator("#guide-title")).to_contain_text(f": {count} core")
+        tab.mouse.click(**on_screen(tab, on_guide(pose(across_mm, tilt_deg))))
+        expect(card(tab, "T1").locator(".headline")).to_have_text("Benign")
         press(tab, "4")
         grades = ["■ GS ≥ 4+3"] + ["● Benign"] * 13
         expect(tab.locator("#core-table td:nth-child(3) b")).to_have_text(grades)

@@ -11,6 +11,8 @@ from sonograde.tools.training import cluster
 from support.commands import run
 from support.service import wait_for
 
+pytestmark = pytest.mark.seconds(20)
+
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
 

@@ -22,6 +22,8 @@ from sonograde.tools.training.extraction import ExtractionJob
 from support.commands import run
 from support.recordings import record
 
+pytestmark = pytest.mark.seconds(20)
+
 SMALL = DceScanner(96, 64, rate_hz=2)
 
 

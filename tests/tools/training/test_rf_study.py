@@ -35,6 +35,8 @@ from support.commands import run
 from support.graphs import lstm_weights, scikit_pipeline, torch_lstm
 from support.models import telling
 
+pytestmark = pytest.mark.seconds(20)
+
 ODD_NAME = "=<img src=x>"
 
 

@@ -29,6 +29,8 @@ from support.commands import run
 from support.recordings import SMALL, record, retrained
 from support.room import Room
 
+pytestmark = pytest.mark.seconds(15)
+
 PROCEDURE = replace(SMALL, dce=DceScanner(96, 64, 2), bolus_s=125)
 
 

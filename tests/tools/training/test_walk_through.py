@@ -14,6 +14,8 @@ from sonograde.tools.harness.local_service import LocalService
 from support.commands import run
 from support.service import wait_for
 
+pytestmark = pytest.mark.seconds(20)
+
 DOCS = Path(__file__).resolve().parents[3] / "docs"
 
 
