@@ -11,13 +11,12 @@ from sonograde.models.dce.cine import (
     TimeIntensityCurves,
     aligned_curves,
     calcified,
-    cells_of,
     without_second_pass,
 )
 from sonograde.models.dce.config import CONFIG
 from sonograde.models.dce.curves import LOOK_AHEAD, FitEnds, aligned_halves, find_ends, speckle_variance
-from sonograde.models.dce.fit import LdrwFit, fit_covariance, fit_until
-from sonograde.models.dce.grid import blur, gaussian, shifted
+from sonograde.models.dce.fit import LdrwFit, fit_until, fit_with_covariance
+from sonograde.models.dce.grid import blur, gaussian, known_mean, shifted
 from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.models.dce.perfusion import curve_parameters, fitted_db
 from sonograde.models.dce.plane_fit import PlaneFit, fit_plane
@@ -89,6 +88,18 @@ class BolusAnalysis:
     """(rows, columns, 4, 4) of ln PI, PT, ln μ and ln κ. A preview has none."""
 
 
+@dataclass(frozen=True, eq=False)
+class _CurveFits:
+    """The fits of N curves."""
+
+    ends: FitEnds
+    ldrw: LdrwFit
+    parameters: dict[str, Floats]
+    """Each is (N,), and NaN where the fit is poor or unfinished."""
+    covariance: Floats | None
+    """(N, 4, 4) of ln PI, PT, ln μ and ln κ, if the bolus is complete."""
+
+
 def analyse(cine: Cine, timing: BolusTiming) -> BolusAnalysis | RejectedBolus:
     """Compute the final maps of Wildeboer et al. (2017), or say why the cine gives none.
 
@@ -101,7 +112,7 @@ def analyse(cine: Cine, timing: BolusTiming) -> BolusAnalysis | RejectedBolus:
     patterns = None
     if cine.bmode is None:
         patterns = np.array(
-            [pattern_of(cells_of(cine, number)) for number in np.flatnonzero(cine.present).tolist()]
+            [pattern_of(cine.luma(number)) for number in np.flatnonzero(cine.present).tolist()]
         )
     path = refined_path(times_s, patterns, cine.pose_offsets, cine.alignments)
     if patterns is not None and has_zoom(patterns, path):
@@ -147,9 +158,7 @@ def preview_box(cine: Cine, timing: BolusTiming, box: tuple[slice, slice]) -> Bo
 
 def cell_parameters(bolus: BolusCurves, cells: Ints) -> dict[str, Floats]:
     """Return the parameters that each of N cells' own curve gives, as (N,). Cells are numbered row by row."""
-    return _fit(
-        bolus, without_second_pass(bolus.curves.levels_db(cells, bolus.shared), bolus.shared.second_pass)
-    )[2]
+    return _fit(bolus, bolus.curves.levels_db(cells, bolus.shared)).parameters
 
 
 def fit_curve(
@@ -159,11 +168,11 @@ def fit_curve(
 
     Returns its parameters and, if it has a fit, the (T,) fitted first pass and the fit's end in s.
     """
-    ends, fit, found = _fit(bolus, without_second_pass(measured_db[None], bolus.shared.second_pass))
-    parameters = {name: float(values[0]) for name, values in found.items()}
+    fits = _fit(bolus, measured_db[None])
+    parameters = {name: float(values[0]) for name, values in fits.parameters.items()}
     if np.isnan(parameters["pt"]):
         return parameters, None
-    return parameters, (fitted_db(fit, bolus.times_s)[0], float(bolus.times_s[ends.counts[0] - 1]))
+    return parameters, (fitted_db(fits.ldrw, bolus.times_s)[0], float(bolus.times_s[fits.ends.counts[0] - 1]))
 
 
 def _whole_plane(cine: Cine, timing: BolusTiming, path: Floats) -> tuple[TimeIntensityCurves, Floats]:
@@ -175,7 +184,7 @@ def _whole_plane(cine: Cine, timing: BolusTiming, path: Floats) -> tuple[TimeInt
     grey = np.full(cine.fan.shape, np.nan, np.float32)
     if cine.bmode is not None:
         taps = (gaussian(CONFIG.blur_mm / step) for step in cine.step_mm)
-        grey = blur(shifted(cine.bmode, *np.round(-centre, 3)), *taps)
+        grey = blur(shifted(cine.bmode, np.round(-centre, 3)), *taps)
     return curves, np.where(np.isfinite(curves.baseline), grey, np.float32(np.nan))
 
 
@@ -188,12 +197,6 @@ def _evenly(items: Ints, count: int) -> Ints:
     return np.take(items, np.linspace(0, len(items) - 1, min(count, len(items))).astype(np.int64))
 
 
-def _known_mean(values: Floats, axis: int) -> Floats:
-    counts = np.isfinite(values).sum(axis=axis)
-    mean: Floats = np.nansum(values, axis=axis) / np.where(counts, counts, np.nan)
-    return mean
-
-
 def _uniform_curves(curves: TimeIntensityCurves, surveyed: Ints) -> Floats:
     """Return the mean curve of four cells 1 mm apart around each surveyed one, where those four agree. A
     border between two tissues follows no single bolus, and would bias the shared terms."""
@@ -201,8 +204,8 @@ def _uniform_curves(curves: TimeIntensityCurves, surveyed: Ints) -> Floats:
     places = [(rows + down, columns + across) for down in (-1, 1) for across in (-1, 1)]
     cells = (np.ravel_multi_index(each, curves.baseline.shape, mode="clip") for each in places)
     corners_db = np.array([curves.levels_db(each, NO_TERMS) for each in cells])
-    means_db = _known_mean(corners_db, 0).astype(np.float32)
-    variance_db2 = np.nan_to_num(_known_mean(_known_mean((corners_db - means_db) ** 2, 0), 1), nan=np.inf)
+    means_db = known_mean(corners_db, 0).astype(np.float32)
+    variance_db2 = np.nan_to_num(known_mean(known_mean((corners_db - means_db) ** 2, 0), 1), nan=np.inf)
     uniform: Floats = means_db[
         variance_db2 <= CONFIG.uniform_variance_ratio * np.median(variance_db2) + CONFIG.uniform_margin_db**2
     ]
@@ -222,10 +225,10 @@ def _fit_plane(curves: TimeIntensityCurves, surveyed: Ints) -> PlaneFit | Reject
     count = len(curves.times_s) // width * width
     points = levels_db[chosen, :count].reshape(len(chosen), -1, width)
     times_s = curves.times_s[:count].reshape(-1, width)
-    seen_s = _known_mean(np.where(np.isfinite(points).any(axis=0), times_s, np.nan), 1)
+    seen_s = known_mean(np.where(np.isfinite(points).any(axis=0), times_s, np.nan), 1)
     start = LdrwFit(*(each[chosen] for each in vars(rough).values()))
     plane = fit_plane(
-        np.where(np.isfinite(seen_s), seen_s, times_s.mean(axis=1)), _known_mean(points, 2), start
+        np.where(np.isfinite(seen_s), seen_s, times_s.mean(axis=1)), known_mean(points, 2), start
     )
     allowed_db = CONFIG.misfit_db + CONFIG.misfit_share * float(np.median(ends.peak_db[chosen]))
     if not plane.misfit_db <= allowed_db or np.ptp(plane.shared.gain_db(curves.times_s)) > CONFIG.max_gain_db:
@@ -236,7 +239,7 @@ def _fit_plane(curves: TimeIntensityCurves, surveyed: Ints) -> PlaneFit | Reject
 def _arrival(times_s: Floats, levels_db: Floats) -> tuple[float, bool]:
     """Time the arrival on the curves that enhance well, so that cells at the fan's edge do not delay it."""
     peaks_db = find_ends(levels_db, CONFIG.after_peak_s, complete=True).peak_db
-    mean_db = _known_mean(levels_db[peaks_db >= np.percentile(peaks_db[np.isfinite(peaks_db)], 75) / 2], 0)
+    mean_db = known_mean(levels_db[peaks_db >= np.percentile(peaks_db[np.isfinite(peaks_db)], 75) / 2], 0)
     return plane_arrival(times_s[np.isfinite(mean_db)], mean_db[np.isfinite(mean_db)])
 
 
@@ -250,14 +253,14 @@ def _measure(bolus: BolusCurves, grey: Floats, step_mm: tuple[float, float]) -> 
     for first in range(0, len(cells), _CELLS_AT_ONCE):
         some = cells[first : first + _CELLS_AT_ONCE]
         levels_db = bolus.curves.levels_db(some, bolus.shared)
-        first_pass_db = without_second_pass(levels_db, bolus.shared.second_pass)
-        ends, fit, found = _fit(bolus, first_pass_db)
-        for name, values in found.items():
+        fits = _fit(bolus, levels_db)
+        for name, values in fits.parameters.items():
             maps[name].ravel()[some] = values
-        risen.ravel()[some] = ends.peak_db >= CONFIG.min_rise_db
-        halves[:, some] = aligned_halves(levels_db, np.interp(found["at"], times_s, np.arange(len(times_s))))
+        risen.ravel()[some] = fits.ends.peak_db >= CONFIG.min_rise_db
+        starts = np.interp(fits.parameters["at"], times_s, np.arange(len(times_s)))
+        halves[:, some] = aligned_halves(levels_db, starts)
         if covariance is not None:
-            covariance.reshape(-1, 4, 4)[some] = fit_covariance(times_s, first_pass_db, ends.counts, fit)
+            covariance.reshape(-1, 4, 4)[some] = fits.covariance
     if np.isfinite(halves[0, :, -1]).any():
         speckle_db2 = speckle_variance(
             bolus.curves.levels_db(_evenly(cells, CONFIG.surveyed_cells), bolus.shared)
@@ -266,11 +269,15 @@ def _measure(bolus: BolusCurves, grey: Floats, step_mm: tuple[float, float]) -> 
     return BolusAnalysis(bolus=bolus, maps=maps, risen=risen, covariance=covariance)
 
 
-def _fit(bolus: BolusCurves, curves: Floats) -> tuple[FitEnds, LdrwFit, dict[str, Floats]]:
-    """Fit (N, T) first passes. The parameters of a poor or unfinished fit are NaN."""
-    times_s, ends = bolus.times_s, find_ends(curves, bolus.after_peak_s, bolus.complete)
-    falling = ends.closed if bolus.complete else ends.closed | (ends.peak < ends.counts - LOOK_AHEAD - 1)
-    fit = fit_until(times_s, curves, ends.counts * falling)
+def _fit(bolus: BolusCurves, levels_db: Floats) -> _CurveFits:
+    """Fit the first passes of (N, T) curves."""
+    times_s, curves = bolus.times_s, without_second_pass(levels_db, bolus.shared.second_pass)
+    ends, covariance = find_ends(curves, bolus.after_peak_s, bolus.complete), None
+    if bolus.complete:
+        fit, covariance = fit_with_covariance(times_s, curves, ends.counts * ends.closed)
+    else:
+        falling = ends.closed | (ends.peak < ends.counts - LOOK_AHEAD - 1)
+        fit = fit_until(times_s, curves, ends.counts * falling)
     found = curve_parameters(fit)
     found["int"] = times_s[ends.counts - 1] - found["pt"]
     good = (fit.r2 >= CONFIG.min_r2) & (found["int"] > np.where(ends.closed, 0, CONFIG.provisional_fall_s))
@@ -283,4 +290,4 @@ def _fit(bolus: BolusCurves, curves: Floats) -> tuple[FitEnds, LdrwFit, dict[str
         rising = ~good & ~ends.closed & (ends.counts > 0)
         found["pi"][rising] = 10 ** (ends.peak_db[rising] / 10) - 1
         found["at"][rising] = times_s[ends.onset[rising]]
-    return ends, fit, found | {"r2": fit.r2}
+    return _CurveFits(ends, fit, found | {"r2": fit.r2}, covariance)

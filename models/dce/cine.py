@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy import float32 as f32
@@ -10,7 +11,7 @@ from numpy import uint64 as u64
 from sonograde.models.arrays import Array, Bools, Floats, Ints
 from sonograde.models.dce.config import CONFIG
 from sonograde.models.dce.grey_scale import GreyScale
-from sonograde.models.dce.grid import blur, gaussian, shifted
+from sonograde.models.dce.grid import blur, gaussian, known_mean, shifted
 from sonograde.models.dce.registration import BinAlignment
 from sonograde.models.dce.shared_terms import SecondPass, SharedTerms, convolution_matrix
 from sonograde.models.kernels.compilation import kernel
@@ -21,6 +22,10 @@ STEPS_PER_GREY = 64
 """Levels are held as int16, which halves the memory that a bolus takes."""
 _SECONDS_PER_BIN, _PER_SECOND = CONFIG.bin_s, round(1 / CONFIG.bin_s)
 """Kernels can read a module's constants, and not the fields of the config."""
+_CELLS_AT_ONCE = 1 << 17
+"""Bins are aligned in groups of about this many cells, which stay in the processor's cache."""
+_GATHERED_CELLS = 32
+"""Curves are gathered in groups of this many cells, whose levels in a bin fill one cache line."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -46,6 +51,16 @@ class Cine:
     """The height and width of a cell."""
     db_per_grey: float
 
+    def luma(self, bins: int | slice, box: tuple[slice, slice] = np.s_[:, :]) -> Floats:
+        """Return the float32 luma of a box of cells in one bin or a run of them, with NaN outside the fan."""
+        luma = self.levels[bins, *box].astype(np.float32)
+        luma *= self._luma_per_step[box]
+        return luma
+
+    @cached_property
+    def _luma_per_step(self) -> Floats:
+        return np.where(self.fan, f32(1 / STEPS_PER_GREY), f32(np.nan))
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TimeIntensityCurves:
@@ -67,13 +82,9 @@ class TimeIntensityCurves:
         correction that is not linear is computed on each second's mean and added to the bins, since applying
         it to noisy bins would bias them.
         """
-        curves, baseline, table = (
-            gather(self.rises, cells),
-            self.baseline.ravel()[cells, None],
-            self.grey_scale.grey,
-        )
-        means = _second_means(curves)
-        correction = _look_up(table, means + baseline) - _look_up(table, baseline) - means
+        curves, baseline = _curves_of(self.rises, cells), self.baseline.ravel()[cells, None]
+        means, grey_of = _second_means(curves), self.grey_scale.grey_of
+        correction = grey_of(means + baseline) - grey_of(baseline) - means
         # Near black, the correction would turn compression's ripples beside the fan into a bolus.
         correction[means.max(axis=1) * self.db_per_grey < CONFIG.min_rise_db] = 0
         _add_between(curves, correction)
@@ -100,16 +111,25 @@ def aligned_curves(
     first, shape = int(np.argmax(in_baseline)), cine.fan[box].shape
     corners = np.full((len(cine.times_s), 2), np.nan)
     corners[cine.present] = np.round(path, 3) + np.array([box[0].start, box[1].start])
-    baseline = _mean_aligned(cine.levels, cine.fan, np.where(in_baseline[:, None], corners, np.nan), *shape)
+    baseline = _mean_luma(cine, in_baseline, corners, shape)
     if usable is not None:
         baseline[~usable] = np.nan
     # Averaging over a cell has done part of the blurring.
     down, across = (
         gaussian(math.sqrt(max((CONFIG.blur_mm / step) ** 2 - 1 / 12, 0))) for step in cine.step_mm
     )
+    rises = np.empty((len(corners) - first, *shape), np.int16)
+    at_once = -(-_CELLS_AT_ONCE // baseline.size)
+    for start in range(0, len(rises), at_once):
+        bins = slice(first + start, first + start + at_once)
+        luma = _aligned_luma(cine, bins, corners, shape)
+        luma -= baseline
+        steps = blur(luma, down, across)
+        steps *= STEPS_PER_GREY
+        rises[start : start + at_once] = np.fmax(np.rint(steps, out=steps), UNKNOWN, out=steps)
     return TimeIntensityCurves(
         times_s=cine.times_s[first:],
-        rises=_rises(cine.levels[first:], cine.fan, corners[first:], baseline, down, across),
+        rises=rises,
         baseline=blur(baseline, down, across),
         in_baseline=in_baseline[first:],
         grey_scale=cine.grey_scale,
@@ -121,8 +141,7 @@ def calcified(cine: Cine, path: Floats, in_baseline: Bools) -> Bools:
     """Return the (rows, columns) cells in or beside small regions that were bright before any bubble came."""
     corners = np.full((len(cine.times_s), 2), np.nan)
     corners[cine.present] = np.round(path, 3)
-    corners[~in_baseline] = np.nan
-    level_db = _mean_aligned(cine.levels, cine.fan, corners, *cine.fan.shape) * f32(cine.db_per_grey)
+    level_db = _mean_luma(cine, in_baseline, corners, cine.fan.shape) * f32(cine.db_per_grey)
     known = level_db[np.isfinite(level_db)]
     usual_db = float(np.median(known)) if len(known) else math.inf
     around_db = blur(level_db, *(gaussian(CONFIG.calcification_surround_mm / step) for step in cine.step_mm))
@@ -149,107 +168,61 @@ def without_second_pass(curves_db: Floats, second_pass: SecondPass | None) -> Fl
     peaks = (intensity[:, :-2] * intensity[:, 1:-1] * intensity[:, 2:]).argmax(axis=1) + 1
     begun = second_pass.begun((np.arange(count) - peaks[:, None]).astype(np.float32))
     first_share = 1 - begun * ((intensity - 1) @ returned.astype(np.float32)) / intensity
+    kept_share = (first_share + f32(CONFIG.second_pass_margin)).clip(f32(CONFIG.min_first_pass_share), 1)
     first = curves_db.copy()
-    _add_between(
-        first,
-        10
-        * np.log10((first_share + f32(CONFIG.second_pass_margin)).clip(f32(CONFIG.min_first_pass_share), 1)),
-    )
+    _add_between(first, 10 * np.log10(kept_share))
     return first
 
 
-def cells_of(cine: Cine, number: int) -> Floats:
-    """Return one bin's luma as float32 (rows, columns), with NaN outside the fan."""
-    return _aligned(cine.levels[number], cine.fan, 0.0, 0.0, *cine.fan.shape)
+def _aligned_luma(cine: Cine, bins: slice, corners: Floats, shape: tuple[int, ...]) -> Floats:
+    """Return the (bins, *shape) luma of a box, whose first cell lies at one of (T, 2) corners in each bin."""
+    # Only the cells that the box passes over are converted, since a target's box is a small part of the grid.
+    top, left = (max(math.floor(each), 0) for each in np.fmin.reduce(corners))
+    bottom, right = (max(math.ceil(each), 0) for each in np.fmax.reduce(corners) + shape)
+    return shifted(cine.luma(bins, np.s_[top:bottom, left:right]), corners[bins] - (top, left), shape)
 
 
-@kernel
-def _aligned(levels: Array, fan: Bools, top: float, left: float, rows: int, columns: int) -> Floats:
-    """Return the interpolated luma of a box whose first cell lies at (top, left), with NaN beyond the fan."""
-    first_row, first_column = math.floor(top), math.floor(left)
-    whole = top == first_row and left == first_column
-    patch = np.full((rows + (not whole), columns + (not whole)), np.nan, np.float32)
-    start, stop = max(first_column, 0), min(first_column + patch.shape[1], levels.shape[1])
-    for row in range(max(first_row, 0), min(first_row + len(patch), len(levels)) if start < stop else 0):
-        source, inside = levels[row, start:stop], fan[row, start:stop].view(np.uint8)
-        line = patch[row - first_row, start - first_column :]
-        for i in range(u64(len(source))):
-            level = f32(source[i]) * f32(1 / STEPS_PER_GREY)
-            line[i] = level if inside[i] else f32(np.nan)
-    if whole:
-        return patch
-    moved, box = shifted(patch, top - first_row, left - first_column), np.empty((rows, columns), np.float32)
-    for row in range(rows):
-        for i in range(u64(columns)):
-            box[row, i] = moved[row, i]
-    return box
+def _mean_luma(cine: Cine, bins: Bools, corners: Floats, shape: tuple[int, ...]) -> Floats:
+    """Average a box over one unbroken run of the bins. A cell that none of them shows is NaN."""
+    first = int(bins.argmax())
+    luma = _aligned_luma(cine, slice(first, first + bins.sum()), corners, shape)
+    return known_mean(luma, 0).astype(np.float32)
 
 
-@kernel
-def _mean_aligned(levels: Array, fan: Bools, corners: Floats, rows: int, columns: int) -> Floats:
-    """Average a box over the bins whose corner is not NaN. A cell that none of them shows is NaN."""
-    total, count = np.zeros(rows * columns, np.float32), np.zeros(rows * columns, np.float32)
-    for number in range(len(levels)):
-        if not np.isnan(corners[number, 0]):
-            cells = _aligned(
-                levels[number], fan, corners[number, 0], corners[number, 1], rows, columns
-            ).ravel()
-            for i in range(len(cells)):
-                total[i] += cells[i] if cells[i] == cells[i] else f32(0)
-                count[i] += f32(cells[i] == cells[i])
-    return (total / count).reshape(rows, columns)
-
-
-@kernel
-def _rises(
-    levels: Array, fan: Bools, corners: Floats, baseline: Floats, down: Floats, across: Floats
-) -> Array:
-    """Return each bin's registered and blurred luma above the baseline, as int16 (T, rows, columns)."""
-    rows, columns = baseline.shape
-    rises = np.empty((len(levels), rows, columns), np.int16)
-    for number in range(len(levels)):
-        packed = rises[number].ravel()
-        if np.isnan(corners[number, 0]):
-            packed[:] = UNKNOWN
-            continue
-        cells = _aligned(levels[number], fan, corners[number, 0], corners[number, 1], rows, columns)
-        above, before = cells.ravel(), baseline.ravel()
-        for i in range(len(above)):
-            above[i] -= before[i]
-        rise = blur(cells, down, across).ravel()
-        for i in range(len(rise)):
-            steps = np.rint(rise[i] * f32(STEPS_PER_GREY))
-            packed[i] = np.int32(steps if steps == steps else f32(UNKNOWN))
-    return rises
-
-
-def gather(rises: Array, cells: Ints) -> Floats:
+def _curves_of(rises: Array, cells: Ints) -> Floats:
     """Return the (N, T) float32 curves, in grey levels, of some cells of int16 (T, rows, columns)."""
     if len(cells) and not 0 <= cells.min() <= cells.max() < rises[0].size:
         raise IndexError("A cell lies outside the grid.")
-    return _gather(rises.reshape(len(rises), -1), np.array(cells, np.int64))
-
-
-@kernel
-def _gather(bins: Array, cells: Ints) -> Floats:
-    """Transpose the cells in groups that fill one cache line."""
-    curves, block = np.empty((len(cells), len(bins)), np.float32), np.empty((32, len(bins)), np.int16)
-    for first in range(0, len(cells), 32):
-        some = cells[first : first + 32]
-        for time in range(len(bins)):
-            for i in range(len(some)):
-                block[i, time] = bins[time, u64(some[i])]
-        packed, levels = block.ravel(), curves[first : first + 32].ravel()
-        for i in range(len(levels)):
-            levels[i] = f32(packed[i]) * f32(1 / STEPS_PER_GREY) if packed[i] != UNKNOWN else f32(np.nan)
+    curves = np.empty((len(cells), len(rises)), np.float32)
+    block = np.empty((_GATHERED_CELLS, len(rises)), np.int16)
+    _gather(rises.reshape(len(rises), -1), cells.astype(np.uint64), block, curves)
     return curves
 
 
 @kernel
+def _gather(bins: Array, cells: Ints, block: Array, curves: Floats) -> None:
+    for first in range(0, len(cells), _GATHERED_CELLS):
+        count = u64(min(_GATHERED_CELLS, len(cells) - first))
+        for time in range(len(bins)):
+            for i in range(count):
+                block[i, time] = bins[time, cells[u64(first) + i]]
+        for i in range(count):
+            for time in range(len(bins)):
+                steps = block[i, time]
+                level = f32(steps) * f32(1 / STEPS_PER_GREY)
+                curves[u64(first) + i, time] = level if steps != UNKNOWN else f32(np.nan)
+
+
 def _second_means(curves: Floats) -> Floats:
     """Return the (N, seconds) means of each second's bins, interpolated across the seconds that have none."""
+    means = np.empty((len(curves), -(-curves.shape[1] // _PER_SECOND)), np.float32)
+    _average_seconds(curves, means)
+    return means
+
+
+@kernel
+def _average_seconds(curves: Floats, means: Floats) -> None:
     bins = curves.shape[1]
-    means = np.zeros((len(curves), (bins + _PER_SECOND - 1) // _PER_SECOND), np.float32)
     for cell in range(len(curves)):
         last, before = -1, f32(0)
         for second in range(means.shape[1]):
@@ -264,7 +237,6 @@ def _second_means(curves: Floats) -> Floats:
                 for missing in range(last + 1, second):
                     means[cell, missing] = before + (mean - before) * f32(missing - last) / f32(second - last)
                 last, before = second, mean
-    return means
 
 
 @kernel
@@ -279,17 +251,3 @@ def _add_between(curves: Floats, seconds: Floats) -> None:
             slope = (seconds[cell, min(second + 1, last)] - now) * f32(_SECONDS_PER_BIN)
             for i in range(min(_PER_SECOND, bins - start)):
                 curves[cell, u64(start + i)] += now + slope * f32(i)
-
-
-@kernel
-def _look_up(table: Floats, levels: Floats) -> Floats:
-    """Look levels up in a table of 256 entries, with interpolation. NaN stays NaN."""
-    found = np.empty_like(levels)
-    given, new = levels.ravel(), found.ravel()
-    for i in range(len(given)):
-        level = min(max(given[i], f32(0)), f32(254.999)) if given[i] == given[i] else f32(0)
-        below = u64(level)
-        new[i] = (
-            table[below] + (level - f32(below)) * (table[below + u64(1)] - table[below]) + f32(0) * given[i]
-        )
-    return found

@@ -3,6 +3,7 @@
 Curves are (N, T) float32 in dB above baseline, with one value for each bin and NaN where a bin is missing.
 """
 
+import math
 import statistics
 from dataclasses import dataclass
 
@@ -13,12 +14,14 @@ from numpy import uint64 as u64
 from sonograde.models.arrays import Array, Bools, Floats, Ints
 from sonograde.models.dce.config import CONFIG
 from sonograde.models.dce.grid import gaussian
-from sonograde.models.kernels.compilation import kernel
+from sonograde.models.kernels.compilation import inline, kernel
 
 _SMOOTHING = gaussian(CONFIG.smoothing_s / CONFIG.bin_s)
 _TAPS = len(_SMOOTHING)
 LOOK_AHEAD = _TAPS // 2
 """Smoothing a bin needs this many later bins."""
+_MIN_RISE_DB, _FALL_DB = CONFIG.min_rise_db, CONFIG.fall_db
+"""Kernels can read a module's constants, and not the fields of the config."""
 _LONG_GAP = round(1.5 / CONFIG.bin_s)
 """A gap of up to this many bins, 1.5 s, is bridged at no cost, since the smoothing spans it."""
 _MOST_IN_GAPS = 0.4
@@ -57,9 +60,9 @@ def find_ends(curves: Floats, after_peak_s: float, complete: bool) -> FitEnds:
     ends = FitEnds(counts, np.zeros(count, bool), np.zeros(count), peak, onset)
     _find_ends(
         curves,
-        (CONFIG.min_rise_db, CONFIG.fall_db),
         round(after_peak_s / CONFIG.bin_s),
         0 if complete else LOOK_AHEAD,
+        np.empty(curves.shape[1], np.int32),
         (ends.counts, ends.closed, ends.peak_db, ends.peak, ends.onset),
     )
     return ends
@@ -68,19 +71,17 @@ def find_ends(curves: Floats, after_peak_s: float, complete: bool) -> FitEnds:
 @kernel
 def _find_ends(
     curves: Floats,
-    levels_db: tuple[float, float],
     after_peak: int,
     unsettled: int,
+    in_gaps: Array,
     found: tuple[Ints, Bools, Floats, Ints, Ints],
 ) -> None:
-    (least_db, fall_db), (counts, closed, peak_db, peaks, onset) = levels_db, found
+    counts, closed, peak_db, peaks, onset = found
     bins, reach = curves.shape[1], LOOK_AHEAD
     padded, smooth = np.zeros(bins + 2 * reach + _CHUNK, np.float32), np.empty(bins + _CHUNK, np.float32)
-    curve, in_gaps = padded[reach : reach + bins], np.empty(bins, np.int32)
+    curve = padded[reach:]
     for cell in range(len(curves)):
-        for i in range(bins):
-            curve[i] = curves[cell, i]
-        length = _bridge(curve, in_gaps)
+        length = _bridge(curves[cell], curve, in_gaps)
         if length <= reach:
             continue
         for i in range(reach):
@@ -88,55 +89,57 @@ def _find_ends(
         top, peak, end = -np.inf, 0, length - 1
         for now in range(length - unsettled):
             if now % _CHUNK == 0:
-                _smooth(padded[now:], smooth[now : now + _CHUNK])
+                _smooth(padded, now, smooth)
             if smooth[now] > top:
                 top, peak = smooth[now], now
-            elif top >= least_db and (smooth[now] <= top - fall_db or now - peak >= after_peak):
+            elif top >= _MIN_RISE_DB and (smooth[now] <= top - _FALL_DB or now - peak >= after_peak):
                 end, closed[cell] = now, True
                 break
-        start, five_percent = peak, 10 * np.log10(1 + 0.05 * (10 ** (top / 10) - 1))
+        start, five_percent = peak, 10 * math.log10(1 + 0.05 * (10 ** (top / 10) - 1))
         while start > 0 and smooth[start - 1] > five_percent:
             start -= 1
         peak_db[cell], peaks[cell], onset[cell] = top, peak, start
         seen = in_gaps[end] - in_gaps[max(start - 1, 0)] <= _MOST_IN_GAPS * (end - start)
-        if top >= least_db and seen and not _is_step(padded, smooth[: peak + 1], reach):
+        if top >= _MIN_RISE_DB and seen and not _is_step(padded, smooth, peak):
             counts[cell] = end + 1
 
 
-@kernel
-def _is_step(padded: Floats, rise: Floats, reach: int) -> bool:
+@inline
+def _is_step(padded: Floats, smooth: Floats, peak: int) -> bool:
     """Return whether nearly the whole rise came within a second, which is text appearing and no bolus."""
-    middle = len(rise) - 1
-    while middle > 0 and rise[middle - 1] > rise[-1] / 2:
+    middle = peak
+    while middle > 0 and smooth[middle - 1] > smooth[peak] / 2:
         middle -= 1
-    around = padded[middle + reach - 4 :]
-    jump = (around[5] + around[6] + around[7] - around[0] - around[1] - around[2]) / 3
-    return bool(jump > max(_STEP_SHARE * rise[-1], _LEAST_STEP_DB))
+    jump = f32(0)
+    for i in range(middle + LOOK_AHEAD + 1, middle + LOOK_AHEAD + 4):
+        jump += padded[u64(i)] - padded[u64(i - 5)]
+    return bool(jump / 3 > max(_STEP_SHARE * smooth[peak], _LEAST_STEP_DB))
 
 
-@kernel
-def _smooth(padded: Floats, smooth: Floats) -> None:
-    for i in range(u64(len(smooth))):
+@inline
+def _smooth(padded: Floats, first: int, smooth: Floats) -> None:
+    """Smooth the chunk of bins from `first` on."""
+    for i in range(u64(_CHUNK)):
         total = f32(0)
         for step in range(_TAPS):
-            total += _SMOOTHING[step] * padded[i + u64(step)]
-        smooth[i] = total
+            total += _SMOOTHING[step] * padded[u64(first) + i + u64(step)]
+        smooth[u64(first) + i] = total
 
 
 @kernel
-def _bridge(curve: Floats, in_gaps: Array) -> int:
-    """Draw lines across missing bins, and count in `in_gaps` those of long gaps so far.
+def _bridge(given: Floats, curve: Floats, in_gaps: Array) -> int:
+    """Copy a curve with lines drawn across its gaps, and count in `in_gaps` the bins of long gaps so far.
 
     Returns the length up to the last known bin.
     """
-    in_gaps[:] = 0
     total = f32(0)
-    for i in range(len(curve)):
-        total += curve[i]
+    for i in range(len(given)):
+        curve[i], in_gaps[i] = given[i], 0
+        total += given[i]
     if total == total:
-        return len(curve)
+        return len(given)
     last, before, lost = -1, f32(0), 0
-    for i in range(len(curve)):
+    for i in range(len(given)):
         if curve[i] == curve[i]:
             for missing in range(last + 1, i):
                 curve[missing] = before + (curve[i] - before) * f32(missing - last) / f32(i - last)
@@ -156,7 +159,7 @@ def aligned_halves(curves: Floats, starts: Floats) -> Floats:
     if starts.shape != (len(curves),) or (starts < 0).any():
         raise ValueError("Each curve needs a start of 0 or more.")
     halves = np.full((2, len(curves), round(CONFIG.correlation_s)), np.nan, np.float32)
-    _sample_halves(curves, starts, 1 / CONFIG.bin_s, halves)
+    _sample_halves(curves, starts, 1 / CONFIG.bin_s, np.empty(curves.shape[1], np.int32), halves)
     return halves
 
 
@@ -171,16 +174,13 @@ def speckle_variance(curves: Floats) -> float:
 
 
 @kernel
-def _sample_halves(curves: Floats, starts: Floats, stride: float, halves: Floats) -> None:
-    bins = curves.shape[1]
-    padded, in_gaps = np.zeros(bins + 4, np.float32), np.empty(bins, np.int32)
+def _sample_halves(curves: Floats, starts: Floats, stride: float, in_gaps: Array, halves: Floats) -> None:
+    padded = np.zeros(curves.shape[1] + 4, np.float32)
     curve, most_in_gaps = padded[4:], _MOST_IN_GAPS * stride * halves.shape[2]
     for cell in range(len(curves)):
         if np.isnan(starts[cell]):
             continue
-        for i in range(bins):
-            curve[i] = curves[cell, i]
-        length = _bridge(curve, in_gaps)
+        length = _bridge(curves[cell], curve, in_gaps)
         for sample in range(halves.shape[2]):
             at = starts[cell] + sample * stride
             if at + 4 >= length or in_gaps[int(at)] - in_gaps[int(starts[cell])] > most_in_gaps:

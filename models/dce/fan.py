@@ -11,11 +11,10 @@ from functools import cached_property
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from sonograde.models.arrays import Array, Bools, Floats
 from sonograde.models.dce.config import CONFIG
-from sonograde.models.dce.grid import count_changes
+from sonograde.models.dce.grid import blur, count_changes
 from sonograde.models.dce.screen import PanelLayout
 
 _MAX_EXPORT_CELLS = 300
@@ -34,9 +33,10 @@ class PixelChanges:
         thickness = CONFIG.shown_thickness_cells
         changing = self.counts >= CONFIG.shown_changes
         lit = np.pad(self._layout.cells(changing.view(np.uint8)) > CONFIG.shown_cell_share, thickness)
-        eroded = ndimage.uniform_filter(lit.astype(np.float32), thickness) > CONFIG.shown_solid_share
         # The dilation reaches two cells further than the erosion, which gives back the fan's ragged edge.
-        body = ndimage.maximum_filter(eroded, thickness + 4)[thickness:, thickness:]
+        narrow, wide = np.ones(thickness, np.float32), np.ones(thickness + 4, np.float32)
+        eroded = blur(lit.astype(np.float32), narrow, narrow) > CONFIG.shown_solid_share
+        body = blur(eroded.astype(np.float32), wide, wide)[thickness:, thickness:] > 0
         (down, across), (rows, columns) = self._layout.cell_px, changing.shape
         shown: Bools = changing & body.repeat(across, 1)[:, :columns].repeat(down, 0)[:rows]
         return shown
@@ -49,7 +49,7 @@ class FanMask:
         self._layout, self._reference = layout, picture.copy()
         self.pixel_count = 0
         """How many pixels the fan has."""
-        self.changes = PixelChanges(layout, np.zeros_like(picture))
+        self.changes = PixelChanges(layout, np.zeros(picture.shape, np.uint8))
         self.cells: Bools = np.zeros(layout.shape, bool)
         """The (rows, columns) cells that lie wholly in the fan."""
 
@@ -78,6 +78,8 @@ def exported_fan(picture: Array, spacing_mm: Floats) -> Bools:
     >>> bool(fan[40, 30]), bool(fan[:10].any())
     (True, False)
     """
+    from scipy import ndimage  # It takes 0.1 s to import, and most runs export nothing.
+
     size, radius = picture.shape[::-1], CONFIG.export_radius_cells
     cells = np.clip(spacing_mm * size / CONFIG.export_cell_mm, 1, np.minimum(size, _MAX_EXPORT_CELLS))
     lit = Image.fromarray((picture > 0).astype(np.float32))

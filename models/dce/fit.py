@@ -38,6 +38,8 @@ _LEVEL, _SLOPE, _BY_TIME, _BY_SHARPNESS, _BY_SKEW = (row * (_TILE + 16) for row 
 _MIN_SKEW = 0.005
 """Per span of the curve. At 0 the model is a Gaussian, and μ and κ are infinite."""
 _MAX_STEPS = 60
+_TRIANGLE = np.triu_indices(4)
+"""The rows and columns of the entries of JᵀJ that are summed."""
 
 Shape = tuple[float, float, float, float]
 """h, the peak's time, ln w and s; or a step in them."""
@@ -87,87 +89,74 @@ def fit_ldrw(times: ArrayLike, curves: ArrayLike) -> LdrwFit:
 
 def fit_until(times: Floats, curves: Floats, counts: Ints) -> LdrwFit:
     """Fit as `fit_ldrw` does, but only each curve's first `counts` (N,) points. The times must not fall."""
-    _check_shapes(times, curves, counts)
-    origin = times[0] if len(times) else 0.0
-    seconds, levels = (times - origin).astype(np.float32), np.require(curves, np.float32, ["C", "W"])
-
-    def fit(share: slice) -> Floats:
-        found = np.full((5, share.stop - share.start), np.nan)
-        _fit_all(seconds, levels[share], counts[share].astype(np.int64), found)
-        return found
-
-    found = np.hstack(share_out(fit, unhurried_shares(len(curves), least=256)))
-    found[3] += origin
-    return LdrwFit(*found)
+    return _fit(times, curves, counts, information=np.empty((0, len(_TRIANGLE[0]))))
 
 
-def peak_form(fit: LdrwFit) -> Floats:
-    """Return each fit as (N, 4): the peak's log height h, its time, ln w and s, as defined above."""
-    rise = 2 * fit.kappa * fit.mu**2 / (np.sqrt(1 + 4 * (fit.kappa * fit.mu) ** 2) + 1)
-    below_mu = fit.kappa * (rise - fit.mu) ** 2 / (2 * rise)
-    height = np.log(fit.alpha * np.sqrt(fit.kappa / (2 * np.pi * rise))) - below_mu
-    return np.column_stack([height, fit.t0 + rise, np.log(fit.kappa / rise), 1 / rise])
-
-
-def fit_covariance(times: Floats, curves: Floats, counts: Ints, fit: LdrwFit) -> Floats:
-    """Return the (N, 4, 4) covariance of ln PI, the peak's time, ln μ and ln κ, for `fit_until`'s fits.
+def fit_with_covariance(times: Floats, curves: Floats, counts: Ints) -> tuple[LdrwFit, Floats]:
+    """Fit as `fit_until` does, and add the (N, 4, 4) covariance of ln PI, the peak's time, ln μ and ln κ.
 
     It is NaN where there is no fit. Neighbouring residuals are correlated where speckle lasts or the model
     misses. So the noise is also measured on the curve's 32 averaged points, and the larger figure is used.
     """
-    _check_shapes(times, curves, counts)
-    shapes = peak_form(fit) - (0, times[0], 0, 0)
-    normals = np.full((len(curves), 4, 4), np.nan)
-    seconds, levels = (times - times[0]).astype(np.float32), np.require(curves, np.float32, ["C", "W"])
-    _information(seconds, levels, counts.astype(np.int64), shapes, normals)
-    known = np.isfinite(normals).all(axis=(1, 2))
-    sharpness, skew, by_shape = (
-        np.exp(shapes[known, 2]),
-        shapes[known, 3],
-        np.tile(np.eye(4), (known.sum(), 1, 1)),
-    )
-    mu2 = 1 / skew**2 + 1 / sharpness
-    by_shape[:, 2, 2:] = np.column_stack([-0.5 / (sharpness * mu2), -1 / (skew**3 * mu2)])
-    by_shape[:, 3, 2:] = np.column_stack([np.ones(len(skew)), -1 / skew])
+    information = np.full((len(curves), len(_TRIANGLE[0])), np.nan)
+    fit = _fit(times, curves, counts, information)
+    known = np.isfinite(information).all(axis=1)
+    normals = np.empty((known.sum(), 4, 4))
+    normals[:, *_TRIANGLE] = normals[:, *_TRIANGLE[::-1]] = information[known]
+    mu, rise = fit.mu[known], rise_time(fit.mu[known], fit.kappa[known])
+    by_shape = np.tile(np.eye(4), (len(normals), 1, 1))
+    by_shape[:, 2, 2:] = np.column_stack([-0.5 * rise / (fit.kappa[known] * mu**2), -(rise**3) / mu**2])
+    by_shape[:, 3, 2:] = np.column_stack([np.ones(len(rise)), -rise])
     # float32 sums can leave a matrix just short of regular.
-    regular = normals[known] * (1 + 1e-5 * np.eye(4)) + 1e-6 * np.eye(4)
-    normals[known] = by_shape @ np.linalg.inv(regular) @ by_shape.transpose(0, 2, 1)
-    return normals
+    regular = normals * (1 + 1e-5 * np.eye(4)) + 1e-6 * np.eye(4)
+    covariance = np.full((len(curves), 4, 4), np.nan)
+    covariance[known] = by_shape @ np.linalg.inv(regular) @ by_shape.transpose(0, 2, 1)
+    return fit, covariance
 
 
-def _check_shapes(times: Floats, curves: Floats, counts: Ints) -> None:
+def rise_time(mu: Floats, kappa: Floats) -> Floats:
+    """Return the time from t0 to the curve's peak, in s."""
+    rise: Floats = 2 * kappa * mu**2 / (np.sqrt(1 + 4 * (kappa * mu) ** 2) + 1)
+    return rise
+
+
+def peak_per_area(mu: Floats, kappa: Floats) -> Floats:
+    """Return the height of the curve's peak over α, in 1/s."""
+    rise = rise_time(mu, kappa)
+    height: Floats = np.sqrt(kappa / (2 * np.pi * rise)) * np.exp(-kappa * (rise - mu) ** 2 / (2 * rise))
+    return height
+
+
+def peak_form(fit: LdrwFit) -> Floats:
+    """Return each fit as (N, 4): the peak's log height h, its time, ln w and s, as defined above."""
+    rise, height = rise_time(fit.mu, fit.kappa), fit.alpha * peak_per_area(fit.mu, fit.kappa)
+    return np.column_stack([np.log(height), fit.t0 + rise, np.log(fit.kappa / rise), 1 / rise])
+
+
+def _fit(times: Floats, curves: Floats, counts: Ints, information: Floats) -> LdrwFit:
+    """Fit the curves. Unless `information` is empty, its rows get `_TRIANGLE` of JᵀJ / noise variance."""
     if curves.shape != (len(counts), len(times)) or counts.max(initial=0) > len(times):
         raise ValueError(f"Curves of {curves.shape} do not suit {len(counts)} counts and {len(times)} times.")
+    origin = times[0] if len(times) else 0.0
+    seconds, levels = (times - origin).astype(np.float32), np.require(curves, np.float32, ["C", "W"])
+    found = np.full((len(curves), 5), np.nan)
+
+    def fit(share: slice) -> None:
+        given = counts[share].astype(np.int64)
+        _fit_all(seconds, levels[share], given, np.empty((2, 15)), found[share], information[share])
+
+    share_out(fit, unhurried_shares(len(curves), least=256))
+    alpha, mu, kappa, t0, r2 = np.ascontiguousarray(found.T)
+    return LdrwFit(alpha, mu, kappa, t0 + origin, r2)
 
 
 @kernel
-def _information(times: Floats, curves: Floats, counts: Ints, shapes: Floats, normals: Floats) -> None:
-    """Fill `normals` with each fit's JᵀJ over its noise variance."""
-    t, y = np.empty(len(times) + _LANES, np.float32), np.empty(len(times) + _LANES, np.float32)
-    coarse_t, coarse_y = np.empty(_COARSE, np.float32), np.empty(_COARSE, np.float32)
-    work, sums = np.empty(5 * (_TILE + 16), np.float32), np.empty(15)
-    for curve in range(len(curves)):
-        shape = (shapes[curve, 0], shapes[curve, 1], shapes[curve, 2], shapes[curve, 3])
-        if math.isnan(shape[0]):
-            continue
-        count, _ = _load(times, curves[curve], counts[curve], t, y)
-        blocks = _coarsen(t, y, count, coarse_t, coarse_y)
-        _measure(coarse_t, coarse_y, blocks, shape, work, sums)
-        variance = sums[14] / (blocks - 4) * count / blocks
-        _measure(t, y, count, shape, work, sums)
-        variance, at = max(variance, sums[14] / (count - 4), 1e-8), 0
-        for row in range(4):
-            for column in range(row, 4):
-                normals[curve, row, column] = normals[curve, column, row] = sums[at] / variance
-                at += 1
-
-
-@kernel
-def _fit_all(times: Floats, curves: Floats, counts: Ints, found: Floats) -> None:
+def _fit_all(
+    times: Floats, curves: Floats, counts: Ints, sums: Floats, found: Floats, information: Floats
+) -> None:
     t, y = np.empty(len(times) + _LANES, np.float32), np.empty(len(times) + _LANES, np.float32)
     coarse_t, coarse_y = np.empty(_COARSE, np.float32), np.empty(_COARSE, np.float32)
     work = np.empty(5 * (_TILE + 16), np.float32)
-    sums = np.empty((2, 15))
     for curve in range(len(curves)):
         count, spread = _load(times, curves[curve], counts[curve], t, y)
         if count < _MIN_POINTS or not spread > 1e-10 * count or t[count - 1] <= t[0]:
@@ -177,17 +166,24 @@ def _fit_all(times: Floats, curves: Floats, counts: Ints, found: Floats) -> None
         shape = _start(coarse_t, coarse_y, blocks, span)
         if math.isnan(shape[0]):
             continue
-        shape, cost = _descend(coarse_t, coarse_y, blocks, span, shape, 0.05, work, sums)
-        shape, cost = _descend(t, y, count, span, shape, 3e-4, work, sums)
+        for fine in (False, True):
+            points = (t, y, count) if fine else (coarse_t, coarse_y, blocks)
+            shape, cost = _descend(points, span, shape, 3e-4 if fine else 0.05, work, sums)
         height, peak, sharpness, skew = shape[0], shape[1], math.exp(shape[2]), shape[3]
         kappa, rise = sharpness / skew, 1 / skew
         mu = math.sqrt(rise * rise + 1 / sharpness)
-        below_mu = kappa * (rise - mu) ** 2 / (2 * rise)
-        found[0, curve] = math.exp(height + below_mu) * math.sqrt(2 * math.pi * rise / kappa)
-        found[1, curve] = mu
-        found[2, curve] = kappa
-        found[3, curve] = peak - rise
-        found[4, curve] = 1 - cost / spread
+        below_mu = kappa * (rise - mu) * (rise - mu) / (2 * rise)
+        found[curve, 0] = math.exp(height + below_mu) * math.sqrt(2 * math.pi * rise / kappa)
+        found[curve, 1] = mu
+        found[curve, 2] = kappa
+        found[curve, 3] = peak - rise
+        found[curve, 4] = 1 - cost / spread
+        if len(information):
+            _measure(coarse_t, coarse_y, blocks, shape, work, sums[0])
+            _measure(t, y, count, shape, work, sums[1])
+            variance = max(sums[0, 14] / (blocks - 4) * count / blocks, sums[1, 14] / (count - 4))
+            for i in range(information.shape[1]):
+                information[curve, i] = sums[1, i] / max(variance, 1e-8)
 
 
 @kernel
@@ -258,20 +254,20 @@ def _start(t: Floats, y: Floats, count: int, span: float) -> Shape:
     return math.log(root * root - 1), float(t[top]), math.log(0.7 * drop / (lead * lead)), 0.6 / lead
 
 
-@kernel
+@inline
 def _descend(
-    t: Floats, y: Floats, count: int, span: float, shape: Shape, enough: float, work: Floats, sums: Floats
+    points: tuple[Floats, Floats, int], span: float, shape: Shape, enough: float, work: Floats, sums: Floats
 ) -> tuple[Shape, float]:
     """Levenberg-Marquardt. A step that promises under `enough` of the cost is the last, and is trusted."""
-    held = 0
+    (t, y, count), held = points, 0
     _measure(t, y, count, shape, work, sums[held])
     damping, least_skew = 1e-6, _MIN_SKEW / span
     for _ in range(_MAX_STEPS):
         cost = sums[held, 14]
-        step, gain = _solve(sums[held], damping, False)
+        step, gain = _solve(sums[held], damping, 1.0)
         # A step to the bound can end a rounding error above it, and would leave no room for the next.
         if shape[3] <= 1.001 * least_skew and step[3] < 0:
-            step, gain = _solve(sums[held], damping, True)
+            step, gain = _solve(sums[held], damping, 0.0)
         reach = max(
             abs(step[0]) / 2, abs(step[1]) * 2 / span, abs(step[2]) / 2, step[3] / (3 * shape[3]), 1.0
         )
@@ -303,8 +299,11 @@ def _descend(
 
 
 @kernel
-def _solve(sums: Floats, damping: float, hold_skew: bool) -> tuple[Shape, float]:
-    """Solve the damped normal equations by LDLᵀ. Returns the step, and the fall in cost that it predicts."""
+def _solve(sums: Floats, damping: float, skew_freedom: float) -> tuple[Shape, float]:
+    """Solve the damped normal equations by LDLᵀ. Returns the step, and the fall in cost that it predicts.
+
+    `skew_freedom` is 1, or 0 to hold the skew. A flag would have this compiled once for each of its values.
+    """
     grow = 1 + damping
     p0 = 1 / (sums[0] * grow + 1e-20)
     l1, l2, l3 = sums[1] * p0, sums[2] * p0, sums[3] * p0
@@ -314,11 +313,7 @@ def _solve(sums: Floats, damping: float, hold_skew: bool) -> tuple[Shape, float]
     p2 = 1 / max(sums[7] * grow - l2 * sums[2] - m2 * a2, 1e-7 * sums[7] + 1e-30)
     b3 = sums[8] - l2 * sums[3] - m2 * a3
     n3 = b3 * p2
-    p3 = (
-        0.0
-        if hold_skew
-        else 1 / max(sums[9] * grow - l3 * sums[3] - m3 * a3 - n3 * b3, 1e-7 * sums[9] + 1e-30)
-    )
+    p3 = skew_freedom / max(sums[9] * grow - l3 * sums[3] - m3 * a3 - n3 * b3, 1e-7 * sums[9] + 1e-30)
     z0 = sums[10]
     z1 = sums[11] - l1 * z0
     z2 = sums[12] - l2 * z0 - m2 * z1

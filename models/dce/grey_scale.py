@@ -9,6 +9,8 @@ as censored, whatever the speckle's distribution.
 from dataclasses import dataclass
 
 import numpy as np
+from numpy import float32 as f32
+from numpy import uint64 as u64
 
 from sonograde.models.arrays import Array, Floats, Ints
 from sonograde.models.dce.config import CONFIG
@@ -16,6 +18,10 @@ from sonograde.models.dce.grid import blur, masked
 from sonograde.models.kernels.compilation import kernel
 
 _LEVELS = np.arange(256.0)
+_DEVIATIONS = np.arange(256) - np.arange(256)[:, None]
+"""(patch means, lumas): how far each luma lies above each mean."""
+_DISTANCES = abs(_DEVIATIONS)
+_BRIGHT_TAIL, _DARK_TAIL = (1.0 * (sign * _DEVIATIONS >= CONFIG.speckle_tail_levels) for sign in (1, -1))
 _PATCH = np.ones(3, np.float32)
 """The taps of a patch are equal, so that a pixel is expected to equal its patch's mean."""
 
@@ -30,12 +36,18 @@ class GreyScale:
     """The relative standard deviation of differences in `grey`."""
     invertible: bool = True
 
+    def grey_of(self, lumas: Floats) -> Floats:
+        """Return the grey levels behind float32 mean lumas of any shape, interpolated. NaN stays NaN."""
+        levels = np.empty(lumas.shape, np.float32)
+        _look_up(self.grey, lumas.ravel(), levels.ravel())
+        return levels
+
 
 class LumaHistogram:
     """Counts how often each luma occurs in a patch of each mean luma, and how often each colour occurs."""
 
     def __init__(self) -> None:
-        self._lumas = np.zeros((256, 256), np.int64)
+        self._lumas = np.zeros((256, 256))
         self._colours = np.zeros((2, 1 << 16), np.int32)
         """By luma in 256ths: a count, and the colour as 0xRRGGBB."""
         self._edges: Floats | None = None
@@ -46,7 +58,8 @@ class LumaHistogram:
         if pixels.shape[:2] != cells.shape or pixels.shape[2:] not in ((), (3,)):
             raise ValueError(f"Pixels of shape {pixels.shape} do not suit cells of {cells.shape}.")
         means = blur(cells, _PATCH, _PATCH)
-        edges = np.nan_to_num(cells - means)
+        edges = cells - means
+        edges[np.isnan(edges)] = 0
         self._edges = (
             edges if self._edges is None else self._edges + (edges - self._edges) / CONFIG.edge_memory_bins
         )
@@ -55,32 +68,32 @@ class LumaHistogram:
 
     def grey_scale(self) -> GreyScale:
         """Return the grey scale that the counts so far imply."""
-        seen = np.flatnonzero(self._colours[0])
+        seen = np.flatnonzero(self._colours[0] > 0)
         counts, packed = self._colours[:, seen]
         return grey_scale(self._lumas, packed[:, None] >> np.array([16, 8, 0]) & 255, counts)
 
 
-def grey_scale(lumas: Ints, colours: Ints, counts: Ints) -> GreyScale:
+def grey_scale(lumas: Floats, colours: Ints, counts: Ints) -> GreyScale:
     """Estimate the grey scale from a histogram of (256 patch means, 256 lumas).
 
     `colours` is the (N, 3) colours that were seen, in order of luma, and `counts` is (N,). Both are empty for
     a grey picture.
     """
-    rows = np.flatnonzero(lumas.any(axis=1))
+    totals = lumas @ np.ones(256)
+    rows = np.flatnonzero(totals)
     if not len(rows):
         return GreyScale(_LEVELS.astype(np.float32))
-    seen = lumas[rows].astype(float)
-    totals, apart = seen.sum(axis=1), _LEVELS - rows[:, None]
-    within = np.cumsum(np.bincount(abs(apart).astype(int).ravel(), seen.ravel(), 256))
+    span = slice(rows[0], rows[-1] + 1)
+    within = np.cumsum(np.bincount(_DISTANCES[span].ravel(), lumas[span].ravel(), 256))
     speckle = float(np.interp(0.68 * within[-1], within, _LEVELS + 0.5))
     black, white = 0, 255
     if speckle >= CONFIG.min_speckle_levels:
-        white = _clip_limit((seen * (apart >= CONFIG.speckle_tail_levels)).sum(axis=0))
-        black = 255 - _clip_limit((seen * (apart <= -CONFIG.speckle_tail_levels)).sum(axis=0)[::-1])
+        white = _clip_limit(np.einsum("ml,ml->l", lumas[span], _BRIGHT_TAIL[span]))
+        black = 255 - _clip_limit(np.einsum("ml,ml->l", lumas[span], _DARK_TAIL[span])[::-1])
     steps, relative_sd = _palette_steps(colours, counts, speckle)
 
     def mean_of(values: Floats) -> Floats:
-        means: Floats = np.interp(_LEVELS, rows, seen @ values / totals)
+        means: Floats = np.interp(_LEVELS, rows, (lumas @ values)[rows] / totals[rows])
         return means
 
     tint_rate = mean_of(steps)
@@ -114,12 +127,12 @@ def _integral(slopes: Floats) -> Floats:
 def _clip_limit(tail: Floats) -> int:
     """Return the level at which the speckle's bright tail, as (256,) counts, is clipped. It is under 255 with
     video range or a tint."""
-    below = np.lib.stride_tricks.sliding_window_view(np.pad(tail, (8, 0))[:-1], 8)
+    below = np.append(np.zeros(8), tail)[np.arange(8)[:, None] + np.arange(256)]
     above = tail.sum() - np.cumsum(tail)
-    is_limit = (tail >= np.maximum(CONFIG.min_clip_pixels, CONFIG.clip_count_ratio * below.max(axis=1))) & (
+    is_limit = (tail >= np.maximum(CONFIG.min_clip_pixels, CONFIG.clip_count_ratio * below.max(axis=0))) & (
         above < CONFIG.max_beyond_clip_share * tail
     )
-    is_limit &= below.sum(axis=1) > CONFIG.max_beyond_clip_share * tail
+    is_limit &= below.sum(axis=0) > CONFIG.max_beyond_clip_share * tail
     return int(np.flatnonzero(is_limit)[-1]) if is_limit.any() else 255
 
 
@@ -162,7 +175,7 @@ def _palette_steps(colours: Ints, counts: Ints, speckle: float) -> tuple[Floats,
 
 
 @kernel
-def _count(pixels: Array, means: Floats, lumas: Ints, colours: Ints) -> None:
+def _count(pixels: Array, means: Floats, lumas: Floats, colours: Ints) -> None:
     for i in range(len(means)):
         if not 0 <= means[i] <= 255:
             continue
@@ -174,3 +187,12 @@ def _count(pixels: Array, means: Floats, lumas: Ints, colours: Ints) -> None:
             colours[1, fine] = red << 16 | green << 8 | blue
             luma = (fine + 128) >> 8
         lumas[int(means[i] + 0.5), luma] += 1
+
+
+@kernel
+def _look_up(table: Floats, given: Floats, found: Floats) -> None:
+    for i in range(len(given)):
+        level = min(max(given[i], f32(0)), f32(254.999)) if given[i] == given[i] else f32(0)
+        below = u64(level)
+        step = table[below + u64(1)] - table[below]
+        found[i] = table[below] + (level - f32(below)) * step + f32(0) * given[i]

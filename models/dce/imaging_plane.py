@@ -17,7 +17,7 @@ from sonograde.models.dce.config import CONFIG
 from sonograde.models.dce.fan import FanMask
 from sonograde.models.dce.frames import TimeBin
 from sonograde.models.dce.grey_scale import LumaHistogram
-from sonograde.models.dce.grid import masked, shifted
+from sonograde.models.dce.grid import known_mean, masked, shifted
 from sonograde.models.dce.registration import BinAlignment, PlaneRegistration
 from sonograde.models.dce.screen import PanelLayout
 
@@ -131,9 +131,8 @@ class ImagingPlane:
         self._registration.start_bolus()
         if not self._bmodes:
             return None
-        aligned = np.array([shifted(cells, *offset) for cells, offset in self._bmodes])
-        counts = np.isfinite(aligned).sum(axis=0)
-        return masked((np.nansum(aligned, axis=0) / np.maximum(counts, 1)).astype(np.float32), counts > 0)
+        cells, offsets = (np.array(each) for each in zip(*self._bmodes, strict=True))
+        return known_mean(shifted(cells, offsets), 0).astype(np.float32)
 
 
 def follow_plane(

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from sonograde.models.arrays import Floats
-from sonograde.models.dce.fit import LdrwFit
+from sonograde.models.dce.fit import LdrwFit, peak_per_area, rise_time
 from sonograde.models.kernels.compilation import kernel
 
-_NAMES = ("alpha", "mu", "kappa", "lambda", "var", "pi", "at", "pt", "wit", "fwhm")
+_CROSSINGS = ((0.05, -1), (0.5, -1), (0.95, -1), (0.5, 1))
+"""The shares of the peak whose times are needed, each on the way up (-1) or down (1)."""
 
 
 def fitted_db(fit: LdrwFit, times: Floats) -> Floats:
@@ -31,43 +32,44 @@ def curve_parameters(fit: LdrwFit) -> dict[str, Floats]:
     >>> float(found["lambda"][0]), round(float(found["pt"][0]), 1)
     (10.0, 19.0)
     """
-    return dict(zip(_NAMES, _parameters(fit.alpha, fit.mu, fit.kappa, fit.t0), strict=True))
+    alpha, mu, kappa = fit.alpha, fit.mu, fit.kappa
+    rise = rise_time(mu, kappa)
+    crossings = np.empty((len(_CROSSINGS), len(rise)))
+    _find_crossings(kappa * rise, crossings)
+    appears, half_full, nearly_full, half_empty = rise * crossings
+    return {
+        "alpha": alpha,
+        "mu": mu,
+        "kappa": kappa,
+        "lambda": mu * kappa,
+        "var": mu / kappa + 2 / kappa**2,
+        "pi": alpha * peak_per_area(mu, kappa),
+        "at": fit.t0 + appears,
+        "pt": fit.t0 + rise,
+        "wit": nearly_full - appears,
+        "fwhm": half_empty - half_full,
+    }
 
 
 @kernel
-def _parameters(alphas: Floats, mus: Floats, kappas: Floats, starts: Floats) -> Floats:
-    found = np.full((len(_NAMES), len(mus)), np.nan)
-    for i in range(len(mus)):
-        alpha, mu, kappa, t0 = alphas[i], mus[i], kappas[i], starts[i]
-        if math.isnan(mu):
-            continue
-        rise = 2 * kappa * mu**2 / (math.sqrt(1 + 4 * (kappa * mu) ** 2) + 1)
-        peak = (
-            alpha * math.sqrt(kappa / (2 * math.pi * rise)) * math.exp(-kappa * (rise - mu) ** 2 / (2 * rise))
-        )
-        b = kappa * rise
-        appears, nearly_full = rise * _crossing(b, 0.05, -1), rise * _crossing(b, 0.95, -1)
-        width = rise * (_crossing(b, 0.5, 1) - _crossing(b, 0.5, -1))
-        moments = (alpha, mu, kappa, mu * kappa, mu / kappa + 2 / kappa**2)
-        for row, value in enumerate((*moments, peak, t0 + appears, t0 + rise, nearly_full - appears, width)):
-            found[row, i] = value
-    return found
+def _find_crossings(sharpnesses: Floats, found: Floats) -> None:
+    """Fill in u = τ / τ_peak at each of `_CROSSINGS`, for curves of (N,) sharpness b = κ τ_peak.
 
-
-@kernel
-def _crossing(b: float, share: float, side: int) -> float:
-    """u = τ / τ_peak at a share of the peak, on the way up (side -1) or down (1).
-
-    With sharpness b = κ τ_peak, ln C lies ½ (ln u - 1 + 1/u) + b (u - 1)² / 2u below its peak. That is
-    convex in ln u, so Newton's method cannot fail. It starts with the first term taken as (u - 1)² / 4u.
+    ln C lies ½ (ln u - 1 + 1/u) + b (u - 1)² / 2u below its peak. That is convex in ln u, so Newton's method
+    cannot fail. It starts with the first term taken as (u - 1)² / 4u.
     """
-    drop = -math.log(share)
-    cosh = 1 + drop / (b + 0.5)
-    v = side * math.log(cosh + math.sqrt(cosh * cosh - 1))
-    for _ in range(6):
-        u = math.exp(v)
-        step = (v - 1 + 1 / u + b * (u - 2 + 1 / u) - 2 * drop) / (1 - 1 / u + b * (u - 1 / u))
-        v -= step
-        if not abs(step) > 1e-3:
-            break
-    return u * (1 - step)
+    for row in range(len(_CROSSINGS)):
+        share, side = _CROSSINGS[row]
+        drop = -math.log(share)
+        for i in range(len(sharpnesses)):
+            b = sharpnesses[i]
+            cosh = 1 + drop / (b + 0.5)
+            u = cosh + side * math.sqrt(cosh * cosh - 1)
+            v = math.log(u)
+            for _ in range(6):
+                step = (v - 1 + 1 / u + b * (u - 2 + 1 / u) - 2 * drop) / (1 - 1 / u + b * (u - 1 / u))
+                found[row, i] = u * (1 - step)
+                if not abs(step) > 1e-3:
+                    break
+                v -= step
+                u = math.exp(v)

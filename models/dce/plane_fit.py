@@ -207,9 +207,8 @@ def _jacobian(sample: _CurveSample, now: _Candidate) -> Floats:
     return jacobian
 
 
-def _normal_equations(sample: _CurveSample, now: _Candidate) -> tuple[Floats, Floats]:
+def _normal_equations(jacobian: Floats, now: _Candidate) -> tuple[Floats, Floats]:
     """Each curve's JᵀWJ (N, P, P) and JᵀWr (N, P)."""
-    jacobian = _jacobian(sample, now)
     weighted = jacobian * now.weights[:, None]
     normal, gradient = weighted @ jacobian.transpose(0, 2, 1), (weighted @ now.residuals[:, :, None])[:, :, 0]
     normal[:, 5, 5] += 1 / CONFIG.second_pass_log_sd**2
@@ -232,7 +231,7 @@ def _eliminate_own(normal: Floats, damping: float) -> tuple[Floats, Floats, Floa
 
 def _descend(sample: _CurveSample, own: Floats, shared: SharedTerms) -> _Candidate:
     now, damping, (low, high) = _evaluate(sample, own, shared), 1e-4, shared.bounds()
-    normal, gradient = _normal_equations(sample, now)
+    normal, gradient = _normal_equations(_jacobian(sample, now), now)
     for _ in range(_MOST_STEPS):
         inverse, coupling, reduced = _eliminate_own(normal, damping)
         pull = (gradient[:, _OWN:] - (gradient[:, None, :_OWN] @ coupling)[:, 0]).sum(axis=0)
@@ -249,7 +248,7 @@ def _descend(sample: _CurveSample, own: Floats, shared: SharedTerms) -> _Candida
             return trial if trial.chi2 < now.chi2 else now
         if trial.chi2 < now.chi2:
             now, damping = trial, damping / 5
-            normal, gradient = _normal_equations(sample, now)
+            normal, gradient = _normal_equations(_jacobian(sample, now), now)
         else:
             damping = max(10 * damping, 1e-2)
     return now
@@ -262,7 +261,7 @@ def _promising_terms(sample: _CurveSample, now: _Candidate) -> list[Term]:
     """
     times_s = sample.times_s
     jacobian = _jacobian(sample, now)
-    inverse, coupling, reduced = _eliminate_own(_normal_equations(sample, now)[0], 0)
+    inverse, coupling, reduced = _eliminate_own(_normal_equations(jacobian, now)[0], 0)
     by_own = jacobian[:, :_OWN] * now.weights[:, None]
     by_shared = (jacobian[:, _OWN:] * now.weights[:, None] - coupling.transpose(0, 2, 1) @ by_own).sum(axis=0)
     absorbed = by_own.reshape(-1, len(times_s)).T @ (inverse @ by_own).reshape(-1, len(times_s))
@@ -292,7 +291,7 @@ def _promising_terms(sample: _CurveSample, now: _Candidate) -> list[Term]:
 
 def _covariance_within(sample: _CurveSample, best: _Candidate) -> Floats:
     """Return the covariance that the chosen terms' uncertain values add to the median curve."""
-    _, coupling, reduced = _eliminate_own(_normal_equations(sample, best)[0], 0)
+    _, coupling, reduced = _eliminate_own(_normal_equations(_jacobian(sample, best), best)[0], 0)
     deviations = coupling @ np.linalg.cholesky(best.dispersion() * np.linalg.inv(reduced))
     covariance = np.zeros((4, 4))
     for deviation in deviations.transpose(2, 0, 1):

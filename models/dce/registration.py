@@ -23,7 +23,7 @@ import numpy as np
 from numpy import float32 as f32
 from numpy import uint64 as u64
 
-from sonograde.models.arrays import Bools, Floats, Ints
+from sonograde.models.arrays import Bools, Floats
 from sonograde.models.dce.config import CONFIG
 from sonograde.models.dce.grid import shifted
 from sonograde.models.kernels.compilation import kernel
@@ -32,6 +32,8 @@ _SURROUNDS = (2, 4)
 """Half the sides of the squares whose mean is subtracted from the picture. The wider is used if it fits."""
 _PADDING = 12
 """A pattern ends in this many empty columns, so that its rows can be shifted as one long line."""
+_MIN_UNEXPLAINED_SHARE = CONFIG.min_unexplained_share
+"""Kernels can read a module's constants, and not the fields of the config."""
 _ZOOMS = (0.5, 0.6, 0.7, 0.77, 0.84, 0.92, 1.09, 1.19, 1.3, 1.42, 1.65, 2.0)
 """The magnifications that are tried, which lie close enough together for one of them to match."""
 _NO_ZOOMS = (0.975, 1.0, 1.025)
@@ -70,35 +72,39 @@ class BinAlignment:
     lost: Literal["plane", "zoom"] | None = None
 
 
-@kernel
 def pattern_of(cells: Floats) -> Floats:
     """Band-pass float32 (rows, columns) cells, as a 2 × 2 mean less a wide mean.
 
     The result is (rows // 2, columns // 2 + padding), in grey levels. It is NaN near the fan's edge, where a
     gradient would be taken for detail.
     """
-    rows, columns = cells.shape[0] // 2, cells.shape[1] // 2
-    small, pattern = np.empty((rows, columns), f32), np.full((rows, columns + _PADDING), np.nan, f32)
-    for row in range(rows):
-        upper, lower = cells[2 * row], cells[2 * row + 1]
-        for i in range(u64(columns)):
-            left = u64(2) * i
-            small[row, i] = (upper[left] + upper[left + u64(1)] + lower[left] + lower[left + u64(1)]) / f32(4)
-    for reach in _SURROUNDS:
-        tall, wide = np.empty(columns, f32), np.empty(max(columns - 2 * reach, 0), f32)
-        for row in range(reach, rows - reach):
-            tall[:], wide[:] = 0, 0
-            for other in range(row - reach, row + reach + 1):
-                for i in range(u64(columns)):
-                    tall[i] += small[other, i]
-            for step in range(u64(2 * reach + 1)):
-                for i in range(u64(len(wide))):
-                    wide[i] += tall[i + step]
-            levels, line = small[row, reach:], pattern[row, reach:]
-            for i in range(u64(len(wide))):
-                detail = levels[i] - wide[i] / f32((2 * reach + 1) ** 2)
-                line[i] = detail if detail == detail else line[i]
+    rows, width = cells.shape[0] // 2, cells.shape[1] // 2 + _PADDING
+    small = np.full((rows + 2 * (_SURROUNDS[-1] + 1), width), np.nan, np.float32)
+    pattern = np.full((rows, width), np.nan, np.float32)
+    _band_pass(cells, width, small.ravel(), pattern.ravel())
     return pattern
+
+
+@kernel
+def _band_pass(cells: Floats, width: int, small: Floats, pattern: Floats) -> None:
+    """`small` gets the 2 × 2 means. It is the pattern's one long line, with a margin of NaN at each end."""
+    margin, one = (len(small) - len(pattern)) // 2, u64(1)
+    for row in range(cells.shape[0] // 2):
+        upper, start = u64(2 * row), u64(margin + row * width)
+        for i in range(u64(cells.shape[1] // 2)):
+            total = cells[upper, i + i] + cells[upper, i + i + one]
+            small[start + i] = (total + cells[upper + one, i + i] + cells[upper + one, i + i + one]) / f32(4)
+    for reach in _SURROUNDS:
+        tall, wide = np.zeros(len(pattern) + 2 * reach, np.float32), np.zeros(len(pattern), np.float32)
+        for step in range(-reach, reach + 1):
+            for i in range(u64(len(tall))):
+                tall[i] += small[u64(margin + step * width - reach) + i]
+        for step in range(2 * reach + 1):
+            for i in range(u64(len(wide))):
+                wide[i] += tall[u64(step) + i]
+        for i in range(u64(len(wide))):
+            detail = small[u64(margin) + i] - wide[i] / f32((2 * reach + 1) * (2 * reach + 1))
+            pattern[i] = detail if detail == detail else pattern[i]
 
 
 def match(pattern: Floats, templates: Floats, expected: Floats, variance: float) -> PanelMatch:
@@ -107,29 +113,23 @@ def match(pattern: Floats, templates: Floats, expected: Floats, variance: float)
     `expected` is the prior mean of the offset in cells, and `variance` its prior variance in cells². The best
     whole shift is refined by a parabola, whose curvature gives the variance of the result.
     """
-    if templates.shape[1:] != pattern.shape:
-        raise ValueError(f"A pattern of {pattern.shape} cannot be matched with {templates.shape[1:]}.")
+    if templates.shape[1:] != pattern.shape or len(templates) not in (1, 2):
+        raise ValueError(f"A pattern of {pattern.shape} cannot be matched with {templates.shape}.")
     known, power, count = _known(pattern)
-    faint = CONFIG.min_pattern_levels**2 * max(count, 1)
-    centre, radius = np.rint(expected / 2), math.ceil(math.sqrt(variance)) + 1
-    products = _products(known, templates, int(centre[0]), int(centre[1]), radius)
-    flat = templates.reshape(len(templates), -1)
-    slopes = np.linalg.solve(flat @ flat.T + faint * np.eye(len(flat)), products)
-    # Two templates can extrapolate a pattern that fades or inverts, but their sum must still resemble it.
-    explained = (slopes * products).sum(axis=0) / (power + faint) * (products.max(axis=0) > 0)
-    explained = explained.clip(0, 1 - CONFIG.min_unexplained_share / 10).reshape(2 * radius + 1, -1)
-    samples = count / CONFIG.pixels_per_sample
-    log_likelihood = (
-        -min(samples, CONFIG.max_match_samples) / 2 * np.log(1 + CONFIG.min_unexplained_share - explained)
-    )
-    steps = np.arange(-radius, radius + 1)
-    down, across = ((2 * (middle + steps) - each) ** 2 for middle, each in zip(centre, expected, strict=True))
-    row, column = divmod(
-        int((log_likelihood - (down[:, None] + across) / (2 * variance)).argmax()), len(steps)
+    faint, samples = CONFIG.min_pattern_levels**2 * max(count, 1), count / CONFIG.pixels_per_sample
+    credited_samples = float(min(samples, CONFIG.max_match_samples))
+    down, across = (expected / 2).tolist()
+    radius = math.ceil(math.sqrt(variance)) + 1
+    first_row, first_column, side = round(down) - radius, round(across) - radius, 2 * radius + 1
+    lines, products = templates.reshape(len(templates), -1), np.empty((len(templates), side, side))
+    _correlate(known.ravel(), lines, pattern.shape[1], first_row, first_column, products)
+    explained, prior = np.empty((side, side)), (down - first_row, across - first_column, variance / 4)
+    row, column = _likeliest_shift(
+        products, lines @ lines.T, power, faint, credited_samples, prior, explained
     )
     best = float(explained[row, column])
     not_found = PanelMatch(expected, math.inf, math.sqrt(best))
-    if radius in (abs(steps[row]), abs(steps[column])) or samples * best < CONFIG.chance_chi2:
+    if not (0 < row < side - 1 and 0 < column < side - 1) or samples * best < CONFIG.chance_chi2:
         return not_found
     around = np.sqrt(explained[row - 1 : row + 2, column - 1 : column + 2]).tolist()
     (a, up, b), (left, top, right), (c, below, d) = around
@@ -140,17 +140,58 @@ def match(pattern: Floats, templates: Floats, expected: Floats, variance: float)
     least_curvature -= 2 * top / max(min(len(pattern), pattern.shape[1] - _PADDING) - 2 * _SURROUNDS[1], 1)
     if least_curvature <= 0:
         return not_found
-    fraction = np.clip([(below - up) / (2 * tall), (right - left) / (2 * wide)], -1, 1)
-    precision = (
-        min(samples, CONFIG.max_match_samples)
-        * top
-        * least_curvature
-        / (1 + CONFIG.min_unexplained_share - best)
-        / 4
-    )
+    precision = credited_samples * top * least_curvature / (1 + CONFIG.min_unexplained_share - best) / 4
     if precision < 1 / CONFIG.max_match_variance_cells2:
         return not_found
-    return PanelMatch(2 * (centre + steps[[row, column]] + fraction), 1 / precision, top)
+    down = first_row + row + min(max((below - up) / (2 * tall), -1), 1)
+    across = first_column + column + min(max((right - left) / (2 * wide), -1), 1)
+    return PanelMatch(np.array([2.0 * down, 2.0 * across]), 1 / precision, top)
+
+
+@kernel
+def _correlate(pattern: Floats, templates: Floats, width: int, down: int, across: int, sums: Floats) -> None:
+    """Fill the (templates, side, side) sums of products, for the shifts from (down, across) on."""
+    for which in range(len(templates)):
+        for row in range(sums.shape[1]):
+            for column in range(sums.shape[2]):
+                lag = (down + row) * width + across + column
+                behind, ahead, total = u64(max(-lag, 0)), u64(max(lag, 0)), f32(0)
+                for i in range(u64(max(len(pattern) - abs(lag), 0))):
+                    total += templates[which, behind + i] * pattern[ahead + i]
+                sums[which, row, column] = total
+
+
+@kernel
+def _likeliest_shift(
+    products: Floats,
+    gram: Floats,
+    power: float,
+    faint: float,
+    samples: float,
+    prior: tuple[float, float, float],
+    explained: Floats,
+) -> tuple[int, int]:
+    """Fill in the share of the pattern's power that ridge regression on the templates explains, by shift.
+
+    `gram` holds the templates' products with each other, and `faint` is the ridge. `prior` is the shift's
+    mean row and column, and its variance. Returns the row and column with the greatest posterior.
+    """
+    two = len(products) == 2
+    aa, ab, bb = gram[0, 0] + faint, gram[0, -1] * two, gram[-1, -1] + faint
+    highest, likeliest = -np.inf, (0, 0)
+    for row in range(explained.shape[0]):
+        for column in range(explained.shape[1]):
+            a, b = products[0, row, column], products[-1, row, column] * two
+            share = (bb * a * a - 2 * ab * a * b + aa * b * b) / (aa * bb - ab * ab) / (power + faint)
+            # Two templates can extrapolate a pattern that fades or inverts, but one must still resemble it.
+            share = min(max(share, 0.0), 1 - _MIN_UNEXPLAINED_SHARE / 10) if a > 0 or b > 0 else 0.0
+            explained[row, column] = share
+            down, across = row - prior[0], column - prior[1]
+            log_likelihood = -samples / 2 * math.log(1 + _MIN_UNEXPLAINED_SHARE - share)
+            log_posterior = log_likelihood - (down * down + across * across) / (2 * prior[2])
+            if log_posterior > highest:
+                highest, likeliest = log_posterior, (row, column)
+    return likeliest
 
 
 class PlaneRegistration:
@@ -201,7 +242,7 @@ class PlaneRegistration:
         whole, pattern = pattern, pattern + f32(0) * self._last
         prior = min(self._variance + CONFIG.step_variance_cells2, 9 * CONFIG.step_variance_cells2)
         found = match(pattern, self._templates, pose_offset + self._tissue_offset, prior)
-        change = _mean_square(shifted(pattern, *found.offset / 2) - self._templates[0]) + 1
+        change = _mean_square(shifted(pattern, found.offset / 2) - self._templates[0]) + 1
         departure = self._departure(pattern, found, change)
         if self._lost:
             self._variance = prior
@@ -271,12 +312,10 @@ class PlaneRegistration:
         if self._is_bmode and self._in_bolus:
             return
         self._correlations.append(correlation)
-        memories = np.array(
-            (CONFIG.lasting_template_bins // 3,)
-            if self._is_bmode
-            else (CONFIG.recent_template_bins, CONFIG.lasting_template_bins)
-        )
-        _blend(self._templates, self._counts, shifted(pattern, *offset / 2), memories)
+        recent, lasting = CONFIG.recent_template_bins, CONFIG.lasting_template_bins
+        memories = np.array([lasting // 3] if self._is_bmode else [recent, lasting], np.float32)
+        lines = self._templates.reshape(len(memories), -1)
+        _blend(lines, self._counts.ravel(), shifted(pattern, offset / 2).ravel(), memories)
         self._last = pattern
 
 
@@ -310,9 +349,6 @@ def refined_path(
         np.array([each.variance for each in alignments]),
     )
     lags_s = abs(times_s[:, None] - times_s)
-    # A bin's speckle may last into the next, and would then pull the two together.
-    neighbours = np.exp(-0.5 * np.minimum((lags_s / CONFIG.template_s) ** 2, 60)) * (lags_s > 0.3)
-    neighbours = (neighbours / neighbours.sum(axis=1, keepdims=True).clip(1e-6)).astype(np.float32)
     respiration, drift = _smoothed_path(lags_s, times_s, offsets - pose_offset, variances)
     lasting = np.array([each.lasting for each in alignments])
     drift = np.cumsum(np.diff(drift, axis=0, prepend=drift[:1]) * lasting[:, None], axis=0)
@@ -320,22 +356,19 @@ def refined_path(
         drift = 0 * drift
     if patterns is None:
         return pose_offset + drift + respiration
-    aligned = np.empty_like(patterns)
+    # A bin's speckle may last into the next, and would then pull the two together.
+    neighbours = _bell(lags_s, CONFIG.template_s) * (lags_s > 0.3)
+    neighbours = (neighbours / neighbours.sum(axis=1, keepdims=True).clip(1e-6)).astype(np.float32)
     for _ in range(_ROUNDS):
         path = pose_offset + drift + respiration
-        _align(patterns, path, aligned)
-        templates = (neighbours @ aligned.reshape(len(aligned), -1)).reshape(
-            len(aligned), 1, *aligned.shape[1:]
-        )
+        templates = np.tensordot(neighbours, _aligned(patterns, path), 1)[:, None]
         found = [
             match(*each, 2 * CONFIG.step_variance_cells2)
             for each in zip(patterns, templates, path, strict=True)
         ]
         measured = np.array([each.offset for each in found]) - pose_offset - drift
-        before = respiration
-        respiration = _smoothed_path(lags_s, times_s, measured, np.array([each.variance for each in found]))[
-            0
-        ]
+        before, variances = respiration, np.array([each.variance for each in found])
+        respiration, _ = _smoothed_path(lags_s, times_s, measured, variances)
         if not respiration.any() or np.std(respiration - before) < CONFIG.min_respiration_cells / 2:
             break
     refined: Floats = pose_offset + drift + respiration
@@ -351,8 +384,7 @@ def has_zoom(patterns: Floats, path: Floats) -> bool:
     """
     if len(patterns) < 4 * CONFIG.zoom_bins:
         return False
-    aligned = np.empty_like(patterns)
-    _align(patterns, path, aligned)
+    aligned = _aligned(patterns, path)
     # The change across the middle of four stretches, less the share that their trend explains.
     step = np.repeat(np.array([1, -3, 3, -1], np.float32), CONFIG.zoom_bins)
     rows = aligned.reshape(len(aligned), -1)
@@ -372,22 +404,38 @@ def has_zoom(patterns: Floats, path: Floats) -> bool:
 def _is_zoomed(pattern: Floats, template: Floats, offset: Floats, least_correlation: float) -> bool:
     """Return whether some magnification restores the match. A zoom may keep any point still, so the search is
     wide."""
-    middle = ((len(pattern) - 1) / 2, (pattern.shape[1] - _PADDING - 1) / 2)
     best, unzoomed = (
-        max(
-            match(_magnified(pattern, 1 / zoom, *middle), template[None], offset, 36).correlation
-            for zoom in zooms
-        )
+        max(match(_magnified(pattern, 1 / zoom), template[None], offset, 36).correlation for zoom in zooms)
         for zooms in (_ZOOMS, _NO_ZOOMS)
     )
     chi2 = _known(pattern)[2] / CONFIG.pixels_per_sample * math.log((1 - unzoomed**2) / (1 - best**2))
     return best > max(CONFIG.zoom_correlation_ratio * unzoomed, least_correlation) and chi2 > CONFIG.zoom_chi2
 
 
-def _align(patterns: Floats, path: Floats, aligned: Floats) -> None:
-    """Fill `aligned` with the patterns shifted back, and with 0 where they are unknown."""
-    for pattern, offset, into in zip(patterns, path, aligned, strict=True):
-        into[:] = _known(shifted(pattern, *offset / 2))[0]
+def _magnified(pattern: Floats, zoom: float) -> Floats:
+    """Return a pattern magnified about the middle of its picture, with NaN where that has nothing to show."""
+
+    def along_rows(values: Floats, count: int) -> Floats:
+        middle, rows = (count - 1) / 2, np.arange(len(values))
+        above, lower = np.divmod(middle + (rows - middle) / zoom, 1)
+        lower[(above < 0) | (above >= len(values) - 1) | (rows >= count)] = np.nan
+        first, second = (values.take(above.astype(int) + step, axis=0, mode="clip") for step in (0, 1))
+        return first + lower[:, None].astype(np.float32) * (second - first)
+
+    return along_rows(along_rows(pattern.T, pattern.shape[1] - _PADDING).T, len(pattern))
+
+
+def _aligned(patterns: Floats, path: Floats) -> Floats:
+    """Return (T, rows, columns) patterns shifted back by their (T, 2) offsets, with 0 where unknown."""
+    aligned = shifted(patterns, path / 2)
+    _zero_unknown(aligned.ravel())
+    return aligned
+
+
+def _bell(lags_s: Floats, width_s: float) -> Floats:
+    """Return a Gaussian of height 1. It has a floor, since denormal numbers are slow."""
+    bell: Floats = np.exp(-0.5 * np.minimum((lags_s / width_s) ** 2, 60))
+    return bell
 
 
 def _smoothed_path(
@@ -401,7 +449,8 @@ def _smoothed_path(
         variances[seen] + CONFIG.min_respiration_cells**2,
         offsets[seen] - np.median(offsets[seen], axis=0),
     )
-    slow = np.exp(-0.5 * np.minimum((lags_s[:, seen] / CONFIG.drift_s) ** 2, 60))
+    lags_s = lags_s[:, seen]
+    slow = _bell(lags_s, CONFIG.drift_s)
     weights = 1 / noise
     quick = measured - slow[seen] @ (measured * weights[:, None]) / (slow[seen] @ weights)[:, None]
     # The respiratory period is the peak of the periodogram of the quick motion.
@@ -409,9 +458,8 @@ def _smoothed_path(
     breath_s = _BREATHS_S[(abs(waves @ quick) ** 2).sum(axis=1).argmax()]
     power = weights @ ((quick**2).sum(axis=1) - variances[seen]) / weights.sum()
     # From here on, `respiration` and `drift` are covariances between every bin and the bins that were seen.
-    rhythm = np.exp(-0.5 * np.minimum((lags_s[:, seen] / CONFIG.breath_memory_s) ** 2, 60))
-    rhythm *= np.cos(2 * np.pi * lags_s[:, seen] / breath_s)
-    jerks = CONFIG.jerk_share**2 * np.exp(-0.5 * np.minimum((lags_s[:, seen] / CONFIG.jerk_s) ** 2, 60))
+    rhythm = _bell(lags_s, CONFIG.breath_memory_s) * np.cos(2 * np.pi * lags_s / breath_s)
+    jerks = CONFIG.jerk_share**2 * _bell(lags_s, CONFIG.jerk_s)
     respiration, drift = (
         power * (power > CONFIG.min_respiration_cells**2) * (rhythm + jerks),
         CONFIG.drift_sd_cells**2 * slow,
@@ -427,57 +475,30 @@ def _mean_square(pattern: Floats) -> float:
     return power / max(count, 1)
 
 
-@kernel
 def _known(pattern: Floats) -> tuple[Floats, float, int]:
     """Return the pattern with 0 for NaN, its sum of squares, and how many of its pixels were not NaN."""
-    known = np.empty_like(pattern)
-    old, new = pattern.ravel(), known.ravel()
+    known = pattern.copy()
+    return known, *_zero_unknown(known.ravel())
+
+
+@kernel
+def _zero_unknown(pixels: Floats) -> tuple[float, int]:
     power = count = f32(0)
-    for i in range(len(old)):
-        new[i] = old[i] if old[i] == old[i] else f32(0)
-        power += new[i] * new[i]
-        count += f32(old[i] == old[i])
-    return known, float(power), int(count)
+    for i in range(len(pixels)):
+        level = pixels[i]
+        pixels[i] = known = level if level == level else f32(0)
+        power += known * known
+        count += f32(level == level)
+    return float(power), int(count)
 
 
 @kernel
-def _products(pattern: Floats, templates: Floats, down: int, across: int, radius: int) -> Floats:
-    """Return the (templates, shifts) sums of products, for every shift within `radius` of (down, across)."""
-    side = 2 * radius + 1
-    sums = np.zeros((len(templates), side * side))
-    for which in range(len(templates)):
-        for shift in range(side * side):
-            lag = (down + shift // side - radius) * pattern.shape[1] + across + shift % side - radius
-            a, b, total = templates[which].ravel()[max(-lag, 0) :], pattern.ravel()[max(lag, 0) :], f32(0)
-            for k in range(pattern.size - abs(lag)):
-                total += a[k] * b[k]
-            sums[which, shift] = total
-    return sums
-
-
-@kernel
-def _magnified(pattern: Floats, zoom: float, middle_row: float, middle_column: float) -> Floats:
-    larger = np.full_like(pattern, np.nan)
-    for row in range(pattern.shape[0]):
-        top, lower = divmod(middle_row + (row - middle_row) / zoom, 1)
-        for column in range(pattern.shape[1] - _PADDING if 0 <= top < pattern.shape[0] - 1 else 0):
-            left, later = divmod(middle_column + (column - middle_column) / zoom, 1)
-            if 0 <= left < pattern.shape[1] - 1:
-                j, i = int(top), int(left)
-                above = pattern[j, i] + later * (pattern[j, i + 1] - pattern[j, i])
-                below = pattern[j + 1, i] + later * (pattern[j + 1, i + 1] - pattern[j + 1, i])
-                larger[row, column] = above + lower * (below - above)
-    return larger
-
-
-@kernel
-def _blend(templates: Floats, counts: Floats, newest: Floats, memories: Ints) -> None:
+def _blend(templates: Floats, counts: Floats, newest: Floats, memories: Floats) -> None:
     """Add a pattern to running means that each have a memory of so many bins."""
-    seen, new = counts.ravel(), newest.ravel()
-    for i in range(len(new)):
-        seen[i] += f32(new[i] == new[i])
+    for i in range(len(newest)):
+        counts[i] += f32(newest[i] == newest[i])
     for which in range(len(templates)):
-        old, memory = templates[which].ravel(), f32(memories[which])
-        for i in range(len(new)):
-            step = (new[i] - old[i]) / (seen[i] if seen[i] < memory else memory)
-            old[i] += step if new[i] == new[i] else f32(0)
+        memory = memories[which]
+        for i in range(len(newest)):
+            step = (newest[i] - templates[which, i]) / (counts[i] if counts[i] < memory else memory)
+            templates[which, i] += step if newest[i] == newest[i] else f32(0)

@@ -138,7 +138,9 @@ def _panel(pixels: Array, box: Box) -> tuple[Array, Array]:
         left, top, right, bottom = 0, 0, right - left, bottom - top
     if pixels.ndim == 3:
         return pixels[top:bottom, left:right], luma(pixels, (left, top, right, bottom))
-    grey = pixels[top:bottom, left:right].copy()
+    grey = pixels[top:bottom, left:right]
+    if grey.flags.writeable or not grey.flags.c_contiguous:  # A caller may put its next frame in this array.
+        grey = grey.copy()
     return grey, grey
 
 

@@ -7,7 +7,7 @@ With a pixel's first pass C, its level above the baseline is
 where * is convolution. Each kind of term is a few numbers, between the bounds `LOW` and `HIGH`.
 """
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -123,7 +123,7 @@ class SharedTerms:
 
     def numbers(self) -> Floats:
         """Return the fields of all the terms as one vector."""
-        return np.array([number for term in self.terms for number in astuple(term)])
+        return np.array([number for term in self.terms for number in vars(term).values()])
 
     def bounds(self) -> tuple[Floats, Floats]:
         """Return the lower and upper bounds of `numbers`."""

@@ -20,6 +20,7 @@ from sonograde.models.arrays import Bools, Floats, Ints
 from sonograde.models.dce.config import CONFIG
 from sonograde.models.kernels.compilation import kernel
 from sonograde.models.kernels.parallel import share_out, unhurried_shares
+from sonograde.models.kernels.simd import LANES, load, prefetch, spread, store
 
 _SAMPLES, _FREQUENCIES = round(CONFIG.correlation_s), int(CONFIG.coherence_hz * CONFIG.correlation_s)
 _WAVES = (
@@ -78,11 +79,14 @@ def ring_similarity(
         raise ValueError(f"Curves of {first.shape} cannot have twins of {second.shape}.")
     runs = _runs(step_mm)
     least = max(CONFIG.min_ring_share * (runs[:, 2] - runs[:, 1]).sum(), 1.0)
-    reach = int(abs(runs[:, 0]).max())
+    reach, margin = int(abs(runs[:, 0]).max()), int(abs(runs[:, 1:]).max())
+    ring = runs, reach, margin, least
 
     def band(rows: slice) -> Floats:
         around = slice(max(rows.start - reach, 0), rows.stop + reach)
-        found = _ring_similarity(first[around], second[around], twins is not None, speckle, runs, least)
+        found = np.full(first[around].shape[:2], np.nan, np.float32)
+        edges = np.zeros(((len(runs) + 3) // 4 * 4, 2), np.uint64)
+        _ring_similarity(first[around], second[around], twins is not None, speckle, ring, edges, found)
         return found[rows.start - around.start : rows.stop - around.start]
 
     return np.vstack(share_out(band, unhurried_shares(len(first), least=8 * reach + 1)))
@@ -99,43 +103,52 @@ def _runs(step_mm: tuple[float, float]) -> Ints:
 
 @kernel
 def _ring_similarity(
-    first: Floats, second: Floats, paired: bool, speckle: float, runs: Ints, least: float
-) -> Floats:
-    """A pixel's vector is its curve, its twin, and a 1 that counts it. Only the rows in reach are held."""
-    rows, columns, length = first.shape
-    reach, margin = np.abs(runs[:, 0]).max(), np.abs(runs[:, 1:]).max()
+    first: Floats,
+    second: Floats,
+    paired: bool,
+    speckle: float,
+    ring: tuple[Ints, int, int, float],
+    edges: Ints,
+    similarity: Floats,
+) -> None:
+    """A pixel's vector is its curve, its twin, and a 1 that counts it. Only the rows in reach are held.
+
+    `ring` is its runs, how far they reach down and across, and how many of its pixels must be known. `edges`
+    gets the places of each run's two running sums, and has room for a multiple of four runs.
+    """
+    (rows, columns, length), (runs, reach, margin, least) = first.shape, ring
     used = 2 * length if paired else length
-    width = (used + 8) // 8 * 8
-    vectors = np.zeros((reach + 1, columns * width), np.float32)
-    sums = np.zeros((2 * reach + 1, (columns + 2 * margin + 1) * width), np.float32)
-    ring = np.empty(columns * width, np.float32)
-    edges = np.zeros(((len(runs) + 3) // 4 * 4, 2), np.uint64)
-    similarity = np.full((rows, columns), np.nan, np.float32)
+    width, held = (used + LANES) // LANES * LANES, 2 * reach + 1
+    row_size, sums_size = columns * width, (columns + 2 * margin + 1) * width
+    vectors, sums = np.zeros((reach + 1) * row_size, np.float32), np.zeros(held * sums_size, np.float32)
+    rings = np.zeros(row_size, np.float32)
     for row in range(-reach, rows):
-        newest, along = vectors[(row + reach) % len(vectors)], sums[(row + reach) % len(sums)]
-        if row + reach < rows:
-            _normalise(first[row + reach], second[row + reach], paired, speckle, width, newest)
-            _run_along(newest, width, margin, along)
-        else:
-            along[:] = 0
+        newest, inside = (row + reach) % (reach + 1) * row_size, row + reach < rows
+        if inside:
+            _normalise(first[row + reach], second[row + reach], paired, speckle, width, vectors[newest:])
+        # These are running sums along the row, held level beyond its ends.
+        before = (row + reach) % held * sums_size + margin * width
+        for k in range(0, (columns + margin) * width, LANES):
+            added = load(vectors, newest + k) if inside and k < row_size else spread(0)
+            store(sums, before + width + k, load(sums, before + k) + added)
         if row < 0:
             continue
-        for i in range(len(runs)):
+        for run in range(len(runs)):
             for side in range(2):
-                line = (row + runs[i, 0]) % len(sums)
-                edges[i, side] = line * sums.shape[1] + (margin + runs[i, 1 + side]) * width
-        own = vectors[row % len(vectors)]
-        _sum_rings(sums.ravel(), edges, ring)
+                line = (row + runs[run, 0]) % held
+                edges[run, side] = line * sums_size + (margin + runs[run, 1 + side]) * width
+        _sum_rings(sums, edges, rings)
+        own, other = u64(row % (reach + 1) * row_size), u64(used - length)
         for column in range(columns):
-            start, other = u64(column * width), u64(used - length)
-            count, total = ring[start + u64(used)], f32(0)
-            if own[start + u64(used)] and count >= least:
-                for k in range(u64(length)):
-                    total += own[start + k] * ring[start + other + k]
-                for k in range(other):
-                    total += own[start + other + k] * ring[start + k]
-                similarity[row, column] = min(max(total * f32(length) / (f32(used) * count), -1.0), 1.0)
-    return similarity
+            prefetch(first, ((row + reach + 1) * columns + column) * length, 64)
+            start = u64(column * width)
+            count, total = rings[start + u64(used)], f32(0)
+            if vectors[own + start + u64(used)] and count >= least:
+                for i in range(u64(length)):
+                    total += vectors[own + start + i] * rings[start + other + i]
+                for i in range(other):
+                    total += vectors[own + start + other + i] * rings[start + i]
+                similarity[row, column] = min(max(total * f32(length) / (f32(used) * count), f32(-1)), f32(1))
 
 
 @kernel
@@ -176,13 +189,3 @@ def _normalise(
         for k in range(twin_length):
             vectors[start + twin_length + k] = (twins[pixel, k] - twin_mean) * scale
         vectors[start + twin_length + u64(length)] = 1
-
-
-@kernel
-def _run_along(vectors: Floats, width: int, margin: int, sums: Floats) -> None:
-    """Running sums of a row's vectors, held level beyond its ends."""
-    before, after = u64(margin * width), u64((margin + 1) * width)
-    for k in range(u64(len(vectors))):
-        sums[after + k] = sums[before + k] + vectors[k]
-    for k in range(u64(len(vectors)), u64(len(sums)) - after):
-        sums[after + k] = sums[before + k]

@@ -11,7 +11,7 @@ import numpy as np
 
 from sonograde.models.arrays import Bools, Floats
 from sonograde.models.dce.classifier import PixelClassifier
-from sonograde.models.dce.fit import LdrwFit
+from sonograde.models.dce.fit import LdrwFit, peak_per_area, rise_time
 from sonograde.models.dce.perfusion import curve_parameters
 
 _DEVIATIONS_90 = 1.645
@@ -74,8 +74,7 @@ def _sigma_points(values: Mapping[str, Floats], covariance: Floats, names: tuple
 def _parameters(numbers: Floats) -> dict[str, Floats]:
     """Return the (N,) parameters of the curves whose ln PI, PT, ln μ and ln κ are the (4, N) `numbers`."""
     peak, mu, kappa = np.exp(numbers[[0, 2, 3]].astype(float))
-    rise_s = 2 * kappa * mu**2 / (np.sqrt(1 + 4 * (kappa * mu) ** 2) + 1)
-    alpha = peak * np.sqrt(2 * np.pi * rise_s / kappa) * np.exp(kappa * (rise_s - mu) ** 2 / (2 * rise_s))
-    found = curve_parameters(LdrwFit(alpha, mu, kappa, numbers[1] - rise_s, mu))
+    t0 = numbers[1] - rise_time(mu, kappa)
+    found = curve_parameters(LdrwFit(peak / peak_per_area(mu, kappa), mu, kappa, t0, np.ones_like(mu)))
     # `int` is the fit's end less the peak time. Only its differences are used, so the fixed end is left out.
     return found | {"int": -found["pt"]}

@@ -3,6 +3,7 @@ import pytest
 from scipy import ndimage
 
 from sonograde.models.dce.grid import (
+    block_means,
     blur,
     cell_means,
     count_changes,
@@ -42,7 +43,17 @@ def test_blur_weighs_only_the_known_cells():
 @pytest.mark.parametrize("offset", [(0.0, 0.0), (2.0, -3.0), (-1.25, 0.6), (0.5, 80.0), (0.0, -80.0)])
 def test_a_shift_interpolates_and_invents_nothing_beyond_the_edge(offset):
     expected = ndimage.shift(CELLS, np.negative(offset), order=1, cval=np.nan)
-    np.testing.assert_allclose(shifted(CELLS, *offset), expected, rtol=1e-5)
+    np.testing.assert_allclose(shifted(CELLS, offset), expected, rtol=1e-5)
+
+
+def test_each_grid_of_a_stack_has_its_own_shift_and_a_box_may_be_cut_out():
+    boxes = shifted(np.array([CELLS, HOLED, CELLS]), [(3, 4), (10, 20), (np.nan, np.nan)], (5, 6))
+    np.testing.assert_array_equal(boxes, [CELLS[3:8, 4:10], HOLED[10:15, 20:26], np.full((5, 6), np.nan)])
+
+
+def test_blocks_are_means_of_whole_squares():
+    expected = CELLS[:, :40].reshape(5, 8, 5, 8).mean((1, 3)).ravel()
+    np.testing.assert_allclose(block_means(CELLS), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +63,7 @@ def test_a_shift_interpolates_and_invents_nothing_beyond_the_edge(offset):
         lambda: luma(COLOURS, (0, 0, 67, 51)),
         lambda: luma(COLOURS[..., :2], (0, 0, 9, 9)),
         lambda: masked(CELLS, np.ones((4, 4), bool)),
+        lambda: shifted(np.array([CELLS, CELLS]), (0, 0)),
         lambda: frame_difference(CELLS, CELLS[:9]),
         lambda: count_changes(COLOURS[:9, :, 0], COLOURS[:9, :, 0], COLOURS[..., 0], 3, 5),
     ],
