@@ -8,7 +8,6 @@ A researcher's own network comes trained, and gets only the mixture.
 """
 
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from sonograde.models.arrays import Bools, Floats, Ints
 from sonograde.models.errors import InputError
-from sonograde.models.rf.belief_network import Batch, BeliefNetwork
+from sonograde.models.rf.belief_network import BeliefNetwork
 from sonograde.models.rf.classifier import Classifier, Scaling, TissueMixture, spectral_shapes
 from sonograde.models.rf.cohort import (
     Cohort,
@@ -99,7 +98,7 @@ def _train_as_paper(cohort: Cohort, random: np.random.Generator) -> Fit:
     belief = BeliefNetwork(2, random)
     belief.pretrain(inputs, epochs=100, batch=5, rate=0.001)
     wanted = np.eye(2, dtype=np.float32)[np.minimum(grades, 1)]
-    belief.descend(_batches(inputs, wanted, 10, 70 * (len(inputs) // 10), random), rate=0.01)
+    belief.descend(inputs, wanted, _batches(len(inputs), 10, 70 * (len(inputs) // 10), random), rate=0.01)
 
     network = belief.export()
     latent = network.latent(inputs)
@@ -137,9 +136,8 @@ def _train_with_relabelling(cohort: Cohort, recipe: Recipe, random: np.random.Ge
     wanted = shares * _SOFT_LABELS[grades] + (1 - shares) * _SOFT_LABELS[0]
     steps = max(_EPOCHS_A_ROUND * len(spectra) // _BATCH, _LEAST_STEPS_A_ROUND)
     for _ in range(_ROUNDS):
-        batches = _batches(inputs, np.tile(wanted, (_COPIES, 1)), _BATCH, steps, random)
-        rates = np.linspace(_RATE, 0, steps, endpoint=False)
-        belief.adapt(batches, rates, _DECAY)
+        batches = _batches(len(inputs), _BATCH, steps, random)
+        belief.adapt(inputs, np.tile(wanted, (_COPIES, 1)), batches, _RATE, _DECAY)
         probabilities = belief.probabilities(inputs).reshape(_COPIES, -1, 3).mean(axis=0)
         labels = relabel(probabilities, cores, cohort.isup, cohort.cancer_mm)
         wanted = _SOFT_LABELS[labels]
@@ -223,17 +221,13 @@ def _fit_scaling(
     return scaling, scaling.apply(spectra)[0]
 
 
-def _batches(
-    inputs: Floats, wanted: Floats, size: int, count: int, random: np.random.Generator
-) -> Iterator[Batch]:
-    """Yield `count` batches, in epochs that are each shuffled anew."""
-    size = min(size, len(inputs))
-    for step in range(count):
-        start = step % (len(inputs) // size) * size
-        if start == 0:
-            order = random.permutation(len(inputs))
-            inputs, wanted = inputs[order], wanted[order]
-        yield inputs[start : start + size], wanted[start : start + size]
+def _batches(count: int, size: int, steps: int, random: np.random.Generator) -> Ints:
+    """Return which of `count` inputs each step takes, as (steps, size). Each epoch is shuffled anew."""
+    size, order, epochs = min(size, count), np.arange(count), []
+    for _ in range(0, steps, count // size):
+        order = order[random.permutation(count)]
+        epochs.append(order[: count - count % size])
+    return np.concatenate(epochs).reshape(-1, size)[:steps]
 
 
 _EIGENVALUE_FLOOR = 1e-4

@@ -5,9 +5,10 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.mixture import GaussianMixture
 
+from sonograde.models.kernels.matrix import multiply
 from sonograde.models.metrics import auc
 from sonograde.models.rf.belief_network import BeliefNetwork, pretrain_layer
 from sonograde.models.rf.classifier import TissueMixture
@@ -102,17 +103,63 @@ def test_pretraining_equals_obvious_contrastive_divergence(gaussian):
     np.testing.assert_allclose(found[1], hidden_bias, atol=1e-4)
 
 
-def test_a_small_step_lowers_the_loss_by_what_the_gradient_promises():
+def test_a_step_down_the_gradient_equals_one_by_finite_differences():
     random = np.random.default_rng(0)
-    belief, inputs = BeliefNetwork(3, random), random.standard_normal((30, 50), np.float32)
-    wanted = np.eye(3, dtype=np.float32)[random.choice(3, 30, p=[0.7, 0.2, 0.1])]
+    belief, inputs = BeliefNetwork(3, random), random.standard_normal((33, 50), np.float32)
+    wanted = np.eye(3, dtype=np.float32)[random.choice(3, 33, p=[0.7, 0.2, 0.1])]
+    layers = obvious_layers(0)
+    np.testing.assert_allclose(belief.probabilities(inputs), obvious_probabilities(layers, inputs), atol=1e-5)
+    belief.descend(inputs, wanted, np.arange(33)[None], rate=10)
+    for before, (weights, biases) in zip(layers, belief.hidden_layers(), strict=False):
+        slopes = (before - np.vstack([weights, biases])) / 10 - 2e-4 * before
+        for place in ((0, 0), (17, 3), (-2, -1), (-1, -1)):
+            assert slopes[place] == pytest.approx(slope(layers, before, place, inputs, wanted), 1e-2, 1e-7)
 
-    def loss():
-        return -(wanted * np.log(belief.probabilities(inputs))).sum(axis=1).mean()
 
-    before, promised = loss(), 0.01 * np.sum(belief.gradient(inputs, wanted) ** 2)
-    belief.descend([(inputs, wanted)], rate=0.01)
-    assert before - loss() == pytest.approx(promised, rel=0.02)
+def test_adam_follows_its_formula():
+    random = np.random.default_rng(0)
+    belief, inputs = BeliefNetwork(3, random), random.standard_normal((8, 50), np.float32)
+    wanted, layers = np.eye(3, dtype=np.float32)[np.arange(8) % 3], obvious_layers(0)
+    belief.adapt(inputs, wanted, np.arange(8)[None], rate=0.1, decay=0.5)
+    slopes = [slope(layers, layers[2], (row, 0), inputs, wanted) for row in range(50)]
+    # The first step is the rate, against the sign of the slope.
+    expected = 0.95 * layers[2][:50, 0] - 0.1 * np.sign(slopes)
+    np.testing.assert_allclose(belief.hidden_layers()[2][0][:, 0], expected, atol=2e-3)
+    with pytest.raises(ValueError, match="do not fit"):
+        belief.adapt(inputs, wanted, np.arange(9)[None], rate=0.1, decay=0.5)
+
+
+def obvious_layers(seed):
+    """The weights that a network of three classes starts with. The last row of each holds its biases."""
+    random = np.random.default_rng(seed)
+    return [random.normal(0, 0.1, shape) for shape in ((51, 100), (101, 50), (51, 6), (7, 2))]
+
+
+def obvious_probabilities(layers, inputs):
+    for layer in layers[:-1]:
+        inputs = expit(inputs @ layer[:-1] + layer[-1])
+    return softmax(np.pad(inputs @ layers[-1][:-1] + layers[-1][-1], ((0, 0), (1, 0))), axis=1)
+
+
+def slope(layers, layer, place, inputs, wanted):
+    """The slope of the mean cross-entropy by one weight."""
+    losses, weight = [], layer[place]
+    for layer[place] in (weight - 1e-4, weight + 1e-4):
+        losses.append(-(wanted * np.log(obvious_probabilities(layers, inputs))).sum(axis=1).mean())
+    layer[place] = weight
+    return (losses[1] - losses[0]) / 2e-4
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 16), (5, 51, 101), (13, 7, 17), (101, 128, 51)])
+def test_the_small_matrix_product_equals_numpys_and_writes_nothing_else(shape):
+    (rows, inner, columns), random = shape, np.random.default_rng(0)
+    left, right = random.random((rows, inner), np.float32), random.random((inner, columns), np.float32)
+    for given in (left, np.asfortranarray(left)):
+        out = np.zeros((rows + 2, columns), np.float32)
+        multiply(given, right, out[1:-1])
+        np.testing.assert_allclose(out, np.pad(left @ right, ((1, 1), (0, 0))), rtol=1e-5)
+    with pytest.raises(ValueError, match="do not fit"):
+        multiply(left, right, out)
 
 
 def test_relabelling_stays_within_the_pathology_and_keeps_some_cancer():
