@@ -43,7 +43,7 @@ class SampleSet:
 
 @dataclass(frozen=True, eq=False)
 class PatientSplit:
-    """The positions of the samples to train on and to test on, in rising order. No patient is in both."""
+    """The positions of the samples to train on and to test on. No patient is in both."""
 
     training: Ints
     test: Ints
@@ -59,7 +59,7 @@ class ValidationFold(Generic[Model, Scores]):
 
 
 class TaskRunner(Protocol):
-    """Applies a function to independent items, perhaps in other processes, and keeps their order."""
+    """Applies a function to independent items, perhaps in parallel, and keeps their order."""
 
     def __call__(
         self, function: Callable[[Item], Outcome], items: Sequence[Item], label: str

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from sonograde.models.arrays import Array, Bools, Floats, Ints
+from sonograde.models.kernels.compilation import kernel
 from sonograde.models.rf.geometry import STRIP_WIDTH
 from sonograde.models.rf.grading import CORE_ROIS, GRADES
 from sonograde.models.rf.spectra_kernel import BINS
@@ -42,10 +43,9 @@ class Cohort:
         """Each core's grade, as an index into `GRADES`."""
         return np.digitize(self.isup, (1, 3))
 
-    @property
-    def has_every_grade(self) -> bool:
-        """Whether there are benign, low-grade and high-grade cores, as training needs."""
-        return len(set(self.grades)) == len(GRADES)
+    def has_every_grade(self, cores: Ints) -> bool:
+        """Whether some of these cores are benign, some low-grade and some high-grade, as training needs."""
+        return len(set(self.grades[cores])) == len(GRADES)
 
     def known_rois(self) -> tuple[Floats, Ints]:
         """Return the spectra (N, 50) of the known ROIs, and the index (N,) of each one's core."""
@@ -117,14 +117,28 @@ def at_other_heart_rates(spectra: Floats, random: np.random.Generator) -> Floats
 
     All the ROIs of a core share one heart rate, by which a network would soon know the core's label.
     """
-    factors = _MAX_STRETCH ** random.uniform(-1, 1, (len(spectra), 1))
-    edges = ((np.arange(BINS + 1) + 0.5) * factors - 0.5).clip(0, BINS)
-    power = np.square(spectra, dtype=float)
-    whole = np.minimum(edges.astype(int), BINS - 1)
-    below = np.take_along_axis(power.cumsum(axis=1) - power, whole, axis=1)
-    below += (edges - whole) * np.take_along_axis(power, whole, axis=1)
-    copies: Floats = np.sqrt(abs(np.diff(below, axis=1))).astype(np.float32)
+    if spectra.shape[1:] != (BINS,):
+        raise ValueError(f"spectra must be (N, {BINS}), not {spectra.shape}")
+    copies = np.empty(spectra.shape, np.float32)
+    _stretch(spectra, _MAX_STRETCH ** random.uniform(-1, 1, len(spectra)), copies)
     return copies
+
+
+@kernel
+def _stretch(spectra: Floats, factors: Floats, copies: Floats) -> None:
+    """Give each bin of a copy the power between its edges, once they are multiplied by the ROI's factor."""
+    running = np.zeros(BINS + 1)  # the power under each edge of the ROI's own bins
+    for roi in range(len(spectra)):
+        for index in range(BINS):
+            running[index + 1] = running[index] + np.float64(spectra[roi, index]) ** 2
+        under_last = 0.0
+        for index in range(BINS + 1):
+            edge = min(max((index + 0.5) * factors[roi] - 0.5, 0.0), BINS)
+            whole = min(int(edge), BINS - 1)
+            under = running[whole] + (edge - whole) * (running[whole + 1] - running[whole])
+            if index:
+                copies[roi, index - 1] = np.sqrt(abs(under - under_last))
+            under_last = under
 
 
 def with_more_noise(spectra: Floats, random: np.random.Generator) -> Floats:
@@ -132,5 +146,5 @@ def with_more_noise(spectra: Floats, random: np.random.Generator) -> Floats:
     own = np.sqrt(np.square(spectra[:, _NOISE_BINS]).mean(axis=1, keepdims=True) / 2)
     level = own * np.sqrt(_MOST_ADDED_NOISE ** random.uniform(0, 2, own.shape) - 1)
     real, imaginary = level * random.standard_normal((2, *spectra.shape))
-    copies: Floats = np.hypot(spectra + real, imaginary).astype(np.float32)
+    copies: Floats = np.sqrt(np.square(spectra + real) + np.square(imaginary)).astype(np.float32)
     return copies

@@ -15,7 +15,7 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from sonograde.models.arrays import Bools, Floats, Ints
 from sonograde.models.errors import InputError
@@ -33,7 +33,10 @@ from sonograde.models.rf.network import Network
 from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.models.rf.window import Recipe
 
-_PROTOTYPES = 64
+_THREAD_POOLS = ThreadpoolController()
+"""The pools of BLAS and OpenMP. Finding them takes 5 ms, so it is done once."""
+
+PROTOTYPES = 64
 """The number of k-means centres that stand for the training spectra in the familiarity test."""
 _PROTOTYPE_SAMPLE = 4000
 """The most spectra that k-means is given, which bounds its time on a large cohort."""
@@ -75,26 +78,35 @@ class Fit:
 
 
 def fit_classifier(
-    cohort: Cohort, recipe: Recipe, *, paper: bool, seed: int, network: Network | None = None
+    cohort: Cohort,
+    recipe: Recipe,
+    *,
+    paper: bool,
+    seed: int,
+    network: Network | None = None,
+    prototypes: int = PROTOTYPES,
 ) -> Fit:
     """Train a classifier on a cohort that holds every grade, in spectra of `recipe`. With `paper` it is
     trained as in Azizi et al. 2016, which takes `plain` spectra. The same seed gives the same model.
 
-    A given `network` takes the place of the deep belief network, and is not trained.
+    A given `network` takes the place of the deep belief network, and is not trained. The number of
+    `prototypes` changes only the test of familiarity, so one is enough where that is not used.
     """
     random = np.random.default_rng(seed)
     # Threads would reorder sums, and the same seed would give another model.
-    with threadpool_limits(1):
+    with _THREAD_POOLS.limit(limits=1):
         if network:
-            return _fit_around(network, cohort, recipe, random)
-        return _train_as_paper(cohort, random) if paper else _train_with_relabelling(cohort, recipe, random)
+            return _fit_around(network, cohort, recipe, prototypes, random)
+        if paper:
+            return _train_as_paper(cohort, prototypes, random)
+        return _train_with_relabelling(cohort, recipe, prototypes, random)
 
 
-def _train_as_paper(cohort: Cohort, random: np.random.Generator) -> Fit:
+def _train_as_paper(cohort: Cohort, prototypes: int, random: np.random.Generator) -> Fit:
     """Train as in Azizi et al. 2016, section 2.3, with its settings. Every ROI has its core's label."""
     spectra, cores = cohort.known_rois()
     isup, grades = cohort.isup[cores], cohort.grades[cores]
-    scaling, inputs = _fit_scaling(spectra, np.eye(BINS, dtype=np.float32), 0, random)
+    scaling, inputs = _fit_scaling(spectra, np.eye(BINS, dtype=np.float32), 0, prototypes, random)
     belief = BeliefNetwork(2, random)
     belief.pretrain(inputs, epochs=100, batch=5, rate=0.001)
     wanted = np.eye(2, dtype=np.float32)[np.minimum(grades, 1)]
@@ -119,13 +131,15 @@ def _train_as_paper(cohort: Cohort, random: np.random.Generator) -> Fit:
     return Fit(Classifier(scaling, network, nearest_centre(mixture if meaningful else start)), meaningful)
 
 
-def _train_with_relabelling(cohort: Cohort, recipe: Recipe, random: np.random.Generator) -> Fit:
+def _train_with_relabelling(
+    cohort: Cohort, recipe: Recipe, prototypes: int, random: np.random.Generator
+) -> Fit:
     """Learn benign, G3 and G4 from ROIs that are relabelled within what each core's pathology allows."""
     spectra, cores = cohort.known_rois()
     grades = cohort.grades[cores]
     varied = [at_other_heart_rates(spectra, random) for _ in range(_COPIES - 1)]
     copies = [spectra, *varied[:3], *(with_more_noise(each, random) for each in varied[3:])]
-    scaling, inputs = own_scaling(np.concatenate(copies), recipe, random)
+    scaling, inputs = own_scaling(np.concatenate(copies), recipe, prototypes, random)
     belief = BeliefNetwork(3, random)
     belief.pretrain(inputs[: len(spectra)], epochs=5, batch=32, rate=0.005)
 
@@ -147,7 +161,9 @@ def _train_with_relabelling(cohort: Cohort, recipe: Recipe, random: np.random.Ge
     return fit_mixture(scaling, belief.export(), inputs, labels, grades, normal, random)
 
 
-def _fit_around(network: Network, cohort: Cohort, recipe: Recipe, random: np.random.Generator) -> Fit:
+def _fit_around(
+    network: Network, cohort: Cohort, recipe: Recipe, prototypes: int, random: np.random.Generator
+) -> Fit:
     """Fit the mixture to a trained network. A linear model of its features relabels the ROIs."""
     spectra, cores = cohort.known_rois()
     inputs = cohort.known_series() if network.takes == "series" else spectra
@@ -164,7 +180,7 @@ def _fit_around(network: Network, cohort: Cohort, recipe: Recipe, random: np.ran
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             regression = LogisticRegression().fit(features, labels)
         labels = relabel(regression.predict_proba(features), cores, cohort.isup, cohort.cancer_mm)
-    scaling, _ = own_scaling(spectra, recipe, random)
+    scaling, _ = own_scaling(spectra, recipe, prototypes, random)
     return fit_mixture(scaling, network, inputs, labels, grades, cohort.normal[cores], random)
 
 
@@ -199,26 +215,30 @@ def fit_mixture(
     return Fit(Classifier(scaling, network, mixture if meaningful else start), meaningful)
 
 
-def own_scaling(spectra: Floats, recipe: Recipe, random: np.random.Generator) -> tuple[Scaling, Floats]:
+def own_scaling(
+    spectra: Floats, recipe: Recipe, prototypes: int, random: np.random.Generator
+) -> tuple[Scaling, Floats]:
     """Fit our scaling to (N, 50) spectra. Return it, and the (N, 50) inputs that it gives the network."""
     if recipe != "aligned":
-        return _fit_scaling(spectra, _BLUR + np.float32(_PLAIN_FLOOR_SHARE), 0, random)
+        return _fit_scaling(spectra, _BLUR + np.float32(_PLAIN_FLOOR_SHARE), 0, prototypes, random)
     peaks = (np.square(spectra) @ _BLUR).max(axis=1)
-    return _fit_scaling(spectra, _BLUR, _FLOOR_OVER_PEAK * float(np.median(peaks)), random)
+    return _fit_scaling(spectra, _BLUR, _FLOOR_OVER_PEAK * float(np.median(peaks)), prototypes, random)
 
 
 def _fit_scaling(
-    spectra: Floats, blur: Floats, floor: float, random: np.random.Generator
+    spectra: Floats, blur: Floats, floor: float, prototypes: int, random: np.random.Generator
 ) -> tuple[Scaling, Floats]:
     shapes = spectral_shapes(spectra, blur, floor)
+    mean = shapes.mean(axis=0)
+    offsets = shapes - mean
     # Unusual shapes are drawn more often, or the few cancerous ROIs would have no prototype near them.
-    odds = np.square(shapes - shapes.mean(axis=0), dtype=float).sum(axis=1) + 1e-9
+    odds = np.einsum("ij,ij->i", offsets, offsets, dtype=float) + 1e-9
     sample = shapes[random.choice(len(shapes), min(len(shapes), _PROTOTYPE_SAMPLE), p=odds / odds.sum())]
-    prototypes, _ = k_means(sample, min(_PROTOTYPES, len(sample) // 4), random)
-    spread = shapes.std(axis=0)
+    centres, _ = k_means(sample, min(prototypes, len(sample) // 4), random)
+    spread = np.sqrt(np.square(offsets).mean(axis=0))
     spread = np.maximum(spread, _LEAST_SPREAD_SHARE * spread.max() if floor else np.float32(1e-3))
-    scaling = Scaling(blur, np.array([floor], np.float32), shapes.mean(axis=0), spread, prototypes)
-    return scaling, scaling.apply(spectra)[0]
+    scaling = Scaling(blur, np.array([floor], np.float32), mean, spread, centres)
+    return scaling, offsets / spread
 
 
 def _batches(count: int, size: int, steps: int, random: np.random.Generator) -> Ints:
@@ -232,7 +252,9 @@ def _batches(count: int, size: int, steps: int, random: np.random.Generator) -> 
 
 _EIGENVALUE_FLOOR = 1e-4
 """The least eigenvalue, as a share of the largest. Whitening would otherwise magnify mere rounding."""
-_MAX_ITERATIONS, _TOLERANCE = 100, 1e-3
+_MAX_ITERATIONS = 100
+_TOLERANCE = 1e-4
+"""EM ends once an iteration changes the ROIs' shares by less than this, on average."""
 
 
 def eigen_space(latent: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
@@ -268,19 +290,20 @@ def two_clusters(points: Floats, votes: Bools, random: np.random.Generator) -> F
 
 def run_em(start: TissueMixture, latent: Floats, allowed: Bools, variance_floor: float) -> TissueMixture:
     """Fit a mixture to (N, K) features by EM. `allowed` (N, 4) says which components may claim each ROI."""
-    mixture, points = start, start.project(latent)
+    # Components come first in these arrays, since numpy sums over a short last axis slowly.
+    mixture, points, allowed = start, start.project(latent).T.copy(), allowed.T.copy()
     everyone, before = np.ones(len(latent), bool), np.zeros(allowed.shape)
     for _ in range(_MAX_ITERATIONS):
-        shares = mixture.posteriors(latent, everyone).astype(np.float64) * allowed
-        shares /= shares.sum(axis=1, keepdims=True)
-        if abs(shares - before).mean() < _TOLERANCE / 10:
+        shares = mixture.posteriors(latent, everyone).T.astype(float, order="C") * allowed
+        shares /= shares.sum(axis=0)
+        if abs(shares - before).mean() < _TOLERANCE:
             break
-        before, totals = shares, shares.sum(axis=0)
-        means = shares.T @ points / totals[:, None]
-        offsets = points - means[:, None]
-        covariances = (offsets * shares.T[..., None]).mT @ offsets / totals[:, None, None]
+        before, totals = shares, shares.sum(axis=1)
+        means = shares @ points.T / totals[:, None]
+        squares = shares @ (points[:, None] * points).reshape(4, -1).T / totals[:, None]
+        covariances = squares.reshape(-1, 2, 2) - means[:, None] * means[..., None]
         covariances += variance_floor * np.eye(2)
-        mixture = replace(mixture, weights=totals / len(points), means=means, covariances=covariances)
+        mixture = replace(mixture, weights=totals / len(latent), means=means, covariances=covariances)
     return mixture
 
 

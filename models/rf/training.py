@@ -6,16 +6,18 @@ inner cross-validation by patient, because a classifier is overconfident about i
 """
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from sonograde.models.arrays import Floats
+from sonograde.models.arrays import Array, Floats, Ints
 from sonograde.models.errors import InputError
 from sonograde.models.metrics import Spread, auc, spread
-from sonograde.models.rf.classifier import Classifier
 from sonograde.models.rf.cohort import Cohort
 from sonograde.models.rf.grading import CORE_ROIS, GRADES, PAPER_RULE, CoreGrade, grade_core
 from sonograde.models.rf.limits import fit_limits
@@ -37,8 +39,8 @@ _STORED_EXAMPLES = 32
 
 
 @dataclass(frozen=True, eq=False)
-class RfTrainingSet:
-    """The cores that one model is to be trained on."""
+class RfTrainingData:
+    """The cores that models may be trained on."""
 
     cohort: Cohort
     conditions: Sequence[Mapping[Measure, float]]
@@ -75,38 +77,37 @@ def spectra_recipe(paper: bool) -> Recipe:
 
 
 def fit_models(
-    training_sets: Sequence[RfTrainingSet],
+    data: RfTrainingData,
+    training_sets: Sequence[Ints],
     *,
     paper: bool,
     seed: int,
     network: Network | None = None,
     run: TaskRunner = run_in_turn,
 ) -> list[FittedRfModel]:
-    """Train one whole model on each set. `paper` selects the training of Azizi et al. 2016 in place of ours.
+    """Train one whole model on each set of cores, which is given by their rising positions in `data`.
 
-    A given `network` is used as it is, in place of a newly trained one.
-    The fits of all the sets and of their inner folds go to `run` as one list, so that no worker is idle.
+    `paper` selects the training of Azizi et al. 2016 in place of ours. A given `network` is used as it is, in
+    place of a newly trained one. The fits of all the sets and of their inner folds go to `run` as one list,
+    so that no worker is idle, and cores that several of them share are fitted only once.
     """
-    splits = [_inner_splits(each.cohort, seed) for each in training_sets]
-    tasks = [
-        (cohort, paper, seed, network)
-        for each, inner in zip(training_sets, splits, strict=True)
-        for cohort in (each.cohort, *(each.cohort[split.training] for split in inner))
-    ]
-    fits, models = iter(run(_fit_classifier, tasks, "Training")), []
-    for each, inner in zip(training_sets, splits, strict=True):
-        whole = next(fits)
-        held_out = [hold_out(next(fits).classifier, each.cohort[split.test]) for split in inner]
-        models.append(_assemble(each, whole, held_out, paper))
+    cohort, splits = data.cohort, _inner_splits(data.cohort, training_sets, seed)
+    needed = [*training_sets, *(split.training for inner in splits for split in inner)]
+    distinct = {positions.tobytes(): positions for positions in needed}
+    fit = partial(_fit, cohort, spectra_recipe(paper), paper, seed, network)
+    fits = dict(zip(distinct, run(fit, list(distinct.values()), "Training"), strict=True))
+    models = []
+    for positions, inner in zip(training_sets, splits, strict=True):
+        folds = [hold_out(fits[each.training.tobytes()].classifier, cohort[each.test]) for each in inner]
+        models.append(_assemble(data, positions, fits[positions.tobytes()], folds, paper))
     return models
 
 
-def grade_by_baseline(name: str, training: Cohort, test: Cohort, seed: int) -> list[CoreGrade]:
+def grade_by_baseline(name: str, cohort: Cohort, split: PatientSplit, seed: int) -> list[CoreGrade]:
     """Train one of BASELINES and grade each test core. A baseline has no limits and no familiarity test."""
     if name == "logistic":
-        return _logistic_regression(training, test)
-    fit = fit_classifier(training, BASELINES[name], paper=name == "paper", seed=seed)
-    return _classify(fit.classifier, test)
+        return _logistic_regression(cohort[split.training], cohort[split.test])
+    return _fit_and_grade(cohort, BASELINES[name], name == "paper", seed, None, split)
 
 
 def swap_stability(
@@ -124,64 +125,95 @@ def swap_stability(
     Each retraining replaces one training core by a test core of the same grade. Unlike in the paper, that
     core's patient is then left out of the test, so that no patient is on both sides.
     """
-    training, test, random = split.training, split.test, np.random.default_rng(seed)
-    tasks = [(cohort[training], cohort[test], paper, seed, network)]
-    replaceable = training[np.isin(cohort.grades[training], cohort.grades[test])]
-    for leaving in random.permutation(replaceable)[:swaps]:
-        joining = random.choice(test[cohort.grades[test] == cohort.grades[leaving]])
+    training, test, grades, random = split.training, split.test, cohort.grades, np.random.default_rng(seed)
+    splits = [split]
+    for leaving in random.permutation(training[np.isin(grades[training], grades[test])])[:swaps]:
+        joining = random.choice(test[grades[test] == grades[leaving]])
         others = test[cohort.patients[test] != cohort.patients[joining]]
-        tasks.append(
-            (cohort[np.where(training == leaving, joining, training)], cohort[others], paper, seed, network)
-        )
-    aucs = np.array(run(_test_aucs, tasks, "Swapping training cores"))
+        splits.append(PatientSplit(np.where(training == leaving, joining, training), others))
+    grade = partial(_fit_and_grade, cohort, spectra_recipe(paper), paper, seed, network)
+    graded = run(grade, splits, "Swapping training cores")
+    aucs = np.array([_aucs(results, grades[each.test]) for each, results in zip(splits, graded, strict=True)])
     return SwapStability(aucs[0, 0], aucs[0, 1], spread(aucs[1:, 0]), spread(aucs[1:, 1]))
 
 
-def _fit_classifier(task: tuple[Cohort, bool, int, Network | None]) -> Fit:
-    cohort, paper, seed, network = task
-    return fit_classifier(cohort, spectra_recipe(paper), paper=paper, seed=seed, network=network)
+def _fit(
+    cohort: Cohort, recipe: Recipe, paper: bool, seed: int, network: Network | None, positions: Ints
+) -> Fit:
+    """Fit a classifier to some of the cores, which are copied only now so that waiting tasks stay small."""
+    return fit_classifier(cohort[positions], recipe, paper=paper, seed=seed, network=network)
 
 
-def _inner_splits(cohort: Cohort, seed: int) -> list[PatientSplit]:
-    """Split the cohort by patient, and drop each split whose training cores lack a grade."""
-    splits = patient_splits(SampleSet(cohort.patients, cohort.grades), INNER_FOLDS, seed)
-    splits = [split for split in splits if cohort[split.training].has_every_grade]
-    if len({cancer for split in splits for cancer in cohort.isup[split.test] > 0}) < 2:
-        raise InputError(
-            f"Too few patients: once some are held out, the rest lack one of {', '.join(GRADES)}. "
-            "Add patients, above all of the rarest grade."
-        )
-    return splits
+def _fit_and_grade(
+    cohort: Cohort, recipe: Recipe, paper: bool, seed: int, network: Network | None, split: PatientSplit
+) -> list[CoreGrade]:
+    """Fit a classifier to a split's training cores, and grade its test cores however unfamiliar they are."""
+    training = cohort[split.training]
+    fit = fit_classifier(training, recipe, paper=paper, seed=seed, network=network, prototypes=1)
+    return _grade_by_paper_rule(hold_out(fit.classifier, cohort[split.test]).posteriors)
 
 
-def _assemble(training: RfTrainingSet, fit: Fit, folds: Sequence[HeldOut], paper: bool) -> FittedRfModel:
-    """Add thresholds, limits and held-out figures to the classifier that was fitted to all the cores."""
+def _inner_splits(cohort: Cohort, training_sets: Sequence[Ints], seed: int) -> list[list[PatientSplit]]:
+    """Split each training set by patient. A split is dropped if its training cores lack a grade.
+
+    In a cross-validation of five folds, each training set is made of the other four. Those then are its inner
+    folds, so two sets share each inner fit, and neither has a part in it with its own test patients.
+    """
+    patients, grades = cohort.patients, cohort.grades
+    shared, every = _are_folds(patients, training_sets), []
+    for own in training_sets:
+        if shared:
+            tests = [np.isin(own, other, invert=True) for other in training_sets]
+            splits = [PatientSplit(own[~test], own[test]) for test in tests if test.any()]
+        else:
+            within = patient_splits(SampleSet(patients[own], grades[own]), INNER_FOLDS, seed)
+            splits = [PatientSplit(own[each.training], own[each.test]) for each in within]
+        splits = [split for split in splits if cohort.has_every_grade(split.training)]
+        if len({cancer for split in splits for cancer in grades[split.test] > 0}) < 2:
+            raise InputError(
+                f"Too few patients: once some are held out, the rest lack one of {', '.join(GRADES)}. "
+                "Add patients, above all of the rarest grade."
+            )
+        every.append(splits)
+    return every
+
+
+def _are_folds(patients: Array, training_sets: Sequence[Ints]) -> bool:
+    """Whether there is one set more than INNER_FOLDS, and each patient is wholly in all sets but one."""
+    sets_of_core = np.bincount(np.concatenate(training_sets))
+    sets_of_patient = Counter(patient for each in training_sets for patient in set(patients[each]))
+    return len(training_sets) == INNER_FOLDS + 1 and (
+        {*sets_of_core[sets_of_core > 0], *sets_of_patient.values()} == {INNER_FOLDS}
+    )
+
+
+def _assemble(
+    data: RfTrainingData, positions: Ints, fit: Fit, folds: Sequence[HeldOut], paper: bool
+) -> FittedRfModel:
+    """Add thresholds, limits and held-out figures to the classifier that was fitted to these cores."""
     thresholds = choose_thresholds(folds, paper=paper)
-    limits = fit_limits(training.conditions, training.features.recipe)
+    limits = fit_limits([data.conditions[at] for at in positions], data.features.recipe)
     results = [core for fold in folds for core in fold.graded(thresholds)]
     grades = np.concatenate([fold.cores.grades for fold in folds])
-    scores = np.array([(core.score, core.aggressive_score) for core in results])
     graded = np.array([core.grade is not None for core in results])
+    auc_cancer, auc_grade = _aucs(list(compress(results, graded)), grades[graded])
     sensitivity, specificity = right_shares(results, grades > 0)
     held_out = {
         "method": f"{len(folds)}-fold cross-validation by patient, which also chose the thresholds",
         "cores": len(results),
         "ungraded_cores": int((~graded).sum()),
-        "auc_cancer": auc(grades[graded] > 0, scores[graded, 0]),
-        "auc_high_against_low": auc(grades[graded & (grades > 0)] == 2, scores[graded & (grades > 0), 1]),
+        "auc_cancer": auc_cancer,
+        "auc_high_against_low": auc_grade,
         "sensitivity": sensitivity,
         "specificity": specificity,
     }
-    spectra, _ = training.cohort.known_rois()
+    cohort = data.cohort[positions]
+    spectra, _ = cohort.known_rois()
     chosen = np.linspace(0, len(spectra) - 1, _STORED_EXAMPLES).astype(int)
-    series = training.cohort.known_series() if fit.classifier.network.takes == "series" else None
+    series = cohort.known_series() if fit.classifier.network.takes == "series" else None
     files = model_files(fit.classifier, spectra[chosen], None if series is None else series[chosen])
-    settings = RfModelSettings(features=training.features, limits=limits, thresholds=thresholds)
+    settings = RfModelSettings(features=data.features, limits=limits, thresholds=thresholds)
     return FittedRfModel(settings, files, held_out, fit.meaningful)
-
-
-def _classify(classifier: Classifier, cores: Cohort) -> list[CoreGrade]:
-    return _grade_by_paper_rule(hold_out(classifier, cores).posteriors)
 
 
 def _logistic_regression(training: Cohort, test: Cohort) -> list[CoreGrade]:
@@ -190,7 +222,7 @@ def _logistic_regression(training: Cohort, test: Cohort) -> list[CoreGrade]:
     from sklearn.linear_model import LogisticRegression
 
     spectra, cores = training.known_rois()
-    scaling, inputs = own_scaling(spectra, "aligned", np.random.default_rng(0))
+    scaling, inputs = own_scaling(spectra, "aligned", 1, np.random.default_rng(0))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         regression = LogisticRegression(max_iter=300).fit(inputs, training.grades[cores])
     inputs, distances = scaling.apply(test.spectra.reshape(-1, BINS))
@@ -203,10 +235,8 @@ def _grade_by_paper_rule(posteriors: Floats) -> list[CoreGrade]:
     return [grade_core(core, PAPER_RULE) for core in posteriors.reshape(-1, CORE_ROIS, 4)]
 
 
-def _test_aucs(task: tuple[Cohort, Cohort, bool, int, Network | None]) -> tuple[float, float]:
-    """Fit a classifier, and return its test AUCs for cancer and for high against low grade."""
-    training, test, paper, seed, network = task
-    results = _classify(_fit_classifier((training, paper, seed, network)).classifier, test)
+def _aucs(results: Sequence[CoreGrade], grades: Ints) -> tuple[float, float]:
+    """Return the AUCs for cancer and for high against low grade, given each core's true grade."""
     scores = np.array([(result.score, result.aggressive_score) for result in results]).reshape(-1, 2)
-    cancer = test.grades > 0
-    return auc(cancer, scores[:, 0]), auc(test.grades[cancer] == 2, scores[cancer, 1])
+    cancer = grades > 0
+    return auc(cancer, scores[:, 0]), auc(grades[cancer] == 2, scores[cancer, 1])

@@ -5,9 +5,7 @@ larger than memory. So a worker returns that table's lines as text, which goes t
 each row's summary is kept.
 """
 
-import logging
 import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,12 +26,9 @@ from sonograde.models.folder import ModelFolder
 from sonograde.tools.training.extraction import ExtractionFailure, ExtractionJob, attempt
 from sonograde.tools.training.workers import as_finished
 
-log = logging.getLogger(__name__)
-
 ROWS = "rows.csv"
 FIRST_COLUMNS = ("row", *KEY_COLUMNS)
 """Both tables begin with these. `row` is the number that a spreadsheet shows beside the sheet's row."""
-_LOG_PERIOD_S = 10.0
 
 SheetRow = CoreRow | PlaneRow
 
@@ -91,14 +86,10 @@ def write_measurements(
     summaries: dict[int, Mapping[str, object]] = {}
     spans: dict[int, tuple[int, int]] = {}  # where each row's lines start in `unordered`, and their length
     with staged(folder, private=True) as staging, tempfile.TemporaryFile(dir=staging) as unordered:
-        logged_at = time.monotonic()
         for position, outcomes in as_finished(work, tasks, "Measuring"):
             for row, (summary, lines) in zip(tasks[position].rows, outcomes, strict=True):
                 summaries[row.line] = summary
                 spans[row.line] = unordered.tell(), unordered.write(lines)
-            if time.monotonic() - logged_at >= _LOG_PERIOD_S:
-                logged_at = time.monotonic()
-                log.info("Measured %d of %d rows.", len(summaries), len(rows))
 
         write_table(staging / measurer.detail_file, [*own_columns, *carried.values()], [])
         with (staging / measurer.detail_file).open("ab") as table:

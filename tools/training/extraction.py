@@ -35,6 +35,7 @@ Outcome = TypeVar("Outcome")
 
 _FEATURE_SETTINGS = {"scanner", "registration", "rf", "dce"}
 """The parts of a site file that can change a feature."""
+_RELEASE = version("sonograde")
 _ENTRY_VERSION = 2
 """Raise this when an entry gains an array, so that entries without it are not used."""
 
@@ -69,13 +70,17 @@ class ExtractionFailure:
 
 
 def extract(
-    work: Callable[[ExtractionJob], Features], jobs: Sequence[ExtractionJob], cache: Path
+    work: Callable[[ExtractionJob], Features],
+    jobs: Sequence[ExtractionJob],
+    cache: Path,
+    on_threads: bool = False,
 ) -> list[Features | ExtractionFailure]:
     """Run `work` on each job that is not cached, and return each job's features or failure, in order.
 
     Features are stored as soon as they arrive, so an interrupted run resumes. Failures are never stored.
+    `as_finished` explains `on_threads`.
     """
-    entries = [cache / f"{_key(work, job)}.npz" for job in jobs]
+    entries = [cache_entry(cache, work, job) for job in jobs]
     found: dict[Path, Features | ExtractionFailure] = {
         entry: kept for entry in entries if (kept := _load(entry))
     }
@@ -84,9 +89,8 @@ def extract(
     if missing:
         _make_folder(cache)
     pending = list(missing)
-    for position, outcome in as_finished(
-        partial(attempt, work), list(missing.values()), "Extracting features"
-    ):
+    outcomes = as_finished(partial(attempt, work), list(missing.values()), "Extracting features", on_threads)
+    for position, outcome in outcomes:
         found[pending[position]] = outcome
         if not isinstance(outcome, ExtractionFailure):
             with staged(cache) as staging:
@@ -106,15 +110,15 @@ def attempt(work: Callable[[ExtractionJob], Outcome], job: ExtractionJob) -> Out
         return ExtractionFailure(f"{job.path} could not be read ({type(error).__name__}: {error}).")
 
 
-def _key(work: Callable[[ExtractionJob], Features], job: ExtractionJob) -> str:
-    """Return the name of a job's cache entry, without reading any frames."""
+def cache_entry(cache: Path, work: Callable[[ExtractionJob], Features], job: ExtractionJob) -> Path:
+    """Return the file that holds a job's features, or will hold them, without reading any frames."""
     settings = job.site.model_dump_json(
         include=_FEATURE_SETTINGS, exclude={"rf": {"model"}, "dce": {"model"}}
     )
     files = [(str(file), _stamp(file)) for path in (job.path, *job.other_files) for file in files_of(path)]
     definitions = _feature_definitions()
     described = repr((definitions, work.__module__, work.__qualname__, files, settings, job.request))
-    return hashlib.sha256(described.encode()).hexdigest()[:32]
+    return cache / f"{hashlib.sha256(described.encode()).hexdigest()[:32]}.npz"
 
 
 def _stamp(path: Path) -> tuple[int, int, int] | None:
@@ -133,7 +137,7 @@ def _feature_definitions() -> tuple[object, ...]:
     The release counts too, because a file reader may change without a new feature version.
     """
     return (
-        version("sonograde"),
+        _RELEASE,
         _ENTRY_VERSION,
         (rf_config.FEATURE_VERSION, rf_config.CONFIG),
         (dce_config.FEATURE_VERSION, dce_config.CONFIG),

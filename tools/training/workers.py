@@ -1,17 +1,25 @@
 """Runs independent tasks in parallel, on this machine's processors or on a Dask cluster."""
 
+import logging
 import signal
+import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import TypeVar
 
 import joblib
+from joblib.parallel import LokyBackend, ThreadingBackend, get_active_backend
 from threadpoolctl import threadpool_limits
 
 from sonograde.models.errors import InputError
 from sonograde.tools.progress import progress_bar
+
+log = logging.getLogger(__name__)
+
+_LOG_PERIOD_S = 5.0
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -33,16 +41,25 @@ def workers(scheduler: str | None = None, jobs: int | None = None) -> AbstractCo
 
 
 def as_finished(
-    function: Callable[[Item], Outcome], items: Sequence[Item], label: str
+    function: Callable[[Item], Outcome], items: Sequence[Item], label: str, on_threads: bool = False
 ) -> Iterator[tuple[int, Outcome]]:
-    """Yield each item's position and outcome as soon as it is ready. `function` must be importable."""
+    """Yield each item's position and outcome as soon as it is ready. `function` must be importable.
+
+    With `on_threads`, this machine runs the tasks on threads in place of processes. That suits work which is
+    mostly outside the GIL: it spares each worker two seconds of imports, and its copies of the libraries and
+    of the data. A cluster runs the tasks as it does any others.
+    """
     if not items:
         return
-    parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None)
+    backend = _Threads() if on_threads and isinstance(get_active_backend()[0], LokyBackend) else None
+    parallel = joblib.Parallel(
+        backend=backend, return_as="generator_unordered", batch_size=1, max_nbytes=None
+    )
     # Bound into the call, since joblib keeps a large argument on one Dask worker, where it dies with it.
     calls = (joblib.delayed(partial(_run, function, *numbered))() for numbered in enumerate(items))
     try:
-        with progress_bar(label, len(items)) as advance:
+        # Threads share BLAS's limit, so the first to finish would otherwise lift it for the others.
+        with threadpool_limits(1), _progress(label, len(items)) as advance:
             for finished in parallel(calls):
                 advance()
                 yield finished
@@ -53,10 +70,45 @@ def as_finished(
         ) from error
 
 
-def run_all(function: Callable[[Item], Outcome], items: Sequence[Item], label: str) -> list[Outcome]:
+def run_all(
+    function: Callable[[Item], Outcome], items: Sequence[Item], label: str, on_threads: bool = False
+) -> list[Outcome]:
     """Apply the function to each item, and return the outcomes in order. `label` names the progress bar."""
-    outcomes = dict(as_finished(function, items, label))
+    outcomes = dict(as_finished(function, items, label, on_threads))
     return [outcomes[position] for position in range(len(items))]
+
+
+def run_on_threads(function: Callable[[Item], Outcome], items: Sequence[Item], label: str) -> list[Outcome]:
+    """Do as `run_all` does with `on_threads`. This is the `TaskRunner` that models are fitted with."""
+    return run_all(function, items, label, on_threads=True)
+
+
+class _Threads(ThreadingBackend):  # type: ignore[misc]
+    def terminate(self) -> None:
+        """Wait for the running tasks too. A thread that is in onnxruntime at the exit aborts the process."""
+        pool = self._pool
+        super().terminate()
+        if pool:
+            pool.join()
+
+
+@contextmanager
+def _progress(label: str, total: int) -> Iterator[Callable[[], None]]:
+    """Show a bar on a terminal, and elsewhere log a line every few seconds. Yields what counts one task."""
+    done, logged_at = 0, time.monotonic()
+
+    def log_now_and_then() -> None:
+        nonlocal done, logged_at
+        done += 1
+        if time.monotonic() - logged_at >= _LOG_PERIOD_S:
+            logged_at = time.monotonic()
+            log.info("%s: %d of %d.", label, done, total)
+
+    if sys.stderr.isatty():
+        with progress_bar(label, total) as advance:
+            yield advance
+    else:
+        yield log_now_and_then
 
 
 def _run(function: Callable[[Item], Outcome], position: int, item: Item) -> tuple[int, Outcome]:

@@ -114,7 +114,7 @@ def trainable(cores: Sequence[MeasuredCore], include_flagged: bool) -> list[Meas
             "Row %d (%s) is left out of training: its window is flagged %s. --include-flagged keeps it.",
             *(core.row.line, core.row.file, core.flags),
         )
-    return [core for core in cores if core not in flagged]
+    return [core for core in cores if include_flagged or not core.flags]
 
 
 def measure(study: Study, rows: Sequence[CoreRow]) -> CoreArchive:

@@ -1,7 +1,8 @@
 """Turns the grades of an RF cross-validation, or of a given model, into the outputs of `evaluate rf`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from sonograde.tools.training.rf.examples import example_maps
 from sonograde.tools.training.rf.metrics import ENDPOINTS, RfAccuracy, ScoredCore
 from sonograde.tools.training.rf.windows import Unusable
 from sonograde.tools.training.study import Study
-from sonograde.tools.training.workers import run_all
+from sonograde.tools.training.workers import run_on_threads
 
 RfFold = ValidationFold[ModelFolder, list[CoreGrade | Unusable]]
 
@@ -90,7 +91,7 @@ def evaluate_folds(
     if swaps and not given:
         cohort = as_cohort(archive.measured, spectra_recipe(paper))
         stability = swap_stability(
-            cohort, splits[0], swaps, paper=paper, seed=study.seed, network=network, run=run_all
+            cohort, splits[0], swaps, paper=paper, seed=study.seed, network=network, run=run_on_threads
         )
     metrics: dict[str, Any] = {
         "method": _method(archive, len(folds), served if given else None),
@@ -163,20 +164,19 @@ def _score_baselines(
     """Return each measured core's grade by each baseline. None is trained if a split lacks a grade."""
     cohorts = {name: as_cohort(archive.measured, BASELINES[name]) for name in names}
     pairs = [(name, split) for name in names for split in splits]
-    if not all(cohorts[name][split.training].has_every_grade for name, split in pairs):
+    if not all(cohorts[name].has_every_grade(split.training) for name, split in pairs):
         pairs = []
-    tasks = [(name, cohorts[name][split.training], cohorts[name][split.test], seed) for name, split in pairs]
+    graded = run_on_threads(partial(_baseline, cohorts, seed), pairs, "Training the baselines")
     grades: list[dict[str, CoreGrade]] = [{} for _ in archive.measured]
-    for (name, split), results in zip(
-        pairs, run_all(_baseline, tasks, "Training the baselines"), strict=True
-    ):
+    for (name, split), results in zip(pairs, graded, strict=True):
         for position, result in zip(split.test, results, strict=True):
             grades[position][name] = result
     return grades
 
 
-def _baseline(task: tuple[str, Cohort, Cohort, int]) -> list[CoreGrade]:
-    return grade_by_baseline(*task)
+def _baseline(cohorts: Mapping[str, Cohort], seed: int, task: tuple[str, PatientSplit]) -> list[CoreGrade]:
+    name, split = task
+    return grade_by_baseline(name, cohorts[name], split, seed)
 
 
 def was_trained_on(model: RfModel, cores: Sequence[MeasuredCore]) -> bool:

@@ -48,9 +48,11 @@ def example_maps(
                 core.job.path, core.job.site, _MapRequest(places, core.name, core.time, checksum, model)
             )
         )
+    # Starting a worker process takes ten times as long as drawing the map of a hold.
+    drawings = extract(_draw, jobs, cache, on_threads=True)
     return [
         (each, drawn["png"].tobytes())
-        for each, drawn in zip(chosen, extract(_draw, jobs, cache), strict=True)
+        for each, drawn in zip(chosen, drawings, strict=True)
         if not isinstance(drawn, ExtractionFailure)
     ]
 

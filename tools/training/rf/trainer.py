@@ -13,7 +13,7 @@ from sonograde.models.folder import MAX_FILE_BYTES, ModelFolder
 from sonograde.models.rf.grading import GRADES, CoreGrade
 from sonograde.models.rf.model import RfFeatures, RfModel, RfModelSettings
 from sonograde.models.rf.network import Network
-from sonograde.models.rf.training import FittedRfModel, RfTrainingSet, fit_models, spectra_recipe
+from sonograde.models.rf.training import FittedRfModel, RfTrainingData, fit_models, spectra_recipe
 from sonograde.models.validation import SampleSet
 from sonograde.tools.reports.page import number, percent
 from sonograde.tools.training.outputs import Evaluation, TrainedModel
@@ -31,7 +31,7 @@ from sonograde.tools.training.rf.evaluation import OWN_NETWORK, UNPROVEN, RfFold
 from sonograde.tools.training.rf.windows import Unusable
 from sonograde.tools.training.study import Study
 from sonograde.tools.training.trainer import Purpose
-from sonograde.tools.training.workers import run_all
+from sonograde.tools.training.workers import run_on_threads
 
 
 @dataclass(frozen=True)
@@ -76,10 +76,16 @@ class RfTrainer:
         )
 
     def fit(self, data: CoreArchive, training_sets: Sequence[Ints]) -> list[ModelFolder]:
-        cores = [data.at(positions) for positions in training_sets]
-        sets = [self._training_set(each) for each in cores]
-        fitted = fit_models(sets, paper=self.paper, seed=self.study.seed, network=self.network, run=run_all)
-        return [self._as_folder(data, *pair) for pair in zip(cores, fitted, strict=True)]
+        cores, recipe, seed = data.measured, spectra_recipe(self.paper), self.study.seed
+        features = RfFeatures(frame_rate_hz=cores[0].frame_rate_hz, signal=cores[0].signal, recipe=recipe)
+        every = RfTrainingData(as_cohort(cores, recipe), [core.conditions for core in cores], features)
+        fitted = fit_models(
+            every, training_sets, paper=self.paper, seed=seed, network=self.network, run=run_on_threads
+        )
+        return [
+            self._as_folder(data, data.at(positions), model)
+            for positions, model in zip(training_sets, fitted, strict=True)
+        ]
 
     def load(self, folder: ModelFolder) -> ModelFolder:
         RfModel(folder)  # raises InputError if it is unusable
@@ -101,11 +107,6 @@ class RfTrainer:
         return evaluate_folds(
             self.study, data, folds, RfModel(served), given=bool(given), paper=self.paper, swaps=self.swaps
         )
-
-    def _training_set(self, cores: Sequence[MeasuredCore]) -> RfTrainingSet:
-        recipe = spectra_recipe(self.paper)
-        features = RfFeatures(frame_rate_hz=cores[0].frame_rate_hz, signal=cores[0].signal, recipe=recipe)
-        return RfTrainingSet(as_cohort(cores, recipe), [core.conditions for core in cores], features)
 
     def _as_folder(
         self, data: CoreArchive, cores: Sequence[MeasuredCore], fitted: FittedRfModel
