@@ -10,17 +10,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-import psutil
-
 from sonograde.adapters.sheets.table import write_table
 from sonograde.tools.api.analysis import analyze
 from sonograde.tools.benchmarks.measure import Measurement
+from sonograde.tools.benchmarks.processes import CommandCost, command_cost
 from sonograde.tools.commands import analyze as analyze_command
-from sonograde.tools.harness.local_service import SONOGRADE
 from sonograde.tools.simulator import dce_cohort, rf_cohort
 from sonograde.tools.simulator.dce_scanner import DceScanner
-
-_POLL_S = 0.02
 
 
 def run(quick: bool) -> Iterator[Measurement]:
@@ -61,23 +57,23 @@ def _growth(folder: Path, kind: str, rows: int) -> Iterator[Measurement]:
     one, some, many = (_measure(folder, kind, count + 1) for count in (0, rows, 10 * rows))
     yield Measurement(
         f"`measure {kind}` on ten times the sheet",
-        (many[0] - one[0]) / (some[0] - one[0]),
+        (many.cpu_s - one.cpu_s) / (some.cpu_s - one.cpu_s),
         "times as long",
         at_most=12,
-        detail=f"{one[0]:.1f}, {some[0]:.1f} and {many[0]:.1f} s of CPU "
+        detail=f"{one.cpu_s:.1f}, {some.cpu_s:.1f} and {many.cpu_s:.1f} s of CPU "
         f"for 1, {rows + 1} and {10 * rows + 1} files",
     )
     yield Measurement(
         f"`measure {kind}` on ten times the sheet, peak memory",
-        many[1] / some[1],
+        many.peak_bytes / some.peak_bytes,
         "times as much",
         at_most=1.1,
-        detail=f"{some[1] / 1e6:.0f} and {many[1] / 1e6:.0f} MB",
+        detail=f"{some.peak_bytes / 1e6:.0f} and {many.peak_bytes / 1e6:.0f} MB",
     )
 
 
-def _measure(folder: Path, kind: str, count: int) -> tuple[float, int]:
-    """Run `measure` in one process on `count` files. Returns its CPU seconds and its peak bytes."""
+def _measure(folder: Path, kind: str, count: int) -> CommandCost:
+    """Run `measure` in one process on `count` files."""
     files = [folder / f"{number}.npz" for number in range(count)]
     for file in files:
         if not file.exists():  # each row has a file of its own, or one pass would serve them all
@@ -86,20 +82,7 @@ def _measure(folder: Path, kind: str, count: int) -> tuple[float, int]:
     rows = [{"patient": file.stem, "file": file.name, **place} for file in files]
     write_table(folder / "many.csv", list(rows[0]), rows)
     arguments = ("measure", kind, "many.csv", "--site", "site.toml", "--model", "phantom:", "--out", "tables")
-    process = psutil.Popen(
-        [*SONOGRADE, *arguments, "--jobs", "1"],
-        cwd=folder,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-    cpu_s, peak = 0.0, 0
-    while process.poll() is None:
-        with contextlib.suppress(psutil.Error):
-            cpu_s, peak = sum(process.cpu_times()[:2]), max(peak, process.memory_info().rss)
-        time.sleep(_POLL_S)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, arguments)
-    return cpu_s, peak
+    return command_cost(*arguments, "--jobs", 1, folder=folder)
 
 
 def _cpu_s(work: Callable[[], object]) -> float:
