@@ -23,8 +23,8 @@ from sonograde.models.kernels.compilation import kernel
 from sonograde.models.kernels.parallel import equal_shares, share_out
 from sonograde.models.rf.config import CONFIG
 from sonograde.models.rf.geometry import Rois
-from sonograde.models.rf.motion import BRIGHTENING, DISPLACEMENT, INCOHERENCE, CellGrid
-from sonograde.models.rf.registration import TERMS, motion_terms
+from sonograde.models.rf.motion import CellGrid
+from sonograde.models.rf.registration import TERMS, motion_terms, solve
 from sonograde.models.rf.spectra_kernel import BINS, WINDOW
 from sonograde.models.rf.tracking import record_size, split_records
 
@@ -74,26 +74,28 @@ class DisplacementWindow:
             raise ValueError("the records do not hold a window of this grid")
         self._grid, self._records, self._rows = grid, records, rows
         self._bands = bands = _bands(rate_hz)
-        _, position_mm, levels_db = split_records(records, grid)
-        self._position_mm = position_mm[rows] - position_mm[rows[-1]]
+        parts = split_records(records, grid)
+        position_mm = parts.position_mm[rows]
+        self._position_mm = position_mm - position_mm[-1]
+        self._probe_steps_um = 1000 * (self._position_mm[1:] - self._position_mm[:-1])
         self._slow_position_mm = (bands.slow[::9] @ self._position_mm.reshape(WINDOW, -1)).reshape(
             -1, 2, TERMS
         )
-        self.gain_change_db = float(np.ptp(bands.slow @ levels_db[rows], axis=0).max())
+        self.gain_change_db = float(np.ptp(bands.slow @ parts.levels_db[rows], axis=0).max())
         """The range of the echo's level, pulse aside, at the depth where that is widest."""
-        self.offset_mm = position_mm[rows[-1], ::-1, 0].copy()
+        self.offset_mm = position_mm[-1, ::-1, 0]
         """How far the middle of the image has gone in x and y since the first frame that was followed."""
 
-        lattice = _read_cells(records, rows, math.prod(grid.shape), grid.lattice)
-        with_echo = lattice[INCOHERENCE, 1:].mean(axis=0) < CONFIG.features.max_incoherence
+        lattice = parts.lattice[rows]
+        with_echo = lattice[1:, 2].sum(axis=0) < STEPS * CONFIG.features.max_incoherence
         with_echo |= not with_echo.any()
-        displacement_um, brightening_um = (
-            1000 * np.diff(lattice[plane][:, with_echo], axis=0) for plane in (DISPLACEMENT, BRIGHTENING)
-        )
+        steps_um = (lattice[1:, :2] - lattice[:-1, :2]).compress(with_echo, axis=2)
+        steps_um *= 1000
+        displacement_um, brightening_um = steps_um[:, 0], steps_um[:, 1]
         self._shared_um, self.excess_pulse_um = _fit_shared_motion(
             displacement_um,
-            1000 * np.diff(self._position_mm[:, 1], axis=0),
-            grid.lattice_terms[with_echo, :_SHARED_TERMS],
+            self._probe_steps_um[:, 1],
+            grid.terms[:_SHARED_TERMS].take(grid.lattice[with_echo], axis=1),
             grid.lattice_areas[with_echo],
             bands,
         )
@@ -101,7 +103,7 @@ class DisplacementWindow:
         clutter_um = bands.fast @ (brightening_um - brightening_um.mean(axis=1, keepdims=True))
         covariance = clutter_um @ clutter_um.T / f32(clutter_um.shape[1] * CONFIG.features.clutter_um2)
         covariance.flat[:: len(covariance) + 1] += 1
-        self._transform = bands.fast.T @ _solve(covariance, bands.transform)
+        self._transform = bands.fast.T @ lapack.sposv(covariance, bands.transform)[1]
         """(99, 100): from steps to the real and imaginary parts of the filtered displacement's transform."""
         self._shared_transform = self._shared_um.T @ self._transform
 
@@ -141,19 +143,17 @@ class DisplacementWindow:
     @property
     def pulse_um(self) -> float:
         """The root mean square of the motion that the image shares, in the band of the heartbeat."""
-        steps_um = 1000 * np.diff(self._position_mm[:, 0, 0])
-        return float(np.linalg.norm(self._bands.pulse @ steps_um)) / math.sqrt(STEPS)
+        return _norm(self._bands.pulse @ self._probe_steps_um[:, 0, 0]) / math.sqrt(STEPS)
 
     @property
     def wobble_um(self) -> float:
         """The root mean square of the slow axial motion that a steady drift does not explain."""
-        return float(np.linalg.norm(self._bands.wobble[:, 1:] @ self._shared_um[:, 0].cumsum()))
+        return _norm(self._bands.wobble[:, 1:] @ self._shared_um[:, 0].cumsum())
 
     @property
     def jump_um(self) -> float:
         """The most by which an axial step departs from the mean of its two neighbours."""
-        steps_um = self._shared_um[:, 0]
-        return float(abs(np.diff(steps_um, 2, prepend=steps_um[1], append=steps_um[-2])).max()) / 2
+        return float(abs(self._bands.departures @ self._shared_um[:, 0]).max())
 
     def drift_mm(self, across: Floats) -> tuple[Floats, Floats]:
         """Return the steady motion of some lines in mm a frame, by the speckle and by the phase.
@@ -184,6 +184,8 @@ class _Bands:
     """(100, 100): from positions to their part below the wall."""
     wobble: Floats
     """(M, 100): from positions to components whose norm is the size of their slow bends."""
+    departures: Floats
+    """(99, 99): from steps to how far each lies from the mean of its neighbours."""
     slope: Floats
     """(100,): from positions to their steady change a frame."""
     series: Floats
@@ -216,6 +218,7 @@ def _bands(rate_hz: float) -> _Bands:
         cosines[wall:] @ np.hstack([transform.real, transform.imag]),
         sums @ cosines[:wall].T @ cosines[:wall] @ differences,
         polynomials[:, 2:].T * np.sqrt(hann / hann.sum()),
+        np.diff(np.pad(np.eye(STEPS), ((1, 1), (0, 0)), "reflect"), 2, axis=0) / 2,
         hann * time / (hann @ time**2) * (time[1] - time[0]),
         fft.irfft(WINDOW * np.pad(unturned, ((0, 0), (1, 0))), WINDOW),
     )
@@ -227,7 +230,7 @@ def _fit_shared_motion(
 ) -> tuple[Floats, float]:
     """Fit the motion that the image shares to the (99, places) steps of some places along their lines.
 
-    `sideways_um` is (99, 7), the registration's steps across the lines, and `terms` is (places, 6).
+    `sideways_um` is (99, 7), the registration's steps across the lines, and `terms` is (6, places).
 
     Returns the shared motion's (99, 6) steps, as coefficients of the terms, and the root mean square by which
     the liveliest part of the image pulses more than that. The second is large when the tissue that fills
@@ -236,16 +239,9 @@ def _fit_shared_motion(
     A lesion differs from other tissue in step with the heartbeat, and a hand moves at all times. So only the
     part of the motion that has the heartbeat's waveform needs a stiff fit, and the rest is fitted freely.
     """
-
-    def least_squares(weights: Floats, penalty: float) -> Floats:
-        weighted = terms.T * (weights / weights.sum())
-        normal = weighted @ terms
-        normal.flat[_SHARED_TERMS + 1 :: _SHARED_TERMS + 1] += penalty
-        return np.asarray(_solve(normal, np.eye(_SHARED_TERMS, dtype=f32)) @ weighted)
-
-    in_band_um, areas = bands.pulse @ steps_um, areas.astype(f32)
-    smooth_um = in_band_um @ least_squares(areas, CONFIG.features.hand_penalty).T
-    own_um = in_band_um - smooth_um @ terms.T
+    config, in_band_um, areas = CONFIG.features, bands.pulse @ steps_um, areas.astype(f32)
+    smooth_um = in_band_um @ _least_squares(terms, areas, config.hand_penalty).T
+    own_um = in_band_um - smooth_um @ terms
     # The places differ mainly in the size of the pulse, so their first principal component is its waveform.
     waveform = lapack.ssyevr((own_um * areas) @ own_um.T, range="I", il=len(own_um), iu=len(own_um))[1][:, 0]
     # Its sign is that of the image's mean pulse, once a median has taken out any jump.
@@ -256,45 +252,57 @@ def _fit_shared_motion(
     # In a fan, a hand that happens to move in step with the heart tilts the field as a lesion would. It also
     # moves the speckle across the lines, and the motion at other times shows how the two go together.
     across_um = bands.pulse @ sideways_um
-    out_of_step_um = across_um - np.outer(waveform, waveform @ across_um)
-    hand_tilt_um = waveform @ across_um @ np.linalg.lstsq(out_of_step_um, smooth_um, rcond=1e-3)[0]
+    out_of_step_um = across_um - waveform[:, None] * (waveform @ across_um)
+    hand_tilt_um = waveform @ across_um @ lapack.dgelss(out_of_step_um, smooth_um, 1e-3)[1][:TERMS].astype(f32)
     hand_tilt_um[0] = 0
 
-    pulse_um, weights = waveform @ in_band_um - terms @ hand_tilt_um, areas
+    pulse_um, weights = waveform @ in_band_um - hand_tilt_um @ terms, areas
     for _ in range(_FIT_ROUNDS):
-        excess_um = pulse_um - terms @ (least_squares(weights, CONFIG.features.pulse_penalty) @ pulse_um)
+        excess_um = pulse_um - _least_squares(terms, weights, config.pulse_penalty) @ pulse_um @ terms
         errors = np.square(excess_um)
         typical = np.sort(errors)[len(errors) // 2] + f32(1e-6)
-        errors[excess_um < 0] *= f32(CONFIG.features.stiff_tissue_factor)
-        weights = areas / (errors + typical)
-    shared_pulse_um = least_squares(weights, CONFIG.features.pulse_penalty) @ pulse_um
+        weights = areas / (np.where(excess_um < 0, config.stiff_tissue_factor * errors, errors) + typical)
+    shared_pulse_um = _least_squares(terms, weights, config.pulse_penalty) @ pulse_um
 
-    shared_um = steps_um @ least_squares(weights, CONFIG.features.hand_penalty).T
+    shared_um = steps_um @ _least_squares(terms, weights, config.hand_penalty).T
     in_step_um = shared_pulse_um + hand_tilt_um - waveform @ bands.pulse @ shared_um
-    shared_um += np.outer(bands.from_pulse @ waveform, in_step_um)
+    shared_um += (bands.from_pulse @ waveform)[:, None] * in_step_um
 
-    excess_um = (pulse_um - terms @ shared_pulse_um) / math.sqrt(STEPS)
-    order = np.argsort(-excess_um)
-    liveliest = order[np.searchsorted(areas[order].cumsum(), CONFIG.features.liveliest_share * areas.sum())]
-    return shared_um, float(excess_um[liveliest])
+    excess_um = pulse_um - shared_pulse_um @ terms
+    order = (-excess_um).argsort()
+    livelier_area = areas[order].cumsum()
+    liveliest = order[livelier_area.searchsorted(config.liveliest_share * livelier_area[-1])]
+    return shared_um, float(excess_um[liveliest]) / math.sqrt(STEPS)
 
 
-def _solve(matrix: Floats, right: Floats) -> Floats:
-    """Solve positive definite float32 equations. `scipy.linalg.solve` spends longer on checking them."""
-    solution: Floats = lapack.sposv(matrix, right)[1]
-    return solution
+def _norm(values: Floats) -> float:
+    return math.sqrt(values @ values)
 
 
 @kernel
-def _read_cells(records: Floats, rows: Ints, plane_size: int, cells: Ints) -> Floats:
-    """Return the three planes of some cells in each frame of the window, as (3, 100, cells)."""
-    values = np.empty((3, len(rows), len(cells)), f32)
-    for frame in range(len(rows)):
-        for plane in range(3):
-            source, out = records[rows[frame], plane * plane_size :], values[plane, frame]
-            for index in range(len(cells)):
-                out[index] = source[np.uint64(cells[index])]
-    return values
+def _least_squares(terms: Floats, weights: Floats, penalty: float) -> Floats:
+    """Return the (6, places) matrix that takes values at the places to the coefficients of their weighted
+    fit by (6, places) terms. `penalty` is the ridge on all terms but the first, for weights that sum to 1."""
+    count, places = terms.shape
+    equations, total = np.zeros((count, 2 * count)), f32(0)
+    for place in range(places):
+        total += weights[place]
+    for row in range(count):
+        for column in range(count):
+            product = f32(0)
+            for place in range(places):
+                product += weights[place] * terms[row, place] * terms[column, place]
+            equations[row, column] = product
+        equations[row, row] += penalty * total if row else 0
+        equations[row, count + row] = 1
+    solve(equations)
+    fit = np.zeros((count, places), f32)
+    for row in range(count):
+        for column in range(count):
+            inverse = f32(equations[row, count + column])
+            for place in range(places):
+                fit[row, place] += inverse * weights[place] * terms[column, place]
+    return fit
 
 
 @kernel
@@ -302,13 +310,13 @@ def _follow(
     records: Floats, rows: Ints, line_count: int, depth_count: int, lines: Floats, depths: Floats
 ) -> tuple[Floats, Floats]:
     """Return the (99, ROIs) steps in µm, and the nearest cell's incoherence, at (33, ROIs) fractional
-    cells."""
+    cells. A record begins with its cells' displacement and incoherence."""
     steps, incoherence = np.empty((STEPS, lines.shape[1]), f32), np.empty(lines.shape, f32)
     last_line, last_depth = f32(line_count - 1.001), f32(depth_count - 1.001)
     one, below = np.uint64(1), np.uint64(depth_count)
     for place in range(len(lines)):
         first = place * _STEPS_A_PLACE
-        noise = records[rows[first + 2], INCOHERENCE * line_count * depth_count :]
+        noise = records[rows[first + 2], line_count * depth_count :]
         for roi in range(lines.shape[1]):
             line = min(max(lines[place, roi], f32(0)), last_line)
             depth = min(max(depths[place, roi], f32(0)), last_depth)

@@ -172,7 +172,9 @@ class SampleGrid:
         squares = self.squares
         corner, every = np.array([complex(*squares.corner_mm)]), np.arange(squares.columns * squares.rows)
         rois = Rois(self, corner, np.ones(1, complex), squares.columns, squares.rows, every)
-        return replace(rois, chosen=every[rois.places[2]])
+        across, _, inside = rois.places
+        # Frames and records are stored line by line, so ROIs in that order are read twice as fast.
+        return replace(rois, chosen=every[inside][across[inside].argsort(kind="stable")])
 
     def strips(self, targets_mm: Floats, angles_deg: Floats) -> Rois:
         """Return 20 ROIs centred on each of (N, 2) targets, in pairs across the needle from its shallow

@@ -10,31 +10,37 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonograde.models.arrays import Array, Floats
-from sonograde.models.kernels.compilation import kernel
+from sonograde.models.kernels.compilation import kernel, piece
+from sonograde.models.kernels.simd import LANES, PLACES, SIGNS, between, load, partners, spread, store, totals
 from sonograde.models.rf.baseband import Demodulator, Echo
 from sonograde.models.rf.config import CONFIG
-from sonograde.models.rf.registration import Registration, SpeckleMatch, motion_terms
+from sonograde.models.rf.registration import TERMS, Registration, SpeckleMatch, motion_terms
 
 f32 = np.float32
-
-DISPLACEMENT, BRIGHTENING, INCOHERENCE = PLANES = range(3)
-"""The planes of `CellMotion.cells`."""
 
 _BLOCK_MM = (0.75, 2.0)
 """The size of the blocks in which a needle is looked for, across and along the lines. A block is narrow
 enough for a needle to fill it."""
 _IQ_RADIANS_PER_MM = np.linspace(-160, 160, 41, dtype=np.float32)
 """The carriers that are tried for I/Q, whose phase may run either way, at up to 20 MHz."""
+_NO_ECHO = f32(1e-18)
+"""This is added to amplitudes, so that those of a black cell can be divided by."""
+_ARCTANGENT = f32(
+    [0.00286623, -0.01616574, 0.04290961, -0.07528964, 0.10656264, -0.14208899, 0.19993551, -0.33333145, 1]
+)
+"""The coefficients of x¹⁶, x¹⁴ … 1 in atan(x) / x, for x up to 1 (Abramowitz and Stegun, 4.4.49)."""
 
 
 @dataclass(frozen=True, eq=False)
 class CellMotion:
     """What each cell did between two successive frames."""
 
-    cells: Floats
-    """(3, lines, depths) float32. `DISPLACEMENT` is in mm away from the probe, and includes the probe's own
-    motion. `BRIGHTENING` is the change in log amplitude, scaled as if it were phase, and so also in mm.
-    `INCOHERENCE` is 1 less the magnitude of the correlation."""
+    displacement_mm: Floats
+    """(cells,) float32, line by line: how far each went from the probe, the probe's own motion included."""
+    incoherence: Floats
+    """(cells,) float32: 1 less the magnitude of the correlation."""
+    brightening_mm: Floats
+    """For each cell of the grid's `lattice`, the change in log amplitude, scaled as if it were phase."""
     unexplained: Floats
     """For each block of cells, the energy of the change that neither motion nor gain explains, over the
     block's earlier energy."""
@@ -55,10 +61,9 @@ class CellGrid:
         )
         """Between neighbouring cells, across the lines at middle depth and along them."""
         down = demodulator.down((np.arange(depths) + 0.5) * self.cell_samples - 0.5)
-        self.terms = motion_terms(
-            self.image, demodulator.across(np.arange(lines, dtype=float))[:, None], down
-        )
-        """(lines, depths, 7): the terms of the probe's motion at each cell."""
+        terms = motion_terms(self.image, demodulator.across(np.arange(lines, dtype=float))[:, None], down)
+        self.terms = terms.reshape(-1, TERMS).T.copy()
+        """(7, cells): the terms of the probe's motion at each cell."""
 
         spacing_mm = max(
             CONFIG.features.lattice_mm,
@@ -71,7 +76,6 @@ class CellGrid:
         )
         self.lattice = (rows[:, None] * depths + columns).ravel()
         """The flat indices of a few hundred cells that stand for the whole image."""
-        self.lattice_terms = self.terms.reshape(lines * depths, -1)[self.lattice]
         self.lattice_areas = self.image.line_mm(down[self.lattice % depths]).clip(1e-3)
         """In proportion to the tissue that each stands for."""
 
@@ -104,28 +108,30 @@ class StepEstimator:
         if after.baseband.shape != moved.shape:
             raise ValueError(f"frames of {moved.shape} and {after.baseband.shape} cannot be compared")
         sums = _cell_sums(moved.view(f32), after.baseband.view(f32), grid.cell_samples)
-        real, imaginary, old, new = _smooth(sums, *self._taps)
-        radians_per_mm = grid.demodulator.radians_per_mm(after.carrier)
+        smooth = _smooth(sums, *self._taps).reshape(4, -1)
+        lag, incoherence = _lag_and_incoherence(smooth)
+        radians_per_mm = f32(grid.demodulator.radians_per_mm(after.carrier))
 
         # Phase is known only up to whole turns. The registration says which turn it is in.
-        lag = np.arctan2(-imaginary, real)
-        shift_mm = grid.terms @ match.motion_mm[0].astype(f32)
+        shift_mm = match.motion_mm[0].astype(f32) @ grid.terms
         is_iq = grid.demodulator.signal == "iq"
-        expected = self._iq_lag(lag, shift_mm) if is_iq else shift_mm * f32(radians_per_mm)
+        expected = self._iq_lag(lag, shift_mm) if is_iq else shift_mm * radians_per_mm
         lag += f32(2 * np.pi) * np.rint((expected - lag) / f32(2 * np.pi))
 
-        cells = np.empty((len(PLANES), *grid.shape), f32)
-        cells[DISPLACEMENT] = lag / f32(radians_per_mm)
-        old, new = np.sqrt(old) + f32(1e-18), np.sqrt(new) + f32(1e-18)
-        cells[BRIGHTENING] = np.log(new / old).clip(-np.pi, np.pi) / f32(radians_per_mm)
-        cells[INCOHERENCE] = 1 - np.sqrt(np.square(real / old / new) + np.square(imaginary / old / new))
+        old, new = np.sqrt(smooth[2:].take(grid.lattice, axis=1)) + _NO_ECHO
+        brightening = np.log(new / old).clip(-np.pi, np.pi)
         if after.blank is not None:  # the edge of a picture's fan stands still, whatever the tissue does
             blank = after.blank[:, : grid.shape[1] * grid.cell_samples].reshape(1, *grid.shape, -1)
             near_edge = (
                 _smooth(blank.mean(axis=3, dtype=f32), *self._taps)[0] > CONFIG.features.max_blank_share
             )
-            cells[INCOHERENCE][near_edge], sums[:, near_edge] = 1, 0
-        return CellMotion(cells, _unexplained(_block_sums(sums, *self._block)))
+            incoherence[near_edge.ravel()], sums[:, near_edge] = 1, 0
+        return CellMotion(
+            lag / radians_per_mm,
+            incoherence,
+            brightening / radians_per_mm,
+            _unexplained(_block_sums(sums, *self._block)),
+        )
 
     def _iq_lag(self, lag: Floats, shift_mm: Floats) -> Floats:
         """The lag that fits `lag` best, among those that grow in proportion to the shift.
@@ -134,8 +140,8 @@ class StepEstimator:
         turns, which does no harm: what the whole image shares is taken out later.
         """
         lattice = self._grid.lattice
-        shift_mm = shift_mm - shift_mm.ravel()[lattice].mean()
-        errors = lag.ravel()[lattice] - _IQ_RADIANS_PER_MM[:, None] * shift_mm.ravel()[lattice]
+        shift_mm = shift_mm - shift_mm[lattice].mean()
+        errors = lag[lattice] - _IQ_RADIANS_PER_MM[:, None] * shift_mm[lattice]
         cos, sin = np.cos(errors).sum(axis=1), np.sin(errors).sum(axis=1)
         best = np.hypot(cos, sin).argmax()
         expected: Floats = _IQ_RADIANS_PER_MM[best] * shift_mm + np.arctan2(sin[best], cos[best])
@@ -152,10 +158,10 @@ def _gaussian(sigma: float) -> Floats:
 def _unexplained(blocks: Floats) -> Floats:
     """Return `CellMotion.unexplained`, from the sums of `_cell_sums` over each block."""
     real, imaginary, old, new = blocks
-    tiny = 1e-6 * (old.mean() + new.mean()) + 1e-30
+    tiny = 1e-6 * blocks[2:].sum() / old.size + 1e-30
     # The scanner's gain may differ by depth, but not from line to line.
     gains = np.sort((new + tiny) / (old + tiny), axis=0)[(len(old) - 1) // 2]
-    remainder = old + new / gains - 2 * np.hypot(real, imaginary) / np.sqrt(gains)
+    remainder = old + new / gains - 2 * np.sqrt((real * real + imaginary * imaginary) / gains)
     share: Floats = remainder / (old + tiny)
     return share
 
@@ -166,22 +172,58 @@ def _cell_sums(before: Array, after: Array, cell_samples: int) -> Floats:
 
     Both frames hold real and imaginary parts in turn.
     """
-    lines, samples = before.shape[0], before.shape[1] // 2
-    sums, products = np.zeros((4, lines, samples // cell_samples), f32), np.empty((4, samples), f32)
+    lines, width = before.shape
+    depths, signs = width // (2 * cell_samples), load(SIGNS, 0)
+    sums = np.empty((4, lines, depths), f32)
+    # Each cell's four sums are gathered lane by lane, and the lanes of eight such vectors then added at once.
+    by_lane, added = np.zeros((depths + 1, 4, LANES), f32), np.empty((depths + 1, 4), f32)
     for line in range(lines):
-        old, new = before[line], after[line]
-        real, imaginary, old_energy, new_energy = products[0], products[1], products[2], products[3]
-        for at in range(samples):
-            a, b, c, d = old[2 * at], old[2 * at + 1], new[2 * at], new[2 * at + 1]
-            real[at], imaginary[at] = a * c + b * d, a * d - b * c
-            old_energy[at], new_energy[at] = a * a + b * b, c * c + d * d
+        for cell in range(depths):
+            real = imaginary = old_energy = new_energy = spread(0)
+            stop = 2 * cell_samples * (cell + 1)
+            for start in range(2 * cell_samples * cell, stop, LANES):
+                at = min(start, width - LANES)  # never reads past the line's end
+                old, new = load(before, line * width + at), load(after, line * width + at)
+                if start + LANES > stop:
+                    old = between(old, load(PLACES, 0), start - at, stop - at)
+                    new = between(new, load(PLACES, 0), start - at, stop - at)
+                real, imaginary = real + old * new, imaginary + old * partners(new)
+                old_energy, new_energy = old_energy + old * old, new_energy + new * new
+            store(by_lane, 4 * LANES * cell, real)
+            store(by_lane, 4 * LANES * cell + LANES, imaginary * signs)
+            store(by_lane, 4 * LANES * cell + 2 * LANES, old_energy)
+            store(by_lane, 4 * LANES * cell + 3 * LANES, new_energy)
+        for cell in range(0, depths, 2):
+            store(added, 4 * cell, totals(by_lane, 4 * LANES * cell))
         for plane in range(4):
-            out = sums[plane, line]
-            for offset in range(cell_samples):
-                source = products[plane, offset:]
-                for cell in range(len(out)):
-                    out[cell] += source[np.uint64(cell * cell_samples)]
+            for cell in range(depths):
+                sums[plane, line, cell] = added[cell, plane]
     return sums
+
+
+@piece
+def _angle(x: np.float32, y: np.float32) -> np.float32:
+    """Return `arctan2(y, x)` to float32's precision. Unlike the library's, a loop over it vectorises."""
+    steep = abs(y) > abs(x)
+    slope = (abs(x) if steep else abs(y)) / max(abs(y) if steep else abs(x), f32(1e-37))
+    angle = f32(0)
+    for power in range(len(_ARCTANGENT)):
+        angle = angle * (slope * slope) + _ARCTANGENT[power]
+    angle = f32(np.pi / 2) - angle * slope if steep else angle * slope
+    angle = f32(np.pi) - angle if x < 0 else angle
+    return -angle if y < 0 else angle
+
+
+@kernel
+def _lag_and_incoherence(sums: Floats) -> tuple[Floats, Floats]:
+    """From the (4, cells) sums of `_cell_sums`: how far the phase fell, and 1 less the correlation."""
+    lag, incoherence = np.empty(sums.shape[1], f32), np.empty(sums.shape[1], f32)
+    real, imaginary, old, new = sums[0], sums[1], sums[2], sums[3]
+    for cell in range(len(lag)):
+        scale = f32(1) / ((np.sqrt(old[cell]) + _NO_ECHO) * (np.sqrt(new[cell]) + _NO_ECHO))
+        x, y = real[cell] * scale, imaginary[cell] * scale
+        lag[cell], incoherence[cell] = _angle(x, -y), f32(1) - np.sqrt(x * x + y * y)
+    return lag, incoherence
 
 
 @kernel
@@ -193,7 +235,8 @@ def _smooth(cells: Floats, across: Floats, along: Floats) -> Floats:
     for plane in range(planes):
         for line in range(lines):
             middle, out = row[reach : reach + depths], smooth[plane, line]
-            middle[:] = 0
+            for at in range(depths):
+                middle[at] = 0
             for tap in range(len(across)):
                 source = cells[plane, min(max(line + tap - len(across) // 2, 0), lines - 1)]
                 for at in range(depths):

@@ -47,8 +47,10 @@ def motion_terms(grid: SampleGrid, across: Floats, down: Floats) -> Floats:
     bearing = grid.outline.bearing(across)
     depth = (down - 0.5) * grid.sample_mm * (grid.samples - 1) / 20
     sin, bow = np.sin(bearing), 1 - np.cos(bearing)
-    terms = np.broadcast_arrays(np.ones(1), depth, sin, bow, depth * sin, depth * bow, depth * depth)
-    return np.stack(terms, axis=-1).astype(np.float32)
+    terms = np.empty((*np.broadcast(sin, depth).shape, TERMS), np.float32)
+    for index, term in enumerate((1, depth, sin, bow, depth * sin, depth * bow, depth * depth)):
+        terms[..., index] = term
+    return terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,8 +230,8 @@ def _add(
 
 
 @piece
-def _solve(equations: Floats) -> None:
-    """Leave the solution of positive definite equations in their last column."""
+def solve(equations: Floats) -> None:
+    """Solve N positive definite equations in place: each column after the first N becomes its solution."""
     for pivot in range(len(equations)):
         for column in range(pivot + 1, equations.shape[1]):
             share = equations[pivot, column] / equations[pivot, pivot]
@@ -245,12 +247,20 @@ def _step(equations: Floats, damping: float, motion_mm: Floats) -> float:
         added = damping * equations[first, first] + 1e-9
         for term in range(first, first + TERMS):
             equations[term, term] += added
-    _solve(equations)
+    solve(equations)
     largest_mm = 0.0
     for row in range(2 * TERMS):
         motion_mm[row // TERMS, row % TERMS] += equations[row, 2 * TERMS]
         largest_mm = max(largest_mm, abs(equations[row, 2 * TERMS]) / (4 if row % TERMS else 1))
     return largest_mm
+
+
+@piece
+def _move_towards(motion_mm: Floats, goal_mm: Floats, share: float) -> None:
+    """Move coefficients this share of the way to others. As an array expression it takes 3 s to compile."""
+    for axis in range(2):
+        for term in range(TERMS):
+            motion_mm[axis, term] = (1 - share) * motion_mm[axis, term] + share * goal_mm[axis, term]
 
 
 @kernel
@@ -268,7 +278,7 @@ def _register(
     _search(before, after, stretches, length, terms, sample_mm, line_mm, motion_mm)
     work, moved = np.empty(length + 3, np.float32), np.empty(length, np.float32)
     last_line, total, count = after.shape[0] - 1, 0.0, 0
-    best, best_mm = -np.inf, motion_mm.copy()
+    best, best_mm = -np.inf, np.zeros((2, TERMS))
     for _ in range(_MOST_STEPS):
         equations, total, count = np.zeros((2 * TERMS, 2 * TERMS + 1)), 0.0, 0
         for index in range(len(stretches)):
@@ -306,10 +316,12 @@ def _register(
                 (weight * float(down_error) * per_down, weight * float(side_error) * per_side),
             )
         if total < best - _WORSE * count:
-            motion_mm[:], total = (motion_mm + best_mm) / 2, best
+            _move_towards(motion_mm, best_mm, 0.5)
+            total = best
             continue
         if total > best:
-            best, best_mm[:] = total, motion_mm
+            _move_towards(best_mm, motion_mm, 1.0)
+            best = total
         if _step(equations, max(_DAMPING, 1 / (count + 1)), motion_mm) < _SETTLED_MM:
             break
     return total / max(count, 1), count

@@ -55,8 +55,10 @@ class EchoLevels:
         lines = _some_lines(self.frame)
         bands = min(_DEPTH_BANDS, lines.shape[1] // 8)
         blocks = lines[:, : lines.shape[1] // bands * bands].reshape(len(lines), bands, -1)
-        power = np.square(blocks - self.has_offset * blocks.mean(axis=2, keepdims=True)).mean(axis=2)
-        return np.asarray(np.sort(power, axis=0)[3 * len(power) // 4], float)
+        if self.has_offset:
+            blocks -= blocks.mean(axis=2, keepdims=True)
+        energy = np.sort(np.vecdot(blocks, blocks), axis=0)[3 * len(blocks) // 4]
+        return np.asarray(energy, float) / blocks.shape[2]
 
 
 @kernel

@@ -5,9 +5,10 @@ is put to the frame before, which shows a needle or a sudden change of plane, an
 hold's start, which shows a slow one.
 """
 
+import math
 from collections import deque
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -15,7 +16,7 @@ from scipy import ndimage
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.rf.baseband import Demodulator, Echo
 from sonograde.models.rf.config import CONFIG
-from sonograde.models.rf.motion import INCOHERENCE, PLANES, CellGrid, CellMotion, StepEstimator
+from sonograde.models.rf.motion import CellGrid, CellMotion, StepEstimator
 from sonograde.models.rf.registration import TERMS, Registration, SpeckleMatch
 
 Interruption = Literal["speckle_lost", "jolt", "needle", "plane_left"]
@@ -43,24 +44,42 @@ class _KeyFrame:
     position_mm: Floats
 
 
+class RecordParts(NamedTuple):
+    """Views of the parts of one frame's record, or of many. All are float32.
+
+    Displacement, brightening and position are sums of the steps so far. Such sums are smooth in time, so
+    records can be interpolated, which frames under a moving probe cannot.
+    """
+
+    displacement_mm: Floats
+    incoherence: Floats
+    """(..., cells) each, as in `CellMotion`."""
+    lattice: Floats
+    """(..., 3, lattice): the displacement, brightening and incoherence of the lattice's cells. Every window
+    reads all of these, so they are kept together."""
+    position_mm: Floats
+    """(..., 2, 7): the probe's motion, as in `SpeckleMatch`."""
+    levels_db: Floats
+    """(..., 4): the echo's level in bands of depth."""
+
+
+def _part_shapes(grid: CellGrid) -> tuple[tuple[int, ...], ...]:
+    cells = math.prod(grid.shape)
+    return (cells,), (cells,), (3, len(grid.lattice)), (2, TERMS), (_GAIN_BANDS,)
+
+
 def record_size(grid: CellGrid) -> int:
     """Return how many float32 numbers a frame's record holds."""
-    return len(PLANES) * grid.shape[0] * grid.shape[1] + 2 * TERMS + _GAIN_BANDS
+    return sum(map(math.prod, _part_shapes(grid)))
 
 
-def split_records(records: Floats, grid: CellGrid) -> tuple[Floats, Floats, Floats]:
-    """Views of (..., record_size): the cells (..., 3, cells), the position (..., 2, 7) in mm, and the
-    echo's level in dB in four bands of depth.
-
-    The position and the cells, but for their `INCOHERENCE`, are sums of the steps so far. Such sums are
-    smooth in time, so records can be interpolated, which frames under a moving probe cannot.
-    """
-    frames, cells = records.shape[:-1], record_size(grid) - 2 * TERMS - _GAIN_BANDS
-    return (
-        records[..., :cells].reshape(*frames, len(PLANES), -1),
-        records[..., cells : cells + 2 * TERMS].reshape(*frames, 2, TERMS),
-        records[..., cells + 2 * TERMS :][..., :_GAIN_BANDS],
-    )
+def split_records(records: Floats, grid: CellGrid) -> RecordParts:
+    """Return the parts of records that are (..., record_size or more)."""
+    parts, stop = [], 0
+    for shape in _part_shapes(grid):
+        start, stop = stop, stop + math.prod(shape)
+        parts.append(records[..., start:stop].reshape(records.shape[:-1] + shape))
+    return RecordParts(*parts)
 
 
 class SpeckleTracker:
@@ -170,11 +189,14 @@ class SpeckleTracker:
 
     def _update_record(self, echo: Echo, step: CellMotion | None) -> None:
         self._record = self._record.copy()
-        cells, position_mm, levels_db = split_records(self._record, self.grid)
+        record, lattice = split_records(self._record, self.grid), self.grid.lattice
         if step:
-            cells[INCOHERENCE] = 0
-            cells += step.cells.reshape(len(PLANES), -1)
-        position_mm[:] = self._position_mm
+            record.displacement_mm[:] += step.displacement_mm
+            record.incoherence[:] = step.incoherence
+            record.lattice[0] = record.displacement_mm[lattice]
+            record.lattice[1] += step.brightening_mm
+            record.lattice[2] = step.incoherence[lattice]
+        record.position_mm[:] = self._position_mm
         amplitude = abs(echo.baseband[:: 1 + len(echo.baseband) // 16]).sum(axis=0)
         bands = amplitude[: len(amplitude) // _GAIN_BANDS * _GAIN_BANDS].reshape(_GAIN_BANDS, -1)
-        levels_db[:] = 20 * np.log10(bands.sum(axis=1) + 1e-30)
+        record.levels_db[:] = 20 * np.log10(bands.sum(axis=1) + 1e-30)
