@@ -1,12 +1,7 @@
-"""From a full window to a grade for each target's needle path, and to maps of the whole image.
-
-A grade pools the windows of its hold, so that it settles instead of following each frame. Pooling is ours:
-the paper grades one window.
-"""
+"""From a full window to a grade for each target's needle path, and to maps of the whole image."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import get_args
 
 import numpy as np
 
@@ -17,51 +12,8 @@ from sonograde.models.rf.grading import CORE_ROIS, class_codes, malignancy
 from sonograde.models.rf.hold import FullWindow
 from sonograde.models.rf.limits import Refusal, refusal, within
 from sonograde.models.rf.model import Assessment, RfModel
-from sonograde.models.rf.window import HoldWindow, Measure, Recipe
-
-
-@dataclass(frozen=True, eq=False)
-class PooledSpectra:
-    """The mean power spectrum of each ROI of a strip over the windows so far, as in Welch's method."""
-
-    power: Floats
-    """(ROIs, 50) float32, with NaN rows where the newest window has no echo."""
-    windows: Floats
-    """(ROIs, 1): how many windows each row rests on."""
-    place_mm: Floats
-    """The mean of where in the tissue the strip lay."""
-    spectra: Floats
-    """(ROIs, 50) float32: what is graded. It is the root of `power` as that was at its last renewal, but
-    with the NaN rows that `power` has now."""
-    series: Floats | None = None
-    """(ROIs, 100) float32, of the one window in which each row of `spectra` was last renewed. Series cannot
-    be averaged, since each window begins at another moment of the heartbeat."""
-    windows_since_renewal: int = 0
-
-
-def pool(
-    pooled: PooledSpectra | None, spectra: Floats, place_mm: Floats, series: Floats | None = None
-) -> PooledSpectra:
-    """Add one window's (ROIs, 50) spectra, taken at this place in the tissue, or start again from them."""
-    config, power, known = CONFIG.features, np.square(spectra), np.isfinite(spectra[:, :1])
-    if pooled is None or np.linalg.norm(place_mm - pooled.place_mm) > config.same_place_mm:
-        return PooledSpectra(power, known.astype(np.float32), place_mm, np.sqrt(power), series)
-    windows = np.minimum(pooled.windows + 1, config.max_pooled_windows) * known
-    earlier = np.where(pooled.windows > 0, pooled.power, 0)
-    power = earlier + (power - earlier) / windows.clip(1)
-    since_renewal = (pooled.windows_since_renewal + 1) % config.windows_per_renewal
-    kept = (windows > 1) & (since_renewal > 0)
-    if series is not None and pooled.series is not None:
-        series = np.where(kept, pooled.series, series)
-    return PooledSpectra(
-        power,
-        windows,
-        pooled.place_mm + (place_mm - pooled.place_mm) / windows.max(initial=1),
-        np.where(kept, pooled.spectra, np.sqrt(power)),
-        series,
-        since_renewal,
-    )
-
+from sonograde.models.rf.pooling import PooledSpectra
+from sonograde.models.rf.window import SAMPLE_RECIPES, HoldWindow, Measure, Recipe, RoiMeasurements
 
 LEAVES_IMAGE = Refusal(
     "out_of_plane", "The needle's path through the target leaves the image. Bring it towards the middle."
@@ -113,21 +65,15 @@ class GradedStrip:
     """(20, 100) float32 in µm, as in `PooledSpectra`. It is there for training, or if the model takes it."""
 
 
-@dataclass(frozen=True)
-class _Pool:
-    """One target's pooled spectra, with `restarts` and `written` of the last window in them."""
-
-    restarts: int
-    written: int
-    spectra: PooledSpectra
-
-
 class StripGrader:
     """Grades strips in one window after another. For `training` it gives the spectra of every recipe."""
 
     def __init__(self, training: bool = False) -> None:
         self._training = training
-        self._pools: dict[Hashable, _Pool] = {}
+        self._pools: dict[Hashable, tuple[PooledSpectra, int, int]] = {}
+        """Each target's pooled spectra, with `restarts` and `written` of the last window in them."""
+        self._assessed: tuple[object, list[Assessment]] = None, []
+        """All that the last assessments depend on, and those assessments."""
 
     def keep_only(self, keys: Iterable[Hashable]) -> None:
         """Forget the pooled spectra of all other targets."""
@@ -144,32 +90,33 @@ class StripGrader:
         with_series = self._training or bool(model and model.takes_series)
         measured = window.measure(needles.rois, with_series)
         series = _by_strip(measured.known(measured.series)) if with_series else None
-        medians = {name: _strip_medians(values) for name, values in measured.conditions.items()}
-        conditions = [dict(zip(medians, own, strict=True)) for own in zip(*medians.values(), strict=True)]
+        conditions = _strip_conditions(window, measured)
+        refusals = [refusal(model.limits, own) if model else None for own in conditions]
         still = [not model and own["motion_mm"] <= CONFIG.hold.still_mm for own in conditions]
 
         unpooled = {
             each: window.sample_spectra(needles.rois, each)
-            for each in get_args(Recipe)
-            if each != "aligned" and (self._training or each == recipe or (each == "plain" and any(still)))
+            for each in SAMPLE_RECIPES
+            if self._training or each == recipe or (each == "plain" and any(still))
         }
-        shown = window.as_sample_spectra(measured) if recipe == "aligned" else unpooled[recipe]
+        shown = _mean_spectra(window.as_sample_spectra(measured) if recipe == "aligned" else unpooled[recipe])
+        shown_still = _mean_spectra(unpooled["plain"]) if any(still) else shown
         spectra = {each: _by_strip(measured.known(values)) for each, values in unpooled.items()}
-        spectra["aligned"] = _by_strip(measured.known(measured.aligned))
+        spectra["aligned"] = aligned = _by_strip(measured.known(measured.aligned))
+        places_mm = (needles.places_mm - window.displacement.offset_mm).tolist()
         for number, key in enumerate(keys):
-            if not (model and refusal(model.limits, conditions[number])):
-                place_mm = needles.places_mm[number] - window.displacement.offset_mm
-                own_series = None if series is None else series[number].copy()
-                pooled = self._pooled(key, full, spectra["aligned"][number], place_mm, own_series)
-                spectra["aligned"][number] = pooled.spectra
-                if series is not None and pooled.series is not None:
+            if not refusals[number]:
+                own_series = None if series is None else series[number]
+                pooled = self._pooled(key, full, aligned[number], places_mm[number], own_series)
+                aligned[number] = pooled.spectra
+                if series is not None:
                     series[number] = pooled.series
-        assessments = model.assess(spectra[recipe], conditions, series) if model else None
+        assessments = self._assess(model, spectra[recipe], conditions, refusals, series) if model else None
         return [
             GradedStrip(
                 {each: values[number] for each, values in spectra.items()},
                 conditions[number],
-                _mean_spectrum(_by_strip(unpooled["plain"] if still[number] else shown)[number]),
+                (shown_still if still[number] else shown)[number],
                 assessments[number] if assessments else None,
                 None if series is None else series[number],
             )
@@ -177,17 +124,36 @@ class StripGrader:
         ]
 
     def _pooled(
-        self, key: Hashable, full: FullWindow, spectra: Floats, place_mm: Floats, series: Floats | None
+        self,
+        key: Hashable,
+        full: FullWindow,
+        spectra: Floats,
+        place_mm: tuple[float, float],
+        series: Floats | None,
     ) -> PooledSpectra:
         """Return the target's pooled spectra. A window counts once, however often it is graded."""
-        kept = self._pools.get(key)
-        if kept and kept.restarts != full.restarts:
-            kept = None
-        if not kept or kept.written != full.written:
-            kept = self._pools[key] = _Pool(
-                full.restarts, full.written, pool(kept.spectra if kept else None, spectra, place_mm, series)
-            )
-        return kept.spectra
+        pooled, restarts, written = self._pools.get(key, (None, None, None))
+        if pooled and (restarts, written) == (full.restarts, full.written):
+            return pooled
+        if not (pooled and restarts == full.restarts and pooled.is_near(place_mm)):
+            pooled = PooledSpectra(place_mm)
+        pooled.add(spectra, place_mm, series)
+        self._pools[key] = pooled, full.restarts, full.written
+        return pooled
+
+    def _assess(
+        self,
+        model: RfModel,
+        spectra: Floats,
+        conditions: list[dict[Measure, float]],
+        refusals: list[Refusal | None],
+        series: Floats | None,
+    ) -> list[Assessment]:
+        """Return `model.assess`. Between two renewals it is given the same spectra, and need not run."""
+        inputs = model, refusals, spectra.tobytes(), None if series is None else series.tobytes()
+        if inputs != self._assessed[0]:
+            self._assessed = inputs, model.assess(spectra, conditions, series)
+        return self._assessed[1]
 
 
 def tissue_maps(window: HoldWindow, model: RfModel) -> tuple[Floats, Array, Floats]:
@@ -199,10 +165,10 @@ def tissue_maps(window: HoldWindow, model: RfModel) -> tuple[Floats, Array, Floa
     """
     grid, recipe = window.demodulator.grid, model.features.recipe
     measured = window.measure(grid.tiles, model.takes_series)
-    spectra = measured.known(
-        measured.aligned if recipe == "aligned" else window.sample_spectra(grid.tiles, recipe)
+    spectra = measured.aligned if recipe == "aligned" else window.sample_spectra(grid.tiles, recipe)
+    spectra[~(measured.has_echo & within(model.limits, {**window.conditions, **measured.conditions}))] = (
+        np.nan
     )
-    spectra[~within(model.limits, measured.conditions)] = np.nan
     posteriors = model.posteriors(spectra, measured.series if model.takes_series else None)
     cancer = malignancy(posteriors)
 
@@ -222,12 +188,16 @@ def _by_strip(values: Floats) -> Floats:
     return values.reshape(-1, CORE_ROIS, values.shape[1])
 
 
-def _strip_medians(values: Floats) -> list[float]:
-    medians: list[float] = np.sort(values.reshape(-1, CORE_ROIS))[:, CORE_ROIS // 2].tolist()
-    return medians
+def _strip_conditions(window: HoldWindow, measured: RoiMeasurements) -> list[dict[Measure, float]]:
+    """Return for each strip the window's conditions, and the medians of its ROIs' own."""
+    by_strip = np.array(list(measured.conditions.values())).reshape(len(measured.conditions), -1, CORE_ROIS)
+    medians = np.sort(by_strip)[..., CORE_ROIS // 2].T.tolist()
+    return [window.conditions | dict(zip(measured.conditions, own, strict=True)) for own in medians]
 
 
-def _mean_spectrum(spectra: Floats) -> Floats | None:
-    """Return the mean over the ROIs that hold samples, or None if none does."""
-    filled = spectra[np.isfinite(spectra[:, 0])]
-    return filled.mean(axis=0) if len(filled) else None
+def _mean_spectra(spectra: Floats) -> list[Floats | None]:
+    """Return each strip's mean spectrum over the ROIs that hold samples, or None if none does."""
+    strips = _by_strip(spectra)
+    filled = np.isfinite(strips[..., :1])
+    totals, counts = np.where(filled, strips, 0).sum(axis=1), filled.sum(axis=(1, 2)).tolist()
+    return [total / count if count else None for total, count in zip(totals, counts, strict=True)]

@@ -253,7 +253,9 @@ def _fit_shared_motion(
     # moves the speckle across the lines, and the motion at other times shows how the two go together.
     across_um = bands.pulse @ sideways_um
     out_of_step_um = across_um - waveform[:, None] * (waveform @ across_um)
-    hand_tilt_um = waveform @ across_um @ lapack.dgelss(out_of_step_um, smooth_um, 1e-3)[1][:TERMS].astype(f32)
+    hand_tilt_um = (
+        waveform @ across_um @ lapack.dgelss(out_of_step_um, smooth_um, 1e-3)[1][:TERMS].astype(f32)
+    )
     hand_tilt_um[0] = 0
 
     pulse_um, weights = waveform @ in_band_um - hand_tilt_um @ terms, areas

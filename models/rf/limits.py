@@ -63,10 +63,13 @@ def refusal(limits: Limits, conditions: Mapping[Measure, float]) -> Refusal | No
     return None
 
 
-def within(limits: Limits, conditions: Mapping[Measure, Floats]) -> Bools:
-    """Return whether each of N ROIs was seen within all the limits. Each condition is (N,)."""
-    ranges = [(conditions[measure], *_range(limits, measure)) for measure in conditions]
-    return np.asarray(np.all([(low <= values) & (values <= high) for values, low, high in ranges], axis=0))
+def within(limits: Limits, conditions: Mapping[Measure, Floats | float]) -> Bools:
+    """Return whether each of N ROIs was seen within all the limits. A condition is (N,), or one for all."""
+    inside = np.array(True)
+    for measure, values in conditions.items():
+        low, high = _range(limits, measure)
+        inside = inside & (low <= values) & (values <= high)
+    return inside
 
 
 def fit_limits(windows: Sequence[Mapping[Measure, float]], recipe: Recipe) -> Limits:

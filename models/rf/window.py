@@ -17,6 +17,8 @@ from sonograde.models.rf.spectra import NO_DRIFT, Drift, Window, window_spectra
 Recipe = Literal["aligned", "plain", "drift_removed"]
 """Which spectra a model takes. `aligned` ones are of an ROI's own displacement in µm. `plain` ones are the
 paper's, of the samples as they came. Models of format version 1 take those with a steady drift undone."""
+SAMPLE_RECIPES: tuple[Recipe, ...] = ("plain", "drift_removed")
+"""The recipes whose spectra are of the samples themselves."""
 Measure = Literal[
     "motion_mm",
     "snr_db",
@@ -44,6 +46,7 @@ class RoiMeasurements:
     has_echo: Bools
     """False for a sliver, and where the ROI is clipped, in a shadow or mostly noise."""
     conditions: dict[Measure, Floats]
+    """The measures that differ from ROI to ROI. `HoldWindow.conditions` holds the others."""
     series: Floats
     """(ROIs, 100) float32: the displacement in µm that `aligned` is of. (ROIs, 0) unless asked for."""
 
@@ -66,11 +69,11 @@ class HoldWindow:
     frames: Window | None
     """The samples as they came. Only the `aligned` recipe can do without them."""
 
-    def measure(self, rois: Rois, with_series: bool = False) -> RoiMeasurements:
-        """Return the ROIs' `aligned` spectra, their echo levels and the conditions that they were seen
-        under."""
-        window, motion = self.displacement, self.displacement.measure(rois, with_series)
-        shared: dict[Measure, float] = {
+    @cached_property
+    def conditions(self) -> dict[Measure, float]:
+        """The measures that hold for the whole image."""
+        window = self.displacement
+        return {
             "pulse_um": window.pulse_um,
             "excess_pulse_um": window.excess_pulse_um,
             "wobble_um": window.wobble_um,
@@ -78,14 +81,17 @@ class HoldWindow:
             "decorrelation": self.decorrelation,
             "gain_change_db": window.gain_change_db,
         }
-        conditions = {name: np.full(len(rois), value) for name, value in shared.items()}
-        conditions["motion_mm"], conditions["snr_db"] = motion.motion_mm, motion.snr_db
+
+    def measure(self, rois: Rois, with_series: bool = False) -> RoiMeasurements:
+        """Return the ROIs' `aligned` spectra, their echo levels and the conditions that they were seen
+        under."""
+        motion = self.displacement.measure(rois, with_series)
         level, usable = self.levels.of(rois.runs)
         return RoiMeasurements(
             motion.spectra_um,
             level,
             usable & (motion.incoherence < CONFIG.features.max_incoherence),
-            conditions,
+            {"motion_mm": motion.motion_mm, "snr_db": motion.snr_db},
             motion.series_um,
         )
 
