@@ -6,7 +6,7 @@ to the current `Case` and returns what has changed. Maps cost far more, so they 
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from sonograde.models.folder import ModelFolder
@@ -101,10 +101,10 @@ class Engine:
         """The current case's number."""
         return self._case.number
 
-    def warm(self) -> None:
-        """Compile or load every kernel, so that no frame waits for one."""
-        for active in self._active.values():
-            active.warm()
+    def warm(self, streams: Iterable[str] | None = None) -> None:
+        """Compile or load every kernel of these streams, or of all, so that no frame waits for one."""
+        for name in self.streams if streams is None else streams:
+            self._active[name].warm()
 
     def push(self, event: Event) -> list[Result]:
         """Apply an event, and return the results that it changes. A `Health`, if one is due, comes last."""

@@ -22,6 +22,7 @@ from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import ModelChange
 from sonograde.streamer.method import Method
 from sonograde.streamer.scheduler import Scheduler
+from sonograde.tools.warm_up import warm_up
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ class Service:
             raise InputError(f"{site_file} has no [[igtl]] and no [zmq] section, so no frame could arrive.")
         models = read_models(site)
         self._engine = engine = Engine(site, models, methods, contain_faults=True)
-        engine.warm()
+        warm_up(engine, site_file)
         self._last_case, self._release_at = 0, math.inf
         self._identities = {kind: folder.identity for kind, folder in models.items()}
         self._reloading = threading.Lock()
