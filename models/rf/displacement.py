@@ -78,9 +78,9 @@ class DisplacementWindow:
         position_mm = parts.position_mm[rows]
         self._position_mm = position_mm - position_mm[-1]
         self._probe_steps_um = 1000 * (self._position_mm[1:] - self._position_mm[:-1])
-        self._slow_position_mm = (bands.slow[::9] @ self._position_mm.reshape(WINDOW, -1)).reshape(
-            -1, 2, TERMS
-        )
+        slow_mm = bands.slow[::9] @ self._position_mm.reshape(WINDOW, -1)
+        self._slow_position_mm = slow_mm.reshape(-1, TERMS)
+        """(24, 7): the position below the wall filter in every ninth frame, along and across in turn."""
         self.gain_change_db = float(np.ptp(bands.slow @ parts.levels_db[rows], axis=0).max())
         """The range of the echo's level, pulse aside, at the depth where that is widest."""
         self.offset_mm = position_mm[-1, ::-1, 0]
@@ -105,7 +105,6 @@ class DisplacementWindow:
         covariance.flat[:: len(covariance) + 1] += 1
         self._transform = bands.fast.T @ lapack.sposv(covariance, bands.transform)[1]
         """(99, 100): from steps to the real and imaginary parts of the filtered displacement's transform."""
-        self._shared_transform = self._shared_um.T @ self._transform
 
     def measure(self, rois: Rois, with_series: bool = False) -> RoiMotion:
         """Return the motion of ROIs that are placed in the newest frame, and follow their tissue back
@@ -128,15 +127,16 @@ class DisplacementWindow:
         depths = position_mm[:, 0] @ (terms / f32(grid.step_mm[1])).T + depth.astype(f32)
         steps_um, incoherence = _follow(self._records, self._rows, *grid.shape, lines, depths)
 
-        transform = steps_um.T @ self._transform - terms[:, :_SHARED_TERMS] @ self._shared_transform
+        steps_um -= self._shared_um @ terms.T[:_SHARED_TERMS]
+        transform = steps_um.T @ self._transform
         series_um = transform @ self._bands.series if with_series else transform[:, :0]
         np.square(transform, out=transform)
-        ranges_mm = np.ptp(self._slow_position_mm @ terms.T, axis=0)
+        ranges_mm = np.ptp((self._slow_position_mm @ terms.T).reshape(-1, 2, len(terms)), axis=0)
         quiet = np.sort(np.ascontiguousarray(incoherence.T))[:, len(incoherence) // 4]
         return (
             np.sqrt(transform[:, :BINS] + transform[:, BINS:]),
             np.where(incoherence.mean(axis=0) < CONFIG.features.max_incoherence, quiet, f32(1)),
-            np.hypot(*ranges_mm),
+            np.sqrt(np.square(ranges_mm).sum(axis=0)),
             series_um,
         )
 
@@ -253,9 +253,8 @@ def _fit_shared_motion(
     # moves the speckle across the lines, and the motion at other times shows how the two go together.
     across_um = bands.pulse @ sideways_um
     out_of_step_um = across_um - waveform[:, None] * (waveform @ across_um)
-    hand_tilt_um = (
-        waveform @ across_um @ lapack.dgelss(out_of_step_um, smooth_um, 1e-3)[1][:TERMS].astype(f32)
-    )
+    tilt_by_sideways = lapack.dgelss(out_of_step_um, smooth_um, cond=1e-3)[1][:TERMS].astype(f32)
+    hand_tilt_um = waveform @ across_um @ tilt_by_sideways
     hand_tilt_um[0] = 0
 
     pulse_um, weights = waveform @ in_band_um - hand_tilt_um @ terms, areas

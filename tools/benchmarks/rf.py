@@ -1,5 +1,6 @@
 """Measures the RF path without sockets: the spectra kernel against scipy, and the work for each frame."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,8 +13,12 @@ import scipy.sparse
 from sonograde.models.arrays import Array, Floats, Ints
 from sonograde.models.folder import PHANTOM_MODELS, read_folder
 from sonograde.models.rf import roi_spectra
+from sonograde.models.rf.hold import HoldTracker
+from sonograde.models.rf.layout import RfLayout
 from sonograde.models.rf.model import RfModel
+from sonograde.models.rf.ring import slots_for
 from sonograde.models.rf.spectra_kernel import BINS, WINDOW
+from sonograde.streamer.limits import MAX_RING_BYTES
 from sonograde.streamer.results import PlacedTarget
 from sonograde.streamer.rf.stream import RfStream
 from sonograde.streamer.settings import Convex
@@ -32,6 +37,7 @@ def run(quick: bool) -> Iterator[Measurement]:
     larger = [] if quick else [(128, 1024, 1), (*_USUAL, 50), (560, 4096, 5)]
     for lines, samples, targets in [(*_USUAL, 5), *larger]:
         yield from _stream(lines, samples, targets, timed_frames=10 if quick else 40)
+    yield _ring_memory()
 
 
 def _kernel(repeats: int) -> Iterator[Measurement]:
@@ -63,6 +69,22 @@ def _kernel(repeats: int) -> Iterator[Measurement]:
         detail = f"{seconds * 1e3:.1f} ms for 100 × {lines} × {samples}"
         cost = seconds / frames.nbytes / usual
         yield Measurement(f"ROI spectra, {name}", cost, "times int16's cost a byte", at_most=2, detail=detail)
+
+
+def _ring_memory() -> Measurement:
+    """Compare the ring of a site whose model takes `aligned` spectra with one that keeps the samples too."""
+    layout = RfLayout(_USUAL, np.dtype(np.int16), _FAN.outline)
+    slots = slots_for(2 * math.prod(_USUAL), MAX_RING_BYTES)
+    assert slots
+    own_mb, with_samples_mb = (
+        sum(buffer.nbytes for buffer in HoldTracker(layout, 20, slots, keep_frames).ring.buffers) / 1e6
+        for keep_frames in (False, True)
+    )
+    samples_mb = with_samples_mb - own_mb
+    detail = f"{own_mb:.0f} MB against {samples_mb:.0f}, which a site with no model needs as well"
+    return Measurement(
+        "RF ring", samples_mb / own_mb, "times under one of samples", at_least=3, detail=detail
+    )
 
 
 def scipy_ms() -> float:
