@@ -12,6 +12,7 @@ from sonograde.models.rf.assessment import LEAVES_IMAGE, GradedStrip, NeedleRois
 from sonograde.models.rf.hold import FullWindow, HoldTracker
 from sonograde.models.rf.layout import FrameLayout, signal_of
 from sonograde.models.rf.model import RfModel
+from sonograde.models.rf.pooling import PooledSpectra
 from sonograde.models.rf.resampling import FrameStamp
 from sonograde.models.rf.ring import slots_for
 from sonograde.models.rf.signal_checks import unusable_values
@@ -320,6 +321,8 @@ def warm(settings: RfSettings, model: RfModel | None) -> None:
         stream.readings(targets)
         if job := stream.job():
             job.run()
+    pooled = PooledSpectra((0, 0))  # a model refuses the made-up hold, so that is never pooled
+    pooled.add(pooled.spectra.copy(), (0, 0))
 
 
 def _map_job(
