@@ -54,8 +54,9 @@ class RecordedMessage(NamedTuple):
 
 PixelSource = Callable[[RecordedMessage], bytes | memoryview | None]
 """Returns the pixels of an entry's message, or None if they are lost."""
-JournalItem = tuple[RecordedMessage, PixelSource] | None
-"""An entry's message, with the source of its pixels, which is valid until the next item is taken.
+JournalItem = tuple[RecordedMessage, PixelSource, int] | None
+"""An entry's message, the source of its pixels, which is valid until the next item is taken, and an offset in
+the file from which the journal can be read again to reach it.
 
 None stands for a damaged chunk.
 """
@@ -167,8 +168,8 @@ def find(file: BinaryIO, at: int = 0) -> Iterator[ChunkLocation]:
             yield ChunkLocation(start, size, crc, channel)
 
 
-def read_journal(file: BinaryIO) -> Iterator[JournalItem]:
-    """Yield every entry's message with access to its pixels, and None for each damaged journal chunk.
+def read_journal(file: BinaryIO, at: int = 0) -> Iterator[JournalItem]:
+    """Yield every entry's message from the offset `at` on, and None for each damaged journal chunk.
 
     A chunk of pixels is read only if one of its frames or maps is asked for.
     """
@@ -182,7 +183,7 @@ def read_journal(file: BinaryIO) -> Iterator[JournalItem]:
             pixels[channel] = {each.sequence: each.data for each in messages}
         return pixels.get(channel, {}).get(message.sequence)
 
-    for chunk in find(file):
+    for chunk in find(file, at):
         if chunk.channel in _PIXELS_OF.values():
             unread[chunk.channel] = chunk
             continue
@@ -190,6 +191,7 @@ def read_journal(file: BinaryIO) -> Iterator[JournalItem]:
         if messages is None:
             yield None
         for message in messages or ():
-            yield message, pixels_of
+            yield message, pixels_of, at
+        at = chunk.start + chunk.size
         unread.clear()
         pixels.clear()

@@ -19,17 +19,24 @@ class WallClock:
     """The time of day as a recording is read. The events' own clock may start again at a restart."""
 
     def __init__(self, opening: Opening) -> None:
-        self.now = self._started = opening.started
+        self._started = opening.started
         self._origin = opening.arrival
         self.elapsed_s = 0.0
+
+    @property
+    def now(self) -> datetime:
+        return self._started + timedelta(seconds=self.elapsed_s)
 
     def follow(self, entry: Entry) -> None:
         """Move `now` on to the recording's next entry."""
         if isinstance(entry, Resume):
             self._origin += entry.arrival - entry.last_arrival - entry.down_s
         if isinstance(entry, Event):
-            self.elapsed_s = min(max(entry.arrival - self._origin, 0), _LONGEST_CASE_S)
-            self.now = self._started + timedelta(seconds=self.elapsed_s)
+            self.move_to(entry.arrival)
+
+    def move_to(self, arrival: float) -> None:
+        """Move `now` to an event's arrival."""
+        self.elapsed_s = min(max(arrival - self._origin, 0), _LONGEST_CASE_S)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from sonograde.adapters.recording.codec import NoPixels, decode, without_paths
 from sonograde.adapters.recording.entries import (
     CHANNELS,
     SPARE_CHANNEL,
+    Checkpoint,
     Closing,
     Entry,
     Gap,
@@ -35,21 +36,27 @@ from sonograde.streamer.built_in import METHODS
 from sonograde.streamer.events import End, Event, Frame, Pose
 from sonograde.streamer.limits import MAX_METADATA_BYTES
 from sonograde.streamer.method import Method
-from sonograde.streamer.results import Grade, Map, Result
+from sonograde.streamer.results import Grade, Guide, Map, Result
 
 log = logging.getLogger(__name__)
 
-_SKIMMED = {CHANNELS[kind][0]: kind for kind in (Frame, Pose, Grade)}
-"""The kinds of entry that come with every frame, by channel."""
+_SKIMMED = {CHANNELS[kind][0]: kind for kind in (Frame, Pose, Grade, Guide, Checkpoint)}
+"""The kinds of entry that can come with every frame, by channel."""
+
+Bookmark = tuple[int, int]
+"""An entry's place: an offset in the file that lies before it, and its sequence number."""
+_FIRST: Bookmark = 0, 1
 
 
 class Skimmed(NamedTuple):
-    """A frame, a pose or a grade whose JSON has only been parsed, which costs far less than decoding it."""
+    """A frequent entry whose JSON has at most been parsed, which costs far less than decoding it."""
 
     kind: type
     fields: dict[str, Any]
-    """Only a grade's `target`, and an event's `arrival` and `device`, have been checked."""
+    """Only a grade's `target`, a guide's `grade`, and an event's `arrival` and `device` have been checked.
+    A checkpoint's are left out."""
     data: bytes
+    bookmark: Bookmark
     decode: Callable[[], Entry]
     """Decodes it, with any pixels, until the next entry is taken. It may raise ValueError or NoPixels."""
 
@@ -105,22 +112,24 @@ class Recording:
         """Yield the entries of these kinds, or of all, in order. Only their pixels are decoded."""
         return cast(Iterator[Entry], self._read(kinds, skim=False))
 
-    def skim(self, *kinds: type) -> Iterator[Entry | Skimmed]:
-        """Yield the entries as `entries` does, but leave frames, poses and grades undecoded."""
-        return self._read(kinds, skim=True)
+    def skim(self, *kinds: type, start: Bookmark = _FIRST) -> Iterator[Entry | Skimmed]:
+        """Yield the entries from `start` on as `entries` does, but leave the frequent ones undecoded."""
+        return self._read(kinds, skim=True, start=start)
 
-    def _read(self, kinds: tuple[type, ...], skim: bool) -> Iterator[Entry | Skimmed]:
-        self.losses = []
+    def _read(
+        self, kinds: tuple[type, ...], skim: bool, start: Bookmark = _FIRST
+    ) -> Iterator[Entry | Skimmed]:
+        self.losses, (offset, sequence) = [], start
         with self.path.open("rb") as file:
             decoder = _EntryDecoder(kinds or tuple(CHANNELS), self.losses, self.methods, skim)
-            for entry in decoder.entries(self._journal(file)):
+            for entry in decoder.entries(self._journal(file, offset), sequence):
                 if not kinds or isinstance(entry, (Skimmed, *kinds)):
                     yield entry
             file.seek(max(0, file.seek(0, os.SEEK_END) - len(MAGIC)))
             decoder.finish(has_footer=file.read() == MAGIC)
 
-    def _journal(self, file: BinaryIO) -> Iterator[JournalItem]:
-        return rewritten.read_journal(file) if self.is_rewritten else chunks.read_journal(file)
+    def _journal(self, file: BinaryIO, offset: int = 0) -> Iterator[JournalItem]:
+        return rewritten.read_journal(file) if self.is_rewritten else chunks.read_journal(file, offset)
 
     def _find_opening(self) -> Opening | None:
         return next((entry for entry in self.entries(Opening) if isinstance(entry, Opening)), None)
@@ -147,7 +156,8 @@ class _EntryDecoder:
         self._now_s = 0.0
         self._closed = False
 
-    def entries(self, journal: Iterable[JournalItem]) -> Iterator[Entry | Skimmed]:
+    def entries(self, journal: Iterable[JournalItem], first_sequence: int) -> Iterator[Entry | Skimmed]:
+        self._sequence = first_sequence - 1
         for item in journal:
             if item is None:
                 self._note_loss(Gap(cause="damaged", count=0))  # the next entry's number tells how many
@@ -159,7 +169,9 @@ class _EntryDecoder:
         if not (has_footer and self._closed):
             self._note_loss(Gap(cause="cut", count=0))
 
-    def _read(self, message: RecordedMessage, pixels_of: PixelSource) -> Iterator[Entry | Skimmed]:
+    def _read(
+        self, message: RecordedMessage, pixels_of: PixelSource, offset: int
+    ) -> Iterator[Entry | Skimmed]:
         missing = message.sequence - self._sequence - 1
         if missing < 0:
             return  # a spare copy that is not needed
@@ -175,8 +187,9 @@ class _EntryDecoder:
         data = bytes(message.data)
         decoded = partial(decode, data, partial(pixels_of, message), self._methods)
         kind = _SKIMMED.get(message.channel) if self._skim else None
+        bookmark = offset, message.sequence
         try:
-            entry = Skimmed(kind, _skimmed_fields(kind, data), data, decoded) if kind else decoded()
+            entry = Skimmed(kind, _skimmed_fields(kind, data), data, bookmark, decoded) if kind else decoded()
         except NoPixels as lost:
             gap = self._note_loss(Gap(cause="damaged", device=lost.device))
             if message.channel != CHANNELS[Map][0]:  # nothing depends on a map
@@ -195,11 +208,15 @@ class _EntryDecoder:
 
 def _skimmed_fields(kind: type, data: bytes) -> dict[str, Any]:
     """Parse an entry's JSON. Raises ValueError unless it has the fields that `Skimmed` promises."""
+    if kind is Checkpoint:
+        return {}
     fields: dict[str, Any] = from_json(data) if len(data) <= MAX_METADATA_BYTES else {}
     match fields:
         case {"type": "grade", "target": str()} if kind is Grade:
             return fields
-        case {"arrival": int() | float() as arrival, "device": str()} if kind is not Grade:
+        case {"type": "guide", "grade": dict()} if kind is Guide:
+            return fields
+        case {"arrival": int() | float() as arrival, "device": str()} if kind in (Frame, Pose):
             if abs(arrival) < sys.float_info.max:
                 return fields
     raise ValueError("the message is not an entry")

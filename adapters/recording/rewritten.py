@@ -65,7 +65,7 @@ def read_journal(file: BinaryIO) -> Iterator[JournalItem]:
 
     def release() -> Iterator[JournalItem]:
         for entry in sorted(waiting, key=lambda each: each.sequence):
-            yield entry, pixels.get
+            yield entry, pixels.get, 0
             pixels.discard(entry.sequence)
         waiting.clear()
 

@@ -27,7 +27,9 @@ from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Event, Tick
 from sonograde.streamer.results import (
     Grade,
+    Guide,
     Map,
+    Outlines,
     PlacedTarget,
     Result,
     Scene,
@@ -38,7 +40,9 @@ from sonograde.streamer.results import (
 from sonograde.streamer.state import State
 from sonograde.tools.harness.local_service import SONOGRADE
 from sonograde.tools.review.index import ResultIndex
+from sonograde.tools.review.pictures import Pictures
 from sonograde.tools.review.server import Review
+from sonograde.tools.simulator.fusion import FusionProcedure
 from support.browser import card, on_screen, picture_of, press
 from support.commands import run
 from support.recordings import SMALL, record
@@ -135,6 +139,40 @@ def test_the_timeline_leads_to_each_hold_core_and_bolus(path):
             else:
                 assert shown["map", "dce.malignancy"].final
                 assert each.start_s == pytest.approx(SMALL.holds_end_s + 5)
+
+
+def test_holds_on_the_needle_guide_are_told_apart_however_fast_they_came(tmp_path):
+    opening = Opening(software="test", started=datetime(2030, 1, 1), arrival=0, case=1, site={}, models={})
+    entries = []
+    for time in range(6):  # a window that fills in a second, as at 100 frames a second
+        fields = {"status": "ok", "spectrum": np.ones(50)} if time % 2 else {"status": "filling"}
+        entries += Tick(arrival=time / 10), Guide(grade=Grade(target="guide", time=time / 2, **fields))
+    file = CaseFile(tmp_path, opening)
+    file.write([RecordBatch(opening, 1, tuple(entries))])
+    file.close([])
+    with closing(ResultIndex(Recording(file.path))) as index:
+        assert [each.end_s for each in index.timeline.episodes] == [0.1, 0.3, 0.5]
+
+
+def test_playing_shows_each_rf_frame_as_the_room_saw_it(tmp_path):
+    procedure = FusionProcedure(spots=SMALL.spots[:1], rf=SMALL.rf, aiming_s=6, hold_s=0, bolus_s=0)
+    site, events = procedure.site(None), list(procedure.events(0))
+    (path,) = record(tmp_path, site, {}, events)
+    engine, state, seen = Engine(site, {}), State(), {}
+    for event in events:
+        state.update(engine.push(event))
+        state.update(engine.make_maps())
+        seen[event.arrival] = comparable(
+            each for each in state.snapshot() if isinstance(each, Map | Outlines)
+        )
+    times_s = [each for each in seen if 4 < each < 5.8]  # the probe turns, and a checkpoint is passed
+    with closing(ResultIndex(Recording(path))) as index, closing(Pictures(index)) as pictures:
+        assert index.replay_start(times_s[0]) is not index.replay_start(times_s[-1] - 0.5)
+        for time_s in (*times_s, times_s[3]):
+            at_s = time_s + 0.001
+            played = comparable(pictures.renew(index.results_at(at_s, MAPS), at_s).result())
+            for key in (("map", "rf.bmode"), ("outlines", "rf.bmode")):
+                assert played[key] == seen[time_s][key], time_s
 
 
 def test_a_curve_is_the_one_that_the_service_had_then(review, events):

@@ -1,7 +1,8 @@
-"""Measures a jump in `sonograde review`, and its memory, in a short and in a long recording.
+"""Measures opening, jumping and playing in `sonograde review`, its first contrast curve, and its memory.
 
-The recordings repeat ten simulated seconds: a hold on five targets, and a core. Their grades and maps are the
-engine's, at full size. Their frames are cut down to a few samples, since a jump reads none.
+One recording is a whole tracked procedure in frames of full size. Two more, a short and a long one, repeat
+ten simulated seconds: a hold on five targets, and a core. Their grades and maps are the engine's, at full
+size. Their frames are cut down to a few samples, since a jump reads none.
 """
 
 import json
@@ -11,11 +12,11 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from http.client import HTTPConnection
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
@@ -25,19 +26,21 @@ from sonograde.adapters.recording.batches import RecordBatch
 from sonograde.adapters.recording.case_file import CaseFile
 from sonograde.adapters.recording.entries import Checkpoint, Closing, Entry, Opening
 from sonograde.adapters.recording.reader import Recording
-from sonograde.adapters.recording.recorder import Recorder
-from sonograde.adapters.site import Site, read_models
+from sonograde.adapters.site import Site
 from sonograde.models.folder import PHANTOM_MODELS
-from sonograde.streamer.engine import Engine
-from sonograde.streamer.events import Event, Frame, Mark, Target, Targets
+from sonograde.streamer.events import Event, Mark, Target, Targets
 from sonograde.tools.benchmarks import browser
 from sonograde.tools.benchmarks.measure import Measurement
+from sonograde.tools.benchmarks.recordings import ONE_CORE, record_procedure
 from sonograde.tools.harness.local_service import SONOGRADE
+from sonograde.tools.simulator.dce_scanner import DceScanner
+from sonograde.tools.simulator.fusion import centre_mm
 from sonograde.tools.simulator.rf import Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import RfPatient
 
 _PART_S = 10
 _JUMPS = 30
+_PLAYED_S = 6
 _PULL = json.dumps({"maps": ["rf.bmode", "rf.malignancy", "rf.confidence"]})
 _JUMP_IN_PAGE = """async (at_s) => {
     const { store } = await import("./store.js");
@@ -55,7 +58,36 @@ _JUMP_IN_PAGE = """async (at_s) => {
 
 
 def run(quick: bool) -> Iterator[Measurement]:
-    minutes = 5 if quick else 20
+    yield from _whole_procedure()
+    yield from _long_recording(5 if quick else 20)
+
+
+def _whole_procedure() -> Iterator[Measurement]:
+    procedure = replace(
+        ONE_CORE, rf=RfScanner(lines=256, samples=2048), dce=DceScanner(640, 480), hold_s=8, bolus_s=75
+    )
+    with tempfile.TemporaryDirectory() as name:
+        path = record_procedure(Path(name), procedure.site(None), procedure.events(0)).path
+        with _reviewing(path) as (url, process):
+            yield _opening("hold of 256 × 2048 and a bolus of 640 × 480", path, process)
+            x, y, z = centre_mm(procedure.spots[0])
+            query = {"at": procedure.holds_end_s + procedure.bolus_s, "x": x, "y": y, "z": z}
+            first_s, next_s = (_fetch(url, "curve", query, b"measured_db") for _ in range(2))
+            detail = f"the next takes {next_s:.3f} s"
+            yield Measurement("its first curve, asked for at once", first_s, "s", detail=detail)
+            if browser.has_chromium():
+                with browser.console_page(url) as page:
+                    page.keyboard.press("Space")
+                    page.wait_for_timeout(1000 * (procedure.holds_end_s - _PLAYED_S - 1))
+                    drawn = browser.count_pictures(page)
+                    page.wait_for_timeout(1000 * _PLAYED_S)
+                    rate_hz, detail = drawn() / _PLAYED_S, f"of {procedure.rf.rate_hz:g} frames a second"
+                yield Measurement(
+                    "playing it: pictures drawn by Chromium", rate_hz, "a second", detail=detail
+                )
+
+
+def _long_recording(minutes: int) -> Iterator[Measurement]:
     work = f"{minutes}-minute recording"
     with tempfile.TemporaryDirectory() as name:
         part = _record_part(Path(name))
@@ -65,8 +97,7 @@ def run(quick: bool) -> Iterator[Measurement]:
             short = process.memory_info().rss
         path = _repeat(part, minutes * 60)
         with _reviewing(path) as (url, process):
-            detail = f"{path.stat().st_size / 1e6:.0f} MB, start-up included"
-            yield Measurement(f"opening a {work}", sum(process.cpu_times()[:2]), "s of CPU", detail=detail)
+            yield _opening(work, path, process)
             times_s = _times(minutes * 60)
             yield _slowest(f"a jump in a {work}, to its last byte", [_fetch_moment(url, t) for t in times_s])
             long = process.memory_info().rss
@@ -80,6 +111,11 @@ def run(quick: bool) -> Iterator[Measurement]:
     )
 
 
+def _opening(what: str, path: Path, process: psutil.Process) -> Measurement:
+    detail = f"{path.stat().st_size / 1e6:.0f} MB, start-up included"
+    return Measurement(f"opening a {what}", sum(process.cpu_times()[:2]), "s of CPU", detail=detail)
+
+
 def _slowest(work: str, seconds: list[float]) -> Measurement:
     detail = f"the slowest of {len(seconds)}; the median is {statistics.median(seconds):.3f} s"
     return Measurement(work, max(seconds), "s", at_most=0.3, detail=detail)
@@ -91,27 +127,12 @@ def _times(duration_s: int) -> list[float]:
 
 
 def _record_part(folder: Path) -> Recording:
-    """Record one hold and its core, with maps as often as a recording keeps them."""
     scanner = RfScanner()
-    rf = scanner.settings(model=PHANTOM_MODELS / "rf")
-    site = Site(scanner="phantom", recordings=folder, reserve_gb=0, rf=rf)
-    engine = Engine(site, read_models(site))
-    recorder = Recorder(site, engine.models)
-    events: list[Event] = [
-        Targets(arrival=0, targets=tuple(Target(f"T{x}", (x, 20, 0)) for x in range(-8, 9, 4))),
-        *Hold(RfPatient(1), scanner).events(_PART_S),
-        Mark(arrival=_PART_S, what="core", target="T0"),
-    ]
-    for number, event in enumerate(events):
-        results = engine.push(event)
-        recorder.took(
-            replace(event, pixels=event.pixels[:4, :4]) if isinstance(event, Frame) else event, results
-        )
-        if number % round(scanner.rate_hz / 2) == 1 and (refresh := engine.refresh("rf")):
-            recorder.mapping(refresh)
-            recorder.mapped(refresh, engine.accept(refresh, refresh.run()))
-    recorder.close(timeout_s=60)
-    return Recording(next(folder.iterdir()))
+    site = Site(scanner="phantom", rf=scanner.settings(model=PHANTOM_MODELS / "rf"))
+    targets = Targets(arrival=0, targets=tuple(Target(f"T{x}", (x, 20, 0)) for x in range(-8, 9, 4)))
+    frames = Hold(RfPatient(1), scanner).events(_PART_S)
+    core = Mark(arrival=_PART_S, what="core", target="T0")
+    return record_procedure(folder, site, chain([targets], frames, [core]), pixels=slice(4))
 
 
 def _repeat(part: Recording, duration_s: int) -> Path:
@@ -148,10 +169,14 @@ def _reviewing(path: Path) -> Iterator[tuple[str, psutil.Process]]:
 
 
 def _fetch_moment(url: str, at_s: float) -> float:
-    """Return the seconds that the results and maps of a moment take to come."""
+    return _fetch(url, "moment", {"at": at_s, "pull": _PULL}, b'"rf.bmode"')
+
+
+def _fetch(url: str, address: str, query: Mapping[str, object], expected: bytes) -> float:
+    """Return the seconds that an answer takes to come, which must hold what is expected."""
     start = time.perf_counter()
     connection = HTTPConnection(urlsplit(url).netloc)
-    connection.request("GET", f"/moment?{urlencode({'at': at_s, 'pull': _PULL})}")
-    if b'"rf.bmode"' not in connection.getresponse().read():
-        raise OSError(f"The review has no picture at {at_s} s.")
+    connection.request("GET", f"/{address}?{urlencode(query)}")
+    if expected not in connection.getresponse().read():
+        raise OSError(f"The review's {address} at {query['at']} s lacks {expected.decode()}.")
     return time.perf_counter() - start

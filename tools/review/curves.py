@@ -11,6 +11,7 @@ from sonograde.adapters.console.queries import CurveAtPoint, CurveOfRegion
 from sonograde.adapters.recording.codec import NoPixels
 from sonograde.adapters.recording.entries import Entry
 from sonograde.adapters.recording.reader import Recording, Skimmed
+from sonograde.adapters.site import Site
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import End, Event, Frame, Mark, Pose, Resume, SizeSeen, Tick
 from sonograde.streamer.results import Curve
@@ -36,27 +37,42 @@ class Curves:
         """Ask for the curve that a click or a drawn region would have given at this time."""
         return self._thread.submit(self._curve_at, stream, time_s, place)
 
+    def prepare(self, stream: str, time_s: float) -> None:
+        """Begin to replay up to this time, so that a curve that is asked for there comes at once."""
+        self._thread.submit(self._engine_at, stream, time_s)
+
     def close(self) -> None:
         self._closing.set()
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     def _curve_at(self, stream: str, time_s: float, place: CurveAtPoint | CurveOfRegion) -> Curve | None:
+        if (engine := self._engine_at(stream, time_s)) is None:
+            return None
+        if isinstance(place, CurveAtPoint):
+            return engine.curve_at(place.position_mm)
+        read = engine.region_reader()
+        return read(place.outline) if read else None
+
+    def _engine_at(self, stream: str, time_s: float) -> Engine | None:
+        """Take the replay to this time and return its engine, or None if the review closes first."""
         if self._replay is None or self._replay.stream != stream or self._replay.time_s > time_s:
             self._replay = _StreamReplay(self._recording, stream)
         while self._replay.advance(time_s):
             if self._closing.is_set():
                 return None
-        if isinstance(place, CurveAtPoint):
-            return self._replay.engine.curve_at(place.position_mm)
-        read = self._replay.engine.region_reader()
-        return read(place.outline) if read else None
+        return self._replay.engine
+
+
+def site_of_stream(recording: Recording, stream: str) -> Site:
+    """Return the recording's site without its other streams."""
+    return recording.site.model_copy(update=dict.fromkeys(recording.site.streams.keys() - {stream}))
 
 
 class _StreamReplay:
     """An engine with one stream, and no model or target, since a curve depends on neither."""
 
     def __init__(self, recording: Recording, stream: str) -> None:
-        site = recording.site.model_copy(update=dict.fromkeys(recording.site.streams.keys() - {stream}))
+        site = site_of_stream(recording, stream)
         self.stream, self._case = stream, recording.opening.case
         self.engine = Engine(site, {}, recording.methods, contain_faults=True)
         self.time_s = 0.0

@@ -1,6 +1,6 @@
 """Finds the results that stood at any moment of a recording.
 
-A recording can be read only from its start, and is mostly frames. So one pass copies its results and maps
+A recording is mostly frames, and one that was cut short has no index. So one pass copies its results and maps
 into a temporary SQLite database, which lies on the disk and is gone when the process ends. A moment is then
 the newest row of each result's key up to that time. That takes the same time and memory in any recording,
 whoever wrote its file.
@@ -8,26 +8,29 @@ whoever wrote its file.
 
 import math
 import sqlite3
+from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, get_args
 
 from sonograde.adapters.recording.codec import decode, encode
-from sonograde.adapters.recording.entries import Entry, Gap, NextCase, is_vital
+from sonograde.adapters.recording.entries import Checkpoint, Entry, Gap, NextCase, is_vital
 from sonograde.adapters.recording.findings import WallClock, format_1_entries
-from sonograde.adapters.recording.reader import Recording, Skimmed
+from sonograde.adapters.recording.reader import Bookmark, Recording, Skimmed
+from sonograde.models.anatomy import Surface
 from sonograde.models.errors import InputError
-from sonograde.streamer.events import Event, Mark, Resume, Tick
-from sonograde.streamer.results import Findings, Grade, Key, Map, Overlay, Result, Scene
+from sonograde.streamer.anatomy import checksum
+from sonograde.streamer.events import Anatomy, Event, Frame, Mark, Pose, Resume
+from sonograde.streamer.results import Findings, Grade, Guide, Key, Map, Overlay, Result, Scene
 from sonograde.streamer.state import State
 from sonograde.tools.review.timeline import Timeline
 
 _SCHEMA = """
+PRAGMA page_size = 65536;
 PRAGMA journal_mode = OFF;
 -- A row without `data` says that its key has no result from then on.
 CREATE TABLE results (key INTEGER, time_s REAL, curves_s REAL, data BLOB, pixels BLOB);
-CREATE INDEX by_time ON results (key, time_s);
 """
 _NEWEST = """
 SELECT time_s, rowid, curves_s, data FROM results WHERE key = ? AND time_s <= ?
@@ -35,6 +38,18 @@ ORDER BY time_s DESC, rowid DESC LIMIT 1
 """
 _INSTANT_S = 1e-6
 """A gap begins this long after the last event before it, so that the event's results can still be seen."""
+_BATCH_ROWS = 200
+"""Up to this many rows without pixels are inserted in one call."""
+_REPLAY_STARTS_APART_S = 4.0
+"""A recording has a checkpoint every 5 s while frames flow. Starting a replay costs as much as ten frames."""
+
+
+class ReplayStart(NamedTuple):
+    """A checkpoint, with its time on the review's clock and on that of the events' arrivals."""
+
+    time_s: float
+    arrival: float
+    bookmark: Bookmark
 
 
 class _Row(NamedTuple):
@@ -60,9 +75,11 @@ def timed_entries(recording: Recording, *kinds: type) -> Iterator[tuple[float, E
             yield now_s, Gap(cause="cut")
         if isinstance(entry, Gap):
             now_s += _INSTANT_S
-        elif isinstance(entry, Event) or (isinstance(entry, Skimmed) and entry.kind is not Grade):
-            clock.follow(Tick(arrival=entry.fields["arrival"]) if isinstance(entry, Skimmed) else entry)
-            now_s = max(now_s, clock.elapsed_s)
+        elif not isinstance(entry, Skimmed):
+            clock.follow(entry)
+        elif entry.kind in (Frame, Pose):
+            clock.move_to(entry.fields["arrival"])
+        now_s = max(now_s, clock.elapsed_s)
         yield now_s, entry
 
 
@@ -73,9 +90,13 @@ class ResultIndex:
         """Read the whole recording, but for its frames' pixels."""
         self.recording = recording
         self.timeline = Timeline(recording.opening.format_version)
+        self.surfaces: dict[int, Surface] = {}
+        """The case's glands and lesions, by the checksums by which checkpoints name them."""
+        self._replay_starts: list[ReplayStart] = []
+        self._unwritten: list[tuple[object, ...]] = []
         self._keys: dict[Key, int] = {}
         self._standing: dict[Key, Result | None] = {}
-        """While reading, the newest result of each key that a gap would end, or None for a grade."""
+        """While reading, the newest result of each key that a gap would end, or None for an undecoded one."""
         self._measured: tuple[tuple[float, bool], float] | None = None
         """While reading, the newest bolus map's `time` and `final`, and when those were first seen."""
         self._database = sqlite3.connect("", check_same_thread=False)
@@ -95,7 +116,7 @@ class ResultIndex:
         state = State()
         state.update([Scene(case=self.recording.opening.case, targets=())])
         for row in sorted(filter(None, (self._newest(key, time_s) for key in keys))):
-            with suppress(ValueError):  # a grade is checked only now
+            with suppress(ValueError):  # a skimmed result is checked only now
                 result = decode(row.data, partial(self._pixels, row), self.recording.methods)
                 assert isinstance(result, Result)
                 state.update([result])
@@ -109,6 +130,11 @@ class ResultIndex:
                 return name.partition(".")[0], row.curves_s
         return None
 
+    def replay_start(self, time_s: float) -> ReplayStart | None:
+        """Return the checkpoint from which to replay this time, if one can be reached at once."""
+        before = bisect_right(self._replay_starts, time_s, key=lambda start: start.time_s)
+        return self._replay_starts[before - 1] if before and not self.recording.is_rewritten else None
+
     def close(self) -> None:
         self._database.close()
 
@@ -121,22 +147,36 @@ class ResultIndex:
             return blob.read()
 
     def _read(self) -> None:
-        for time_s, entry in timed_entries(self.recording, Result):
+        arrival = self.recording.opening.arrival
+        for time_s, entry in timed_entries(self.recording, Result, Checkpoint):
             self.timeline.follow(time_s, entry)
-            if isinstance(entry, Skimmed) and entry.kind is Grade:
-                key = Grade.type, entry.fields["target"]
+            if not isinstance(entry, Skimmed):
+                arrival = getattr(entry, "arrival", arrival)
+                self._take_decoded(time_s, entry)
+            elif entry.kind in (Grade, Guide):
+                key = entry.fields["type"], entry.fields["target"] if entry.kind is Grade else ""
                 self._standing[key] = None
                 self._insert(key, time_s, entry.data)
-            elif isinstance(entry, Result):
-                self._add(time_s, entry)
-            elif isinstance(entry, Gap):
-                self._end_results(time_s, entry)
+            elif entry.kind is not Checkpoint:
+                arrival = entry.fields["arrival"]
+            elif not self._replay_starts or time_s - self._replay_starts[-1].time_s > _REPLAY_STARTS_APART_S:
+                self._replay_starts.append(ReplayStart(time_s, arrival, entry.bookmark))
         self.losses = [str(loss) for loss in self.recording.losses]
         """What is missing from the recording, in words."""
         if self.recording.opening.format_version == 1:
             self._add_derived_findings()
         self._standing.clear()
+        self._write_rows()
+        self._database.execute("CREATE INDEX by_time ON results (key, time_s)")
         self._database.commit()
+
+    def _take_decoded(self, time_s: float, entry: Entry) -> None:
+        if isinstance(entry, Result):
+            self._add(time_s, entry)
+        elif isinstance(entry, Gap):
+            self._end_results(time_s, entry)
+        elif isinstance(entry, Anatomy):
+            self.surfaces |= {checksum(surface): surface for surface in entry.surfaces}
 
     def _add(self, time_s: float, result: Result) -> None:
         if isinstance(result, Map):  # its own overlay follows it, and the last one's blank may be unrecorded
@@ -193,5 +233,10 @@ class ResultIndex:
         curves_s: float | None = None,
     ) -> None:
         number = self._keys.setdefault(key, len(self._keys))
-        row = number, time_s, curves_s, data, pixels
-        self._database.execute("INSERT INTO results VALUES (?, ?, ?, ?, ?)", row)
+        self._unwritten.append((number, time_s, curves_s, data, pixels))
+        if pixels or len(self._unwritten) >= _BATCH_ROWS:
+            self._write_rows()
+
+    def _write_rows(self) -> None:
+        self._database.executemany("INSERT INTO results VALUES (?, ?, ?, ?, ?)", self._unwritten)
+        self._unwritten.clear()

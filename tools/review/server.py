@@ -4,6 +4,7 @@ The server has no position of its own. Each request names its time, so two pages
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import asdict
 from typing import TypeVar
 
@@ -25,13 +26,18 @@ from sonograde.adapters.recording.reader import Recording
 from sonograde.streamer.results import as_plain
 from sonograde.tools.review.curves import Curves
 from sonograde.tools.review.index import ResultIndex
+from sonograde.tools.review.pictures import Pictures
 
 _Query = TypeVar("_Query", bound=BaseModel)
+_PICTURE_WAIT_S = 0.5
+"""If drawing a frame takes longer, as the first does, the recorded picture is sent."""
 
 
 class _MomentQuery(BaseModel):
     at: FiniteFloat
     pull: Json[Pull]
+    playing: bool = False
+    """Asks for the picture of the newest RF frame, in place of the last one that was recorded."""
 
 
 class _CurveQuery(BaseModel):
@@ -46,7 +52,8 @@ class Review:
         with listen(Address("127.0.0.1", port), "the review") as listener:  # before the wait, if it is taken
             self._index, self._curves = ResultIndex(recording), Curves(recording)
             listening = listener.dup()
-        self.losses = self._index.losses
+        self.losses, self._pictures = self._index.losses, Pictures(self._index)
+        self._prepare_first_curves()
         self._page_files = read_page_files(review=True)
         address = Address(*listening.getsockname())
         self.url = f"http://{address}/"
@@ -62,7 +69,14 @@ class Review:
     def close(self) -> None:
         self._curves.close()
         self._web_server.close()
+        self._pictures.close()
         self._index.close()
+
+    def _prepare_first_curves(self) -> None:
+        """Replay the first bolus up to where a jump to it goes, while the page opens."""
+        boluses = (each for each in self._index.timeline.episodes if each.kind == "bolus")
+        if shown := next(filter(None, (self._index.bolus_shown_at(each.end_s) for each in boluses)), None):
+            self._curves.prepare(*shown)
 
     async def _page_file(self, request: Request) -> Response:
         name = request.path_params["name"] or "index.html"
@@ -83,8 +97,12 @@ class Review:
 
     async def _moment(self, request: Request) -> Response:
         query = _parse(_MomentQuery, request, '/moment?at=12.5&pull={"maps":["rf.bmode"]}')
-        update = encode_update(self._index.results_at(query.at, query.pull.maps), query.pull)
-        return Response(update, media_type="application/octet-stream")
+        results = self._index.results_at(query.at, query.pull.maps)
+        if query.playing:
+            renewed = asyncio.wrap_future(self._pictures.renew(results, query.at))
+            with suppress(TimeoutError):
+                results = await asyncio.wait_for(renewed, _PICTURE_WAIT_S)
+        return Response(encode_update(results, query.pull), media_type="application/octet-stream")
 
     async def _curve(self, request: Request) -> Response:
         query = _parse(_CurveQuery, request, "/curve?at=12.5&x=2&y=15&z=0")

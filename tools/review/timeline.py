@@ -2,17 +2,17 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from sonograde.adapters.recording.entries import Entry, Gap
 from sonograde.adapters.recording.reader import Skimmed
 from sonograde.streamer.built_in import RF
 from sonograde.streamer.events import Mark
-from sonograde.streamer.results import Findings, Grade, Health, Map
+from sonograde.streamer.results import Findings, Grade, Guide, Health, Map
 
 _SAME_HOLD_S = 2.0
-"""Signs of a steady window that are closer than this, by the scanner's clock, belong to one hold. `health`
-comes once a second, and a new hold takes longer to fill its window."""
+"""Signs of a steady window that are closer than this, by the scanner's clock, belong to one hold, unless
+a grade between them shows a window filling. `health`, which may be the only sign, comes once a second."""
 _SAME_GAP_S = 1.0
 """Gaps that are closer than this are shown as one, since each frame that was shed leaves its own."""
 
@@ -59,9 +59,11 @@ class Timeline:
         """Take the recording's next entry."""
         self.duration_s = max(self.duration_s, time_s)
         match entry:
-            case Skimmed(kind=kind, fields=fields) if kind is Grade and "spectrum" in fields:
-                if isinstance(time := fields.get("time"), int | float):
-                    self._steady(time_s, time, fields["target"])
+            case Skimmed():
+                if entry.kind is Grade:
+                    self._follow_grade(time_s, entry.fields, entry.fields["target"])
+                elif entry.kind is Guide:
+                    self._follow_grade(time_s, entry.fields["grade"], None)
             case Health():
                 self._follow_health(time_s, entry)
             case Findings():
@@ -77,6 +79,13 @@ class Timeline:
             case Gap() if entry.cause != "no_tissue":
                 self._follow_gap(time_s, entry)
 
+    def _follow_grade(self, time_s: float, grade: dict[str, Any], target: str | None) -> None:
+        """Follow the fields of a target's or the needle guide's grade. Only a full window has a spectrum."""
+        if "spectrum" in grade and isinstance(time := grade.get("time"), int | float):
+            self._steady(time_s, time, target)
+        elif grade.get("status") in ("filling", "moving"):
+            self._steady_time = -math.inf
+
     def _steady(self, time_s: float, scanner_time: float, target: str | None) -> None:
         if not abs(scanner_time - self._steady_time) < _SAME_HOLD_S:
             self._holds.append(Episode("hold", len(self._holds) + 1, time_s, time_s))
@@ -87,7 +96,7 @@ class Timeline:
             hold.targets.append(target)
 
     def _follow_health(self, time_s: float, health: Health) -> None:
-        """Follow the boluses, and the holds that had no target in their plane."""
+        """Follow the boluses, and the holds that had neither a target in their plane nor a needle guide."""
         rf = health.streams.get(RF.name)
         if rf and rf.status in ("ok", "no_model") and health.time is not None:
             self._steady(time_s, health.time, None)

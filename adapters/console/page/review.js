@@ -15,8 +15,8 @@ export function openReview({ onOpen, onUpdate, onLoss }) {
 
   async function update() {
     if (!pull || isFetching) return;
-    const { at_s, jumps } = playhead;
-    const address = `moment?${new URLSearchParams({ at: at_s, pull })}`;
+    const { at_s, jumps, playing } = playhead;
+    const address = `moment?${new URLSearchParams({ at: at_s, pull, playing })}`;
     if (address === shown) return;
     isFetching = true;
     const buffer = await get(address, (response) => response.arrayBuffer());

@@ -9,13 +9,16 @@ import { clock } from "./words.js";
 /** A recording keeps the RF picture this often. */
 const STEP_S = 0.5;
 const LONG_STEP_S = 5;
-const TICK_MS = 100;
+const TICK_MS = 40;
 const SPEEDS = [1, 4, 16];
 const LANES = { hold: "Holds", core: "Cores", bolus: "Boluses" };
 const NAMES = { hold: "Hold", core: "Core", bolus: "Bolus" };
 
-/** The time that has been asked for, and the number of times that it has moved other than by playing. */
-export const playhead = { at_s: 0, jumps: 0 };
+/**
+ * The time that has been asked for, and the number of times that it has moved other than by playing. `playing`
+ * says that it came there at the true speed, for which the recorded pictures are too few.
+ */
+export const playhead = { at_s: 0, jumps: 0, playing: false };
 
 let [duration_s, episodes, gaps] = [0, [], []];
 let onMove = () => {};
@@ -148,7 +151,8 @@ function placed(node, { start_s, end_s }) {
   return node;
 }
 
-function moveTo(at_s) {
+function moveTo(at_s, playing = false) {
+  playhead.playing = playing;
   playhead.at_s = Math.min(Math.max(at_s, 0), duration_s);
   slider.value = playhead.at_s;
   onMove();
@@ -182,7 +186,7 @@ function togglePlay() {
   let before = performance.now();
   timer = setInterval(() => {
     const now = performance.now();
-    if (!document.hidden) moveTo(playhead.at_s + (speed.value * (now - before)) / 1000);
+    if (!document.hidden) moveTo(playhead.at_s + (speed.value * (now - before)) / 1000, speed.value === "1");
     before = now;
     if (playhead.at_s >= duration_s) pause();
   }, TICK_MS);
