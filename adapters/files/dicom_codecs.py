@@ -2,9 +2,9 @@
 
 pydicom decodes JPEG 2000. The others go straight to a codec, for reasons measured with pydicom 3.0:
 - RLE goes to Pillow's PackBits decoder. On frames of 480 × 640, pydicom took 6 times the CPU time.
-- Baseline JPEG goes to Pillow, which can decode the luma alone. pydicom took 2.2 times as long in colour.
-- Lossless and 12-bit JPEG and JPEG-LS go to imagecodecs. pydicom's decoder for them, GDCM 3.2, ended the
-  process on 3 of 150 frames that had one wrong byte.
+- JPEG and JPEG-LS go to imagecodecs, which can decode a baseline frame's luma alone. pydicom took 2.2 times
+  as long in colour. Its decoder for the other kinds, GDCM 3.2, ended the process on 3 of 150 frames that had
+  one wrong byte.
 """
 
 import io
@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Callable
 from itertools import pairwise
 
+import imagecodecs
 import numpy as np
 from PIL import Image, JpegImagePlugin
 from pydicom import Dataset, encaps, uid
@@ -29,6 +30,8 @@ FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP")
 """The first bytes of a frame in JPEG or JPEG-LS, and in the two forms of JPEG 2000."""
 _START_OF_FRAME_MARKERS = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
 _END_OF_IMAGE = b"\xff\xd9"
+_FILL_BYTE = 0xFF
+"""Any number of these may come before a marker."""
 
 
 def frame_decoder(syntax: uid.UID, header: Dataset, *, luma_only: bool) -> Callable[[bytes], Array]:
@@ -36,10 +39,8 @@ def frame_decoder(syntax: uid.UID, header: Dataset, *, luma_only: bool) -> Calla
     size = (header.Columns, header.Rows)
     if syntax == uid.RLELossless:
         return lambda data: _decode_rle(data, size, header.SamplesPerPixel, header.BitsAllocated // 8)
-    if syntax == uid.JPEGBaseline8Bit:
-        return lambda data: _decode_baseline_jpeg(data, size, luma_only)
     if syntax in (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes):
-        return lambda data: _decode_deep_jpeg(data, header, syntax in uid.JPEGLSTransferSyntaxes)
+        return lambda data: _decode_jpeg(data, syntax, header, luma_only)
     if syntax not in uid.JPEG2000TransferSyntaxes:
         raise InputError("is packed in a maker's own way. Export it uncompressed, or as JPEG or RLE.")
     options = as_pixel_options(
@@ -71,34 +72,28 @@ def jpeg_colour_model(data: bytes) -> ColourModel | None:
     return "ybr" if subsampled or "jfif" in picture.info or "adobe_transform" in picture.info else None
 
 
-def _decode_baseline_jpeg(data: bytes, size: tuple[int, int], luma_only: bool) -> Array:
-    picture = JpegImagePlugin.JpegImageFile(io.BytesIO(data))
-    if picture.size != size or picture.mode not in ("L", "RGB"):
-        raise ValueError("the frame's size is not the cine's")
-    if picture.mode == "RGB":
-        if luma_only:
-            picture.draft("L", None)  # This leaves the chroma undecoded.
-        # The decoder is told what the frame holds, so that it neither guesses nor converts.
-        picture.tile = [picture.tile[0]._replace(args=("L", "YCbCr") if luma_only else ("RGB", "RGB"))]
-    return np.asarray(picture)
-
-
-def _decode_deep_jpeg(data: bytes, header: Dataset, is_jpeg_ls: bool) -> Array:
-    import imagecodecs
-
+def _decode_jpeg(data: bytes, syntax: uid.UID, header: Dataset, luma_only: bool) -> Array:
     # libjpeg would allocate whatever size is declared, and fill in a frame that breaks off.
-    at = 2
-    while struct.unpack_from("B", data, at + 1)[0] not in _START_OF_FRAME_MARKERS:
-        at += 2 + struct.unpack_from(">H", data, at + 2)[0]
-    bits, *sizes = struct.unpack_from(">BHHB", data, at + 4)
-    if sizes != [header.Rows, header.Columns, header.SamplesPerPixel] or bits > header.BitsAllocated:
+    at = data.index(b"\xff", 2)
+    while (marker := struct.unpack_from("B", data, at + 1)[0]) not in _START_OF_FRAME_MARKERS:
+        length = 1 if marker == _FILL_BYTE else 2 + struct.unpack_from(">H", data, at + 2)[0]
+        at = data.index(b"\xff", at + length)
+    bits, rows, columns, colours = struct.unpack_from(">BHHB", data, at + 4)
+    if (
+        (rows, columns) != (header.Rows, header.Columns)
+        or colours not in (1, 3)
+        or bits > header.BitsAllocated
+    ):
         raise ValueError("the frame's size is not the cine's")
-    if _END_OF_IMAGE not in data:
+    if data.rfind(_END_OF_IMAGE, at) < 0:
         raise ValueError("the frame breaks off")
-    if is_jpeg_ls:
+    if syntax in uid.JPEGLSTransferSyntaxes:
         return np.asarray(imagecodecs.jpegls_decode(data))
-    unchanged = "RGB" if header.SamplesPerPixel == 3 else None
-    return np.asarray(imagecodecs.jpeg8_decode(data, colorspace=unchanged, outcolorspace=unchanged))
+    # The decoder is told what the frame holds, so that it neither guesses nor converts.
+    held = wanted = "RGB" if colours == 3 else None
+    if luma_only and colours == 3 and syntax == uid.JPEGBaseline8Bit:
+        held, wanted = "YCbCr", "GRAYSCALE"
+    return np.asarray(imagecodecs.jpeg8_decode(data, colorspace=held, outcolorspace=wanted))
 
 
 def _decode_rle(data: bytes, size: tuple[int, int], samples: int, sample_bytes: int) -> Array:

@@ -69,6 +69,15 @@ def test_colour_jpeg_gives_its_luma_however_it_is_fragmented(tmp_path, fragments
     assert np.abs(read - SEPIA @ [0.299, 0.587, 0.114]).max() < 3
 
 
+def test_fill_bytes_before_a_jpeg_marker_change_nothing(tmp_path):
+    padded = encapsulate(
+        [jpeg(frame, quality=95).replace(b"\xff\xdb", b"\xff\xff\xff\xdb", 1) for frame in SMOOTH]
+    )
+    plain = write_dicom(tmp_path / "a.dcm", SMOOTH, uid.JPEGBaseline8Bit)
+    filled = write_dicom(tmp_path / "b.dcm", SMOOTH, uid.JPEGBaseline8Bit, PixelData=padded)
+    assert np.array_equal(read_frames(filled)[0], read_frames(plain)[0])
+
+
 def test_jpeg_that_holds_rgb_itself_keeps_its_colours(tmp_path):
     data = encapsulate([jpeg(frame, quality=95, keep_rgb=True) for frame in SEPIA])
     path = write_dicom(
