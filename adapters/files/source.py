@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import get_args
@@ -13,7 +14,7 @@ from typing import get_args
 import numpy as np
 
 from sonograde.adapters.files import formats, parts
-from sonograde.adapters.files.clip import BadFrame, Clip, TrackedTransform
+from sonograde.adapters.files.clip import BadFrame, Clip, Frames, TrackedTransform
 from sonograde.adapters.files.levels import as_grey_levels
 from sonograde.adapters.files.poses import find_transform
 from sonograde.adapters.files.rf_layout import lines_are_columns, stated_orientation, stated_samples
@@ -28,7 +29,7 @@ from sonograde.streamer.settings import RfSettings, StreamSettings
 
 log = logging.getLogger(__name__)
 
-_READ_AHEAD_BYTES = 2 << 20
+_READ_AHEAD_BYTES = 3 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,13 +67,16 @@ def open_source(
     clip, first, kind = _read_with_own_settings(files[0], site, stream)
     if len(files) > 1:
         clip = parts.read_parts(named, files, kind, getattr(site, kind, None))
-    return _source(named[0], clip, first, site, kind, calibrated)
+    # Frames that are not compressed take less time to read than to hand from one thread to another.
+    compressed = sum(each.stat().st_size for each in files) < clip.frame_count * first.nbytes
+    return _source(named[0], clip, first, site, kind, calibrated=calibrated, read_ahead=compressed)
 
 
 def source_of_clip(name: Path, clip: Clip, site: Site | None, stream: Kind | None) -> FileSource:
     """Open frames that come from no file. `name` stands for them in messages."""
     first = first_frame(name, clip)
-    return _source(name, clip, first, site, choose_stream(name, clip, first, site, stream), calibrated=True)
+    kind = choose_stream(name, clip, first, site, stream)
+    return _source(name, clip, first, site, kind, calibrated=True, read_ahead=False)
 
 
 def _read_with_own_settings(path: Path, site: Site | None, asked: Kind | None) -> tuple[Clip, Array, Kind]:
@@ -91,7 +95,7 @@ def _read_with_own_settings(path: Path, site: Site | None, asked: Kind | None) -
 
 
 def _source(
-    path: Path, clip: Clip, first: Array, site: Site | None, kind: Kind, calibrated: bool
+    path: Path, clip: Clip, first: Array, site: Site | None, kind: Kind, *, calibrated: bool, read_ahead: bool
 ) -> FileSource:
     for note in clip.notes:
         log.warning("%s %s", path, note)
@@ -100,6 +104,8 @@ def _source(
     times = frame_times(path, clip, kind, section)
     if kind == "dce" or section.samples == "bmode":
         clip = as_grey_levels(path, clip, first, kind, section)
+    if read_ahead:
+        clip = replace(clip, frames=partial(_read_ahead, clip, max(_READ_AHEAD_BYTES // first.nbytes, 1)))
     return FileSource(site=fitted, events=lambda: _events(clip, section, times), frame_count=clip.frame_count)
 
 
@@ -134,7 +140,7 @@ def _events(clip: Clip, section: StreamSettings, times: Floats) -> Iterator[Even
     is_rf = isinstance(section, RfSettings) and section.samples != "bmode"
     samples, orientation = (stated_samples(clip), stated_orientation(clip)) if is_rf else (None, None)
     transposed = is_rf and lines_are_columns(clip)
-    timed = zip(_read_ahead(clip), times.tolist(), arrivals(times).tolist(), strict=True)
+    timed = zip(clip.frames(), times.tolist(), arrivals(times).tolist(), strict=True)
     for number, (frame, time, arrival) in enumerate(timed):
         if not math.isfinite(time):
             yield Drop(
@@ -165,9 +171,8 @@ def _events(clip: Clip, section: StreamSettings, times: Floats) -> Iterator[Even
         )
 
 
-def _read_ahead(clip: Clip) -> Iterator[Array | BadFrame]:
-    """Decode the next few frames in a thread while these are analysed. Decoding releases the GIL."""
-    batch = max(_READ_AHEAD_BYTES // (math.prod(clip.shape) * clip.dtype.itemsize), 1)
+def _read_ahead(clip: Clip, batch: int) -> Frames:
+    """Decode the next batch of frames in a thread while these are analysed. Decoding releases the GIL."""
     with closing(clip.frames()) as frames, ThreadPoolExecutor(1, "read-ahead") as pool:
         coming = pool.submit(lambda: list(islice(frames, batch)))
         while ready := coming.result():
