@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+import scipy  # which imports `ndimage`, in 0.1 s, only once a map has something to suggest
 
 from sonograde.models.arrays import Bools, Floats
 
@@ -52,9 +52,9 @@ def suspicious_regions(
     known = np.isfinite(malignancy)
     values = np.where(known, malignancy, 0.0)
     sigma = config.smoothing_mm / spacing_mm
-    weight = ndimage.gaussian_filter(known.astype(float), sigma, mode="constant")
-    smooth = ndimage.gaussian_filter(values.astype(float), sigma, mode="constant")
-    labels, _ = ndimage.label(known & (smooth > config.threshold * weight))
+    weight = scipy.ndimage.gaussian_filter(known.astype(float), sigma, mode="constant")
+    smooth = scipy.ndimage.gaussian_filter(values.astype(float), sigma, mode="constant")
+    labels, _ = scipy.ndimage.label(known & (smooth > config.threshold * weight))
     counts, sums = np.bincount(labels.ravel()), np.bincount(labels.ravel(), values.ravel())
     sizes = counts * spacing_mm.prod()
     smallest = np.pi * config.min_diameter_mm**malignancy.ndim / (2 * malignancy.ndim)
@@ -73,5 +73,5 @@ def _centre_index(mask: Bools, spacing_mm: Floats) -> Floats:
     pixels = np.argwhere(mask).astype(float)
     centre: Floats = pixels.mean(axis=0)
     if not mask[tuple(np.rint(centre).astype(int))]:
-        centre = pixels[ndimage.distance_transform_edt(mask, sampling=spacing_mm)[mask].argmax()]
+        centre = pixels[scipy.ndimage.distance_transform_edt(mask, sampling=spacing_mm)[mask].argmax()]
     return centre

@@ -8,6 +8,7 @@ tests/test_third_method.py is a whole example.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from sonograde.models.errors import InputError
@@ -116,3 +117,4 @@ class ActiveMethod:
     def warm(self) -> None:
         """Compile or load the kernels that these settings and this model need."""
         self.method.warm(self.settings, self.model)
+        import_module("scipy.ndimage")  # Suggestions and exports import it late, which would hold up frames.

@@ -85,11 +85,15 @@ def _flush_output() -> None:
 @click.version_option(package_name="sonograde")
 def cli() -> None:
     """Live prostate tissue grading from RF and contrast ultrasound. For research use only."""
+    if not gc.isenabled():  # The subcommand has now been imported. See `main`.
+        gc.freeze()
+        gc.enable()
 
 
 def main() -> None:
     # The matrices are small, and BLAS's idle threads would spin on the cores that the kernels need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.disable()  # Imports make many objects and little garbage, and collecting among them takes 0.1 s.
     atexit.register(gc.freeze)  # spares the collector a last walk over numba's objects, 0.3 s
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):  # on Windows a pipe or file would get a code page without κ

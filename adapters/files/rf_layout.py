@@ -9,7 +9,6 @@ import numpy as np
 from sonograde.adapters.files.clip import Clip
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.errors import InputError
-from sonograde.models.rf.signal_checks import is_picture
 from sonograde.streamer.events import Layout, Orientation
 from sonograde.streamer.settings import Geometry, Linear
 
@@ -27,6 +26,8 @@ _SAME_EXTENT = 0.05
 
 def rf_settings(path: Path, clip: Clip, first: Array, section: dict[str, Any]) -> dict[str, Any]:
     """The `samples`, `orientation` and `geometry` of an RF file, given its first frame and [rf]."""
+    from sonograde.models.rf.signal_checks import is_picture  # A contrast file does without its scipy.fft.
+
     if first.ndim == 2 and first.min() >= 0 and is_picture(first):
         raise InputError(f"{path} holds pictures, and not RF.{BMODE_ADVICE}")
     orientation = section.get("orientation") or stated_orientation(clip)

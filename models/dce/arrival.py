@@ -80,10 +80,8 @@ def find_timing(times_s: Floats, blocks_db: Floats) -> BolusTiming:
     """
     starts = np.unique(np.floor(times_s - times_s[0] + CONFIG.bin_s / 2), return_index=True)[1]
     counts = np.diff(starts, append=len(times_s))
-    seconds, levels = (
-        np.add.reduceat(times_s, starts) / counts,
-        np.add.reduceat(blocks_db, starts) / counts[:, None],
-    )
+    seconds = np.add.reduceat(times_s, starts) / counts
+    levels = np.add.reduceat(blocks_db, starts) / counts[:, None]
     rises = levels - np.minimum.accumulate(levels)
     tops = rises.max(axis=0)
     enhancing = tops >= min(max(CONFIG.min_rise_db, tops.max() / 4), tops.max())
@@ -92,18 +90,16 @@ def find_timing(times_s: Floats, blocks_db: Floats) -> BolusTiming:
     half_way_s = _last_passing(
         seconds[: peak + 1], mean[: peak + 1], (mean[: peak + 1].min() + mean[peak]) / 2
     )
+    mean_db = blocks_db[:, enhancing].mean(axis=1)
     if rest := _last_rest(levels[seconds <= half_way_s]):
         baseline_s = float(times_s[starts[rest[0]]]), float(times_s[starts[rest[1]] - 1])
     else:
-        rise = blocks_db[:, enhancing].mean(axis=1) - mean[0]
-        first_s = _last_passing(
-            times_s[times_s <= seconds[peak]], rise[times_s <= seconds[peak]], CONFIG.arrival_db
-        )
+        rising = times_s <= seconds[peak]
+        first_s = _last_passing(times_s[rising], mean_db[rising] - mean[0], CONFIG.arrival_db)
         baseline_s = float(times_s[0]), max(float(times_s[0] + first_s) / 2, float(times_s[0]))
-    since, chosen = times_s >= baseline_s[0], blocks_db[:, enhancing].mean(axis=1)
-    arrival_s = plane_arrival(
-        times_s[since], chosen[since] - chosen[since & (times_s <= baseline_s[1])].mean()
-    )[0]
+    since = times_s >= baseline_s[0]
+    rise_db = mean_db[since] - mean_db[since & (times_s <= baseline_s[1])].mean()
+    arrival_s, _ = plane_arrival(times_s[since], rise_db)
     own_peaks_s, own_rises_s = seconds[rises.argmax(axis=0)], seconds[(rises >= tops / 2).argmax(axis=0)]
     own_ends_s = np.sort(np.maximum(own_peaks_s + CONFIG.after_peak_s, own_rises_s + CONFIG.correlation_s))
     closes_s = max(seconds[peak] + CONFIG.second_pass_wait_s, own_ends_s[int(0.95 * len(own_ends_s))] + 3)

@@ -72,8 +72,9 @@ class BolusCollector:
     @property
     def has_slid(self) -> bool:
         """Whether the tissue no longer lies on the picture where the maps do."""
-        moved_mm = (self.newest.alignment.drift - self._map_drift) * self.plane.layout.step_mm
-        return math.hypot(*moved_mm) > CONFIG.plane_tolerance_mm
+        down, across = (self.newest.alignment.drift - self._map_drift).tolist()
+        down_mm, across_mm = self.plane.layout.step_mm
+        return math.hypot(down * down_mm, across * across_mm) > CONFIG.plane_tolerance_mm
 
     def progress(self, clock_s: float) -> float:
         """Return the share of the window, from 0 to 1, that has passed at this time."""

@@ -7,7 +7,6 @@ open bolus analysed, and `readings` and `maps` turn its snapshots into results.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -60,6 +59,7 @@ _JUMPED = Condition("bad_signal", "The picture's brightness has jumped. Keep the
 _OFF_PLANE = Condition("out_of_plane", "The probe has left the bolus's plane.")
 _ZOOMED = Condition("bad_signal", "The picture's scale has changed. Restore the scanner's depth and zoom.")
 _SLID = Condition("out_of_plane", "The picture has slid from where the bolus was measured. Move it back.")
+_PASSING = Condition("filling", PASSING)
 _WAITING = "Waiting for contrast. Hold the probe still."
 
 
@@ -125,7 +125,8 @@ class DceStream(Stream):
         if self._fault:
             return self._fault
         if detector.is_open and bolus:
-            return replace(self._open_condition(), progress=_in_steps(bolus.collector.progress(self._now_s)))
+            condition, progress = self._open_condition(), _in_steps(bolus.collector.progress(self._now_s))
+            return Condition(condition.status, condition.reason, progress)
         if self._now_s - self._screening.changed_s > _UNCHANGING_S:
             return _UNCHANGING
         if detector.state == "waiting":
@@ -281,7 +282,7 @@ class DceStream(Stream):
             return _ZOOMED if bolus and bolus.collector.plane.zoomed else _OFF_PLANE
         if bolus and bolus.snapshot and isinstance(bolus.snapshot.measurement, RejectedBolus):
             return Condition("bad_signal", bolus.snapshot.measurement.reason)
-        return _SLID if self._slid else Condition("filling", PASSING)
+        return _SLID if self._slid else _PASSING
 
     def _on_own_clock(self, time: float | None, otherwise_s: float) -> float:
         placed = self._placed

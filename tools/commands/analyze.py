@@ -1,4 +1,7 @@
-"""`sonograde analyze` runs a file through the engine, or checks a recording against its own results."""
+"""`sonograde analyze` runs a file through the engine, or checks a recording against its own results.
+
+Start-up is a large share of most runs, so what only one option needs is imported when that option is given.
+"""
 
 import gc
 import json
@@ -12,16 +15,17 @@ from pathlib import Path
 
 import click
 
-from sonograde.adapters.anatomy.files import Axes, read_anatomy_files
+from sonograde.adapters.anatomy.axes import Axes
 from sonograde.adapters.export.findings import RunFindings
 from sonograde.adapters.export.summary import printable, summary
 from sonograde.adapters.files import formats
 from sonograde.adapters.files.source import open_source
 from sonograde.adapters.files.targets import parse_targets
-from sonograde.adapters.sheets.mask import read_labels
 from sonograde.adapters.site import Site, load_site
+from sonograde.models.arrays import Array
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
+from sonograde.streamer.events import Anatomy, Targets
 from sonograde.streamer.results import Result, as_fields, as_plain
 
 log = logging.getLogger(__name__)
@@ -98,6 +102,7 @@ def command(
 
     Several files, or a folder, are consecutive parts of one scan.
     """
+    gc.set_threshold(50_000)  # The imports that are still to come make many objects and little garbage.
     if check and len(files) > 1:
         raise InputError("--check takes one recording.")
     places, settings = parse_targets(targets), load_site(site) if site else None
@@ -106,8 +111,7 @@ def command(
             "--check relives the whole recording as it was. "
             "Leave out --target, --targets, --gland, --region and --as."
         )
-    anatomy = read_anatomy_files(target_files, gland, axes)
-    gc.set_threshold(50_000)  # importing numba makes many objects and little garbage
+    anatomy = _read_anatomy(target_files, gland, axes)
     if out:
         from sonograde.adapters.export import folder
 
@@ -134,7 +138,7 @@ def command(
             stream=stream,
             places=places,
             anatomy=anatomy,
-            regions=read_labels(region) if region else None,
+            regions=_read_regions(region) if region else None,
             map_interval_s=_ROLLING_MAPS_S if as_json else math.inf,
         )
         with _progress(source.frame_count) as count_frame:
@@ -152,6 +156,22 @@ def command(
     for reason in analysis.nothing_usable():
         log.warning("No frame could be used. %s", reason)
     sys.exit(0 if passed else 1)
+
+
+def _read_anatomy(
+    targets: tuple[Path, ...], gland: Path | None, axes: Axes | None
+) -> list[Targets | Anatomy]:
+    if not (targets or gland):
+        return []
+    from sonograde.adapters.anatomy.files import read_anatomy_files
+
+    return read_anatomy_files(targets, gland, axes)
+
+
+def _read_regions(mask: Path) -> Array:
+    from sonograde.adapters.sheets.mask import read_labels
+
+    return read_labels(mask)
 
 
 def _check(file: Path, site: Site | None, analysis: RunFindings, take: Callable[[Result], None]) -> bool:
