@@ -7,11 +7,17 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from sonograde.streamer.events import FILE_LINK, Frame, SizeSeen
-from sonograde.streamer.settings import DceSettings, Geometry, PictureSettings, StreamSettings
+from sonograde.streamer.settings import DceSettings, Geometry, PictureSettings, RfSettings, StreamSettings
 from sonograde.streamer.transforms import spacing_of
 
 _SAME_SPACING = 0.01
 """Spacings that differ by less than this share are the same, as a site file's rounding allows."""
+SAME_EXTENT = 0.05
+"""RF depths and widths within this share agree. A nominal depth is about this far from the last sample."""
+_RF_STEPS_MM = (0.005, 0.08)
+"""The distances between samples that were taken at 10 to 150 MHz."""
+_LEAST_RF_ASPECT = 3
+"""RF lines lie at least this many times as far apart as their samples. A picture's pixels are near square."""
 _SAME_RATE = 0.1
 """Rates that differ by less than this share are the same. Scanners show their rate in whole numbers."""
 _FRAMES_TO_MEASURE_RATE = 12
@@ -27,6 +33,8 @@ class FrameSizeCheck:
 
     def __init__(self, settings: StreamSettings) -> None:
         self._device = settings.device
+        self._rf = settings if isinstance(settings, RfSettings) and settings.trust != "site" else None
+        """The settings of an RF stream, unless they overrule the spacing that its link states."""
         self._geometries = settings.frame_sizes()
         self._scanner_settings: dict[tuple[int, int], str] = {}
         self._matrix_spacings: dict[tuple[int, int], tuple[float, float]] = {}
@@ -84,10 +92,12 @@ class FrameSizeCheck:
                 f"{_mm(self._site_spacing_mm)}. Restore the scanner's depth and zoom, or correct the site "
                 'file. If the link is wrong, add `trust = "site"`.'
             )
+        if self._rf and (geometry := self.geometry(frame)):
+            return _line_length_problem(frame, self._rf, geometry)
         return None
 
     def geometry(self, frame: Frame) -> Geometry | None:
-        """Return the RF geometry of a frame that has no `problem`."""
+        """Return the RF geometry of a frame whose size the site's scale holds for."""
         shape = _shape(frame)
         return self._geometries[shape if shape in self._geometries else None]
 
@@ -131,6 +141,31 @@ def _spacing_to_check(settings: StreamSettings) -> tuple[float, float] | None:
         return None
     spacing = settings.spacing_mm
     return spacing if isinstance(spacing, tuple) else (spacing, spacing)
+
+
+def _line_length_problem(frame: Frame, settings: RfSettings, geometry: Geometry) -> str | None:
+    """Describe a stated distance between RF samples that gives the lines another length than the site's.
+
+    Most spacings that come with RF do not describe it. PLUS sends 1 × 1 or, from an Ultrasonix, the square
+    pixels of the B-mode on the screen. So only a spacing that has the proportions of RF is believed, and only
+    along the lines: a fan has no one pitch, and a sender that knows its sampling rate may invent the pitch.
+    """
+    if frame.spacing_mm is None:
+        return None
+    step_mm, pitch_mm = frame.spacing_mm
+    if not (_RF_STEPS_MM[0] <= step_mm <= _RF_STEPS_MM[1] and pitch_mm >= _LEAST_RF_ASPECT * step_mm):
+        return None
+    stated_mm, site_mm = step_mm * (frame.pixels.shape[1] - 1), geometry.line_length_mm
+    # The step of interleaved I/Q may be that from one number, or from one pair, to the next.
+    interleaved = (settings.samples or frame.samples) == "iq_interleaved"
+    lengths_mm = (stated_mm, stated_mm / 2) if interleaved else (stated_mm,)
+    if any(abs(each - site_mm) <= SAME_EXTENT * site_mm for each in lengths_mm):
+        return None
+    return (
+        f"The link states {step_mm:.3g} mm between samples, which does not give the {site_mm:g} mm lines of "
+        "the site's `geometry`. Restore the scanner's depth, or correct the site file. If the link is wrong, "
+        'add `trust = "site"`.'
+    )
 
 
 def _differ(one: Sequence[float], other: Sequence[float]) -> bool:

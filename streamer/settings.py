@@ -52,6 +52,11 @@ class _Probe(Section):
     @abstractmethod
     def outline(self) -> Outline: ...
 
+    @property
+    @abstractmethod
+    def line_length_mm(self) -> float:
+        """The distance from a line's first sample to its last."""
+
     def positions(self, lines: int, samples: int) -> tuple[Floats, Floats]:
         """Return x and y in mm of every sample, each of shape (lines, samples)."""
         return self.outline.place(np.linspace(0, 1, lines)[:, None], np.linspace(0, 1, samples))
@@ -74,6 +79,10 @@ class Linear(_Probe):
     def outline(self) -> Rectangle:
         return Rectangle((-self.width_mm / 2, self.width_mm / 2), self.depth_mm)
 
+    @property
+    def line_length_mm(self) -> float:
+        return self.depth_mm[1] - self.depth_mm[0]
+
 
 class Convex(_Probe):
     """The geometry of a convex probe's RF frames."""
@@ -91,6 +100,10 @@ class Convex(_Probe):
     @property
     def outline(self) -> Sector:
         return Sector(self.radius_mm, self.angle_deg)
+
+    @property
+    def line_length_mm(self) -> float:
+        return self.radius_mm[1] - self.radius_mm[0]
 
 
 Geometry = Annotated[Linear | Convex, Field(discriminator="kind")]

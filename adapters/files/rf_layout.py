@@ -10,6 +10,7 @@ from sonograde.adapters.files.clip import Clip
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Layout, Orientation
+from sonograde.streamer.scale import SAME_EXTENT
 from sonograde.streamer.settings import Geometry, Linear
 
 log = logging.getLogger(__name__)
@@ -20,8 +21,6 @@ _CLEAR_CORRELATION = 0.3
 _MIN_SAMPLES = 500
 _PATCH_SIDE = 128
 """Correlations are measured in a square of this side at the frame's centre."""
-_SAME_EXTENT = 0.05
-"""Depths and widths within this share agree. A nominal depth is about this far from the last sample."""
 
 
 def rf_settings(path: Path, clip: Clip, first: Array, section: dict[str, Any]) -> dict[str, Any]:
@@ -144,13 +143,13 @@ def _geometry(path: Path, clip: Clip, section: dict[str, Any]) -> dict[str, Any]
     if not given or clip.depth_mm is None:
         return {"geometry": clip.geometry} if clip.geometry else {}
     own = next((each for each in given if each.shape), given[0])
-    sizes_mm = {"a depth": (clip.depth_mm[1] - clip.depth_mm[0], _length_mm(own))}
+    sizes_mm = {"a depth": (clip.depth_mm[1] - clip.depth_mm[0], own.line_length_mm)}
     if isinstance(own, Linear):
         sizes_mm["a last sample at a depth"] = clip.depth_mm[1], own.depth_mm[1]
     if clip.geometry:
         sizes_mm["a width"] = _width_mm(clip.geometry), _width_mm(own)
     for name, (stated_mm, site_mm) in sizes_mm.items():
-        if abs(stated_mm - site_mm) <= _SAME_EXTENT * site_mm or section.get("trust") == "site":
+        if abs(stated_mm - site_mm) <= SAME_EXTENT * site_mm or section.get("trust") == "site":
             continue
         if section.get("trust") == "file" and clip.geometry:
             return {"geometry": clip.geometry}
@@ -160,12 +159,6 @@ def _geometry(path: Path, clip: Clip, section: dict[str, Any]) -> dict[str, Any]
             f'If the file is right, {remedy} in [rf] in the site file. If not, add `trust = "site"`.'
         )
     return {}
-
-
-def _length_mm(geometry: Geometry) -> float:
-    """The length of a line."""
-    near, far = geometry.depth_mm if isinstance(geometry, Linear) else geometry.radius_mm
-    return far - near
 
 
 def _width_mm(geometry: Geometry) -> float:

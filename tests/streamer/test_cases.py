@@ -133,6 +133,33 @@ def test_a_stray_first_frame_does_not_claim_the_geometry(stray):
     assert room.scan(100).status == "ok"
 
 
+RF_STEP_MM = 40 / 1023
+
+
+@pytest.mark.parametrize(
+    ("spacing_mm", "site", "refused"),
+    [
+        ((1.25 * RF_STEP_MM, 0.3), {}, True),
+        ((RF_STEP_MM / 2, 0.1), {}, True),
+        ((2 * RF_STEP_MM, 0.3), {}, True),
+        ((1.25 * RF_STEP_MM, 0.3), {"trust": "site"}, False),
+        ((1.04 * RF_STEP_MM, 5.0), {}, False),
+        ((RF_STEP_MM, 0.3), {"samples": "iq_interleaved"}, False),
+        ((2 * RF_STEP_MM, 0.3), {"samples": "iq_interleaved"}, False),
+        ((0.07, 0.075), {}, False),  # the pixels of the B-mode
+        ((0.1, 0.3), {}, False),  # a dummy
+        ((RF_STEP_MM / 1000, 0.0003), {}, False),  # metres
+    ],
+)
+def test_rf_is_refused_only_if_its_own_sample_spacing_contradicts_the_geometry(spacing_mm, site, refused):
+    room = Room()
+    room.engine = Engine(settings(**site), {})
+    room.target()
+    grade = room.scan(1, spacing_mm=spacing_mm)
+    assert (grade.status == "bad_signal" and "40 mm lines" in grade.reason) == refused
+    assert room.health().devices["RF"].dropped == ({"geometry": 1} if refused else {})
+
+
 def test_a_zoom_that_keeps_the_size_shows_in_the_scanners_settings(room):
     assert room.scan(1, scanner_settings="depth 40").status == "ok"
     assert room.scan(110, scanner_settings="depth 60").status == "bad_signal"
