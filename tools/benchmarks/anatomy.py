@@ -34,7 +34,9 @@ _Trial = tuple[Lesion | None, Sequence[Suggestion] | None]
 def run(quick: bool) -> Iterator[Measurement]:
     yield from _cost(100 if quick else 400)
     yield from _accuracy("RF", "holds", [_hold(number) for number in range(30 if quick else 90)])
-    yield from _accuracy("Contrast", "boluses", [_bolus(number) for number in range(6 if quick else 24)])
+    # Every third patient is benign. False suggestions are rare, so they are counted in forty of those.
+    patients = range(6) if quick else (*range(24), *range(24, 120, 3))
+    yield from _accuracy("Contrast", "boluses", [_bolus(number) for number in patients])
 
 
 def _cost(frames: int) -> Iterator[Measurement]:
