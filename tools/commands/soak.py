@@ -1,15 +1,18 @@
 """`sonograde soak` runs the service through a simulated clinic day with faults, and checks it afterwards."""
 
-import statistics
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from sonograde.adapters.site import site_text
+from sonograde.models.rf.grading import BENIGN, CANCER
 from sonograde.tools.commands.number import Number
+from sonograde.tools.harness.soak.ageing import latency_beside_fresh_service
 from sonograde.tools.harness.soak.day import CASE_S, PROCEDURE, CaseReport, ClinicDay, GradeCounter
 from sonograde.tools.harness.soak.night import NIGHT_S
 from sonograde.tools.harness.soak.skipping_clock import SkippingService
@@ -60,14 +63,20 @@ def command(minutes: float, speed: float, hold: float, seed: int) -> None:
                 click.echo(_row(len(day.cases), case))
             case = day.play_case(speed)
             click.echo(_row(len(day.cases), case))
+            procedure = replace(PROCEDURE, hold_s=hold)
+            latencies_ms = latency_beside_fresh_service(service, viewer, procedure, Path(folder) / "fresh")
             crashed = [line for line in service.log if "Traceback" in line]
     hours, taken = len(day.cases) * CASE_S / 3600, (time.monotonic() - began) / 60
     click.echo(f"\n{len(day.cases)} cases, which fill {hours:g} hours of clinic, in {taken:.1f} minutes.")
     click.echo(f"Faults: {_listed(day.faults)}.")
+    for line in _disagreements(day.cases):
+        click.echo(line)
     verdicts = [
         *_frame_counts(viewer),
         *_continuity(day),
-        *_degradation(day.cases[1:]),  # the process that ended the first case had not seen all of it
+        _agreement(day.cases),
+        _latency(*latencies_ms),
+        *_growth(day.cases[1:]),  # the process that ended the first case had not seen all of it
         ("No exception was logged", not crashed),
     ]
     for words, good in verdicts:
@@ -79,7 +88,7 @@ def command(minutes: float, speed: float, hold: float, seed: int) -> None:
 def _row(number: int, case: CaseReport) -> str:
     recording = "checks" if case.recording_checks else "FAILS"
     return (
-        f"{number:4}{case.frames:8}{case.grades:8}{case.grade_median_ms:11.2f}{case.grade_p99_ms:8.2f}"
+        f"{number:4}{case.frames:8}{case.grades.total():8}{case.grade_median_ms:11.2f}{case.grade_p99_ms:8.2f}"
         f"{case.busy_mb:9.1f}{case.after_mb:10.1f}{case.threads:9}{case.handles:9}  {recording}"
     )
 
@@ -119,21 +128,37 @@ def _continuity(day: ClinicDay) -> Iterator[tuple[str, bool]]:
         f"Of {night.sent_s:.0f} s of noise and air, {night.recorded_s:.0f} s were recorded",
         night.recorded_s <= _MOST_NOISE_S,
     )
-    right = sum(case.right_grades for case in cases) / max(sum(case.grades for case in cases), 1)
-    yield f"{right:.1%} of the grades agree with the simulated truth", right >= _LEAST_RIGHT
 
 
-def _degradation(cases: list[CaseReport]) -> Iterator[tuple[str, bool]]:
-    """Check that memory, latency, threads and handles did not grow from case to case."""
-    first, last, third = cases[0], cases[-1], max(len(cases) // 3, 1)
+def _disagreements(cases: list[CaseReport]) -> Iterator[str]:
+    """Say in which cases each truth was given another grade, and for what share of its grades."""
+    for truth, grade in sorted({pair for case in cases for pair in case.grades if pair[0] != pair[1]}):
+        shares = [
+            f"{number} ({count / sum(n for pair, n in case.grades.items() if pair[0] == truth):.1%})"
+            for number, case in enumerate(cases, 1)
+            if (count := case.grades[truth, grade])
+        ]
+        total = sum(case.grades[truth, grade] for case in cases)
+        yield f"{truth} was graded as {grade} {total} times, in case {', '.join(shares)}."
+
+
+def _agreement(cases: list[CaseReport]) -> tuple[str, bool]:
+    """Check the share of right grades. A bare `cancer` on a cancerous target is neither right nor wrong."""
+    counts = sum((case.grades for case in cases), Counter[tuple[str, str]]())
+    decided = sum(count for (truth, grade), count in counts.items() if grade != CANCER or truth == BENIGN)
+    right = sum(count for (truth, grade), count in counts.items() if grade == truth) / max(decided, 1)
+    return f"{right:.1%} of the grades agree with the simulated truth", right >= _LEAST_RIGHT
+
+
+def _latency(aged_ms: float, fresh_ms: float) -> tuple[str, bool]:
+    words = f"Median latency after the day was {aged_ms:.2f} ms, beside {fresh_ms:.2f} for a fresh service"
+    return words, aged_ms <= 1.25 * fresh_ms
+
+
+def _growth(cases: list[CaseReport]) -> Iterator[tuple[str, bool]]:
+    """Check that memory, threads and handles did not grow from case to case."""
+    first, last = cases[0], cases[-1]
     change = max(case.after_mb for case in cases) / first.after_mb - 1
     yield f"Memory after a case was at most {change:.1%} over its level after the second", change <= 0.05
-    early, late = (
-        statistics.median(c.grade_median_ms for c in part) for part in (cases[:third], cases[-third:])
-    )
-    yield (
-        f"Median latency was {early:.2f} ms in the first third and {late:.2f} in the last",
-        late <= 1.25 * early,
-    )
     yield f"Threads went from {first.threads} to {last.threads}", last.threads <= first.threads
     yield f"Handles went from {first.handles} to {last.handles}", last.handles <= first.handles

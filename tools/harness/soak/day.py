@@ -52,9 +52,8 @@ class CaseReport:
     """What was counted and measured during one case."""
 
     frames: int
-    grades: int
-    """The number of grades whose status was `ok`."""
-    right_grades: int
+    grades: Counter[tuple[str, str]]
+    """The number of `ok` grades, by the simulated truth and the grade that was given."""
     cores: int
     """The number of cores in the service's findings after the last frame."""
     recordings: int
@@ -63,27 +62,27 @@ class CaseReport:
     busy_mb: float
     """The service's memory at the end of the case, which includes its rings."""
     after_mb: float
+    """Its memory once it has finished with the case."""
     threads: int
     handles: int
     recording_checks: bool
 
 
 class GradeCounter:
-    """Counts the `ok` grades that a viewer gets, and those that agree with the simulated truth.
-
-    A bare `cancer` on a cancerous target is neither right nor wrong, and is left out.
-    """
+    """Counts the `ok` grades that a viewer gets, by the simulated truth and the grade that was given."""
 
     def __init__(self) -> None:
-        self.ok = self.right = 0
-        self._truth = {spot.name: parse_pathology(spot.gleason).grade for spot in PROCEDURE.spots}
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._truth = {spot.name: str(parse_pathology(spot.gleason).grade) for spot in PROCEDURE.spots}
 
     def __call__(self, received: Received) -> None:
         if grade := received.fields.get("grade"):
-            truth = self._truth.get(received.fields["target"])
-            if grade != "cancer" or truth == "benign":
-                self.ok += 1
-                self.right += grade == truth
+            self._counts[self._truth.get(received.fields["target"], "no target"), grade] += 1
+
+    def take(self) -> Counter[tuple[str, str]]:
+        """Return the counts since the last call."""
+        counts, self._counts = self._counts, Counter()
+        return counts
 
 
 class ClinicDay:
@@ -111,7 +110,6 @@ class ClinicDay:
         """Play one case, killing the service `kills` times. With `then_night`, the scanner is left
         running."""
         number, viewer = len(self.cases) + 1, self._viewer
-        ok_before, right_before = self._grade_counter.ok, self._grade_counter.right
         url, events = self._service.frames_url(("zmq", "igtl")[number % 2]), self._events(number)
         seconds = replace(PROCEDURE, hold_s=self._hold_s).holds_end_s
         frames = 0
@@ -121,20 +119,20 @@ class ClinicDay:
         frames += self._play(url, events, speed)
         busy_mb, cores = _own_bytes(self._service.usage()) / 1e6, self._cores()
         latencies = viewer.latencies_ms("grade", "RF")
-        grades, right_grades = self._grade_counter.ok - ok_before, self._grade_counter.right - right_before
         recorded = list(self._recordings.glob("*.mcap"))
         if then_night:
             self.night = play_night(self._service, viewer, PROCEDURE, self._recordings, speed)
-        with open_sender(url) as sender:
-            sender.send(Mark(arrival=0, what="case"))
-        viewer.wait(lambda: False, 3)  # for the recording to be closed and synced, and peers' threads to end
+        self._next_case(url, 3)  # for the recording to be closed and synced, and peers' threads to end
+        recording_checks = all([*map(_check_and_delete, list(self._recordings.glob("*.mcap")))])
+        # The service returns its free memory once, a second into a case. A slow disk may still have held the
+        # last case's frames then, so memory is read after one more case, which is empty.
+        self._next_case(url, 1.5)
         viewer.forget_times()
         median_ms, p99_ms = median_and_p99(latencies)
         process = self._service.usage()
         report = CaseReport(
             frames=frames,
-            grades=grades,
-            right_grades=right_grades,
+            grades=self._grade_counter.take(),
             cores=len(cores),
             recordings=len(recorded),
             grade_median_ms=median_ms,
@@ -143,10 +141,15 @@ class ClinicDay:
             after_mb=_own_bytes(process) / 1e6,
             threads=process.num_threads(),
             handles=process.num_handles() if psutil.WINDOWS else process.num_fds(),
-            recording_checks=all([*map(_check_and_delete, list(self._recordings.glob("*.mcap")))]),
+            recording_checks=recording_checks,
         )
         self.cases.append(report)
         return report
+
+    def _next_case(self, url: str, wait_s: float) -> None:
+        with open_sender(url) as sender:
+            sender.send(Mark(arrival=0, what="case"))
+        self._viewer.wait(lambda: False, wait_s)
 
     def _play(self, url: str, events: Iterator[Event], speed: float) -> int:
         """Send the events among faulty peers. Returns the number of frames once the service has them all."""
