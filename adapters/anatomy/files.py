@@ -11,6 +11,7 @@ from pathlib import Path
 from sonograde.adapters.anatomy import points, surfaces
 from sonograde.adapters.anatomy.axes import Axes as Axes
 from sonograde.adapters.anatomy.axes import UnstatedAxesError as UnstatedAxesError
+from sonograde.adapters.links.igtl.commands import unique_names
 from sonograde.models.errors import InputError
 from sonograde.streamer.anatomy import CaseAnatomy
 from sonograde.streamer.events import Anatomy, Lesion, Target, Targets
@@ -118,7 +119,7 @@ def _read_surfaces(name: str, suffix: str, data: bytes, axes: Axes | None, gland
         else:
             lesion_name, mri = points.split_mri(label)
             lesions.append(Lesion(lesion_name, surface, mri))
-    names = points.own_names(lesion.name for lesion in lesions)
+    names = unique_names(lesion.name for lesion in lesions)
     renamed = (replace(lesion, name=name) for lesion, name in zip(lesions, names, strict=True))
     return Anatomy(arrival=0.0, gland=outlined, lesions=tuple(renamed))
 

@@ -11,7 +11,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from sonograde.adapters.anatomy.axes import Axes, to_ras
-from sonograde.adapters.links.igtl.commands import split_label
+from sonograde.adapters.links.igtl.commands import split_label, unique_names
 from sonograde.adapters.sheets.cells import Cells, number
 from sonograde.adapters.sheets.pathology import parse_mri
 from sonograde.adapters.sheets.table import decode_text, parse_table
@@ -77,7 +77,7 @@ def read_markups(name: str, data: bytes, axes: Axes | None) -> list[Target]:
             if not point.position or isinstance(point.position, str):
                 raise InputError(f"{name} gives no position for the point “{point.label:.40}”.")
             targets.append(_target(point.label, point.position, matrix))
-    return _with_own_names(targets)
+    return _with_unique_names(targets)
 
 
 def read_fcsv(name: str, data: bytes, axes: Axes | None) -> list[Target]:
@@ -100,7 +100,7 @@ def read_fcsv(name: str, data: bytes, axes: Axes | None) -> list[Target]:
                 targets.append(_row_target(name, cells, "label", ("x", "y", "z"), matrix))
     except csv.Error as error:
         raise InputError(f"{name}, line {reader.line_num}: {error}. Check its quotes.") from error
-    return _with_own_names(targets)
+    return _with_unique_names(targets)
 
 
 def read_target_table(name: str, data: bytes, axes: Axes | None) -> list[Target]:
@@ -126,7 +126,7 @@ def read_target_table(name: str, data: bytes, axes: Axes | None) -> list[Target]
         in_cells = [text for column in _AXES_COLUMNS if (text := cells.text(column))]
         stated = _POSITION_COLUMNS[position_columns] or (in_cells[0] if in_cells else None)
         targets.append(_row_target(name, cells, name_column, position_columns, to_ras(name, stated, axes)))
-    return _with_own_names(targets)
+    return _with_unique_names(targets)
 
 
 def _text(name: str, data: bytes) -> str:
@@ -174,16 +174,6 @@ def _target(label: str, position_mm: Sequence[float], matrix: Floats) -> Target:
     return Target(name, (x, y, z), mri)
 
 
-def own_names(names: Iterable[str]) -> list[str]:
-    """Tell empty and repeated names apart by their place in the list, as for a POINT list."""
-    taken: dict[str, None] = {}
-    for place, name in enumerate(names, 1):
-        while not name or name in taken:
-            name = f"{name} #{place}".strip()
-        taken[name] = None
-    return list(taken)
-
-
-def _with_own_names(targets: list[Target]) -> list[Target]:
-    names = own_names(target.name for target in targets)
+def _with_unique_names(targets: list[Target]) -> list[Target]:
+    names = unique_names(target.name for target in targets)
     return [replace(target, name=name) for target, name in zip(targets, names, strict=True)]

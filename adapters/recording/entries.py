@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from sonograde.models.folder import ModelFolder
 from sonograde.streamer import events, results
@@ -128,14 +128,9 @@ _VITAL = (
     Opening,
     NextCase,
     Closing,
-    events.Targets,
-    events.TargetEdit,
-    events.Anatomy,
-    events.CaseLabel,
-    events.Mark,
+    *get_args(events.Command),
     events.ModelChange,
     events.SizeSeen,
-    events.CoreEdit,
     events.CaseNumber,
     events.Resume,
     results.Scene,

@@ -12,21 +12,7 @@ from dataclasses import dataclass
 
 from sonograde.adapters.recording.batches import size_of
 from sonograde.adapters.recording.entries import Entry, Gap
-from sonograde.streamer.events import (
-    Anatomy,
-    CaseLabel,
-    CoreEdit,
-    Drop,
-    End,
-    Event,
-    Frame,
-    Mark,
-    ModelChange,
-    Pose,
-    Target,
-    TargetEdit,
-    Targets,
-)
+from sonograde.streamer.events import Command, Drop, End, Event, Frame, ModelChange, Pose, Target, Targets
 from sonograde.streamer.method import Method
 from sonograde.streamer.results import Result, Scene
 
@@ -147,7 +133,7 @@ class NoTissuePause:
             return event.arrival - previous > _STREAMING_S
         if isinstance(event, Drop):
             return any(isinstance(result, Scene) for result in results)
-        return isinstance(event, Mark | CoreEdit | TargetEdit | Anatomy | CaseLabel | ModelChange | End)
+        return isinstance(event, Command | ModelChange | End)
 
     def _forget_oldest(self) -> None:
         held_s, size, entries = self._held.popleft()

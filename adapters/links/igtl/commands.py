@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sonograde.adapters.links.control import parse_control
@@ -20,21 +20,24 @@ _USAGE = (
 
 
 def targets_from_points(markers: Sequence[Marker], arrival: float) -> Command:
-    """Turn a POINT list into targets. A label such as `T1 MRI high`, or a group, gives the MRI level.
-
-    Viewers allow empty and repeated labels, so those are told apart by their place in the list.
-    """
+    """Turn a POINT list into targets. A label such as `T1 MRI high`, or a group, gives the MRI level."""
+    labels = [split_label(marker.label) for marker in markers]
     targets: list[dict[str, Any]] = []
-    taken = {""}
-    for number, marker in enumerate(markers, 1):
-        name, mri = split_label(marker.label)
+    for marker, (_, mri), name in zip(markers, labels, unique_names(name for name, _ in labels), strict=True):
         if not mri and (in_group := _GROUP_WITH_MRI.fullmatch(marker.group)):
             mri = in_group["mri"].lower()
-        if name in taken:
-            name = f"{name} #{number}".strip()
-        taken.add(name)
         targets.append({"name": name, "position_mm": marker.position_mm, "mri": mri})
     return parse_control({"type": "targets", "targets": targets}, arrival)
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    """Tell empty and repeated names, which viewers allow, apart by their place in the list."""
+    taken: dict[str, None] = {}
+    for place, name in enumerate(names, 1):
+        while not name or name in taken:
+            name = f"{name} #{place}".strip()
+        taken[name] = None
+    return list(taken)
 
 
 def split_label(label: str) -> tuple[str, str | None]:
