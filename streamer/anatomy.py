@@ -57,7 +57,7 @@ class RegisteredAnatomy:
         )
 
 
-NO_ANATOMY = RegisteredAnatomy(None, (), np.eye(4))
+_NO_ANATOMY = RegisteredAnatomy(None, (), np.eye(4))
 
 
 class CaseAnatomy:
@@ -78,7 +78,7 @@ class CaseAnatomy:
 
     def apply(self, event: Anatomy) -> None:
         """Take new surfaces, or raise RefusedError and change nothing."""
-        check_anatomy(event)
+        _check_anatomy(event)
         new = {checksum(lesion.surface): lesion.surface for lesion in event.lesions}
         names = {lesion.name for lesion in event.lesions}
         staying = [state.lesion for state in self._targets.lesions if state.given.name not in names]
@@ -115,7 +115,7 @@ class CaseAnatomy:
     def registered(self) -> RegisteredAnatomy:
         """Return the surfaces with their transform, and each lesion under its target's present name."""
         to_world = self._targets.to_world
-        return NO_ANATOMY if to_world is None or not self._surfaces else self.placed_by(to_world)
+        return _NO_ANATOMY if to_world is None or not self._surfaces else self.placed_by(to_world)
 
     def placed_by(self, to_world: Floats) -> RegisteredAnatomy:
         """Return the surfaces with another transform, such as a registration that has since gone stale."""
@@ -169,7 +169,7 @@ class CaseAnatomy:
         )
 
 
-def check_anatomy(event: Anatomy) -> None:
+def _check_anatomy(event: Anatomy) -> None:
     """Raise RefusedError unless every surface can be used."""
     if len(event.lesions) > MAX_TARGETS:
         raise RefusedError(f"{len(event.lesions)} lesions are over the limit of {MAX_TARGETS} targets")

@@ -58,7 +58,7 @@ RF = Method(
         MapSpec("rf.class"),
     ),
     warm=_warm_rf,
-    memory=_rf_look_back,
+    look_back=_rf_look_back,
     low_latency=True,
     recorded_map_interval_s=0.5,
 )
@@ -96,7 +96,7 @@ CONTRAST = Method(
         *(MapSpec(f"dce.{name}", unit) for name, unit in UNITS.items()),
     ),
     warm=_warm_contrast,
-    memory=lambda settings: (180.0, 0),  # a reading depends on a bolus and the baseline before it
+    look_back=lambda settings: (180.0, 0),  # a reading depends on a bolus and the baseline before it
     repeatable=False,  # an injection, unlike a hold, cannot simply be tried again
     baseline_s=22.0,  # finding a bolus takes up to 20 s of frames
 )

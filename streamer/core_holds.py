@@ -16,7 +16,7 @@ from typing import NamedTuple
 from sonograde.streamer.events import Mark
 from sonograde.streamer.results import Grade, Needle, PlacedTarget, Status
 
-_REACH_S = 120.0
+_OLDEST_MARK_S = 120.0
 """How late a mark that gives its `time` may be."""
 _EVERY_FRAME_S = 10.0
 """Further back than this, only a reading a second and the last of each hold are kept."""
@@ -36,9 +36,10 @@ _FROZEN_S = 30.0
 _CLOCK_STEP_S = 60.0
 """The scanner's clock has stepped if it gains this much on the arrival times from one frame to the next."""
 _ROUNDING_S = 1e-6
+"""Times that differ by less than this are the same."""
 
 _NO_FRAMES = "No RF frame had shown this target when the needle fired."
-_TOO_LATE = f"The mark came over {_REACH_S:.0f} s after the time that it gives."
+_TOO_LATE = f"The mark came over {_OLDEST_MARK_S:.0f} s after the time that it gives."
 _SHARED = "The hold began before the core before this one. Each core needs a hold of its own."
 
 
@@ -129,7 +130,7 @@ class HoldLog:
             old, following = recent.popleft(), recent[0]
             if int(old.at_s) != int(following.at_s) or is_full(old.grade) != is_full(following.grade):
                 older.append(old)
-        while older and self._now_s - older[0].at_s > _REACH_S + _FROZEN_S:
+        while older and self._now_s - older[0].at_s > _OLDEST_MARK_S + _FROZEN_S:
             older.popleft()
         return self._note_firing(grade.firing_time)
 
@@ -161,7 +162,7 @@ class HoldLog:
 
     def shown_at(self, target: PlacedTarget, firing: Firing, others: Iterable[Firing]) -> ShownAtFiring:
         """Return the hold that stands for a core at this target and this firing, or why none does."""
-        if self._now_s - firing.at_s > _REACH_S:
+        if self._now_s - firing.at_s > _OLDEST_MARK_S:
             return ShownAtFiring(target, "no_signal", _TOO_LATE)
         kept = (*self._older.get(target.id, ()), *self._recent.get(target.id, ()))
         newest_first = [each for each in reversed(kept) if each.at_s <= firing.at_s + _ROUNDING_S]

@@ -96,7 +96,7 @@ class _MarkedCore:
     shown: dict[int, ShownAtFiring] = field(default_factory=dict)
     """What every target showed at the firing, by its id, in case the mark is moved."""
     boluses: float = math.inf
-    """How many boluses had been measured when it was marked."""
+    """How many boluses had been measured when it was marked. After a restart, all count as earlier."""
     others: dict[int, dict[str, Reading]] = field(default_factory=dict)
     """What the further methods showed at the mark, by the target's id."""
 

@@ -53,7 +53,7 @@ class Method:
     maps: tuple[MapSpec, ...]
     warm: Callable[[Any, Any], None] = lambda settings, model: None
     """Compiles or loads every kernel before the service starts, so that no frame waits for one."""
-    memory: Callable[[Any], tuple[float, int]] = lambda settings: (0.0, 1)
+    look_back: Callable[[Any], tuple[float, int]] = lambda settings: (0.0, 1)
     """Gives, from the settings, the seconds and the number of frames that a result reaches back over. The
     replay check cannot verify a result until both have passed since a gap in the recording."""
     repeatable: bool = True

@@ -25,14 +25,14 @@ _RETURNS_IN_A_CLASH = 3
 _RENAME = "Give each its own name, or stop one."
 
 
-class _Turns:
-    """Follows which connection a name comes by."""
+class _LinkOrder:
+    """Follows the order of the links that one name comes by, to notice two that alternate."""
 
     def __init__(self) -> None:
         self._heard: dict[str, float] = {}
         self._link: str | None = None
 
-    def interrupter(self, link: str, arrival: float) -> str | None:
+    def link_in_between(self, link: str, arrival: float) -> str | None:
         """Note a message. If another link used the name since this one last did, return that link."""
         before, self._link = self._link, link
         if before != link:
@@ -46,16 +46,16 @@ class FrameSenders:
     """Watches the frames of one device name."""
 
     def __init__(self) -> None:
-        self._turns = _Turns()
+        self._link_order = _LinkOrder()
         self._last: Frame | None = None
         self._clash = -math.inf, ""
 
     def clash(self, frame: Frame) -> str | None:
         """Take a frame, and describe the clash if its name is in use on two links."""
         last, self._last = self._last, frame
-        other = self._turns.interrupter(frame.link, frame.arrival)
+        other = self._link_order.link_in_between(frame.link, frame.arrival)
         if last and last.link != frame.link and _is_copy(frame, last):
-            self._turns = _Turns()
+            self._link_order = _LinkOrder()
         elif other is not None:
             links = _both(frame.link, other)
             self._clash = frame.arrival, f"Two links send frames named {frame.device!r}: {links}. {_RENAME}"
@@ -67,11 +67,12 @@ class PoseSenders:
     """Watches the poses of one name."""
 
     def __init__(self) -> None:
-        self._turns = _Turns()
+        self._link_order = _LinkOrder()
         self._paths: dict[str, _Path] = {}
         self._clash = -math.inf, ""
 
     def add(self, pose: Pose) -> None:
+        """Take a pose, and note any clash that it shows."""
         if not (pose.valid and np.isfinite(pose.matrix).all()):
             return
         if pose.link not in self._paths:
@@ -85,7 +86,7 @@ class PoseSenders:
         if path.jumps_back_and_forth(pose):
             words = f"Two different poses take turns under the name {pose.device!r}. {_RENAME}"
             self._clash = pose.arrival, f"{words} OpenIGTLink's header keeps only a name's first 20 bytes."
-        other = self._turns.interrupter(pose.link, pose.arrival)
+        other = self._link_order.link_in_between(pose.link, pose.arrival)
         if other is not None and other in self._paths and not path.follows(self._paths[other]):
             words = f"Two links send different poses named {pose.device!r}: {_both(pose.link, other)}."
             self._clash = pose.arrival, f"{words} {_RENAME}"

@@ -286,6 +286,7 @@ class TargetList:
         return known
 
     def _is_at(self, state: TargetState, target: Target) -> bool:
+        """Whether a known target lies within MOVED_MM of a listed one."""
         if state.listed:
             return not _apart(state.given, target)
         position = self._in_world(target.position_mm)
@@ -317,6 +318,7 @@ class TargetList:
         return self._last_id
 
     def _change(self, states: list[TargetState]) -> None:
+        """Make these the targets, and place them."""
         self.revision += states != self._states
         self._states = states
         self._place()

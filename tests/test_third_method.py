@@ -112,7 +112,7 @@ ECHO = Method(
     new_stream=EchoStream,
     reading=Echo,
     maps=(MapSpec("echo.level", "grey level", (0, 255)),),
-    memory=lambda settings: (0, FRAMES),
+    look_back=lambda settings: (0, FRAMES),
 )
 WITH_ECHO = (*METHODS, ECHO)
 

@@ -28,6 +28,8 @@ from sonograde.adapters.recording.unclosed import Unclosed
 
 
 class CaseFile:
+    """One case's recording while it is being written. Only the writer's thread uses it."""
+
     def __init__(self, folder: Path, opening: Opening, unclosed: Unclosed | None = None) -> None:
         """Begin a new file in `folder`, or continue the `unclosed` one."""
         self._opening = opening

@@ -1,7 +1,7 @@
 """Pairs recorded results with replayed ones, and judges which differences a gap could explain.
 
 A replay cannot give the same result where the recording lacks frames that the service had. Such results count
-as unverifiable, and not as different, for as long as their method's `memory` reaches back to the gap.
+as unverifiable, and not as different, for as long as their method's `look_back` reaches the gap.
 """
 
 import math
@@ -17,7 +17,7 @@ from sonograde.streamer.method import Method
 from sonograde.streamer.results import Findings, Guide, Key, Map, Overlay, Reading, Result
 from sonograde.streamer.settings import StreamSettings
 
-_REMEMBERED = ("last", "pre_core", "flags")
+_CASE_LONG_FIELDS = ("last", "pre_core", "flags")
 """These fields may stem from any time in the case."""
 _MAPS_IN_FLIGHT = 8
 """Replayed maps wait for their recorded ones for at most this many refreshes."""
@@ -68,9 +68,9 @@ class _GapEffect:
         self.method, self.device = method, settings.device
         self.had_gap = False
         self.may_persist = False
-        """A gap may explain a difference even beyond the method's memory: a hold keeps its resampling phase
-        until it starts again, and a contrast reading is kept for the rest of the case."""
-        self._memory = method.memory(settings)
+        """A gap may explain a difference even beyond the method's look-back: a hold keeps its resampling
+        phase until it starts again, and a contrast reading is kept for the rest of the case."""
+        self._look_back = method.look_back(settings)
         self._left_s, self._left_frames = 0.0, 0
         self._previous: Frame | None = None
 
@@ -81,7 +81,7 @@ class _GapEffect:
 
     def gap_came(self) -> None:
         self.had_gap, self.may_persist, self._previous = True, True, None
-        self._left_s, self._left_frames = self._memory
+        self._left_s, self._left_frames = self._look_back
 
     def reading_came(self, reading: Reading) -> None:
         """A measurement that starts again owes nothing to an earlier gap."""
@@ -221,7 +221,7 @@ class Comparison:
             return True
         if touches_gap:
             return False
-        if difference.field in _REMEMBERED or isinstance(result, Findings):
+        if difference.field in _CASE_LONG_FIELDS or isinstance(result, Findings):
             return not any(effect.had_gap for effect in self._effects.values())
         effect = self._effect_on(result)
         return not (effect and effect.may_persist)

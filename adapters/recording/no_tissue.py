@@ -60,7 +60,7 @@ class NoTissuePause:
         self._last_registration: tuple[Entry, ...] | None = None
 
     def must_record(self, event: Event, results: Sequence[Result], no_tissue: bool) -> bool:
-        """Follow an event, and say whether to record it now. `no_tissue` is the engine's word on a frame."""
+        """Follow an event, and say whether to record it now. `no_tissue` is the engine's finding."""
         if self._arrival is not None:
             self._now_s += max(event.arrival - self._arrival, 0)
         self._arrival = event.arrival
@@ -81,7 +81,7 @@ class NoTissuePause:
             self._forget_oldest()
 
     def forget(self) -> None:
-        """Leave only the gap to be recorded."""
+        """Drop all that is held back, so that only a gap is recorded in its place."""
         while self._held:
             self._forget_oldest()
 
@@ -98,6 +98,7 @@ class NoTissuePause:
         return released
 
     def clear(self) -> None:
+        """Drop all that is held back, and leave no gap for it."""
         self._held.clear()
         self._held_bytes, self._forgotten, self._last_registration = 0, 0, None
 
