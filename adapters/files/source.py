@@ -167,6 +167,7 @@ def _events(clip: Clip, section: StreamSettings, times: Floats) -> Iterator[Even
             link=FILE_LINK,
             samples=samples,
             orientation=orientation,
+            picture_orientation=clip.orientation if is_rf and not orientation else None,
             scanner_settings=clip.scanner_settings[number] if clip.scanner_settings else "",
         )
 

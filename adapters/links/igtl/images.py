@@ -144,9 +144,10 @@ def image_content(pixels: Array, index_to_world: Floats | None) -> list[bytes | 
 
 def frame_metadata(frame: Frame) -> dict[str, str]:
     """Return as metadata what a plain IMAGE would lose of a frame. Default values are left out."""
+    letters = frame.orientation or frame.picture_orientation
     metadata = {
         _LAYOUT_KEY: _LAYOUT_NAMES[frame.samples] if frame.samples and frame.samples != "real" else "",
-        _ORIENTATION_KEY: frame.orientation if frame.orientation and frame.orientation != "FM" else "",
+        _ORIENTATION_KEY: letters if letters and letters != "FM" else "",
         "Zoom": frame.scanner_settings,
     }
     return {key: value for key, value in metadata.items() if value}

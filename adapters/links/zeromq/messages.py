@@ -44,6 +44,7 @@ class _Frame(_Timed):
     index: Annotated[int, Field(ge=0, lt=1 << 63)] | None = None
     samples: Layout | None = None
     orientation: Orientation | None = None
+    picture_orientation: Literal["MF", "MN", "UF", "UN"] | None = None
     matrix: _Matrix | None = None
     scanner_settings: Annotated[str, Field(max_length=1000)] = ""
 
@@ -123,6 +124,7 @@ def _read_frame(header: _Frame, raw: memoryview, arrival: float, link: str) -> F
         index=header.index,
         samples=samples,
         orientation=header.orientation,
+        picture_orientation=header.picture_orientation,
         matrix=matrix,
         spacing_mm=stated_spacing(spacing_of(matrix)),
         scanner_settings=header.scanner_settings,
@@ -159,6 +161,7 @@ def parts_for_event(event: Event) -> list[Part]:
         "index": event.index,
         "samples": event.samples,
         "orientation": event.orientation,
+        "picture_orientation": event.picture_orientation,
         "scanner_settings": event.scanner_settings or None,
     }
     return [_pack({key: value for key, value in header.items() if value is not None}), _raw(event.pixels)]

@@ -121,6 +121,8 @@ def test_rf_with_a_pictures_letters_needs_the_sites_orientation(tmp_path, shape)
     with pytest.raises(InputError, match=r"orientation MF.*`orientation`"):
         open_source(path)
     assert open_source(path, site(rf={"orientation": "NU"})).site.rf.orientation == "NU"
+    replayed = next(each for each in open_source(path, calibrated=False).events() if isinstance(each, Frame))
+    assert (replayed.orientation, replayed.picture_orientation) == (None, "MF")
 
 
 def test_a_picture_stored_upside_down_is_flipped_and_keeps_its_spacing(tmp_path):

@@ -60,6 +60,13 @@ def test_frames_and_poses_keep_what_they_state(open_rig):
 
 
 @both_links
+def test_rf_keeps_a_pictures_letters_so_that_the_service_can_refuse_it(open_rig):
+    sent = Frame(arrival=0, device="RF", time=1, pixels=np.zeros((4, 6), np.int16), picture_orientation="MF")
+    (frame,) = through(open_rig, sent)
+    assert (frame.orientation, frame.picture_orientation) == (None, "MF")
+
+
+@both_links
 def test_leaving_straight_after_a_burst_loses_no_frame(open_rig):
     pixels = np.zeros((512, 1024), np.uint8)
     frames = [Frame(arrival=0, device="RF", time=time, pixels=pixels) for time in range(1, 61)]
