@@ -8,7 +8,6 @@ on two edges or on none, and the cuts of a closed surface always join into loops
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from sonograde.models.arrays import Bools, Floats, Ints
 
@@ -111,17 +110,6 @@ def inside_pixels(surface: Surface, index_to_world: Floats, shape: tuple[int, ..
         crossings = np.bincount(row * (columns + 1) + first_column, minlength=rows * (columns + 1))
         pixels[:] = crossings.reshape(rows, -1)[:, :-1].cumsum(axis=1) & 1
     return inside.reshape(shape)
-
-
-def contains(surface: Surface, points_mm: ArrayLike) -> Bools:
-    """Return which of a few points, (..., 3), lie inside the surface. For a grid, use `inside_pixels`."""
-    points = np.asarray(points_mm, dtype=float)
-    inside = []
-    for point in points.reshape(-1, 3):
-        to_world = np.eye(4)
-        to_world[:3, 3] = point
-        inside.append(inside_pixels(surface, to_world, (1, 1)).item())
-    return np.array(inside, bool).reshape(points.shape[:-1])
 
 
 def _tetrahedra(surface: Surface) -> tuple[Floats, Floats]:

@@ -5,7 +5,6 @@ import trimesh
 from sonograde.models.anatomy import (
     Surface,
     centroid_mm,
-    contains,
     inside_pixels,
     is_closed,
     outlines,
@@ -34,7 +33,8 @@ def test_a_ring_through_its_own_vertices_has_two_outlines_and_a_hole():
     torus = trimesh.creation.torus(10, 3)
     ring = Surface(torus.vertices.round(9), np.array(torus.faces))
     assert len(outlines(ring, np.eye(4))) == 2
-    assert contains(ring, [(0, 0, 0), (10, 0, 0), (0, -12, 0), (14, 0, 0)]).tolist() == [0, 1, 1, 0]
+    inside = inside_pixels(ring, rigid((0, 0, 0), (0, -12, 0)), (13, 15))
+    assert inside[[12, 12, 0, 12], [0, 10, 0, 14]].tolist() == [0, 1, 1, 0]
 
 
 @pytest.mark.parametrize("shape", [(30, 22), (9, 30, 22)])
