@@ -67,9 +67,8 @@ def compound(maps: Iterable[tuple[Floats, Floats]], bounds: Sequence[Floats]) ->
     for pixels, pixel_to_world in maps:
         voxel_to_pixel = np.linalg.inv(pixel_to_world) @ index_to_world
         z, y, x = _slab_voxels(total.shape, voxel_to_pixel[2])
-        columns, rows = np.floor(voxel_to_pixel[:2, :3] @ (x, y, z) + voxel_to_pixel[:2, 3:] + 0.5).astype(
-            int
-        )
+        places = voxel_to_pixel[:2, :3] @ (x, y, z) + voxel_to_pixel[:2, 3:]
+        columns, rows = np.floor(places + 0.5).astype(int)
         inside = (rows >= 0) & (rows < pixels.shape[0]) & (columns >= 0) & (columns < pixels.shape[1])
         values = pixels[rows[inside], columns[inside]]
         voxels = z[inside], y[inside], x[inside]
@@ -83,7 +82,6 @@ def compound(maps: Iterable[tuple[Floats, Floats]], bounds: Sequence[Floats]) ->
 def _slab_voxels(shape: tuple[int, ...], plane: Floats) -> tuple[Ints, ...]:
     """Return z, y and x of the voxels in a slab. `plane` takes (x, y, z, 1) to the distance from it."""
     z, y, x = np.ogrid[: shape[0], : shape[1], : shape[2]]
-    distance_mm = (plane[0] * x + plane[1] * y + plane[3]).astype(np.float32) + (plane[2] * z).astype(
-        np.float32
-    )
+    within_slice_mm = (plane[0] * x + plane[1] * y + plane[3]).astype(np.float32)
+    distance_mm = within_slice_mm + (plane[2] * z).astype(np.float32)
     return np.nonzero((distance_mm >= -SLAB_MM / 2) & (distance_mm < SLAB_MM / 2))

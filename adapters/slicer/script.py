@@ -28,13 +28,13 @@ PICTURE_UNDER = {"SonogradeRF": "SonogradeBMode", "SonogradeDCE": "SonogradeCont
 POINT_LISTS = ("SonogradeTargets", "SonogradeSuggested")
 _RAMP = ((30, 125, 235), (190, 190, 185), (255, 110, 30))
 """The console's colours for a probability of 0, 0.5 and 1."""
-_OURS = "Sonograde.MadeByScript"
+_MADE_BY_SCRIPT = "Sonograde.MadeByScript"
 _CONNECTOR = "vtkMRMLIGTLConnectorNode"
 _SILENT = "NO RESULTS: the service is not connected, or has gone silent."
 
 
 class SonogradeScene:
-    """Keeps the service's nodes in a scene true, and sends it the targets, the registration and commands."""
+    """Keeps the service's nodes up to date, and sends it the targets, the registration and commands."""
 
     def __init__(
         self,
@@ -53,9 +53,13 @@ class SonogradeScene:
 
     @property
     def is_live(self) -> bool:
-        """Whether the service is connected, and has spoken lately."""
+        """Whether the service is connected, and has sent its results within `SILENCE_S`."""
         connected = self._connector.GetState() == self._connector.StateConnected
-        return connected and self._heard is not None and self._clock() - self._heard < SILENCE_S
+        return (
+            connected
+            and self._last_message_s is not None
+            and self._clock() - self._last_message_s < SILENCE_S
+        )
 
     def poll(self) -> None:
         """Bring the scene and the service up to date. Call this several times a second."""
@@ -137,7 +141,7 @@ class SonogradeScene:
         """Make the nodes before their messages come. The connector fills the node of a device's name."""
         self._connector = self._connect()
         self._nodes: dict[str, Any] = {}
-        self._heard: float | None = None
+        self._last_message_s: float | None = None
         self._view = None
         self.choose_targets(None)
         for name in PICTURE_UNDER.values():
@@ -168,12 +172,12 @@ class SonogradeScene:
         found = (
             node
             for node in map(self._scene.GetNthNode, range(self._scene.GetNumberOfNodes()))
-            if node.IsA(kind) and node.GetName() == name and (adopt or node.GetAttribute(_OURS))
+            if node.IsA(kind) and node.GetName() == name and (adopt or node.GetAttribute(_MADE_BY_SCRIPT))
         )
         node = next(found, None)
         if node is None:
             node = self._scene.AddNewNodeByClass(kind, name)
-        node.SetAttribute(_OURS, "true")
+        node.SetAttribute(_MADE_BY_SCRIPT, "true")
         node.SetSaveWithScene(False)
         self._nodes[name] = node
         return node
@@ -211,7 +215,7 @@ class SonogradeScene:
     def _note_state(self, state: Any, _event: str) -> None:
         """The connector marks the node as modified for every message, even one that repeats the last."""
         if state.GetText():
-            self._heard = self._clock()
+            self._last_message_s = self._clock()
 
     def _results(self) -> list[dict[str, Any]]:
         text = self._nodes["Sonograde"].GetText()
@@ -358,17 +362,18 @@ class SonogradePanel:
         form.addRow(self._status)
         form.addRow("Point list", self._lists)
         form.addRow(buttons({"Send again": room.send_again, "Next patient": self._next_patient}))
-        form.addRow(
-            "Red view", buttons({"RF": self._shower("SonogradeRF"), "Contrast": self._shower("SonogradeDCE")})
-        )
+        views = {"RF": self._show_action("SonogradeRF"), "Contrast": self._show_action("SonogradeDCE")}
+        form.addRow("Red view", buttons(views))
         form.addRow("Target", self._target)
-        cores = {"Core taken": self._sender("core {}"), "Move last core here": self._sender("move {}")}
+        cores = {
+            "Core taken": self._command_action("core {}"),
+            "Move last core here": self._command_action("move {}"),
+        }
         form.addRow(buttons(cores))
         levels = ("none", "low", "intermediate", "high")
-        form.addRow("MRI", buttons({level: self._sender("mri {} " + level) for level in levels}))
-        form.addRow(
-            buttons({"Contrast injected": self._sender("bolus"), "Undo last core": self._sender("undo")})
-        )
+        form.addRow("MRI", buttons({level: self._command_action("mri {} " + level) for level in levels}))
+        bolus, undo = self._command_action("bolus"), self._command_action("undo")
+        form.addRow(buttons({"Contrast injected": bolus, "Undo last core": undo}))
         self._dock = qt.QDockWidget("Sonograde")
         self._dock.setObjectName("SonogradePanel")
         self._dock.setWidget(body)
@@ -396,7 +401,7 @@ class SonogradePanel:
             self._target.addItems(names)
             self._target.setCurrentIndex(names.index(chosen) if chosen in names else -1)
 
-    def _sender(self, template: str) -> Callable[[], None]:
+    def _command_action(self, template: str) -> Callable[[], None]:
         """Return a button's action. `{}` in the command stands for the chosen target."""
 
         def send() -> None:
@@ -407,7 +412,7 @@ class SonogradePanel:
 
         return send
 
-    def _shower(self, overlay: str) -> Callable[[], None]:
+    def _show_action(self, overlay: str) -> Callable[[], None]:
         def show() -> None:
             red = slicer.app.layoutManager().sliceWidget("Red")
             self._room.show(overlay, red.mrmlSliceCompositeNode(), red.mrmlSliceNode())

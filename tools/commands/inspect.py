@@ -93,10 +93,6 @@ def _inline(value: Any) -> str:
         return ", ".join(f"{name} {_inline(part)}" for name, part in value.items())
     if isinstance(value, list):
         return f"[{', '.join(map(_inline, value))}]"
-    return (
-        f"{value:.6g}"
-        if isinstance(value, float)
-        else json.dumps(value)
-        if isinstance(value, bool)
-        else str(value)
-    )
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return json.dumps(value) if isinstance(value, bool) else str(value)

@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from sonograde.adapters.sheets.cells import Root
-from sonograde.adapters.site import PHANTOM, load_site
+from sonograde.adapters.site import PHANTOM
 from sonograde.models.errors import InputError
 from sonograde.models.folder import PHANTOM_MODELS, Kind, read_folder
-from sonograde.tools.commands.options import CACHE, sheet_options, worker_options
+from sonograde.tools.commands.options import CACHE, load_site_with, sheet_options, worker_options
 from sonograde.tools.measure.tables import ROWS, check_folder, write_measurements
 from sonograde.tools.training.study import Study
 from sonograde.tools.training.workers import workers
@@ -43,9 +43,7 @@ def command(
     """
     from sonograde.tools.measure import dce, rf
 
-    settings = load_site(site)
-    if kind not in settings.streams:
-        raise InputError(f"{site} has no [{kind}] section. Add one that describes the scanner's frames.")
+    settings = load_site_with(kind, site)
     model_path = PHANTOM_MODELS / kind if model == PHANTOM else model or settings.streams[kind].model
     folder = read_folder(Path(model_path), kind) if model_path else None
     settings = settings.model_copy(update={"scanner": settings.scanner or "unnamed"})

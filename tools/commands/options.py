@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from sonograde.adapters.sheets.cells import Root, parse_root
-from sonograde.adapters.site import load_site
+from sonograde.adapters.site import Site, load_site
 from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
@@ -119,6 +119,14 @@ dce_options = _together(
 """The contrast training options. Those that the user gives reach the command as the dictionary `choices`."""
 
 
+def load_site_with(kind: Kind, path: Path) -> Site:
+    """Read a site file that must have this method's section."""
+    site = load_site(path)
+    if kind not in site.streams:
+        raise InputError(f"{path} has no [{kind}] section. Add one that describes the scanner's frames.")
+    return site
+
+
 @contextmanager
 def open_study(
     kind: Kind,
@@ -131,8 +139,6 @@ def open_study(
     scheduler: str | None,
 ) -> Iterator[Study]:
     """Load the site and yield the study, inside a context in which tasks run in parallel."""
-    study = Study(sheet, load_site(site), cache or sheet.parent / CACHE, seed, roots)
-    if getattr(study.site, kind) is None:
-        raise InputError(f"{site} has no [{kind}] section. Add one that describes the scanner's frames.")
+    study = Study(sheet, load_site_with(kind, site), cache or sheet.parent / CACHE, seed, roots)
     with workers(scheduler, jobs):
         yield study

@@ -13,7 +13,7 @@ from sonograde.adapters.links.zeromq.messages import parts_for_event, read_resul
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Event
 
-_SEND_TIMEOUT_MS = round(2000 * CLIENT_TIMEOUT_S)
+_SEND_TIMEOUT_MS = round(1000 * 2 * CLIENT_TIMEOUT_S)
 
 
 def connect(kind: int, address: Address, keys: Path | None, timeout_s: float) -> Socket:
@@ -51,6 +51,8 @@ def disconnect(socket: Socket, linger_ms: int = 0) -> None:
 
 
 class ZmqSender:
+    """Sends events to the service's `frames` port, as a scanner, tracker or viewer would."""
+
     def __init__(self, address: Address, keys: Path | None = None) -> None:
         self._socket = connect(zmq.PUSH, address, keys, CLIENT_TIMEOUT_S)
         self._socket.sndtimeo = self._linger_ms = _SEND_TIMEOUT_MS
@@ -72,6 +74,8 @@ class ZmqSender:
 
 
 class ZmqReceiver(Receiver):
+    """Subscribes to every result on the service's `results` port."""
+
     def __init__(
         self, address: Address, keys: Path | None = None, timeout_s: float = CLIENT_TIMEOUT_S
     ) -> None:

@@ -14,7 +14,7 @@ from sonograde.adapters.links.zeromq.messages import event_from
 from sonograde.adapters.links.zeromq.port import WATCH_S, Port
 from sonograde.adapters.links.zeromq.publisher import Publisher
 from sonograde.adapters.links.zeromq.settings import ZmqSettings
-from sonograde.adapters.links.zeromq.zmtp import MAX_MESSAGE_BYTES, ZmtpPullPort
+from sonograde.adapters.links.zeromq.zmtp import MAX_MULTIPART_BYTES, ZmtpPullPort
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Event
 from sonograde.streamer.limits import MAX_FRAME_BYTES
@@ -50,6 +50,8 @@ def receive_event(socket: Socket, link: str) -> tuple[Event, int]:
 
 
 class ZmqLink:
+    """Opens the ports that the settings name. libzmq reads frames with CURVE, and `zmtp.py` without."""
+
     def __init__(self, settings: ZmqSettings, submit: Callable[[Event], None], state: State) -> None:
         self._submit = submit
         self._context: zmq.Context[Socket] = zmq.Context()
@@ -60,7 +62,7 @@ class ZmqLink:
         try:
             access = AccessControl(self._context, settings)
             if settings.frames and settings.secret_key:
-                port = Port(settings.frames, f"{MAX_FRAME_BYTES >> 20} MiB", MAX_MESSAGE_BYTES, submit)
+                port = Port(settings.frames, f"{MAX_FRAME_BYTES >> 20} MiB", MAX_MULTIPART_BYTES, submit)
                 frames = pull_socket(self._context), port
                 access.open(*frames)
             elif settings.frames:

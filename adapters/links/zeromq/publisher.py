@@ -24,7 +24,7 @@ _BACKLOG = 4096
 """Results that may wait for our own thread. Beyond it, only the newest of each key is kept."""
 _FLUSH_MS = 250
 """How long the last results may take to leave when the socket closes."""
-_PATIENCE_MS = 100
+_SEND_TIMEOUT_MS = 100
 """How long a send waits for room before a subscriber counts as slow."""
 _MORE, _MORE_NOW = zmq.SNDMORE, zmq.SNDMORE | zmq.DONTWAIT
 
@@ -36,7 +36,7 @@ class Publisher:
         self.socket = context.socket(zmq.XPUB)
         self.socket.xpub_verbose = True  # report every subscription, not only a topic's first
         self.socket.xpub_nodrop = True  # or a full queue would go unnoticed
-        self.socket.sndhwm, self.socket.sndtimeo = _SUBSCRIBER_QUEUE, _PATIENCE_MS
+        self.socket.sndhwm, self.socket.sndtimeo = _SUBSCRIBER_QUEUE, _SEND_TIMEOUT_MS
         self.socket.maxmsgsize = 1024  # a subscriber sends only its handshake and topics
         self._port, self._state = port, state
         self._waiting: list[Result] = []

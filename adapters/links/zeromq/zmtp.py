@@ -25,7 +25,8 @@ from sonograde.streamer.limits import MAX_CLIENTS, MAX_FRAME_BYTES
 log = logging.getLogger(__name__)
 
 MAX_PARTS = 1024
-MAX_MESSAGE_BYTES = MAX_FRAME_BYTES * 3 // 2
+MAX_MULTIPART_BYTES = MAX_FRAME_BYTES * 3 // 2
+"""A sender is cut off if all the parts of one message come to more than this."""
 
 _MECHANISM = b"NULL".ljust(20, b"\0")
 _GREETING = b"\xff" + bytes(7) + b"\x01\x7f\x03\x01" + _MECHANISM + bytes(32)
@@ -70,7 +71,10 @@ class ZmtpPullPort:
 
     def _admit(self, connection: socket.socket) -> None:
         with self._lock:
-            if self._closed or len(self._senders) >= MAX_CLIENTS:
+            if self._closed:
+                connection.close()
+                return
+            if len(self._senders) >= MAX_CLIENTS:
                 connection.close()
                 self._drop("too_many_clients", f"a peer was refused: the limit is {MAX_CLIENTS} clients")
                 return
@@ -160,8 +164,8 @@ class _ZmtpConnection:
                 self._answer(self._read(size))
                 continue
             count, total = count + 1, total + size
-            if count > MAX_PARTS or total > MAX_MESSAGE_BYTES:
-                limits = f"{MAX_MESSAGE_BYTES >> 20} MiB or {MAX_PARTS} parts"
+            if count > MAX_PARTS or total > MAX_MULTIPART_BYTES:
+                limits = f"{MAX_MULTIPART_BYTES >> 20} MiB or {MAX_PARTS} parts"
                 raise RefusedMessage("too_large", f"a peer was cut off for a message over {limits}")
             parts[2:] = [self._read(size)]
             if not flags & _MORE:
