@@ -9,6 +9,7 @@ scikit-learn and scipy.stats are imported inside the functions, because `serve` 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -139,9 +140,14 @@ def bootstrap(
     if trials and value in (0, 1):
         least = 0.025 ** (1 / trials)
         return Estimate(value, least, 1.0) if value else Estimate(value, 0.0, 1 - least)
-    draws = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), _DRAWS)
-    low, high = np.nanpercentile(statistic(draws[:, patient]), [2.5, 97.5])
+    low, high = np.nanpercentile(statistic(_draws(len(names), seed)[:, patient]), [2.5, 97.5])
     return Estimate(value, float(low), float(high))
+
+
+@lru_cache(maxsize=4)
+def _draws(patients: int, seed: int) -> Ints:
+    """Return how often each patient is in each bootstrap sample. Most of a report's figures share these."""
+    return np.random.default_rng(seed).multinomial(patients, np.full(patients, 1 / patients), _DRAWS)
 
 
 def auc_estimate(

@@ -31,6 +31,8 @@ class Cohort:
     patients: Array
     series: Floats | None = None
     """(cores, 20, 100) float32: each ROI's own displacement in µm, for a network that takes it."""
+    latent: Floats | None = None
+    """(cores, 20, K) float32: the features that a researcher's network gives each known ROI."""
 
     def __len__(self) -> int:
         return len(self.isup)
@@ -49,15 +51,16 @@ class Cohort:
 
     def known_rois(self) -> tuple[Floats, Ints]:
         """Return the spectra (N, 50) of the known ROIs, and the index (N,) of each one's core."""
-        known = self._known
+        known = self.known
         return self.spectra[known], np.nonzero(known)[0]
 
     def known_series(self) -> Floats | None:
         """Return the series (N, 100) of the same ROIs, if the cohort has them."""
-        return None if self.series is None else self.series[self._known]
+        return None if self.series is None else self.series[self.known]
 
     @property
-    def _known(self) -> Bools:
+    def known(self) -> Bools:
+        """(cores, 20): which ROIs have a spectrum."""
         return np.asarray(np.isfinite(self.spectra).all(axis=2) & (self.spectra > 0).any(axis=2))
 
 

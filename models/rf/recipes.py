@@ -40,9 +40,10 @@ PROTOTYPES = 64
 """The number of k-means centres that stand for the training spectra in the familiarity test."""
 _PROTOTYPE_SAMPLE = 4000
 """The most spectra that k-means is given, which bounds its time on a large cohort."""
+_ROIS_A_RUN = 1024
 
 # Our recipe's settings.
-_COPIES = 6
+_COPIES, _NOISY_COPIES = 6, 2
 """Each ROI is shown as itself, three times at another heart rate, and twice more with noise as well."""
 _ROUNDS = 4
 """The number of times that the network is trained and the ROIs are then relabelled."""
@@ -96,7 +97,7 @@ def fit_classifier(
     # Threads would reorder sums, and the same seed would give another model.
     with _THREAD_POOLS.limit(limits=1):
         if network:
-            return _fit_around(network, cohort, recipe, prototypes, random)
+            return _fit_around(network, with_latent(cohort, network), recipe, prototypes, random)
         if paper:
             return _train_as_paper(cohort, prototypes, random)
         return _train_with_relabelling(cohort, recipe, prototypes, random)
@@ -113,7 +114,7 @@ def _train_as_paper(cohort: Cohort, prototypes: int, random: np.random.Generator
     belief.descend(inputs, wanted, _batches(len(inputs), 10, 70 * (len(inputs) // 10), random), rate=0.01)
 
     network = belief.export()
-    latent = network.latent(inputs)
+    latent = _latent(network, inputs)
     centre, axes = eigen_space(latent)
     points = (latent - centre) @ axes
     # Without 4+4 cores, 4+3 ones stand in for them.
@@ -137,9 +138,7 @@ def _train_with_relabelling(
     """Learn benign, G3 and G4 from ROIs that are relabelled within what each core's pathology allows."""
     spectra, cores = cohort.known_rois()
     grades = cohort.grades[cores]
-    varied = [at_other_heart_rates(spectra, random) for _ in range(_COPIES - 1)]
-    copies = [spectra, *varied[:3], *(with_more_noise(each, random) for each in varied[3:])]
-    scaling, inputs = own_scaling(np.concatenate(copies), recipe, prototypes, random)
+    scaling, inputs = own_scaling(_augmented(spectra, random), recipe, prototypes, random)
     belief = BeliefNetwork(3, random)
     belief.pretrain(inputs[: len(spectra)], epochs=5, batch=32, rate=0.005)
 
@@ -158,7 +157,33 @@ def _train_with_relabelling(
 
     labels, grades = np.tile(labels, _COPIES), np.tile(grades, _COPIES)
     normal = np.tile(cohort.normal[cores], _COPIES)
-    return fit_mixture(scaling, belief.export(), inputs, labels, grades, normal, random)
+    network = belief.export()
+    return _fit_mixture(scaling, network, _latent(network, inputs), labels, grades, normal, random)
+
+
+def _augmented(spectra: Floats, random: np.random.Generator) -> Floats:
+    """Return `_COPIES` copies of (N, 50) spectra, one after another. The first is the spectra themselves."""
+    copies = np.stack([spectra, *(at_other_heart_rates(spectra, random) for _ in range(_COPIES - 1))])
+    for copy in copies[-_NOISY_COPIES:]:
+        copy[:] = with_more_noise(copy, random)
+    return copies.reshape(-1, BINS)
+
+
+def with_latent(cohort: Cohort, network: Network | None) -> Cohort:
+    """Add the features of a researcher's network, so that it runs once for any number of fits."""
+    if network is None or cohort.latent is not None:
+        return cohort
+    inputs, known = cohort.series if network.takes == "series" else cohort.spectra, cohort.known
+    assert inputs is not None
+    latent = np.full((*known.shape, network.width), np.nan, np.float32)
+    latent[known] = _latent(network, inputs[known])
+    return replace(cohort, latent=latent)
+
+
+def _latent(network: Network, inputs: Floats) -> Floats:
+    """Run a network on a few ROIs at a time, since onnxruntime keeps the memory of its largest run."""
+    starts = range(0, len(inputs), _ROIS_A_RUN)
+    return np.concatenate([network.latent(inputs[start : start + _ROIS_A_RUN]) for start in starts])
 
 
 def _fit_around(
@@ -166,9 +191,8 @@ def _fit_around(
 ) -> Fit:
     """Fit the mixture to a trained network. A linear model of its features relabels the ROIs."""
     spectra, cores = cohort.known_rois()
-    inputs = cohort.known_series() if network.takes == "series" else spectra
-    assert inputs is not None
-    latent = network.latent(inputs)
+    assert cohort.latent is not None
+    latent = cohort.latent[cohort.known]
     if broken := int((~np.isfinite(latent)).any(axis=1).sum()):
         raise InputError(
             f"The network gives NaN or infinity for {broken} of {len(latent)} training ROIs. Check it on the "
@@ -181,13 +205,13 @@ def _fit_around(
             regression = LogisticRegression().fit(features, labels)
         labels = relabel(regression.predict_proba(features), cores, cohort.isup, cohort.cancer_mm)
     scaling, _ = own_scaling(spectra, recipe, prototypes, random)
-    return fit_mixture(scaling, network, inputs, labels, grades, cohort.normal[cores], random)
+    return _fit_mixture(scaling, network, latent, labels, grades, cohort.normal[cores], random)
 
 
-def fit_mixture(
+def _fit_mixture(
     scaling: Scaling,
     network: Network,
-    inputs: Floats,
+    latent: Floats,
     labels: Ints,
     grades: Ints,
     normal: Bools,
@@ -195,10 +219,9 @@ def fit_mixture(
 ) -> Fit:
     """Complete a classifier around any trained network, by fitting the mixture to its latent features.
 
-    `inputs` has what the network takes of each of N ROIs. The rest are (N,): `labels` is each ROI's class (0
+    `latent`, (N, K), has the features of N ROIs. The rest are (N,): `labels` is each ROI's class (0
     benign, 1 G3, 2 G4), and `grades` and `normal` are those of its core, as in `Cohort`.
     """
-    latent = network.latent(inputs)
     # Each class counts alike, or both axes would go to the benign tissue, which is nine tenths of all.
     centre, axes = eigen_space(latent, 1 / np.bincount(labels)[labels])
     points = (latent - centre) @ axes
@@ -235,10 +258,10 @@ def _fit_scaling(
     odds = np.einsum("ij,ij->i", offsets, offsets, dtype=float) + 1e-9
     sample = shapes[random.choice(len(shapes), min(len(shapes), _PROTOTYPE_SAMPLE), p=odds / odds.sum())]
     centres, _ = k_means(sample, min(prototypes, len(sample) // 4), random)
-    spread = np.sqrt(np.square(offsets).mean(axis=0))
+    spread = np.sqrt(np.einsum("ij,ij->j", offsets, offsets) / len(offsets))
     spread = np.maximum(spread, _LEAST_SPREAD_SHARE * spread.max() if floor else np.float32(1e-3))
     scaling = Scaling(blur, np.array([floor], np.float32), mean, spread, centres)
-    return scaling, offsets / spread
+    return scaling, np.divide(offsets, spread, out=offsets)
 
 
 def _batches(count: int, size: int, steps: int, random: np.random.Generator) -> Ints:

@@ -23,7 +23,7 @@ from sonograde.models.rf.grading import CORE_ROIS, GRADES, PAPER_RULE, CoreGrade
 from sonograde.models.rf.limits import fit_limits
 from sonograde.models.rf.model import RfFeatures, RfModelSettings, model_files
 from sonograde.models.rf.network import Network
-from sonograde.models.rf.recipes import Fit, fit_classifier, own_scaling
+from sonograde.models.rf.recipes import Fit, fit_classifier, own_scaling, with_latent
 from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.models.rf.thresholds import HeldOut, choose_thresholds, hold_out, right_shares
 from sonograde.models.rf.window import Measure, Recipe
@@ -91,7 +91,7 @@ def fit_models(
     place of a newly trained one. The fits of all the sets and of their inner folds go to `run` as one list,
     so that no worker is idle, and cores that several of them share are fitted only once.
     """
-    cohort, splits = data.cohort, _inner_splits(data.cohort, training_sets, seed)
+    cohort, splits = with_latent(data.cohort, network), _inner_splits(data.cohort, training_sets, seed)
     needed = [*training_sets, *(split.training for inner in splits for split in inner)]
     distinct = {positions.tobytes(): positions for positions in needed}
     fit = partial(_fit, cohort, spectra_recipe(paper), paper, seed, network)
@@ -131,7 +131,7 @@ def swap_stability(
         joining = random.choice(test[grades[test] == grades[leaving]])
         others = test[cohort.patients[test] != cohort.patients[joining]]
         splits.append(PatientSplit(np.where(training == leaving, joining, training), others))
-    grade = partial(_fit_and_grade, cohort, spectra_recipe(paper), paper, seed, network)
+    grade = partial(_fit_and_grade, with_latent(cohort, network), spectra_recipe(paper), paper, seed, network)
     graded = run(grade, splits, "Swapping training cores")
     aucs = np.array([_aucs(results, grades[each.test]) for each, results in zip(splits, graded, strict=True)])
     return SwapStability(aucs[0, 0], aucs[0, 1], spread(aucs[1:, 0]), spread(aucs[1:, 1]))
