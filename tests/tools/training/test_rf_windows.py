@@ -7,7 +7,7 @@ import pytest
 
 from sonograde.adapters.site import Site
 from sonograde.models.errors import InputError
-from sonograde.streamer.events import Mark, Target, TargetEdit, Targets
+from sonograde.streamer.events import Drop, Mark, Target, TargetEdit, Targets
 from sonograde.tools.simulator.dce import Bolus
 from sonograde.tools.simulator.dce_patient import DcePatient
 from sonograde.tools.simulator.dce_scanner import DceScanner
@@ -115,3 +115,27 @@ def test_a_recording_of_another_scanner_is_not_used_and_another_geometry_is_poin
     with pytest.raises(InputError, match="recorded on the scanner 'old preset'"):
         read_windows(ExtractionJob(path, Site(scanner="new preset", rf=RfScanner().settings()), ()))
     assert "another `geometry`" in caplog.text
+
+
+@pytest.mark.parametrize("counted", [True, False])
+@pytest.mark.parametrize(("first_lost", "status"), [(30, "filling"), (120, "no_window")])
+def test_a_core_whose_frames_were_lost_is_not_blamed_on_the_probe(tmp_path, counted, first_lost, status):
+    """The probe slides to the target before frame 10, and is then held still."""
+    site, events = Site(scanner="phantom", rf=SCANNER.settings()), []
+    hold = Hold(RfPatient(1), SCANNER, drift_mm=0.02, faults=Faults(moves=((0.2, 0.5),)))
+    for number, frame in enumerate(hold.events(10, START)):
+        if number < first_lost or number % 25 >= 15:
+            events.append(frame)
+        elif counted:
+            events.append(Drop(arrival=frame.arrival, device="RF", reason="overload"))
+    targets = Targets(arrival=START, targets=(Target("A", (0, 15, 0)),))
+    [path] = record(tmp_path, site, {}, [targets, *events, core(10)], map_every=10_000)
+    found = read_windows(ExtractionJob(path, site, (CoreLocation("A", 1, None),)))
+    [reason] = found["reason"]
+    assert "frames were lost" in reason and "probe" not in reason and "Hold" not in reason, reason
+    assert found["status"].tolist() == [status]
+
+
+def test_a_probe_that_moved_is_still_blamed_although_frames_were_lost_long_before(windows):
+    found = windows(8, [core(7.9)], lost=(10, 11, 12, 13), moves=((4, 4.5),))
+    assert found["status"].tolist() == ["moving"]

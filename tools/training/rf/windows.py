@@ -9,11 +9,12 @@ import numpy as np
 from sonograde.adapters.files.source import FileSource
 from sonograde.adapters.files.targets import with_targets
 from sonograde.models.errors import InputError
+from sonograde.models.rf.config import CONFIG
 from sonograde.models.rf.grading import CORE_ROIS
 from sonograde.models.rf.spectra_kernel import BINS, WINDOW
 from sonograde.models.rf.window import Measure, Recipe
 from sonograde.streamer.engine import Engine
-from sonograde.streamer.events import End, Event, Frame, ModelChange, Resume
+from sonograde.streamer.events import Drop, End, Event, Frame, ModelChange, Resume
 from sonograde.streamer.findings import flagged
 from sonograde.streamer.results import Core, Findings, Grade, Scene
 from sonograde.streamer.rf.settings import layout_of
@@ -21,6 +22,8 @@ from sonograde.streamer.settings import RfSettings
 from sonograde.tools.training.extraction import ExtractionJob, Features
 
 _UNKNOWN = np.full((CORE_ROIS, BINS), np.nan, np.float32)
+_AFTER_A_RESTART = ("moving", "filling")
+"""The statuses that lost frames can cause. The tissue moves on during a gap, and so seems to have jumped."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,35 @@ def events_for(source: FileSource, places: Sequence[CoreLocation]) -> Iterator[E
     yield End(arrival=arrival)
 
 
+class _LostFrames:
+    """Counts a stream's lost frames: those that the service dropped, or else the gaps in their times."""
+
+    def __init__(self, rate_hz: float) -> None:
+        self._rate_hz = rate_hz
+        self._totals = [0]
+        """How many were lost in all, at the start and then by the time of each frame that came."""
+        self._dropped, self._time = 0, 0.0
+
+    def take(self, event: Frame | Drop) -> None:
+        if isinstance(event, Drop):
+            self._dropped += event.count
+            return
+        gap_s = event.time - self._time if self._time else 0
+        # A longer gap is a frozen scanner, or a step of its clock.
+        missing = round(gap_s * self._rate_hz) - 1 if 0 < gap_s <= CONFIG.hold.longest_gap_s else 0
+        self._totals.append(self._totals[-1] + max(self._dropped, missing))
+        self._dropped, self._time = 0, event.time
+
+    def in_newest_window(self) -> int:
+        """Return how many were lost among the newest 100 frames that came, or after them."""
+        return self._totals[-1] + self._dropped - self._totals[-WINDOW:][0]
+
+    def in_best_window(self) -> int:
+        """Return the fewest that were lost among any 100 frames that came one after another."""
+        spans = zip(self._totals[1:], self._totals[WINDOW:], strict=False)
+        return min((last - first for first, last in spans), default=self.in_newest_window())
+
+
 class WindowCollector:
     """Feeds an engine, and keeps the windows and core marks that it reports."""
 
@@ -107,14 +139,19 @@ class WindowCollector:
         """Each target's last full window or, if a model graded any, the last of those."""
         self._nearest: dict[str, Grade] = {}
         """Each target's grade that came nearest to a window, which says why it got no further."""
+        self._lost = _LostFrames(self._settings.frame_rate_hz)
+        self._lost_before: dict[int, int] = {}
+        """How many frames were lost just before each core was marked, by the core's id."""
 
     @property
     def signal(self) -> str:
         return layout_of(self._frame, self._settings, None).signal if self._frame else ""
 
     def push(self, event: Event) -> None:
-        if isinstance(event, Frame) and event.device == self._settings.device:
-            self._frame = event
+        if isinstance(event, Frame | Drop) and event.device == self._settings.device:
+            self._lost.take(event)
+            if isinstance(event, Frame):
+                self._frame = event
         elif isinstance(event, Resume):
             self._before_restart = {core.id: core for core in self._cores} | self._before_restart
         for result in self._engine.push(event):
@@ -123,6 +160,8 @@ class WindowCollector:
                     self._names |= dict.fromkeys(target.name for target in result.targets)
                 case Findings():
                     self._cores = result.cores
+                    for core in result.cores:
+                        self._lost_before.setdefault(core.id, self._lost.in_newest_window())
                     # A mark that is moved after a restart loses its hold, also if it is moved back.
                     names = {(core.id, core.target.name) for core in result.cores}
                     self._before_restart = {
@@ -159,20 +198,31 @@ class WindowCollector:
             return Unusable(
                 "no_core", f"The recording has {len(cores)} core marks on {name}, so no core {number}."
             )
-        if hold := self._hold_of(cores[number - 1]) if marked else self._last.get(name):
+        core = cores[number - 1] if marked else None
+        if hold := self._hold_of(core) if core else self._last.get(name):
             return name, CoreWindow(hold, self._shapes[hold.time])
-        if name in self._last:
-            why = cores[number - 1].reason or ""
-            return Unusable(
-                "no_window", f"No hold of its own on {name} lasted until this core. {why}".strip()
-            )
+        return self._why_no_window(name, core)
+
+    def _why_no_window(self, name: str, core: Core | None) -> Unusable:
+        """Explain why a target has no window for this marked core or, without a mark, none at all."""
         if name not in self._nearest:
             raise InputError("The file holds no RF frames.")
-        nearest = self._nearest[name]
-        reason = (
-            f"No full steady window of 100 frames; the best reached {nearest.progress:.0%}. {nearest.reason}"
-        )
-        return Unusable(nearest.status, reason)
+        shown: Core | Grade
+        if core and name in self._last:
+            shown, status, what = core, "no_window", f"No hold of its own on {name} lasted until this core."
+        else:
+            shown = nearest = self._nearest[name]
+            status = nearest.status
+            what = f"No full steady window of 100 frames; the best reached {nearest.progress:.0%}."
+        lost = self._lost_before[core.id] if core else self._lost.in_best_window()
+        if shown.status in _AFTER_A_RESTART and lost > (most := CONFIG.features.max_bridged_frames):
+            where = "just before the core" if core else "even in the best stretch"
+            return Unusable(
+                "filling" if status == "moving" else status,
+                f"{what} {lost} frames were lost {where}, and a window bridges {most}. Check the link and "
+                "the computer's load or, if this was a replay, play it more slowly.",
+            )
+        return Unusable(status, f"{what} {shown.reason or ''}".strip())
 
     def _hold_of(self, core: Core) -> Grade | None:
         hold = self._before_restart.get(core.id, core).hold
