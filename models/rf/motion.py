@@ -25,8 +25,9 @@ _IQ_RADIANS_PER_MM = np.linspace(-160, 160, 41, dtype=np.float32)
 """The carriers that are tried for I/Q, whose phase may run either way, at up to 20 MHz."""
 _NO_ECHO = f32(1e-18)
 """This is added to amplitudes, so that those of a black cell can be divided by."""
-_ARCTANGENT = f32(
-    [0.00286623, -0.01616574, 0.04290961, -0.07528964, 0.10656264, -0.14208899, 0.19993551, -0.33333145, 1]
+_ARCTANGENT = np.array(
+    [0.00286623, -0.01616574, 0.04290961, -0.07528964, 0.10656264, -0.14208899, 0.19993551, -0.33333145, 1],
+    f32,
 )
 """The coefficients of x¹⁶, x¹⁴ … 1 in atan(x) / x, for x up to 1 (Abramowitz and Stegun, 4.4.49)."""
 
