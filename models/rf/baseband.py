@@ -173,7 +173,7 @@ def _take_band(transform: Array, bins: Array, weights: Floats) -> Array:
 
 @kernel
 def _speckle(amplitude: Floats, speckle: Floats) -> None:
-    """Return `Echo.speckle` for (lines, samples) amplitudes."""
+    """Fill `speckle`, as `Echo` defines it, from (lines, samples) amplitudes."""
     lines, samples = amplitude.shape
     reach = _TEXTURE_SAMPLES
     padded = np.empty(samples + 2 * reach, np.float32)

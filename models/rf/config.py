@@ -8,8 +8,7 @@ What a model accepts (motion, noise, tissue) is not here: training measures it (
 numerical solver or of the network's training stand beside the code that uses them.
 """
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 FEATURE_VERSION = 1
 """Raise this when a change to the code, and not to `RfFeatureConfig`, gives the same frames other spectra."""
@@ -145,14 +144,3 @@ class RfConfig:
 
 
 CONFIG = RfConfig()
-
-
-def feature_key() -> str:
-    """Return a text that changes whenever the same frames could give other windows or other spectra.
-
-    A cache of extracted features is keyed on it.
-
-    >>> json.loads(feature_key())["features"]["wall_filter_hz"]
-    0.65
-    """
-    return json.dumps({"feature_version": FEATURE_VERSION, **asdict(CONFIG)}, sort_keys=True)

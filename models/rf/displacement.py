@@ -86,12 +86,12 @@ class DisplacementWindow:
         self.offset_mm = position_mm[-1, ::-1, 0]
         """How far the middle of the image has gone in x and y since the first frame that was followed."""
 
-        lattice = parts.lattice[rows]
-        with_echo = lattice[1:, 2].sum(axis=0) < STEPS * CONFIG.features.max_incoherence
+        sums_mm, incoherence = parts.lattice_sums_mm[rows], parts.lattice_incoherence[rows[1:]]
+        with_echo = incoherence.sum(axis=0) < STEPS * CONFIG.features.max_incoherence
         with_echo |= not with_echo.any()
-        steps_um = (lattice[1:, :2] - lattice[:-1, :2]).compress(with_echo, axis=2)
+        steps_um = (sums_mm[1:] - sums_mm[:-1]).compress(with_echo, axis=2)
         steps_um *= 1000
-        displacement_um, brightening_um = steps_um[:, 0], steps_um[:, 1]
+        displacement_um, brightening_um = steps_um.swapaxes(0, 1)
         self._shared_um, self.excess_pulse_um = _fit_shared_motion(
             displacement_um,
             self._probe_steps_um[:, 1],
@@ -253,8 +253,7 @@ def _fit_shared_motion(
     # moves the speckle across the lines, and the motion at other times shows how the two go together.
     across_um = bands.pulse @ sideways_um
     out_of_step_um = across_um - waveform[:, None] * (waveform @ across_um)
-    tilt_by_sideways = lapack.dgelss(out_of_step_um, smooth_um, cond=1e-3)[1][:TERMS].astype(f32)
-    hand_tilt_um = waveform @ across_um @ tilt_by_sideways
+    hand_tilt_um = waveform @ across_um @ np.linalg.lstsq(out_of_step_um, smooth_um, rcond=1e-3)[0]
     hand_tilt_um[0] = 0
 
     pulse_um, weights = waveform @ in_band_um - hand_tilt_um @ terms, areas

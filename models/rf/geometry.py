@@ -235,7 +235,7 @@ def _cut_lines(
 ) -> int:
     """Fill `runs` with each stretch of a line that lies in one square, and return how many there are.
 
-    Each corner and turn places one grid, whose squares are numbered on from those of the grid before.
+    Each corner and rotation places one grid, whose squares are numbered on from those of the grid before.
     """
     count = 0
     for grid in range(len(corners)):

@@ -65,8 +65,8 @@ class Ring:
             _blend(a, b, c, d, np.array(weights, np.float32), out.dtype.kind == "i", out)
 
     def forget_before(self, serial: int) -> None:
-        # A bridged frame draws on frames older than the one before it, so any entry may be the culprit.
         """Drop every entry that draws on a scanner frame before `serial`, and all that are older."""
+        # A bridged frame draws on frames older than the one before it, so any entry may be the culprit.
         while any(entry.serial < serial for entry in self.entries):
             self.entries.popleft()
 

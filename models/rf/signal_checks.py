@@ -58,7 +58,7 @@ class EchoLevels:
         if self.has_offset:
             blocks -= blocks.mean(axis=2, keepdims=True)
         energy = np.sort(np.vecdot(blocks, blocks), axis=0)[3 * len(blocks) // 4]
-        return np.asarray(energy, float) / blocks.shape[2]
+        return np.asarray(energy / blocks.shape[2], float)
 
 
 @kernel

@@ -54,9 +54,10 @@ class RecordParts(NamedTuple):
     displacement_mm: Floats
     incoherence: Floats
     """(..., cells) each, as in `CellMotion`."""
-    lattice: Floats
-    """(..., 3, lattice): the displacement, brightening and incoherence of the lattice's cells. Every window
-    reads all of these, so they are kept together."""
+    lattice_sums_mm: Floats
+    lattice_incoherence: Floats
+    """(..., 2, lattice) of displacement and brightening, and (..., lattice). Every window reads all of the
+    lattice's cells, so they are also kept side by side."""
     position_mm: Floats
     """(..., 2, 7): the probe's motion, as in `SpeckleMatch`."""
     levels_db: Floats
@@ -64,8 +65,8 @@ class RecordParts(NamedTuple):
 
 
 def _part_shapes(grid: CellGrid) -> tuple[tuple[int, ...], ...]:
-    cells = math.prod(grid.shape)
-    return (cells,), (cells,), (3, len(grid.lattice)), (2, TERMS), (_GAIN_BANDS,)
+    cells, lattice = math.prod(grid.shape), len(grid.lattice)
+    return (cells,), (cells,), (2, lattice), (lattice,), (2, TERMS), (_GAIN_BANDS,)
 
 
 def record_size(grid: CellGrid) -> int:
@@ -193,9 +194,10 @@ class SpeckleTracker:
         if step:
             record.displacement_mm[:] += step.displacement_mm
             record.incoherence[:] = step.incoherence
-            record.lattice[0] = record.displacement_mm[lattice]
-            record.lattice[1] += step.brightening_mm
-            record.lattice[2] = step.incoherence[lattice]
+            displacement_mm, brightening_mm = record.lattice_sums_mm
+            displacement_mm += step.displacement_mm[lattice]
+            brightening_mm += step.brightening_mm
+            record.lattice_incoherence[:] = step.incoherence[lattice]
         record.position_mm[:] = self._position_mm
         amplitude = abs(echo.baseband[:: 1 + len(echo.baseband) // 16]).sum(axis=0)
         bands = amplitude[: len(amplitude) // _GAIN_BANDS * _GAIN_BANDS].reshape(_GAIN_BANDS, -1)

@@ -39,6 +39,13 @@ def test_frames_within_two_percent_of_the_rate_are_used_as_they_come(rate_hz):
     assert np.array_equal(grade.spectrum, run(SETTINGS, as_events(frames(100)))[-1].spectrum)
 
 
+@pytest.mark.parametrize("rate_hz", [2, 120, 1000])
+def test_a_site_at_an_extreme_rate_still_measures_its_windows(rate_hz):
+    settings = SETTINGS.model_copy(update={"frame_rate_hz": rate_hz})
+    grade = run(settings, as_events(frames(100), rate_hz))[-1]
+    assert grade.status == "no_model" and np.isfinite(grade.strip.spectra["aligned"]).all()
+
+
 @pytest.mark.parametrize("rate_hz", [5, 15, 19.4])
 def test_a_slower_stream_is_refused_with_its_rate(rate_hz):
     grades = run(SETTINGS, as_events(frames(130), rate_hz))
