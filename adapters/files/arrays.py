@@ -16,7 +16,15 @@ from typing import Any
 
 import numpy as np
 
-from sonograde.adapters.files.clip import MAX_FRAMES, Clip, Frames, check_size, checked_times, natural_order
+from sonograde.adapters.files.clip import (
+    MAX_FRAMES,
+    Clip,
+    Frames,
+    Lines,
+    check_size,
+    checked_times,
+    natural_order,
+)
 from sonograde.models.arrays import Array, Floats
 from sonograde.models.errors import InputError
 from sonograde.streamer.settings import Axis, ReadingSettings
@@ -90,6 +98,9 @@ def array_clip(
     else:
         axes = _infer_axes(name, cine, time_count, from_matlab)
     count, shape, frames = _arranged(cine, axes)
+    lines: Lines = "rows"
+    if not settings.axes:
+        lines = "longer_side_assumed" if from_matlab and axes[0] != "frames" else "rows_assumed"
     return Clip(
         format=format_name,
         frame_count=count,
@@ -98,13 +109,7 @@ def array_clip(
         frames=frames,
         times=_read_times(variables[times_name], count, times_name) if times_name else None,
         why_no_times="has no array called `times`",
-        lines=(
-            "rows"
-            if settings.axes
-            else "longer_side_assumed"
-            if from_matlab and axes[0] != "frames"
-            else "rows_assumed"
-        ),
+        lines=lines,
     )
 
 
@@ -176,13 +181,12 @@ def _choose_variable(variables: Mapping[str, _Variable], wanted: str | None) -> 
     pictures = [name for name in numeric if _is_one_picture(variables[name].array)]
     stacks = [name for name in numeric if len(variables[name].array.stored_shape) > 2]
     stacks = [name for name in stacks if not _is_one_picture(variables[name].array)] or stacks
-    stacks = [name for name in stacks if re.sub("(?<!I)[IQ]Data", "IQData", name) not in {*stacks} - {name}]
+    joined = {name for name in stacks if "IQData" in name}
+    stacks = [name for name in stacks if name in joined or re.sub("[IQ]Data", "IQData", name) not in joined]
     if wanted and "" not in variables:  # An .npy file has one array, without a name.
         wanted = wanted.lstrip("/")
         within = re.compile(rf"(.*[./])?{re.escape(wanted)}([{{(./].*)?")
-        found = [name for name in stacks if within.fullmatch(name)] or list(
-            filter(within.fullmatch, pictures)
-        )
+        found = list(filter(within.fullmatch, stacks)) or list(filter(within.fullmatch, pictures))
         found = [wanted] if wanted in variables else found
         if len(found) != 1:
             raise InputError(

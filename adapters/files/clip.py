@@ -28,6 +28,7 @@ class BadFrame:
 
 
 Frames = Generator[Array | BadFrame, None, None]
+Lines = Literal["rows", "rows_assumed", "longer_side_assumed"]
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Clip:
     """The layout that the header's label claims. Labels can be wrong, so the site file overrides it."""
     orientation: str | None = None
     """PLUS's two orientation letters, such as MF. The site file overrides these too."""
-    lines: Literal["rows", "rows_assumed", "longer_side_assumed"] = "rows"
+    lines: Lines = "rows"
     """How the lines of RF lie. A bare array does not say: numpy's are assumed to be its rows, and MATLAB's to
     run along its longer side."""
     depth_mm: tuple[float, float] | None = None

@@ -15,6 +15,7 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +33,7 @@ _NUMERIC_CLASSES = range(6, 16)
 _LOGICAL_FLAG, _COMPLEX_FLAG = 0x200, 0x800
 _MAX_SUBELEMENT_BYTES = 1 << 16
 _MAX_NESTING = 8
+_BATCH_SAMPLES = 32 << 20
 _MIN_FRAME_BYTES = 128
 """A long list whose entries average less than this holds parameters, as Verasonics's `Receive` does."""
 
@@ -64,7 +66,26 @@ class Mat5File:
                 position = cursor.variable_end
 
     def read(self, names: Sequence[str]) -> Pieces:
-        """Stream each named array in turn. Two cursors follow the two parts of a complex one."""
+        """Give the pieces of each named array in turn. Several arrays must be of one size.
+
+        Each step back within a compressed variable inflates it from its start. So fields that are stored in
+        another order are read in batches, each in the order of the file.
+        """
+        places = [self._places[name] for name in names]
+        if not any(a.variable == b.variable and b.real < a.real for a, b in pairwise(places)):
+            yield from self._stream(names)
+            return
+        array = self.arrays[names[0]]
+        count = max(_BATCH_SAMPLES // max(math.prod(array.sizes), 1), 1)
+        for first in range(0, len(names), count):
+            batch = names[first : first + count]
+            stored = sorted(batch, key=self._places.__getitem__)
+            pieces, each = list(self._stream(stored)), array.pieces[0]
+            held = {name: pieces[at * each : (at + 1) * each] for at, name in enumerate(stored)}
+            yield from (piece for name in batch for piece in held[name])
+
+    def _stream(self, names: Sequence[str]) -> Pieces:
+        """Two cursors follow the two parts of a complex array."""
         path, order = self._path, self._order
         with closing(_Cursor(path, order)) as real, closing(_Cursor(path, order)) as imaginary:
             last = real

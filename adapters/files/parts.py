@@ -35,8 +35,9 @@ def files_of_scan(named: Sequence[Path]) -> list[Path]:
     if "dicom" in kinds.values():
         from sonograde.adapters.files.dicom import is_document
 
+        chosen = set(named)
         pictures = [
-            file for file in files if file in named or kinds[file] != "dicom" or not is_document(file)
+            file for file in files if file in chosen or kinds[file] != "dicom" or not is_document(file)
         ]
         return pictures or files
     return files

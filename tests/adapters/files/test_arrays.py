@@ -185,6 +185,14 @@ def test_a_cell_for_each_frame_is_one_cine(save_mat, frames):
     assert np.array_equal(read, frames)
 
 
+@pytest.mark.parametrize("frames", [pictures(12), pictures(12, (12, 16, 3))])
+def test_numbered_fields_are_read_in_the_order_of_their_numbers(save_mat, frames, monkeypatch):
+    monkeypatch.setattr("sonograde.adapters.files.mat5._BATCH_SAMPLES", 5 * frames[0].size)
+    fields = {f"frame{number}": frames[number] for number in np.random.default_rng(0).permutation(12)}
+    read, _ = read_frames(save_mat(movie=fields), site(dce={"spacing_mm": 0.3, "frame_rate_hz": 4}))
+    assert np.array_equal(read, frames)
+
+
 def test_verasonics_iq_is_found_in_its_cells_whether_whole_or_in_parts(save_mat):
     frames = echoes(20, (8, 64)) + 1j * echoes(20, (8, 64), seed=1)
     saved = frames.T[:, :, None, None]
