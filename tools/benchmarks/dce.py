@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
 
 import numpy as np
 from scipy.optimize import leastsq
@@ -23,6 +24,8 @@ from sonograde.tools.simulator.dce_scanner import DceScanner
 from sonograde.tools.simulator.rf_patient import Lesion
 
 _LESIONS = (Lesion(10, 18, "4+4", 6),)
+_CUT_SHORT_S = 55.0
+"""The first pass is over by this time, and the analysis has not yet begun by itself."""
 
 
 def run(quick: bool) -> Iterator[Measurement]:
@@ -55,9 +58,8 @@ def scipy_fit(times: Floats, curve: Floats, start: Floats) -> Floats:
         return np.array([slope / alpha, slope * kappa * late, slope * by_kappa / 2, slope * by_t0 / 2])
 
     with np.errstate(all="ignore"):  # its trial steps may leave the model's domain
-        fitted: Floats = leastsq(lambda each: model_db(each, times) - curve, start, (), jacobian, True, True)[
-            0
-        ]
+        fitted: Floats
+        fitted, *_ = leastsq(lambda each: model_db(each, times) - curve, start, (), jacobian, True, True)
     return fitted
 
 
@@ -147,12 +149,11 @@ def _cine() -> Iterator[Measurement]:
     noise = np.random.default_rng(0).integers(0, 48, (31, 480, 640), np.uint8)
     settings = DceSettings(spacing_mm=0.15, dynamic_range_db=38)
     warm(settings, None)
-    live, offline = Engine(Settings(dce=settings), {}), Engine(Settings(dce=settings), {})
+    live, offline, cut_short = engines = [Engine(Settings(dce=settings), {}) for _ in range(3)]
     targets = tuple(Target(name, (20 + 10 * place, 30, 0)) for place, name in enumerate("ABCDE"))
     opening = Targets(arrival=0, targets=targets), Mark(arrival=0, what="bolus")
-    for event in opening:
-        live.push(event)
-        offline.push(event)
+    for engine, event in product(engines, opening):
+        engine.push(event)
     pushes, refreshes = [], []
     for number in range(3000):
         if number % 5 == 0:
@@ -165,13 +166,12 @@ def _cine() -> Iterator[Measurement]:
         offline.push(frame)
         pushes.append(time.process_time() - start)
         live.push(frame)
+        if frame.time < _CUT_SHORT_S:
+            cut_short.push(frame)
         start = time.process_time()
         maps = live.drain()
         refreshes.append(time.process_time() - start)
-    start = time.process_time()
-    offline.push(End(arrival=120))
-    offline.drain()
-    once = time.process_time() - start
+    once = _ending_s(offline, 120)
     known = next(np.isfinite(each.pixels).sum() for each in maps if each.name == "dce.mu" and each.final)
     detail = f"median {np.median(pushes) * 1e3:.2f} ms, longest {max(pushes) * 1e3:.1f} ms"
     yield Measurement(
@@ -181,10 +181,20 @@ def _cine() -> Iterator[Measurement]:
     yield Measurement("Slowest refresh of all contrast maps", max(refreshes), "s", at_most=0.5, detail=detail)
     detail = f"{once:.2f} s with no earlier refresh to build on"
     yield Measurement("Final contrast maps", pushes[-1] + refreshes[-1], "s", at_most=0.3, detail=detail)
+    yield Measurement("The same for a bolus cut short", _ending_s(cut_short, _CUT_SHORT_S), "s", at_most=0.3)
     detail = f"{sum(pushes) + once:.2f} s, from memory"
     yield Measurement(
         "Contrast cine, final maps only", 120 / (sum(pushes) + once), "times real time", 40, detail=detail
     )
+
+
+def _ending_s(engine: Engine, arrival: float) -> float:
+    """Return the CPU time from the end of the frames to the final maps."""
+    start = time.process_time()
+    engine.push(End(arrival=arrival))
+    if not any(each.final and np.isfinite(each.pixels).any() for each in engine.drain()):
+        raise RuntimeError("The bolus gave no final maps.")
+    return time.process_time() - start
 
 
 def _errors(patients: int) -> Iterator[Measurement]:
