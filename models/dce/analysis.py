@@ -119,11 +119,11 @@ def analyse(cine: Cine, timing: BolusTiming) -> BolusAnalysis | RejectedBolus:
         return ZOOMED
     del patterns
     curves, grey = _whole_plane(cine, timing, path)
-    surveyed = _evenly(np.flatnonzero(np.isfinite(curves.baseline)), CONFIG.surveyed_cells)
+    surveyed = _evenly_spaced(np.flatnonzero(np.isfinite(curves.baseline)), CONFIG.surveyed_cells)
     plane = _fit_plane(curves, surveyed) if len(surveyed) else _no_passage(curves)
     if isinstance(plane, RejectedBolus):
         return plane
-    arrival_s, timed = _arrival(curves.times_s, curves.levels_db(surveyed, plane.shared))
+    arrival_s, arrival_was_seen = _arrival(curves.times_s, curves.levels_db(surveyed, plane.shared))
     after_peak_s = min(plane.first_pass_s, CONFIG.after_peak_s)
     bolus = BolusCurves(
         curves=curves, arrival_s=arrival_s, shared=plane.shared, after_peak_s=after_peak_s, complete=True
@@ -131,7 +131,7 @@ def analyse(cine: Cine, timing: BolusTiming) -> BolusAnalysis | RejectedBolus:
     analysis = _measure(bolus, grey, cine.step_mm)
     if np.isfinite(analysis.maps["int"]).sum() < CONFIG.min_curves or analysis.covariance is None:
         return _no_passage(curves)
-    if not timed:
+    if not arrival_was_seen:
         analysis.maps["at"][:] = analysis.maps["pt"][:] = np.nan
     by_scale = cine.grey_scale.relative_sd * _PER_DB_SCALE
     common = plane.covariance + np.diag(_MODEL_ERROR**2) + np.outer(by_scale, by_scale)
@@ -192,8 +192,8 @@ def _no_passage(curves: TimeIntensityCurves) -> RejectedBolus:
     return RejectedBolus(_SATURATED if np.isnan(curves.grey_scale.grey).any() else NO_PASSAGE)
 
 
-def _evenly(items: Ints, count: int) -> Ints:
-    """At most `count` of the items, taken evenly."""
+def _evenly_spaced(items: Ints, count: int) -> Ints:
+    """Return at most `count` of the items, evenly spaced."""
     return np.take(items, np.linspace(0, len(items) - 1, min(count, len(items))).astype(np.int64))
 
 
@@ -220,7 +220,7 @@ def _fit_plane(curves: TimeIntensityCurves, surveyed: Ints) -> PlaneFit | Reject
     usable = np.flatnonzero(np.isfinite(rough.mu * rough.alpha) & (rough.alpha > 0))
     if len(usable) < CONFIG.min_curves:
         return _no_passage(curves)
-    chosen = _evenly(usable[np.argsort(ends.onset[usable], kind="stable")], CONFIG.plane_curves)
+    chosen = _evenly_spaced(usable[np.argsort(ends.onset[usable], kind="stable")], CONFIG.plane_curves)
     width = max(2, -(-len(curves.times_s) // CONFIG.max_plane_points))
     count = len(curves.times_s) // width * width
     points = levels_db[chosen, :count].reshape(len(chosen), -1, width)
@@ -263,7 +263,7 @@ def _measure(bolus: BolusCurves, grey: Floats, step_mm: tuple[float, float]) -> 
             covariance.reshape(-1, 4, 4)[some] = fits.covariance
     if np.isfinite(halves[0, :, -1]).any():
         speckle_db2 = speckle_variance(
-            bolus.curves.levels_db(_evenly(cells, CONFIG.surveyed_cells), bolus.shared)
+            bolus.curves.levels_db(_evenly_spaced(cells, CONFIG.surveyed_cells), bolus.shared)
         )
         maps["r"], maps["rho"] = window_similarities(halves.reshape(2, *grey.shape, -1), step_mm, speckle_db2)
     return BolusAnalysis(bolus=bolus, maps=maps, risen=risen, covariance=covariance)

@@ -1,5 +1,4 @@
-"""Finds when the contrast arrives, peaks and washes out in a plane, from the levels of its blocks of about 4
-mm.
+"""Finds when the contrast arrives, peaks and washes out in a plane, from the levels of its 4 mm blocks.
 
 Times are (T,) in seconds and levels are (T, blocks) in dB, with no bin missing. The operator's injection mark
 plays no part, so that an early, late or missing mark gives the same maps. The rules are our own.
@@ -53,8 +52,8 @@ def find_wash_in(times_s: Floats, blocks_db: Floats, least_db: float) -> WashIn 
     recent = times_s >= times_s[-1] - CONFIG.wash_in_s
     if recent[0]:
         return None
-    first = max(1, len(times_s) // 4)
-    rises = blocks_db - blocks_db[:first].mean(axis=0)
+    early_bins = max(1, len(times_s) // 4)
+    rises = blocks_db - blocks_db[:early_bins].mean(axis=0)
     risen = rises[recent].min(axis=0) > least_db
     # A moving probe brightens some blocks and darkens others.
     if (
@@ -78,6 +77,7 @@ def find_timing(times_s: Floats, blocks_db: Floats) -> BolusTiming:
     The baseline is the plane's last rest before its main rise. Whatever came before that rest, such as a
     change of the gain or a move of the probe, was no part of the bolus.
     """
+    # The bins are first averaged by the second. `starts` is each second's first bin.
     starts = np.unique(np.floor(times_s - times_s[0] + CONFIG.bin_s / 2), return_index=True)[1]
     counts = np.diff(starts, append=len(times_s))
     seconds = np.add.reduceat(times_s, starts) / counts
@@ -100,9 +100,11 @@ def find_timing(times_s: Floats, blocks_db: Floats) -> BolusTiming:
     since = times_s >= baseline_s[0]
     rise_db = mean_db[since] - mean_db[since & (times_s <= baseline_s[1])].mean()
     arrival_s, _ = plane_arrival(times_s[since], rise_db)
-    own_peaks_s, own_rises_s = seconds[rises.argmax(axis=0)], seconds[(rises >= tops / 2).argmax(axis=0)]
-    own_ends_s = np.sort(np.maximum(own_peaks_s + CONFIG.after_peak_s, own_rises_s + CONFIG.correlation_s))
-    closes_s = max(seconds[peak] + CONFIG.second_pass_wait_s, own_ends_s[int(0.95 * len(own_ends_s))] + 3)
+    block_peaks_s, block_rises_s = seconds[rises.argmax(axis=0)], seconds[(rises >= tops / 2).argmax(axis=0)]
+    block_ends_s = np.sort(
+        np.maximum(block_peaks_s + CONFIG.after_peak_s, block_rises_s + CONFIG.correlation_s)
+    )
+    closes_s = max(seconds[peak] + CONFIG.second_pass_wait_s, block_ends_s[int(0.95 * len(block_ends_s))] + 3)
     washing_out = mean[peak] - mean[peak:].min() >= CONFIG.wash_out_db
     after_peak_s = min(_trough_s(seconds[peak:] - seconds[peak], mean[peak:]), CONFIG.after_peak_s)
     return BolusTiming(

@@ -113,8 +113,9 @@ def grey_scale(lumas: Floats, colours: Ints, counts: Ints) -> GreyScale:
 
 def _clipped(beyond: Floats, smear: int) -> Floats:
     """Return what a pixel this many levels beyond a clip limit adds to the count of clipped pixels.
-    Compression moves some of them inwards, so the nearest levels count too, less an equal number of the next
-    ones."""
+
+    Compression moves some of them inwards, so the nearest levels count too, less as many of the next ones.
+    """
     weights: Floats = 2.0 * (beyond >= -smear) - (beyond >= -2 * smear)
     return weights
 

@@ -95,7 +95,7 @@ class _Candidate:
     """Twice the negative log likelihood, with a noise variance for each curve."""
 
     def dispersion(self) -> float:
-        """How many times more the curves' mean residual varies than independent noise would make it."""
+        """Return the variance of the curves' mean residual, over that which independent noise gives."""
         weight = self.weights.sum(axis=0)
         pulls = (self.weights * self.residuals).sum(axis=0)[weight > 0] ** 2 / weight[weight > 0]
         return max(float(pulls.mean()), 1.0)
@@ -144,13 +144,13 @@ def _own_numbers(fit: LdrwFit) -> Floats:
 
 
 def _reported(own: Floats) -> Floats:
-    """(N, 4): ln PI, PT, ln μ and ln κ."""
+    """Return the (N, 4) ln PI, PT, ln μ and ln κ."""
     log_mu = 0.5 * np.log(np.exp(-2 * own[:, 3]) + np.exp(-own[:, 2]))
     return np.column_stack([own[:, 0], own[:, 1], log_mu, own[:, 2] - own[:, 3]])
 
 
 def _shape(times_s: Floats, own: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """d, 1/u and w d / u of `fit.py`'s formula, each (N, T), and the skew (N, 1)."""
+    """Return d, 1/u and w d / u of `fit.py`'s formula, each (N, T), and the skew (N, 1)."""
     skew = np.exp(own[:, 3:4])
     since_s = np.maximum(times_s - own[:, 1:2], (1e-3 - 1) / skew)
     inverse = 1 / (1 + skew * since_s)
@@ -182,7 +182,7 @@ def _evaluate(sample: _CurveSample, own: Floats, shared: SharedTerms) -> _Candid
 
 
 def _jacobian(sample: _CurveSample, now: _Candidate) -> Floats:
-    """(N, 6 + shared numbers, T): the model's derivatives, each curve's own numbers first."""
+    """Return the model's (N, 6 + shared numbers, T) derivatives, with each curve's own numbers first."""
     times_s, shared = sample.times_s, now.shared
     since_s, inverse, pull, skew = _shape(times_s, now.own)
     by_sharpness = -0.5 * pull * since_s
@@ -208,7 +208,7 @@ def _jacobian(sample: _CurveSample, now: _Candidate) -> Floats:
 
 
 def _normal_equations(jacobian: Floats, now: _Candidate) -> tuple[Floats, Floats]:
-    """Each curve's JᵀWJ (N, P, P) and JᵀWr (N, P)."""
+    """Return each curve's JᵀWJ (N, P, P) and JᵀWr (N, P)."""
     weighted = jacobian * now.weights[:, None]
     normal, gradient = weighted @ jacobian.transpose(0, 2, 1), (weighted @ now.residuals[:, :, None])[:, :, 0]
     normal[:, 5, 5] += 1 / CONFIG.second_pass_log_sd**2
@@ -230,6 +230,7 @@ def _eliminate_own(normal: Floats, damping: float) -> tuple[Floats, Floats, Floa
 
 
 def _descend(sample: _CurveSample, own: Floats, shared: SharedTerms) -> _Candidate:
+    """Run Levenberg-Marquardt from these numbers, and keep the shared ones within their bounds."""
     now, damping, (low, high) = _evaluate(sample, own, shared), 1e-4, shared.bounds()
     normal, gradient = _normal_equations(_jacobian(sample, now), now)
     for _ in range(_MOST_STEPS):
@@ -255,7 +256,7 @@ def _descend(sample: _CurveSample, own: Floats, shared: SharedTerms) -> _Candida
 
 
 def _promising_terms(sample: _CurveSample, now: _Candidate) -> list[Term]:
-    """The gain change and the burst that would lower χ² most if the model were linear (a score test).
+    """Return the gain changes and the burst that would lower χ² most in a linear model (a score test).
 
     A burst is scored as if it were a dip in gain, which it is wherever contrast outshines the baseline.
     """
@@ -273,7 +274,7 @@ def _promising_terms(sample: _CurveSample, now: _Candidate) -> list[Term]:
     since_s = times_s - moments_s[:, None]
 
     def best(shapes: Floats, sign: int) -> tuple[float, int]:
-        """The size in dB and the position of the best of (K, T) shapes, if its size may have this sign."""
+        """Return the size in dB and the index of the best of (K, T) shapes whose size has this sign."""
         fitted, norms = shapes @ pull, np.einsum("kt,kt->k", shapes @ information, shapes) + 1
         at = int(np.argmax(fitted**2 / norms * (sign * fitted >= 0)))
         return float(fitted[at] / norms[at]), at

@@ -52,7 +52,7 @@ def is_settled(
 
 
 def _sigma_points(values: Mapping[str, Floats], covariance: Floats, names: tuple[str, ...]) -> Floats:
-    """(2, 4, names, N): the named parameters of N places, one standard deviation to either side along each
+    """Return the (2, 4, names, N) parameters of N places, one standard deviation to either side along each
     of four independent directions of their finite (N, 4, 4) covariances."""
     centre = np.array(
         [np.log(values["pi"]), np.nan_to_num(values["pt"]), np.log(values["mu"]), np.log(values["kappa"])]

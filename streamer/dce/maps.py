@@ -63,8 +63,7 @@ class ContrastMapJobs:
         model: DceModel | None,
         version: int,
     ) -> MapJob | None:
-        """Return the newest job. A new `version` has the same snapshot's maps sent again, after a
-        blanking."""
+        """Return the newest job. With a new `version`, the same snapshot's maps are sent again."""
         old = pending = self._pending
         if snapshot is None:
             pending = None

@@ -78,16 +78,13 @@ class DceStream(Stream):
         self._tracked = settings.pose is not None
         self._layout: PanelLayout | None = None
         self._fans: list[FanMask] = []
-        self._screening, self._binner = (
-            FrameScreening(self._screen.db_per_grey),
-            Binner(self._screen.db_per_grey),
-        )
+        self._screening = FrameScreening(self._screen.db_per_grey)
+        self._binner = Binner(self._screen.db_per_grey)
         self._detector = BolusDetector()
         self._readings = readings.PerfusionReadings(
             self._tracked, verified=self._tracked or bool(settings.bmode_crop)
         )
         self._placed: PlacedFrame | None = None
-        self._arrival = 0.0
         self._now_s = 0.0
         """The stream's clock, run on by arrival times since the last frame. Before any, the arrival time."""
         self._used_s = self._refresh_s = -math.inf
@@ -100,9 +97,11 @@ class DceStream(Stream):
         self._shown: BolusSnapshot | None = None
         self._final_maps_until_s = -math.inf
         self._blankings = 0
+        """How often the shown maps have been withdrawn. They must be sent again after each time."""
         self._picture: PanelPicture | None = None
         self._jobs = ContrastMapJobs()
-        self._quick = self._has_had_task = False
+        self._frames_are_quick = self._frame_has_had_task = False
+        """See `_QUICK_FRAMES_S`."""
 
     @property
     def bubbles(self) -> bool:
@@ -161,7 +160,6 @@ class DceStream(Stream):
 
     def pass_time(self, arrival: float) -> None:
         """Take the arrival time of the case's newest event, which keeps the timers going without frames."""
-        self._arrival = arrival
         if self._placed is None:
             self._advance(arrival)
         elif self._stopped:
@@ -177,12 +175,8 @@ class DceStream(Stream):
     def forget_bolus(self) -> None:
         """Drop a finished bolus, whose patient may have left. Targets keep their final readings."""
         if not self._detector.is_open:
-            self._detector.bolus, self._detector.off_plane, self._pose_off_plane, self._shown = (
-                None,
-                False,
-                False,
-                None,
-            )
+            self._detector.bolus = self._shown = None
+            self._detector.off_plane = self._pose_off_plane = False
 
     def number_boluses_from(self, first: int) -> None:
         """Give the next bolus this number, in a case that has had boluses before this stream."""
@@ -192,7 +186,7 @@ class DceStream(Stream):
         detector, earlier = self._detector, self._placed
         interval_s = min(placed.clock_s - earlier.clock_s, CONFIG.bin_s) if earlier else CONFIG.bin_s
         self._placed, self._stopped = placed, False
-        self._quick, self._has_had_task = interval_s < _QUICK_FRAMES_S, False
+        self._frames_are_quick, self._frame_has_had_task = interval_s < _QUICK_FRAMES_S, False
         if earlier is None and detector.injected_s is not None:
             marked_s = placed.clock_s + detector.injected_s - placed.frame.arrival
             detector.injected_s = self._on_own_clock(self._early_mark_time, marked_s)
@@ -215,7 +209,7 @@ class DceStream(Stream):
             self._refresh_s = next_refresh_s(self._refresh_s, placed.clock_s)
             if detector.state == "running" and detector.bolus:
                 detector.bolus.refresh()
-                self._has_had_task = True
+                self._frame_has_had_task = True
         self._choose_shown()
         return dropped
 
@@ -274,7 +268,7 @@ class DceStream(Stream):
 
     @property
     def _busy(self) -> bool:
-        return self._quick and self._has_had_task and not self._stopped
+        return self._frames_are_quick and self._frame_has_had_task and not self._stopped
 
     def _open_condition(self) -> Condition:
         bolus = self._detector.bolus
@@ -345,13 +339,12 @@ class DceStream(Stream):
     def _close_bin(self) -> None:
         newest = self._binner.close()
         if newest and self._layout:
-            earlier, self._has_had_task = self._detector.bolus, True
+            earlier, self._frame_has_had_task = self._detector.bolus, True
             self._detector.take(newest, self._layout, self._fans)
             self._pose_off_plane &= self._detector.bolus is earlier
 
     def _map_is_in_place(self) -> bool:
-        """Return whether a final map's place is known: in the world, or on a picture that has only
-        stopped."""
+        """Return whether a final map's place is known: in the world, or on a picture that only stopped."""
         if self._tracked:
             return True
         return not (self._off_plane or self._slid) and (not self._fault or self._fault.status == "no_signal")
@@ -394,13 +387,13 @@ def screen_of(settings: DceSettings) -> ScreenSettings:
 
 
 def warm(settings: DceSettings, model: DceModel | None) -> None:
-    """Run a tiny colour bolus with a second pass, and then a zoom, which reach every kernel."""
+    """Run a tiny colour bolus, which reaches every kernel."""
     stream = DceStream(DceSettings(spacing_mm=0.5, dynamic_range_db=40), model)
     times = np.arange(0, 44, 2 * CONFIG.bin_s)
     levels = 40 + 100 * np.exp(-(np.log(times / 12 + 1e-3) ** 2) * 3)
     texture = np.random.default_rng(0).integers(0, 40, (20, 20, 1))
-    for time, level in zip([*times.tolist(), 44.0, 44.4], [*levels.tolist(), 40, 40], strict=True):
-        pixels = np.repeat(level + (texture if time < 44 else texture[::-1]), 3, axis=2).astype(np.uint8)
+    for time, level in zip(times.tolist(), levels.tolist(), strict=True):
+        pixels = np.repeat(level + texture, 3, axis=2).astype(np.uint8)
         frame = Frame(arrival=time, device=settings.device, time=time, pixels=pixels)
         stream.take(
             PlacedFrame(
