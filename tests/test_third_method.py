@@ -3,7 +3,6 @@
 The toy measures the mean grey level of the last five frames, and its model holds one threshold.
 """
 
-import csv
 import gc
 import sys
 import time
@@ -36,6 +35,7 @@ from sonograde.streamer.stream import Condition, MapJob, Stream
 from sonograde.streamer.transforms import grid_to_plane, to_plane
 from sonograde.tools.harness.local_service import free_ports
 from sonograde.tools.service import Service
+from support.commands import rows_of
 from support.igtl import Peer, results_in, visible_labels
 
 FRAMES = 5
@@ -212,8 +212,7 @@ def test_its_readings_and_map_are_exported(served, tmp_path):
     run = RunFindings(WITH_ECHO)
     check_recording(Recording(served.recording, WITH_ECHO), on_result=run.take)
     export(run, tmp_path)
-    with (tmp_path / "targets.csv").open() as table:
-        rows = [(row["target"], row["number"], row["echo_level"]) for row in csv.DictReader(table)]
+    rows = [(row["target"], row["number"], row["echo_level"]) for row in rows_of(tmp_path / "targets.csv")]
     assert rows == [("left", "1", "40.0"), ("right", "", "200.0")]
     np.testing.assert_array_equal(nrrd.read(str(tmp_path / "echo.level.nrrd"), index_order="C")[0][0], PIXELS)
     assert (tmp_path / "echo.level.png").read_bytes().startswith(b"\x89PNG")

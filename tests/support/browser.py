@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 from PIL import Image
+from playwright.sync_api import expect
 
 from support.service import wait_for
 
@@ -32,6 +33,10 @@ def malignant(picture):
 
 def card(page, name):
     return page.locator(".card", has=page.get_by_role("heading", name=name, exact=True))
+
+
+def said(page, words):
+    expect(page.locator("#message")).to_contain_text(words)
 
 
 def press(page, *keys):

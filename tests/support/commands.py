@@ -1,6 +1,8 @@
 """Commands run in the test's own process, which spares each a start-up."""
 
+import csv
 import json
+from pathlib import Path
 
 from click.testing import CliRunner
 
@@ -20,6 +22,12 @@ def run_json(*arguments, **options):
 
 def last(results, kind, **fields):
     return [each for each in results if each["type"] == kind and fields.items() <= each.items()][-1]
+
+
+def rows_of(path):
+    """The rows of a CSV file, as the standard library reads them."""
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def site_file(folder, text):

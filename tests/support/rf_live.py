@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
+from scipy import fft
 
 from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Frame, Target, Targets
@@ -15,6 +16,12 @@ WAVENUMBER = 4 * np.pi * 6.5 / 1.54
 
 def pulse(t, mm=0.005, hz=1.2):
     return mm * np.sin(2 * np.pi * hz * t)
+
+
+def _phasor(radians):
+    """exp(i radians) as complex64. numpy's cosine and sine are many times as fast as its complex `exp`."""
+    radians = np.float32(radians)
+    return np.cos(radians) + 1j * np.sin(radians)
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,9 @@ class Phantom:
         band = np.exp(-0.5 * (along * 0.08) ** 2 - 0.5 * (across * 0.25) ** 2)
         scatter = band * (random.standard_normal((*band.shape, 2)) @ [1, 1j])
         scatter *= 2000 * np.sqrt(2) / np.fft.ifft2(scatter).std()
-        self.__dict__.update(_random=random, _along=along, _across=across, _scatter=scatter)
+        carrier = np.exp(1j * WAVENUMBER * np.linspace(0, self.depth_mm, self.samples))
+        self.__dict__.update(_random=random, _along=along, _across=across)
+        self.__dict__.update(_scatter=scatter.astype(np.complex64), _carrier=carrier.astype(np.complex64))
 
     @property
     def elsewhere(self):
@@ -48,14 +57,14 @@ class Phantom:
 
     def frame(self, axial_mm=0.0, lateral_mm=0.0, gain=1.0):
         """`axial_mm` may be (lines, 1), and `gain` (lines, samples)."""
-        lines = np.fft.ifft(self._scatter * np.exp(-1j * self._across * lateral_mm), axis=0)
-        echo = gain * np.fft.ifft(lines * np.exp(-1j * (self._along + WAVENUMBER) * axial_mm))
+        lines = fft.ifft(self._scatter * _phasor(-self._across * lateral_mm), axis=0)
+        echo = np.float32(gain) * fft.ifft(lines * _phasor(-(self._along + WAVENUMBER) * axial_mm))
         if self.layout == "real":
-            echo = (echo * np.exp(1j * WAVENUMBER * np.linspace(0, self.depth_mm, self.samples))).real
+            echo = (echo * self._carrier).real
         elif self.layout == "iq_rows":
             echo = np.stack([echo.real, echo.imag], axis=1).reshape(-1, self.samples)
         else:
-            echo = echo.view(float)
+            echo = echo.view(np.float32)
         noisy = echo + self.noise * self._random.standard_normal(echo.shape)
         return np.rint(noisy).clip(-32768, 32767).astype(np.int16)
 

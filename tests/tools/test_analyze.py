@@ -1,5 +1,3 @@
-import csv
-import io
 import itertools
 from unittest import mock
 
@@ -22,7 +20,7 @@ from sonograde.tools.simulator.dce_scanner import DceScanner
 from sonograde.tools.simulator.rf import Faults, Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
 from support import scanner_files as files
-from support.commands import last, run, run_json, site_file
+from support.commands import last, rows_of, run, run_json, site_file
 from support.recordings import record
 
 SECTOR = RfScanner.sector(16)
@@ -50,10 +48,6 @@ def hold_file(hold, tmp_path_factory):
     path = tmp_path_factory.mktemp("hold") / "hold.npz"
     np.savez(path, frames=[frame.pixels for frame in hold], times=[frame.time for frame in hold])
     return path
-
-
-def table(path):
-    return list(csv.DictReader(io.StringIO(path.read_text(encoding="utf-8"))))
 
 
 def world_of(header, index):
@@ -85,7 +79,7 @@ def test_the_last_valid_map_outlives_the_hold_and_is_followed_by_its_blank(hold_
     pixels, header = nrrd.read(str(out / "rf.malignancy.nrrd"), index_order="C")
     assert list(pixels.shape) == [1, *valid["shape"]] and np.isfinite(pixels).any() and np.isnan(pixels).any()
     assert (header["simulated"], float(header["time"])) == ("true", steady["time"])
-    (row,) = table(out / "targets.csv")
+    (row,) = rows_of(out / "targets.csv")
     assert (row["target"], row["grade"], float(row["score"])) == ("'=a", steady["grade"], steady["score"])
     picture = np.asarray(Image.open(out / "rf.malignancy.png")).astype(int)
     assert np.mean(np.ptp(picture, axis=2) > 40) > 0.02

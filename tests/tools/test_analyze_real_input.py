@@ -49,9 +49,7 @@ def test_the_bk_frame_under_a_known_micro_motion_peaks_in_bin_6(data, tmp_path):
     frame = read_frames(data / "plus/BkCurvilinearRfData.igs.mhd")[0][0].astype(np.float32).view(np.complex64)
     times = np.arange(100) / 20
     phases = 4 * np.pi / 0.2 * 0.005 * np.sin(2 * np.pi * 1.2 * times)  # 5 µm at a wavelength of 0.2 mm
-    frames = np.array(
-        [(frame * np.complex64(np.exp(1j * phase))).view(np.float32) for phase in phases], np.int16
-    )
+    frames = [(frame * turn).view(np.float32).astype(np.int16) for turn in np.complex64(np.exp(1j * phases))]
     np.savez(tmp_path / "hold.npz", frames=frames, times=times)
     results = run_json(
         "analyze", tmp_path / "hold.npz", "--site", site_file(tmp_path, BK), "--target", "a=0,20"

@@ -1,13 +1,11 @@
 """`analyze --region`, on a painted cine that shares no code with the simulator."""
 
-import csv
-
 import numpy as np
 import pytest
 from PIL import Image
 
 from support.cines import BENIGN, LESION, Cine
-from support.commands import run, run_json, site_file
+from support.commands import rows_of, run, run_json, site_file
 
 CINE = Cine()
 SITE = "[dce]\nspacing_mm = 0.5\ndynamic_range_db = 40\ncrop = [8, 0, 64, 48]\n"
@@ -32,10 +30,6 @@ def analyze(tmp_path_factory):
         )
 
     return arguments
-
-
-def rows_of(path):
-    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
 
 
 def test_each_value_of_the_mask_gets_its_curve_and_its_true_parameters(analyze, tmp_path, caplog):

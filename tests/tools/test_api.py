@@ -1,6 +1,5 @@
 """One hold and one bolus, by every way in: the live service, `analyze`, `measure` and the Python API."""
 
-import csv
 import tomllib
 from types import SimpleNamespace
 
@@ -17,7 +16,7 @@ from sonograde.tools.harness.local_service import LocalService
 from sonograde.tools.simulator.rf import Hold, RfScanner
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
 from support.cines import Cine
-from support.commands import last, run, run_json
+from support.commands import last, rows_of, run, run_json
 
 PROBE, CINE = RfScanner.sector(16), Cine(rate_hz=2.5)
 PLACE = (0.0, 15.0)
@@ -67,10 +66,6 @@ def live(scans):
 def bolus(scans):
     mask = np.hypot(CINE.x - 18, CINE.y - 10) < 2
     return sonograde.analyze(scans.dce[0], SITE, scans.dce[1], {"T": PLACE}, region=mask, stream="dce")
-
-
-def rows_of(path):
-    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
 
 
 def measure(scans, out, kind, rows, *options, status=0):

@@ -24,7 +24,7 @@ from sonograde.streamer.results import Findings, Grade, Scene, as_fields
 from sonograde.streamer.state import State
 from sonograde.tools.simulator.rf import Faults, Hold
 from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
-from support.commands import run
+from support.commands import rows_of, run
 from support.recordings import SMALL, record
 
 pytestmark = pytest.mark.seconds(20)
@@ -165,11 +165,6 @@ class Script:
         self.send(Mark, what="case")
         self.begin()
         self.core()
-
-
-def rows_of(path):
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def number(cell):

@@ -1,6 +1,5 @@
 """Real services, really killed."""
 
-import csv
 import time
 
 import numpy as np
@@ -15,7 +14,7 @@ from sonograde.streamer.events import Frame, Mark, Pose, Target, TargetEdit, Tar
 from sonograde.tools.harness.local_service import LocalService
 from sonograde.tools.harness.soak.skipping_clock import SkippingService
 from sonograde.tools.harness.viewer import Viewer
-from support.commands import run, run_json
+from support.commands import rows_of, run, run_json
 from support.recordings import retrained
 from support.room import LESION, SCANNER, hold_pixels
 from support.service import wait_for
@@ -81,7 +80,7 @@ def test_a_case_goes_on_after_a_kill_as_one_patient_and_no_other_service_takes_i
     assert sum(isinstance(each, Frame) for each in paced(Recording(path).events(), 100)) == 260
     assert 0 < run_json("inspect", path)[0]["duration_s"] < 600
     run("inspect", folder, "--sheet", tmp_path / "sheet.csv")
-    rows = list(csv.DictReader((tmp_path / "sheet.csv").read_text(encoding="utf-8").splitlines()))
+    rows = rows_of(tmp_path / "sheet.csv")
     assert [(row["patient"], row["target"], row["core"]) for row in rows] == [
         (path.stem, "T", n) for n in "12"
     ]

@@ -1,6 +1,5 @@
 """Files of targets and anatomy, through `send` and `analyze`, the links and a recording."""
 
-import csv
 import shutil
 import struct
 
@@ -20,7 +19,7 @@ from sonograde.streamer.engine import Engine
 from sonograde.streamer.events import Anatomy, CaseLabel, Frame, Lesion, Mark, Target, TargetEdit, Targets
 from sonograde.streamer.results import Guide, Outlines, Scene, Suggestion, Suggestions
 from support.anatomy import ball, stl
-from support.commands import last, run, run_json
+from support.commands import last, rows_of, run, run_json
 from support.links import first, igtl_rig, zmq_rig
 from support.recordings import record
 from support.room import LESION, SCANNER, hold_pixels, models
@@ -107,7 +106,7 @@ def test_a_recording_replays_its_outlines_and_suggestions_and_would_notice_other
 
 def test_the_label_and_the_guides_core_reach_the_sheet(recording, tmp_path):
     run("inspect", recording, "--sheet", tmp_path / "sheet.csv")
-    (row,) = csv.DictReader((tmp_path / "sheet.csv").read_text().splitlines())
+    (row,) = rows_of(tmp_path / "sheet.csv")
     assert (row["target"], row["core"], row["case_label"]) == ("guide", "1", "'=P17")
 
 

@@ -1,6 +1,5 @@
 """A tracked biopsy, from its recording to the files that 3D Slicer's own readers load, and to its report."""
 
-import csv
 import heapq
 import re
 from dataclasses import replace
@@ -19,7 +18,7 @@ from sonograde.tools.simulator.dce import Bolus
 from sonograde.tools.simulator.dce_patient import DcePatient
 from sonograde.tools.simulator.dce_scanner import DceScanner
 from sonograde.tools.simulator.rf import Hold, RfScanner
-from support.commands import run
+from support.commands import rows_of, run
 from support.recordings import SMALL, record
 from support.room import rigid
 
@@ -144,8 +143,7 @@ def test_slicer_and_the_table_put_each_core_in_its_place_and_along_its_needle(ou
     _scene, points = read_by_slicer(
         out / "cores.mrk.json", "vtkMRMLMarkupsFiducialNode", "vtkMRMLMarkupsJsonStorageNode"
     )
-    with (out / "cores.csv").open(encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
+    rows = rows_of(out / "cores.csv")
     assert points.GetNumberOfControlPoints() == len(rows) == 2
     along = np.sin(np.radians(NEEDLE_DEG)), np.cos(np.radians(NEEDLE_DEG)), 0
     for number, ((name, centre), row) in enumerate(zip(CORES.items(), rows, strict=True)):
@@ -163,7 +161,7 @@ def test_slicer_and_the_table_put_each_core_in_its_place_and_along_its_needle(ou
     ]
 
 
-def rows_of(html, marker):
+def rows_in_page(html, marker):
     table = html[html.index(marker) :].partition("<tbody>")[2].partition("</tbody>")[0]
     return [" ".join(re.sub("<[^>]*>", " ", row).split()) for row in table.split("</tr>")[:-1]]
 
@@ -178,18 +176,18 @@ def test_the_report_has_the_views_the_missed_regions_the_label_and_the_pathology
     )
     run("report", recording, "--sheet", sheet, "--out", tmp_path / "report.html")
     html = (tmp_path / "report.html").read_text(encoding="utf-8")
-    hit, missed = rows_of(html, 'class="summary')
+    hit, missed = rows_in_page(html, 'class="summary')
     assert "right base" in hit and hit.endswith("4+4 , 7&nbsp;mm")
     assert "left apex" in missed and missed.endswith("pending")
     assert "Row 4 of the sheet (hit, core 2: 3+3) matches no marked core" in html and "Row 5" not in html
     assert "&lt;b&gt;P017&lt;/b&gt;" in html and 'class="views"' in html
     seen = {}
-    for row in rows_of(html, 'id="unsampled"'):
+    for row in rows_in_page(html, 'id="unsampled"'):
         source, *centre = re.search(r"(RF|contrast) .* (-?\d+), (-?\d+), (-?\d+) mm", row).groups()
         seen[source] = np.array(centre, float)
     for source, plane in (("RF", "=missed"), ("contrast", "bolus")):
         np.testing.assert_allclose(seen.pop(source), apply(PLANES[plane], (0, 22, 0)), atol=1.5)
-    assert len(rows_of(html, 'id="unsampled"')) == 2
+    assert len(rows_in_page(html, 'id="unsampled"')) == 2
 
     sheet.write_text(f"patient,file,target,gleason\nb,{__file__},hit,benign\n")
     assert (

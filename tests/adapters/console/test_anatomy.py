@@ -17,7 +17,7 @@ from sonograde.streamer.results import (
 )
 from sonograde.streamer.transforms import apply
 from support.anatomy import ball, stl
-from support.browser import Hardware, card, centre_of, choose_file, on_screen, picture_of, press
+from support.browser import Hardware, card, centre_of, choose_file, on_screen, picture_of, press, said
 from support.console import HOSTILE, graded, health, placed, scene
 from support.room import rigid
 from support.service import wait_for
@@ -30,10 +30,6 @@ TABLE = b"name,x,y,z\nA,1,2,3\n"
 
 def world(x_mm, y_mm, away_mm=0):
     return tuple(apply(OBLIQUE, (x_mm, y_mm, away_mm)).tolist())
-
-
-def said(page, words):
-    expect(page.locator("#message")).to_contain_text(words)
 
 
 def suggested(*places, **fields):

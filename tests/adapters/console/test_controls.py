@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from sonograde.streamer.limits import MAX_TARGETS
 from sonograde.streamer.results import BolusStatus, PlacedTarget, Scene
-from support.browser import Hardware, card, on_screen, press
+from support.browser import Hardware, card, on_screen, press, said
 from support.console import cored, graded, health, placed, scene
 from support.room import rigid
 from support.service import wait_for
@@ -29,10 +29,6 @@ def marks(fed):
 
 def selected(page, name):
     expect(page.locator("#core-label")).to_have_text(f"Core at {name}")
-
-
-def said(page, words):
-    expect(page.locator("#message")).to_contain_text(words)
 
 
 def show(page, fed, *results):

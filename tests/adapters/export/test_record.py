@@ -1,6 +1,5 @@
 """The 3-D record, from results that are written by hand and share no code with the simulator."""
 
-import csv
 import json
 import tracemalloc
 from dataclasses import replace
@@ -18,6 +17,7 @@ from sonograde.streamer.events import Anatomy, Pose
 from sonograde.streamer.maps import blanked
 from sonograde.streamer.results import Core, Findings, Grade, Map, PlacedTarget, Scene
 from sonograde.streamer.transforms import apply
+from support.commands import rows_of
 from support.room import TRACKED, rigid, settings
 
 REGISTRATION = rigid((170, 25, -60), (40, -90, 15))
@@ -83,8 +83,7 @@ class Case:
 
 
 def cores_in(out):
-    with (out / "cores.csv").open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+    return rows_of(out / "cores.csv")
 
 
 def volume_in(path):

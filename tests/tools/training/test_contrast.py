@@ -1,4 +1,3 @@
-import csv
 import json
 import re
 from dataclasses import replace
@@ -19,7 +18,7 @@ from sonograde.tools.simulator.dce_cohort import plan_patient, site_file, write_
 from sonograde.tools.simulator.dce_scanner import DceScanner
 from sonograde.tools.training.dce import features
 from sonograde.tools.training.extraction import ExtractionJob
-from support.commands import run
+from support.commands import rows_of, run
 from support.recordings import record
 
 pytestmark = pytest.mark.seconds(20)
@@ -27,14 +26,10 @@ pytestmark = pytest.mark.seconds(20)
 SMALL = DceScanner(96, 64, rate_hz=2)
 
 
-def read_rows(path):
-    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
-
-
 @pytest.fixture
 def rows(contrast_cohort):
     """The cohort's sheet, with paths that hold from anywhere."""
-    rows = read_rows(contrast_cohort / "sheet.csv")
+    rows = rows_of(contrast_cohort / "sheet.csv")
     return [row | {name: contrast_cohort / row[name] for name in ("file", "mask")} for row in rows]
 
 
@@ -59,7 +54,7 @@ def test_evaluation_reads_no_frame_again_and_reports_every_part(
     study("evaluate", rows)
 
     metrics = json.loads((tmp_path / "evaluate/metrics.json").read_text())
-    scores = read_rows(tmp_path / "evaluate/scores.csv")
+    scores = rows_of(tmp_path / "evaluate/scores.csv")
     assert metrics["accuracy"]["mean"] == pytest.approx(np.mean([float(row["accuracy"]) for row in scores]))
     assert metrics["accuracy"] == read_folder(contrast_cohort / "model").manifest.held_out["accuracy"]
     assert metrics["accuracy"]["mean"] > 0.8 and metrics["simulated"]
@@ -137,7 +132,7 @@ def test_rows_of_no_use_are_listed_and_the_rest_are_scored(study, rows, contrast
         "--model",
         contrast_cohort / "model",
     )
-    *bad, good = read_rows(tmp_path / "evaluate/scores.csv")
+    *bad, good = rows_of(tmp_path / "evaluate/scores.csv")
     assert "5 of 6 rows were left out" in said and not good["status"] and float(good["auc"]) > 0.8
     assert "flatter" in said
     for cause, row in zip(causes, bad, strict=True):
@@ -200,7 +195,7 @@ def test_a_clip_that_ends_in_black_frames_is_scored(study, rows, contrast_cohort
         times=clip["times"],
     )
     study("evaluate", [rows[0] | {"file": "black.npz"}], "--model", contrast_cohort / "model")
-    (score,) = read_rows(tmp_path / "evaluate/scores.csv")
+    (score,) = rows_of(tmp_path / "evaluate/scores.csv")
     assert float(score["auc"]) > 0.8
 
 
@@ -219,7 +214,7 @@ def test_a_model_is_trained_from_biopsy_cores_with_no_mask(study, rows, tmp_path
         study("train", cores).split()
     )
     study("evaluate", [*cores, cores[0] | {"x_mm": 1, "y_mm": 19, "gleason": "pending"}])
-    *scores, outside, pending = read_rows(tmp_path / "evaluate/scores.csv")
+    *scores, outside, pending = rows_of(tmp_path / "evaluate/scores.csv")
     assert (pending["status"], pending["gleason"], pending["x_mm"]) == ("no_pathology", "pending", "1")
     assert "lies in the fan" in outside["reason"]
     right = [
@@ -241,7 +236,7 @@ def test_two_models_give_paired_differences_and_each_its_own_evaluation(
     assert "comparison flatters it" in " ".join(study("evaluate", rows, *own, "--model", "phantom:").split())
     metrics = json.loads((tmp_path / "evaluate/metrics.json").read_text())
     first, other = (
-        np.mean([float(row["accuracy"]) for row in read_rows(tmp_path / "evaluate" / name / "scores.csv")])
+        np.mean([float(row["accuracy"]) for row in rows_of(tmp_path / "evaluate" / name / "scores.csv")])
         for name in metrics["models"]
     )
     difference = metrics["differences"][metrics["models"][1]]["accuracy"]["difference"]
@@ -268,7 +263,7 @@ def test_a_rows_own_site_and_range_place_its_mask_on_another_screen(study, rows,
     }
     said = study("evaluate", [row | {"dynamic_range_db": 55}], "--model", contrast_cohort / "model")
     assert "flatter" not in said
-    (score,) = read_rows(tmp_path / "evaluate/scores.csv")
+    (score,) = rows_of(tmp_path / "evaluate/scores.csv")
     assert float(score["auc"]) > 0.95 and float(score["classified"]) > 0.5
 
 

@@ -1,4 +1,3 @@
-import csv
 import json
 from dataclasses import replace
 from itertools import count
@@ -31,7 +30,7 @@ from sonograde.tools.training.rf.cores import as_cohort, measure, read_rows, tra
 from sonograde.tools.training.rf.trainer import RfTrainer, read_network
 from sonograde.tools.training.risk.sources import rf_scores
 from sonograde.tools.training.study import Study
-from support.commands import run
+from support.commands import rows_of, run
 from support.graphs import lstm_weights, scikit_pipeline, torch_lstm
 from support.models import telling
 
@@ -57,10 +56,8 @@ def cohort(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def rows(cohort):
-    with (cohort / "sheet.csv").open() as file:
-        return [
-            row | {"split": "train" if row["patient"] <= "P007" else "test"} for row in csv.DictReader(file)
-        ]
+    sheet = rows_of(cohort / "sheet.csv")
+    return [row | {"split": "train" if row["patient"] <= "P007" else "test"} for row in sheet]
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """From a sheet to a served risk."""
 
-import csv
 import json
 from dataclasses import replace
 
@@ -25,18 +24,13 @@ from sonograde.tools.simulator.rf_patient import Lesion, RfPatient
 from sonograde.tools.training.rf.cores import read_rows
 from sonograde.tools.training.risk.sources import contrast_scores
 from sonograde.tools.training.study import Study
-from support.commands import run
+from support.commands import rows_of, run
 from support.recordings import SMALL, record, retrained
 from support.room import Room
 
 pytestmark = pytest.mark.seconds(15)
 
 PROCEDURE = replace(SMALL, dce=DceScanner(96, 64, 2), bolus_s=125)
-
-
-def table(path):
-    with path.open(encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
 
 
 def command(folder, name, *more, sheet="sheet.csv", out="risk", **options):
@@ -81,20 +75,20 @@ def test_the_evaluation_has_each_source_alone_and_together(folder):
     metrics = json.loads((folder / "evaluation/metrics.json").read_text())
     assert list(metrics["sources"]) == ["rf", "contrast", "mri"] and metrics["sources"]["mri"]["cores"] == 11
     assert metrics["beats_chance"] and metrics["auc"]["value"] > 0.9 and metrics["skipped"]["value"] > 0.3
-    assert [bool(row["risk"]) for row in table(folder / "evaluation/scores.csv")] == [True] * 12
+    assert [bool(row["risk"]) for row in rows_of(folder / "evaluation/scores.csv")] == [True] * 12
     assert "Contrast alone" in (folder / "evaluation/report.html").read_text(encoding="utf-8")
 
 
 def test_only_the_test_patients_of_a_split_are_scored_and_pending_pathology_is_not(folder):
     rows = [
-        row | {"split": "test" if row["patient"] == "5" else "train"} for row in table(folder / "sheet.csv")
+        row | {"split": "test" if row["patient"] == "5" else "train"} for row in rows_of(folder / "sheet.csv")
     ]
     rows[-1]["gleason"] = "pending"
     write_table(folder / "split.csv", list(rows[0]), rows)
     assert "1 cores of 1 patients by the sheet's own split" in command(
         folder, "evaluate", sheet="split.csv", out="split"
     )
-    assert [row["status"] for row in table(folder / "split/scores.csv")] == [
+    assert [row["status"] for row in rows_of(folder / "split/scores.csv")] == [
         *["training"] * 10,
         "",
         "no_pathology",
@@ -137,7 +131,7 @@ def test_a_cores_risk_takes_in_a_later_bolus_replays_exactly_and_is_that_of_eval
     assert f"{model.identity} less {other.identity}" in command(
         folder, "evaluate", *both, sheet="recorded.csv", out="both"
     )
-    assert float(table(folder / "both" / other.identity / "scores.csv")[1]["risk"]) == pytest.approx(
+    assert float(rows_of(folder / "both" / other.identity / "scores.csv")[1]["risk"]) == pytest.approx(
         holds[-1].risk, abs=1e-4
     )
     run("report", path, "--out", folder / "report.html")
@@ -169,7 +163,7 @@ def test_a_risk_model_is_served_only_if_it_beat_chance_and_only_beside_its_own_m
     retrained(tmp_path)
     with pytest.raises(InputError, match="train risk` again"):
         read_models(site.model_copy(update={"rf": site.rf.model_copy(update={"model": tmp_path})}))
-    rows = table(folder / "sheet.csv")
+    rows = rows_of(folder / "sheet.csv")
     for row, gleason in zip(rows, ["benign", "4+4", "4+4", "benign"] * 3, strict=True):
         row["gleason"] = gleason
     write_table(folder / "shuffled.csv", list(rows[0]), rows)

@@ -1,6 +1,5 @@
 """Follows docs/tutorial.md, with its own commands and on free ports."""
 
-import csv
 import re
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from sonograde.adapters.links.client import open_receiver
 from sonograde.adapters.sheets.table import write_table
 from sonograde.streamer.events import Mark
 from sonograde.tools.harness.local_service import LocalService
-from support.commands import run
+from support.commands import rows_of, run
 from support.service import wait_for
 
 pytestmark = pytest.mark.seconds(20)
@@ -19,14 +18,10 @@ pytestmark = pytest.mark.seconds(20)
 DOCS = Path(__file__).resolve().parents[3] / "docs"
 
 
-def read_rows(path):
-    return list(csv.DictReader(Path(path).read_text(encoding="utf-8").splitlines()))
-
-
 def fill_in(sheet, pathology):
     """Keeps the last rows, which are that cohort's. A split spares the evaluation four of its folds."""
-    truths = read_rows(pathology)
-    rows = read_rows(sheet)[-len(truths) :]
+    truths = rows_of(pathology)
+    rows = rows_of(sheet)[-len(truths) :]
     assert [row["target"] for row in rows] == [Path(truth["file"]).stem for truth in truths]
     filled = [row | {"gleason": truth["gleason"]} for row, truth in zip(rows, truths, strict=True)]
     for from_end, row in enumerate(reversed(filled)):
@@ -82,7 +77,7 @@ def test_from_a_simulated_clinic_to_a_served_model_whose_scores_are_those_of_the
     fill_in("cores.csv", "phantom/sheet.csv")
     do("train", "--jobs", 1)
     do("evaluate", "--jobs", 1)
-    statuses = [row["status"] or float(row["score"]) >= 0 for row in read_rows("evaluation/scores.csv")]
+    statuses = [row["status"] or float(row["score"]) >= 0 for row in rows_of("evaluation/scores.csv")]
     assert statuses[-6:] == [True] * 6
     assert True not in statuses[:-6]
     report = Path("evaluation/report.html").read_text(encoding="utf-8")
@@ -94,6 +89,6 @@ def test_from_a_simulated_clinic_to_a_served_model_whose_scores_are_those_of_the
     do("inspect")
     fill_in("later.csv", "later/sheet.csv")
     do("evaluate", "--jobs", 1)
-    audit = {row["target"]: float(row["score"]) for row in read_rows("audit/scores.csv")}
+    audit = {row["target"]: float(row["score"]) for row in rows_of("audit/scores.csv")}
     assert len(audit) == 3 and next(steps, None) is None
     assert audit == pytest.approx({name: live[name]["score"] for name in audit}, abs=1e-6)
