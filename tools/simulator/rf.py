@@ -16,7 +16,7 @@ from scipy import ndimage
 from sonograde.models.arrays import Array, Floats
 from sonograde.streamer.events import Frame
 from sonograde.streamer.settings import Convex, Linear, RfSettings, Samples
-from sonograde.tools.simulator.rf_echo import SHEETS, read_speckle, slice_speckle
+from sonograde.tools.simulator.rf_echo import draw_echo, slice_speckle
 from sonograde.tools.simulator.rf_motion import HAND_MOTION_MM, Heartbeat, ProbeMotion
 from sonograde.tools.simulator.rf_patient import RfPatient
 from sonograde.tools.simulator.rf_picture import BmodeScreen
@@ -197,18 +197,15 @@ class Hold:
         down_mm = axial_mm * self._axial_share + (jumps_mm + jolts_mm + 0.4 * math.sin(4 * swept_s))
         moved = (down_mm * grid.cos + sideways_mm * grid.sin) / np.float32(grid.sample_mm)
         moved_lines = (sideways_mm * grid.cos - down_mm * grid.sin) / grid.line_mm
-        places = np.stack([grid.lines - moved_lines, grid.samples - moved])
+        probe = np.stack([grid.lines - moved_lines, grid.samples - moved, moved])
 
         beat = self._heartbeat.phase(time)
         waveforms = np.array(
             [math.sin(beat), math.sin(2 * beat + 1) + 0.5 * math.sin(3 * beat + 2)], np.float32
         )
         speckle = self._speckle(time, across_mm + _SWEEP_MM_S * swept_s)
-        real, imaginary, pulse = seen = np.empty((3, *moved.shape), np.float32)
-        read_speckle(speckle, self._pulses, waveforms, places, seen)
-        angle = (moved + pulse) * np.float32(-2 * math.pi * grid.sample_mm / CARRIER_PERIOD_MM)
-        cos, sin, echo = np.cos(angle), np.sin(angle), np.empty(moved.shape, np.complex64)
-        echo.real, echo.imag = real * cos - imaginary * sin, real * sin + imaginary * cos
+        echo = np.empty(moved.shape, np.complex64)
+        draw_echo(speckle, self._pulses, probe, waveforms, grid.sample_mm / CARRIER_PERIOD_MM, echo)
         return echo
 
     def _speckle(self, time: float, across_mm: float) -> Floats:
@@ -219,7 +216,7 @@ class Hold:
                 near = (abs(grid.x_mm - needle_x_mm) < 0.6).take(grid.nearest, axis=1).repeat(2)
                 amplitude = np.where(near, np.float32(3), amplitude)
         place = across_mm / (1.5 * _SLICE_SIGMA_MM)
-        sheets = round(place) + np.arange(SHEETS) - SHEETS // 2
+        sheets = round(place) + np.arange(-2, 3)
         # The weights reach 0 where a sheet leaves the five, so that none appears with a step.
         weights = np.exp(-0.5 * (1.5 * (sheets - place)) ** 2) - math.exp(-0.5 * (1.5 * 2.5) ** 2)
         starts = np.array([_sheet_start(self._seed, sheet, len(amplitude)) for sheet in sheets.tolist()])

@@ -2,28 +2,20 @@
 
 A line's echo is `b(r) exp(ikr)`: complex speckle on a carrier. Tissue displaced by u echoes
 `b(r - u) exp(ik(r - u))`. The speckle is kept on finer lines than the scanner's, so that a sideways move
-shows what lay between them, and it is read there by cubic interpolation. The four complex samples that this
-needs of each line are one vector of eight numbers.
+shows what lay between them, and it is read there by cubic interpolation.
 """
+
+import math
 
 import numpy as np
 
-from sonograde.models.arrays import Floats, Ints
-from sonograde.models.kernels.compilation import kernel, piece
-from sonograde.models.kernels.simd import load, plus, spread, total
+from sonograde.models.arrays import Array, Floats, Ints
+from sonograde.models.kernels.compilation import inline, kernel
 
 f32 = np.float32
 
-SHEETS = 5
-"""The number of sheets of scatterers that are in the beam at once."""
 
-_LAGRANGE = np.linalg.inv(np.vander([-1, 0, 1, 2])).repeat(2, axis=1).astype(f32).ravel()
-"""The weights of four complex samples are cubics. These are their coefficients, a vector a power."""
-_PARTS = np.array([1, 0] * 4 + [0, 1] * 4, f32)
-"""A vector that picks the real parts, and one that picks the imaginary parts."""
-
-
-@piece
+@inline
 def _cubic_weights(f: np.float32) -> tuple[np.float32, ...]:
     """Lagrange's weights of four samples, for the point that lies `f` beyond the second."""
     before, after, beyond = f + f32(1), f32(1) - f, f32(2) - f
@@ -37,40 +29,45 @@ def _cubic_weights(f: np.float32) -> tuple[np.float32, ...]:
 
 @kernel
 def slice_speckle(source: Floats, starts: Ints, weights: Floats, amplitude: Floats, speckle: Floats) -> None:
-    """Fill `speckle`, flat float32, with `amplitude` times a weighted sum of `SHEETS` stretches of `source`.
+    """Fill `speckle`, flat float32, with `amplitude` times a weighted sum of stretches of `source`.
 
     Each stretch stands for one sheet of scatterers, parallel to the image plane.
     """
-    for at in range(len(speckle)):
-        summed = f32(0)
-        for sheet in range(SHEETS):
-            summed += weights[sheet] * source[np.uint64(starts[sheet] + at)]
-        speckle[at] = summed * amplitude[at]
+    speckle[:] = 0
+    for sheet in range(len(starts)):
+        stretch, weight = source[starts[sheet] :], weights[sheet]
+        for at in range(len(speckle)):
+            speckle[at] += weight * stretch[at] * amplitude[at]
 
 
 @kernel
-def read_speckle(speckle: Floats, tissue: Floats, beat: Floats, places: Floats, seen: Floats) -> None:
-    """Fill `seen`, (3, lines, samples), with the speckle's real and imaginary parts, and the pulse's motion.
+def draw_echo(
+    speckle: Floats, tissue: Floats, probe: Floats, beat: Floats, turns_per_sample: float, echo: Array
+) -> None:
+    """Fill `echo`, (lines, samples) complex64, with the echo less its carrier.
 
     `speckle` is (fine lines, fine samples, 2): its real and imaginary parts. `tissue` is (fine lines, fine
-    samples, 2): how many samples the two waveforms in `beat` move each place. `places` is (2, lines,
-    samples): the fine line and sample that each sample would show without the pulse.
+    samples, 2): how many samples the two waveforms in `beat` move each place. `probe` is (3, lines,
+    samples): the fine line and sample that each sample would show without the pulse, and how many samples
+    that place has moved.
     """
     fine_lines, fine_samples, _ = speckle.shape
-    for line in range(seen.shape[1]):
-        for sample in range(seen.shape[2]):
-            across = min(max(places[0, line, sample], f32(1)), f32(fine_lines - 3))
-            along = min(max(places[1, line, sample], f32(3)), f32(fine_samples - 5))
+    flat, radians = speckle.reshape(-1), f32(2 * math.pi * turns_per_sample)
+    for line in range(echo.shape[0]):
+        for sample in range(echo.shape[1]):
+            across = min(max(probe[0, line, sample], f32(1)), f32(fine_lines - 3))
+            along = min(max(probe[1, line, sample], f32(3)), f32(fine_samples - 5))
             row, column = np.uint32(across + f32(0.5)), np.uint32(along + f32(0.5))
             pulse = tissue[row, column, 0] * beat[0] + tissue[row, column, 1] * beat[1]
             along = min(max(along - pulse, f32(1)), f32(fine_samples - 3))
             row, column = np.uint32(across), np.uint32(along)
-            sideways, beyond = _cubic_weights(across - np.floor(across)), spread(along - np.floor(along))
-            values = downwards = spread(f32(0))
+            sideways, downwards = _cubic_weights(across - f32(row)), _cubic_weights(along - f32(column))
+            real = imaginary = f32(0)
             for i in range(4):
                 first = ((row + i - 1) * fine_samples + column - 1) * 2
-                values = plus(values, spread(sideways[i]), load(speckle, first))
-                downwards = plus(load(_LAGRANGE, 8 * i), downwards, beyond)
-            seen[0, line, sample] = total(values * downwards * load(_PARTS, 0))
-            seen[1, line, sample] = total(values * downwards * load(_PARTS, 8))
-            seen[2, line, sample] = pulse
+                for j in range(4):
+                    real += sideways[i] * downwards[j] * flat[np.uint64(first + 2 * j)]
+                    imaginary += sideways[i] * downwards[j] * flat[np.uint64(first + 2 * j + 1)]
+            angle = -radians * (probe[2, line, sample] + pulse)
+            cos, sin = math.cos(angle), math.sin(angle)
+            echo[line, sample] = complex(real * cos - imaginary * sin, real * sin + imaginary * cos)
