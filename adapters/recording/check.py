@@ -1,9 +1,10 @@
 """Replays a recording and compares what the engine says now with what the service said then."""
 
 from collections.abc import Callable
+from typing import get_args
 
 from sonograde.adapters.recording.comparison import Comparison, Outcome
-from sonograde.adapters.recording.entries import MapsTaken, NextCase
+from sonograde.adapters.recording.entries import Gap, MapsMade, MapsTaken, NextCase
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.site import Site, read_models
 from sonograde.models.folder import ModelFolder
@@ -30,7 +31,7 @@ def check_recording(
     comparison = Comparison(recording)
     publish = on_result or (lambda result: None)
     arrival, ended, over = 0.0, False, False
-    for entry in recording.entries():
+    for entry in recording.entries(*get_args(Event), Result, MapsTaken, MapsMade, Gap, NextCase):
         over = over or isinstance(entry, NextCase)
         if over:
             continue  # the rest only clears the screen, but may show a loss

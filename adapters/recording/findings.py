@@ -1,13 +1,14 @@
 """Reads a recording's record of findings, with the time of day at which each core was marked."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import takewhile
 
-from sonograde.adapters.recording.entries import Checkpoint, Entry, NextCase, Opening
+from sonograde.adapters.recording.entries import Checkpoint, Entry, Gap, NextCase, Opening
 from sonograde.adapters.recording.format_1 import derive_findings
-from sonograde.adapters.recording.reader import Recording
+from sonograde.adapters.recording.reader import Recording, Skimmed
 from sonograde.streamer.events import CaseLabel, Event, Frame, Mark, Resume
 from sonograde.streamer.results import Findings, Reading, Scene
 
@@ -58,8 +59,8 @@ def read_record(recording: Recording, with_holds: bool = True) -> CaseRecord:
     """
     if recording.opening.format_version == 1:
         entries = format_1_entries(recording, with_holds)
-    else:  # a checkpoint repeats the record, and outlives damage and a full disk
-        entries = _within_case(recording, Mark, CaseLabel, Resume, Findings, Checkpoint)
+    else:
+        entries = _record_entries(recording)
     clock, findings = WallClock(recording.opening), Findings(case=recording.opening.case)
     marked_at: dict[int, datetime] = {}
     first_label = recording.opening.label
@@ -71,6 +72,24 @@ def read_record(recording: Recording, with_holds: bool = True) -> CaseRecord:
             findings = entry if isinstance(entry, Findings) else entry.snapshot.findings
             marked_at = {core.id: clock.now for core in findings.cores} | marked_at
     return CaseRecord(findings, marked_at, findings.label or first_label)
+
+
+def _record_entries(recording: Recording) -> Iterator[Entry]:
+    """Yield the entries that `read_record` needs.
+
+    A checkpoint repeats the record at many times its size, so only the first after a gap is decoded.
+    """
+    after_gap = False
+    for entry in recording.skim(NextCase, Gap, Mark, CaseLabel, Resume, Findings, Checkpoint):
+        if isinstance(entry, NextCase):
+            return
+        after_gap = after_gap or isinstance(entry, Gap)
+        if not isinstance(entry, Skimmed):
+            yield entry
+        elif after_gap:
+            with suppress(ValueError):  # then the next one is tried
+                yield entry.decode()
+                after_gap = False
 
 
 def format_1_entries(recording: Recording, with_holds: bool = True) -> Iterator[Entry]:

@@ -56,7 +56,8 @@ def run(quick: bool) -> Iterator[Measurement]:
                 f"{what}, {work}", count / scanner.rate_hz / seconds, "times real time", detail=detail
             )
 
-        yield from _growth(folder)
+        yield _memory_growth(folder)
+        yield from _time_growth(folder)
 
 
 def record_procedure(
@@ -81,7 +82,19 @@ def record_procedure(
     return Recording(_finish(recorder, folder))
 
 
-def _growth(folder: Path) -> Iterator[Measurement]:
+def _memory_growth(folder: Path) -> Measurement:
+    """Compare a hold with ten repeats of it. Frames are small, and even the one fills several chunks."""
+    site, steps = _hold_steps(RfScanner.sector(64), 200)
+    short, long = (
+        _peak_bytes(_record(folder / f"{times} holds", site, [*steps] * times)[0]) for times in (1, 10)
+    )
+    detail = f"{short / 1e6:.1f} MB for {len(steps) - 1} frames, {long / 1e6:.1f} MB for ten times as many"
+    return Measurement(
+        "memory to read ten times the length", long / short, "times", at_most=1.2, detail=detail
+    )
+
+
+def _time_growth(folder: Path) -> Iterator[Measurement]:
     """Compare a case of one core with a case of ten. Frames are small, so that they hide no other cost."""
     one = replace(ONE_CORE, rf=RfScanner.sector(32))
     short, long = (
@@ -99,11 +112,6 @@ def _growth(folder: Path) -> Iterator[Measurement]:
         work = f"`{' '.join([name, *options[:1]])}` on ten times the cores"
         detail = f"{short_s:.2f} and {long_s:.2f} s of CPU, without start-up"
         yield Measurement(work, long_s / short_s, "times as long", at_most=12, detail=detail)
-    short_bytes, long_bytes = _peak_bytes(short), _peak_bytes(long)
-    detail = f"{short_bytes / 1e6:.1f} and {long_bytes / 1e6:.1f} MB"
-    yield Measurement(
-        "memory to read ten times the cores", long_bytes / short_bytes, "times", at_most=1.2, detail=detail
-    )
 
 
 def _command_seconds(name: str, path: Path, options: Sequence[str]) -> float:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import get_args
 
 from sonograde.adapters.export.record import SpatialRecord
 from sonograde.adapters.recording.entries import Entry, NextCase
@@ -46,7 +47,7 @@ class RecordedReading:
 
 
 class ProcedureContents:
-    """Reads a recording once, and keeps only what the report needs."""
+    """Reads a recording, and keeps only what the report needs."""
 
     def __init__(self, recording: Recording) -> None:
         record = read_record(recording)
@@ -73,7 +74,7 @@ class ProcedureContents:
         # The service counts from its start, so what an earlier case dropped is taken off.
         self._dropped_before: dict[str, Counter[str]] | None = {} if recording.opening.case == 1 else None
         over = False
-        for entry in recording.entries():
+        for entry in recording.entries(*get_args(Event), Result, NextCase):
             over = over or isinstance(entry, NextCase)
             if not over:
                 self._take(entry)
