@@ -22,6 +22,8 @@ LIFETIME_S = 5.0
 
 @dataclass(frozen=True)
 class Controls:
+    """Gives the engine the commands that come from the page."""
+
     submit: Callable[[Event], None]
     command: Callable[[Command, float], Future[str | None]]
     """Gives the engine a command and its deadline. The future holds the reason for a refusal, or None."""

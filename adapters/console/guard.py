@@ -114,9 +114,7 @@ class Guard:
         return address.is_loopback or any(fnmatchcase(address.host, host) for host in self._hosts)
 
     def _is_our_origin(self, headers: Headers) -> bool:
-        """Check where a request comes from. Programs do not say; a link from elsewhere may only open the
-        page.
-        """
+        """Check the Origin header, which programs leave out. A link from elsewhere may only open the page."""
         ours = f"{self._scheme}://{headers['host']}"
         foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
         opens_a_page = headers.get("sec-fetch-dest") == "document"

@@ -16,6 +16,8 @@ Samples = Mapping[Any, float]
 
 @dataclass(frozen=True, eq=False)
 class Metrics(Collector):
+    """The state of the service at one scrape."""
+
     health: Health | None
     stalled: bool
     viewers: int

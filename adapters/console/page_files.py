@@ -1,8 +1,14 @@
 """The page's files, held in memory so that a slow disk cannot stall the console."""
 
 import json
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import PurePath
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
 
 from sonograde.adapters.anatomy.files import MAX_FILE_BYTES, SUFFIXES
 from sonograde.adapters.console.controls import LIFETIME_S
@@ -30,9 +36,21 @@ def read_page_files(review: bool = False) -> dict[str, bytes]:
         "stall_s": STALL_S,
     }
     folder = files(__package__) / "page"
-    stored = {file.name: file.read_bytes() for file in folder.iterdir() if media_type(file.name)}
+    stored = {file.name: file.read_bytes() for file in folder.iterdir() if _media_type(file.name)}
     return stored | {"facts.js": f"export default {json.dumps(facts)};\n".encode()}
 
 
-def media_type(name: str) -> str | None:
+def page_route(page_files: Mapping[str, bytes]) -> Route:
+    """Return the route that serves these files. It matches every address, so it comes last."""
+
+    async def answer(request: Request) -> Response:
+        name = request.path_params["name"] or "index.html"
+        if name not in page_files:
+            raise HTTPException(404)
+        return Response(page_files[name], media_type=_media_type(name))
+
+    return Route("/{name:path}", answer)
+
+
+def _media_type(name: str) -> str | None:
     return _MEDIA_TYPES.get(PurePath(name).suffix)

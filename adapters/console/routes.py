@@ -23,7 +23,7 @@ from sonograde.adapters.console.feed import STALL_S, Feed
 from sonograde.adapters.console.guard import Refusals
 from sonograde.adapters.console.listener import MAX_REQUEST_BYTES
 from sonograde.adapters.console.metrics import Metrics
-from sonograde.adapters.console.page_files import media_type
+from sonograde.adapters.console.page_files import page_route
 from sonograde.adapters.console.queries import CurveOfRegion, Upload, curve_query
 from sonograde.models.errors import InputError
 from sonograde.streamer.events import Point
@@ -39,6 +39,8 @@ _REGION_TIMEOUT_S = 10.0
 
 @dataclass(frozen=True, kw_only=True)
 class Routes:
+    """The console's handlers, with all that they ask of the service."""
+
     controls: Controls
     state: State
     curve_at: Callable[[Point], Future[Curve | None]]
@@ -59,7 +61,7 @@ class Routes:
             Route("/curve", self._curve),
             Route("/healthz", self._healthz),
             Route("/metrics", self._metrics),
-            Route("/{name:path}", self._page_file),
+            page_route(self.page_files),
         ]
         handlers = {InputError: _bad_input, ClientDisconnect: _bad_input}
         return Starlette(routes=routes, exception_handlers=handlers)
@@ -67,12 +69,6 @@ class Routes:
     @property
     def _health(self) -> Health | None:
         return cast(Health | None, self.state.get("health"))
-
-    async def _page_file(self, request: Request) -> Response:
-        name = request.path_params["name"] or "index.html"
-        if name not in self.page_files:
-            raise HTTPException(404)
-        return Response(self.page_files[name], media_type=media_type(name))
 
     async def _body(self, request: Request, what: str, limit_bytes: int = MAX_REQUEST_BYTES) -> bytes:
         body = bytearray()

@@ -20,6 +20,8 @@ from sonograde.streamer.state import State
 
 
 class Console:
+    """The console of a live service, which serves its page, its viewers and its controls."""
+
     def __init__(
         self,
         settings: ConsoleSettings,

@@ -13,9 +13,6 @@ from sonograde.streamer.method import Method
 from sonograde.streamer.results import Findings, Health, Map, Point, Result, Scene
 from sonograde.streamer.settings import Settings
 
-PICTURES = {method.name: method.picture for method in METHODS if method.picture}
-"""For each built-in method, the map that its other maps are drawn over."""
-
 
 @dataclass
 class RunFindings:

@@ -1,5 +1,6 @@
 """Writes a run's findings to a folder: maps, volumes and cores for 3D Slicer, pictures, and tables."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 
 from sonograde.adapters.export.curves import CURVE_TABLES, KEY_COLUMNS
 from sonograde.adapters.export.findings import RunFindings
-from sonograde.adapters.export.holds import Hold, folder_names
+from sonograde.adapters.export.holds import Hold, HoldArchive, folder_names
 from sonograde.adapters.export.markups import MARKUPS, is_ours, write_markups
 from sonograde.adapters.export.picture import overlay_png, unit_normal, within_fan
 from sonograde.adapters.export.record import SpatialRecord, centre_of
@@ -21,7 +22,7 @@ from sonograde.models.arrays import Array, Floats
 from sonograde.models.compounding import compound, slab_bounds
 from sonograde.models.errors import InputError
 from sonograde.streamer.method import Method
-from sonograde.streamer.results import Findings, Map, Reading, as_fields
+from sonograde.streamer.results import Findings, Map, Point, Reading, as_fields
 
 _HOLDS = "holds"
 
@@ -74,22 +75,17 @@ def _write_holds(folder: Path, analysis: RunFindings) -> HoldName:
     names: dict[Hold, str] = {}
     for case, archive in archives.items():
         findings = analysis.cases.get(case, Findings(case=case))
-        for hold, name in folder_names(archive, findings, taken).items():
-            names[hold] = name
+        named = folder_names(archive, findings, taken)
+        names |= named
+        markers = _core_markers(archive, findings)
+        for hold, name in named.items():
             (folder / name).mkdir(parents=True)
             maps = {key: archive.map_of(hold, key) for key in hold.stored}
             for key, each in maps.items():
                 write_nrrd(folder / name / f"{key}.nrrd", within_fan(each))
             if main := maps.get(hold.method.main_map or ""):
-                markers = [
-                    (core.target.name, centre)
-                    for core in findings.cores
-                    if (centre := centre_of(core))
-                    and hold in map(archive.hold_of, (core.hold, core.perfusion))
-                ]
-                png = overlay_png(
-                    main, maps.get(hold.method.picture or ""), markers, methods=analysis.methods
-                )
+                picture = maps.get(hold.method.picture or "")
+                png = overlay_png(main, picture, markers[hold], methods=analysis.methods)
                 (folder / name / f"{main.name}.png").write_bytes(png)
 
     def hold_name(findings: Findings, reading: Reading | None) -> str | None:
@@ -97,6 +93,16 @@ def _write_holds(folder: Path, analysis: RunFindings) -> HoldName:
         return names[hold] if hold else None
 
     return hold_name
+
+
+def _core_markers(archive: HoldArchive, findings: Findings) -> dict[Hold, list[tuple[str, Point]]]:
+    """Return, for each hold, the target's name and the centre of every core that it stands for."""
+    markers: dict[Hold, list[tuple[str, Point]]] = defaultdict(list)
+    for core in findings.cores:
+        if centre := centre_of(core):
+            for hold in filter(None, map(archive.hold_of, (core.hold, core.perfusion))):
+                markers[hold].append((core.target.name, centre))
+    return markers
 
 
 def _write_volumes(folder: Path, record: SpatialRecord, methods: tuple[Method, ...]) -> list[str]:

@@ -69,8 +69,11 @@ def write_tables(folder: Path, tables: Mapping[str, OutputTable]) -> None:
 def findings_tables(
     cases: Iterable[Findings], record: SpatialRecord, hold_name: HoldName
 ) -> dict[str, OutputTable]:
-    """Return by name the tables with a row for each core or place without one, each core, and each bolus at
-    each target."""
+    """Return the tables by name.
+
+    `cores` has a row for each core, and `targets` one more for each place without a core. `boluses` has a row
+    for each bolus at each target.
+    """
     columns = dict.fromkeys(_COLUMNS)
     cores: list[Row] = []
     targets: list[Row] = []

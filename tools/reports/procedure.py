@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sonograde.adapters.export.findings import PICTURES
 from sonograde.adapters.export.picture import overlay_png
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.sheets.pathology import CoreRow
@@ -15,6 +14,7 @@ from sonograde.models.dce.parameters import UNITS
 from sonograde.models.rf.spectra_kernel import WINDOW
 from sonograde.models.risk import RISK
 from sonograde.models.sampling import CORE_MM, REACH_MM
+from sonograde.streamer.built_in import METHODS
 from sonograde.streamer.findings import latest_bolus, uncored
 from sonograde.streamer.results import Core, Curve, Grade, Map, PlacedTarget, risk_words
 from sonograde.tools.reports.gland_views import gland_views, region_letter
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 _OVERLAYS = ("rf.malignancy", "rf.bmode", "dce.malignancy", "dce.pi")
 """The maps that may be drawn, in order of preference. Without a model there is no malignancy map."""
+_PICTURES = {method.name: method.picture for method in METHODS if method.picture}
+"""For each method, the map that its other maps are drawn over."""
 _PARAMETER_NAMES = {
     "alpha": "Area, α",
     "mu": "Mean transit time, μ",
@@ -102,7 +104,7 @@ def _picture(
     if name is None:
         return None
     markers = [("", target.position_mm)] if target.position_mm else []
-    under = maps.get(PICTURES[name.partition(".")[0]])
+    under = maps.get(_PICTURES[maps[name].method])
     return name, png_uri(overlay_png(maps[name], under, markers, needle_angle_deg))
 
 

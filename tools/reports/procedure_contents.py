@@ -50,9 +50,8 @@ class ProcedureContents:
     """Reads a recording, and keeps only what the report needs."""
 
     def __init__(self, recording: Recording) -> None:
-        record = read_record(recording)
-        self.findings, self.marked_at = record.findings, record.marked_at
-        self.label = record.label
+        case = read_record(recording)
+        self.findings, self.marked_at, self.label = case.findings, case.marked_at, case.label
         self.record = SpatialRecord(recording.site, recording.methods)
         self.started = self.ended = recording.opening.started
         self.models: list[tuple[datetime, ModelFolder]] = [

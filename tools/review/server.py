@@ -17,7 +17,7 @@ from starlette.routing import Route
 
 from sonograde.adapters.console.guard import Guard, Refusals
 from sonograde.adapters.console.listener import WebServer
-from sonograde.adapters.console.page_files import media_type, read_page_files
+from sonograde.adapters.console.page_files import page_route, read_page_files
 from sonograde.adapters.console.queries import curve_query
 from sonograde.adapters.console.update import Pull, encode_update
 from sonograde.adapters.links.address import Address
@@ -54,16 +54,16 @@ class Review:
             listening = listener.dup()
         self.losses, self._pictures = self._index.losses, Pictures(self._index)
         self._prepare_first_curves()
-        self._page_files = read_page_files(review=True)
+        page_files = read_page_files(review=True)
         address = Address(*listening.getsockname())
         self.url = f"http://{address}/"
         routes = [
             Route("/timeline", self._timeline),
             Route("/moment", self._moment),
             Route("/curve", self._curve),
-            Route("/{name:path}", self._page_file),
+            page_route(page_files),
         ]
-        guard = Guard(Starlette(routes=routes), address, None, self._page_files["sign-in.html"], Refusals())
+        guard = Guard(Starlette(routes=routes), address, None, page_files["sign-in.html"], Refusals())
         self._web_server = WebServer(guard, listening, None, asyncio.SelectorEventLoop())
 
     def close(self) -> None:
@@ -77,12 +77,6 @@ class Review:
         boluses = (each for each in self._index.timeline.episodes if each.kind == "bolus")
         if shown := next(filter(None, (self._index.bolus_shown_at(each.end_s) for each in boluses)), None):
             self._curves.prepare(*shown)
-
-    async def _page_file(self, request: Request) -> Response:
-        name = request.path_params["name"] or "index.html"
-        if name not in self._page_files:
-            raise HTTPException(404)
-        return Response(self._page_files[name], media_type=media_type(name))
 
     async def _timeline(self, request: Request) -> Response:
         timeline, recording = self._index.timeline, self._index.recording

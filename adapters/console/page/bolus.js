@@ -28,7 +28,7 @@ export function bolusWords() {
 }
 
 /** Whether a later injection has followed the bolus of this number. */
-export const isEarlierBolus = (number) => number < newestBolus()?.number;
+const isEarlierBolus = (number) => number < newestBolus()?.number;
 
 /** Returns words such as "final" or "earlier bolus 1" for a map or a reading, given its `bolus`. */
 export function bolusStage(isFinal, bolus) {

@@ -12,7 +12,7 @@ const SHIFTED_MM = 3;
 const positionIn = (picture, target) =>
   picture && target.position_mm ? planeOf(picture).fromWorld(target.position_mm) : [NaN, NaN, NaN];
 
-export const distanceFromPlane = (target) => Math.abs(positionIn(store.lastPicture, target)[2]);
+const distanceFromPlane = (target) => Math.abs(positionIn(store.lastPicture, target)[2]);
 
 export const isFarFromPlane = (target) => distanceFromPlane(target) > FAR_MM;
 
