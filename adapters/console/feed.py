@@ -20,7 +20,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from sonograde.adapters.console.guard import Refusals
 from sonograde.adapters.console.update import Pull, encode_update
 from sonograde.streamer.limits import MAX_CLIENTS
-from sonograde.streamer.results import Key, Map, Outlines, Result
+from sonograde.streamer.results import Key, Map, Outlines, Result, Scene
 from sonograde.streamer.state import State
 
 STALL_S = 2.0
@@ -28,7 +28,7 @@ STALL_S = 2.0
 _GIVE_WAY_S = 0.004
 """Before an update is encoded, the links get this long with the GIL to send the same results."""
 _NEXT_MAP_S = 0.06
-"""After an update with a map, other results wait this long for the next one. It spans a frame at 20 Hz."""
+"""After an update with a map, readings wait this long for the next one. It spans a frame at 20 Hz."""
 
 
 @dataclass(eq=False)
@@ -43,7 +43,7 @@ class _Viewer:
     is_waiting: bool = False
     """Whether its request has found nothing to send, so that the engine's thread must wake it."""
     map_timeout: asyncio.TimerHandle | None = None
-    """Is set while only a map is worth an update."""
+    """Is set while only a map or a new scene is worth an update."""
 
     def ask(self, pull: Pull) -> None:
         """Take a request. Maps that it omits, and a grade whose spectrum it now wants, count as unsent."""
@@ -63,7 +63,7 @@ class _Viewer:
         changes = [result for key, result in wanted.items() if self.sent.get(key) is not result]
         if not self.is_due(changes):
             return []
-        if _has_map(changes):
+        if any(isinstance(result, Map) for result in changes):
             if self.map_timeout:
                 self.map_timeout.cancel()
             self.map_timeout = asyncio.get_running_loop().call_later(_NEXT_MAP_S, self._stop_expecting_map)
@@ -72,15 +72,11 @@ class _Viewer:
 
     def is_due(self, results: Sequence[Result]) -> bool:
         """Return whether these new results are worth an update now."""
-        return _has_map(results) if self.map_timeout else bool(results)
+        return any(not self.map_timeout or isinstance(result, Map | Scene) for result in results)
 
     def _stop_expecting_map(self) -> None:
         self.map_timeout = None
         self.woken.set()
-
-
-def _has_map(results: Iterable[Result]) -> bool:
-    return any(isinstance(result, Map) for result in results)
 
 
 def _wanted(results: Iterable[Result], pull: Pull) -> dict[Key, Result]:

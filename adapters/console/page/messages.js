@@ -17,3 +17,8 @@ function showMessage(text, isWarning) {
 
 export const inform = (text) => showMessage(text, false);
 export const warn = (text) => showMessage(`⚠ ${text}`, true);
+
+/** Takes a message back, if it is the one that is shown. */
+export function withdraw(text) {
+  if (byId("message").textContent.endsWith(text)) showMessage("", false);
+}

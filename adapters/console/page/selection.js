@@ -6,7 +6,7 @@
 
 import { reasonToConfirm, isFarFromPlane, targetsInPlane } from "./probe-plane.js";
 import { choices, choose } from "./choices.js";
-import { inform, warn } from "./messages.js";
+import { inform, warn, withdraw } from "./messages.js";
 import { caseKey, store, targetNamed } from "./store.js";
 
 /** The probe must stay on a target for this long, so that sweeping past one does not select it. */
@@ -25,6 +25,8 @@ let pendingName;
 let candidate;
 let changedByPageAt = -Infinity;
 
+const followedProbe = (name) => `${name} is now selected, since the probe came to its plane.`;
+
 function save(next) {
   selection = next;
   sessionStorage.setItem("selection", JSON.stringify(selection));
@@ -40,6 +42,7 @@ function setSelection(target, isDefault = false) {
 export function select(name) {
   const target = targetNamed(name);
   if (!target) return;
+  if (name !== choices.selected) withdraw(followedProbe(choices.selected));
   setSelection(target);
   choose({ curvePoint: undefined, region: undefined });
 }
@@ -111,5 +114,5 @@ function followProbe(selected) {
   if (performance.now() - candidate.since < DWELL_MS) return;
   setSelection(alone);
   changedByPageAt = performance.now();
-  warn(`${alone.name} is now selected, since the probe came to its plane.`);
+  warn(followedProbe(alone.name));
 }

@@ -200,6 +200,7 @@ def test_of_fifty_targets_the_one_that_the_probe_comes_to_is_selected_aloud(page
     press(page, "t")
     page.wait_for_timeout(1100)  # longer than the probe must dwell
     selected(page, "S48")
+    expect(page.locator("#message")).to_be_empty()
 
 
 def test_a_finger_that_slips_moves_nothing_and_a_cored_target_is_moved_only_if_agreed(page, fed):
