@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from playwright.sync_api import expect
+from scipy.ndimage import binary_fill_holes
 
 from sonograde.adapters.console import routes
 from sonograde.streamer.results import (
@@ -87,7 +88,8 @@ def test_a_damaged_or_oversized_file_is_refused_and_never_reaches_the_engine(pag
 def test_an_outline_is_drawn_in_its_place_and_only_over_its_own_picture(page, fed):
     def outline_centre():
         picture = picture_of(page)
-        return centre_of(picture[..., 1] - picture[..., 0] > 50)
+        # It is filled, since a side is one or two pixels thick by where it falls between them.
+        return centre_of(binary_fill_holes(picture[..., 1] - picture[..., 0] > 50))
 
     square = np.array([world(x, y) for x, y in [(8, 10), (16, 10), (16, 18), (8, 18)]])
     fed.publish(
