@@ -233,9 +233,12 @@ def _decoded_frames(
 
         for group in groups:
             try:
-                yield decode(b"".join(read(*fragment) for fragment in group))
+                frame = decode(b"".join(read(*fragment) for fragment in group))
             except DECODING_ERRORS:
                 yield _DAMAGED
+            else:
+                frame.flags.writeable = False  # The engine then need not copy it.
+                yield frame
 
 
 def _open_video(data: PixelData, header: Dataset, count: int) -> tuple[int, Callable[[], Frames]]:

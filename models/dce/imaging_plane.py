@@ -78,7 +78,7 @@ class ImagingPlane:
         moves[:2] -= slide[:, None]
         departure = math.sqrt((moves**2).sum(axis=0).max()) / CONFIG.plane_tolerance_mm
         too_far = slide @ slide > CONFIG.max_slide_mm**2
-        return np.round(-slide / self._step_mm, 6)[::-1], math.inf if too_far else departure
+        return (-slide / self._step_mm).round(6)[::-1], math.inf if too_far else departure
 
     def register(self, newest: TimeBin) -> RegisteredBin | None:
         """Locate the next bin in the plane and add it to the history. Returns None if it shows another."""
