@@ -420,7 +420,8 @@ def _magnified(pattern: Floats, zoom: float) -> Floats:
         above, lower = np.divmod(middle + (rows - middle) / zoom, 1)
         lower[(above < 0) | (above >= len(values) - 1) | (rows >= count)] = np.nan
         first, second = (values.take(above.astype(int) + step, axis=0, mode="clip") for step in (0, 1))
-        return first + lower[:, None].astype(np.float32) * (second - first)
+        between: Floats = first + lower[:, None].astype(np.float32) * (second - first)
+        return between
 
     return along_rows(along_rows(pattern.T, pattern.shape[1] - _PADDING).T, len(pattern))
 

@@ -151,7 +151,7 @@ def _cine() -> Iterator[Measurement]:
     warm(settings, None)
     live, offline, cut_short = engines = [Engine(Settings(dce=settings), {}) for _ in range(3)]
     targets = tuple(Target(name, (20 + 10 * place, 30, 0)) for place, name in enumerate("ABCDE"))
-    opening = Targets(arrival=0, targets=targets), Mark(arrival=0, what="bolus")
+    opening: list[Event] = [Targets(arrival=0, targets=targets), Mark(arrival=0, what="bolus")]
     for engine, event in product(engines, opening):
         engine.push(event)
     pushes, refreshes = [], []
