@@ -1,6 +1,6 @@
 """One fold of a contrast evaluation. Every choice in it is made on its training patients alone."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 import numpy as np
@@ -47,7 +47,7 @@ class FittedSet:
 @dataclass(frozen=True, eq=False)
 class FoldResult:
     """One fold's classifier and its results on the held-out pixels. Counts are (patients, 2 truths, 2 calls),
-    and are zero except for the patients that were tested."""
+    with a row for each patient who was tested."""
 
     fitted: FittedSet
     verdict: Classification
@@ -64,8 +64,10 @@ def fit(training: Pixels, recipe: Recipe) -> FittedSet:
     return _fit_set(training, names, recipe)
 
 
-def run_fold(training: Pixels, testing: Pixels, recipe: Recipe, patients: int) -> FoldResult:
+def run_fold(training: Pixels, testing: Pixels, recipe: Recipe) -> FoldResult:
     """Score the recipe's classifier, both searches and each single parameter on one fold."""
+    tested, patient = np.unique(testing.patient, return_inverse=True)
+    testing, patients = replace(testing, patient=patient), len(tested)
 
     def counts(names: Names) -> Ints:
         return testing.counts(_fit_set(training, names, recipe).judge(testing).malignancy, patients)

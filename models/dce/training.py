@@ -78,7 +78,7 @@ class HeldOutPixels:
     def verdict(self) -> Classification:
         """The verdict on all N pixels."""
         malignancy, log_density = np.empty((2, len(self.pixels)))
-        order = np.argsort(self.fold_of, kind="stable")
+        order = np.concatenate(self._pixels_by_fold)
         malignancy[order] = np.concatenate([each.malignancy for each in self.verdicts])
         log_density[order] = np.concatenate([each.log_density for each in self.verdicts])
         return Classification(malignancy, log_density)
@@ -107,11 +107,15 @@ class HeldOutPixels:
         scores = self.verdict.malignancy[known]
         return beats_chance(self.pixels.malignant[known], scores, scores > 0.5, self.pixels.patient[known])
 
+    @cached_property
+    def _pixels_by_fold(self) -> list[Ints]:
+        ends = np.bincount(self.fold_of, minlength=len(self.classifiers)).cumsum()
+        return np.split(np.argsort(self.fold_of, kind="stable"), ends[:-1])
+
     def _settled(self) -> Bools:
         """Mark the pixels whose class stays the same within their parameters' intervals."""
         settled = np.zeros(len(self.pixels), bool)
-        for number, fitted in enumerate(self.classifiers):
-            own = self.fold_of == number
+        for fitted, own in zip(self.classifiers, self._pixels_by_fold, strict=True):
             values = dict(zip(MEASURES, self.pixels.values[:, own], strict=True))
             settled[own] = is_settled(fitted.classifier, fitted.parameters, values, self.covariance[own])
         return settled
@@ -127,7 +131,7 @@ def nested_search_accuracy(folds: Sequence[FoldResult]) -> dict[Criterion, dict[
     """Compute the accuracy of searching for the best set inside each fold, and count each set's wins."""
     return {
         criterion: {
-            **over_patients(np.sum([fold.searched[criterion][1] for fold in folds], axis=0)),
+            **over_patients(np.concatenate([fold.searched[criterion][1] for fold in folds])),
             "chosen": dict(Counter(", ".join(fold.searched[criterion][0]) for fold in folds).most_common()),
         }
         for criterion in get_args(Criterion)
@@ -138,7 +142,7 @@ def single_parameter_accuracy(folds: Sequence[FoldResult]) -> dict[str, dict[str
     """Compute each parameter's accuracy alone, both by a threshold and by a Gaussian mixture."""
 
     def pooled(counts_by_fold: list[dict[str, Ints]], name: str) -> dict[str, Spread]:
-        return over_patients(np.sum([counts[name] for counts in counts_by_fold if name in counts], axis=0))
+        return over_patients(np.concatenate([counts[name] for counts in counts_by_fold if name in counts]))
 
     thresholds, mixtures = [fold.by_threshold for fold in folds], [fold.by_mixture for fold in folds]
     names = dict.fromkeys(name for counts in thresholds for name in counts)

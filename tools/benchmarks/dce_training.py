@@ -50,5 +50,5 @@ def _evaluation_s(pixels: Pixels) -> float:
     training, patients = pixels.thinned(MAX_TRAINING_PIXELS), int(pixels.patient.max()) + 1
     for patient in range(patients):
         testing = pixels.where(np.flatnonzero(pixels.patient == patient))
-        run_fold(training.where(training.patient != patient), testing, Recipe(), patients)
+        run_fold(training.where(training.patient != patient), testing, Recipe())
     return time.process_time() - start

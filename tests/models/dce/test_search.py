@@ -41,7 +41,7 @@ def test_nesting_removes_the_winners_luck():
         pixels = gaussian_pixels(patients=6, each=40, shifts={}, seed=seed)
         winners.append(rank_sets(pixels, PARAMETERS).mean("accuracy").max())
         for own in pixels.patient == np.arange(6)[:, None]:
-            fold = run_fold(pixels.where(~own), pixels.where(own), Recipe(), 6)
+            fold = run_fold(pixels.where(~own), pixels.where(own), Recipe())
             nested.append(over_patients(fold.searched["accuracy"][1])["accuracy"].mean)
     assert np.mean(winners) > 0.58
     assert np.mean(nested) == pytest.approx(0.5, abs=0.05)

@@ -24,7 +24,7 @@ from sonograde.tools.training.dce.evaluation import SCORE_COLUMNS, DceFold, Scor
 from sonograde.tools.training.outputs import Evaluation, TrainedModel
 from sonograde.tools.training.study import Study
 from sonograde.tools.training.trainer import Purpose, held_out_folds
-from sonograde.tools.training.workers import run_all
+from sonograde.tools.training.workers import run_on_threads
 
 _TRAINED_ON = "planes.json"
 """The model's file that lists a checksum of each training plane."""
@@ -50,7 +50,9 @@ class DceTrainer:
 
     def fit(self, data: PlaneCohort, training_sets: Sequence[Ints]) -> list[FittedSet]:
         patients = [data.sample_patients[samples] for samples in training_sets]
-        return run_all(partial(_fit_to_patients, data.training_pixels, self._recipe), patients, "Training")
+        return run_on_threads(
+            partial(_fit_to_patients, data.training_pixels, self._recipe), patients, "Training"
+        )
 
     def load(self, folder: ModelFolder) -> FittedSet:
         model = DceModel(folder)
@@ -129,8 +131,7 @@ class DceTrainer:
             )
             for fold in folds
         ]
-        work = partial(_compare, data.training_pixels, len(data.patients))
-        compared = run_all(work, tasks, "Comparing parameter sets")
+        compared = run_on_threads(partial(_compare, data.training_pixels), tasks, "Comparing parameter sets")
         return {
             "search": {"nested": nested_search_accuracy(compared), **best_sets(data.training_pixels)},
             "single": single_parameter_accuracy(compared),
@@ -155,9 +156,9 @@ def _fit_to_patients(pixels: Pixels, recipe: Recipe, patients: Ints) -> FittedSe
     return fit(pixels.where(np.isin(pixels.patient, patients)), recipe)
 
 
-def _compare(pixels: Pixels, patient_count: int, task: _Comparison) -> FoldResult:
+def _compare(pixels: Pixels, task: _Comparison) -> FoldResult:
     training = pixels.where(np.isin(pixels.patient, task.training_patients))
-    return run_fold(training, task.test, task.recipe, patient_count)
+    return run_fold(training, task.test, task.recipe)
 
 
 def _method(cohort: PlaneCohort) -> str:
