@@ -81,12 +81,12 @@ def pattern_of(cells: Floats) -> Floats:
     rows, width = cells.shape[0] // 2, cells.shape[1] // 2 + _PADDING
     small = np.full((rows + 2 * (_SURROUNDS[-1] + 1), width), np.nan, np.float32)
     pattern = np.full((rows, width), np.nan, np.float32)
-    _band_pass(cells, width, small.ravel(), pattern.ravel())
+    _band_pass(cells, _SURROUNDS, width, small.ravel(), pattern.ravel())
     return pattern
 
 
 @kernel
-def _band_pass(cells: Floats, width: int, small: Floats, pattern: Floats) -> None:
+def _band_pass(cells: Floats, reaches: tuple[int, int], width: int, small: Floats, pattern: Floats) -> None:
     """`small` gets the 2 × 2 means. It is the pattern's one long line, with a margin of NaN at each end."""
     margin, one = (len(small) - len(pattern)) // 2, u64(1)
     for row in range(cells.shape[0] // 2):
@@ -94,7 +94,7 @@ def _band_pass(cells: Floats, width: int, small: Floats, pattern: Floats) -> Non
         for i in range(u64(cells.shape[1] // 2)):
             total = cells[upper, i + i] + cells[upper, i + i + one]
             small[start + i] = (total + cells[upper + one, i + i] + cells[upper + one, i + i + one]) / f32(4)
-    for reach in _SURROUNDS:
+    for reach in reaches:
         tall, wide = np.zeros(len(pattern) + 2 * reach, np.float32), np.zeros(len(pattern), np.float32)
         for step in range(-reach, reach + 1):
             for i in range(u64(len(tall))):
