@@ -7,7 +7,7 @@ as unverifiable, and not as different, for as long as their method's `look_back`
 import math
 from dataclasses import dataclass, field
 
-from sonograde.adapters.recording.differences import TOLERANCE, Difference, differences
+from sonograde.adapters.recording.differences import Difference, differences
 from sonograde.adapters.recording.entries import Entry, Gap, MapsMade, MapsTaken
 from sonograde.adapters.recording.losses import Loss
 from sonograde.adapters.recording.reader import Recording
@@ -47,7 +47,7 @@ class Outcome:
         if not self.passed:
             lines = [f"Check failed: {self.different} of {total} results differ from those recorded."]
         elif total:
-            lines = [f"Check passed: {total} results agree to {TOLERANCE:g}, {self.maps} maps among them."]
+            lines = [f"Check passed: {total} results agree but for rounding, {self.maps} maps among them."]
         else:
             lines = ["Nothing differs, but the recording holds no result that could be compared."]
         ranked = sorted(self.fields.items(), key=lambda item: item[0][1] not in ("grade", "status", "model"))

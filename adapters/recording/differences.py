@@ -9,6 +9,9 @@ from sonograde.streamer.results import Map, Result, Scene, as_fields
 
 TOLERANCE = 1e-4
 """Numbers agree within this, absolute up to 1 and relative beyond. For times it is always absolute."""
+PIXEL_TOLERANCE = 5e-4
+"""The same for a map's pixels, which are not averaged as a grade is. Between processors with and without
+AVX-512, rounding alone moves a few pixels of `rf.confidence` by 1.5e-4."""
 _TIMES = ("time", "arrival_time")
 
 
@@ -51,7 +54,7 @@ def differences(recorded: Result | None, replayed: Result | None) -> list[Differ
         if not np.array_equal(a, b, equal_nan=True):
             a, b = a.astype(np.float64), b.astype(np.float64)
             with np.errstate(invalid="ignore"):
-                close = (np.abs(a - b) <= TOLERANCE * np.maximum(1, np.abs(b))) | (a == b)
+                close = (np.abs(a - b) <= PIXEL_TOLERANCE * np.maximum(1, np.abs(b))) | (a == b)
             if count := np.count_nonzero(~close & ~(np.isnan(a) & np.isnan(b))):
                 found.append(Difference(what, "pixels", f"{when}{count} of {a.size} differ"))
     return found
