@@ -56,14 +56,18 @@ class HeldOut:
 
 
 def hold_out(classifier: Classifier, cores: Cohort) -> HeldOut:
-    """Classify the ROIs of cores that the classifier was not fitted to."""
+    """Classify the ROIs of cores that the classifier was not fitted to.
+
+    With a researcher's network, the cores must have its features from `recipes.with_latent`.
+    """
     spectra = cores.spectra.reshape(-1, BINS)
-    series = None if cores.series is None else cores.series.reshape(len(spectra), -1)
-    return HeldOut(
-        cores,
-        classifier.posteriors(spectra, np.inf, series).reshape(len(cores), CORE_ROIS, -1),
-        classifier.distances(spectra).reshape(-1, CORE_ROIS),
-    )
+    if cores.latent is None:
+        posteriors = classifier.posteriors(spectra, np.inf)
+    else:
+        latent = cores.latent.reshape(len(spectra), -1)
+        posteriors = classifier.mixture.posteriors(latent, np.asarray(np.isfinite(latent).all(axis=1)))
+    distances = classifier.distances(spectra).reshape(-1, CORE_ROIS)
+    return HeldOut(cores, posteriors.reshape(len(cores), CORE_ROIS, len(CLASSES)), distances)
 
 
 def choose_thresholds(folds: Sequence[HeldOut], *, paper: bool) -> Thresholds:

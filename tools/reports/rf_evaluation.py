@@ -41,7 +41,8 @@ def eigen_picture(model: RfModel, cores: Sequence[MeasuredCore]) -> str:
     cohort = as_cohort(cores, model.features.recipe)
     spectra, owners = cohort.known_rois()
     shown = np.random.default_rng(0).permutation(len(spectra))[:_MOST_POINTS]
-    points = model.classifier.eigen_points(spectra, cohort.known_series())[shown]
+    series = cohort.known_series()
+    points = model.classifier.eigen_points(spectra[shown], None if series is None else series[shown])
     grades = cohort.grades[owners[shown]]
     figure = new_figure(6.4, 4.2)
     axes = figure.subplots()
