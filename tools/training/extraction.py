@@ -36,8 +36,8 @@ Outcome = TypeVar("Outcome")
 _FEATURE_SETTINGS = {"scanner", "registration", "rf", "dce"}
 """The parts of a site file that can change a feature."""
 _RELEASE = version("sonograde")
-_ENTRY_VERSION = 2
-"""Raise this when an entry gains an array, so that entries without it are not used."""
+_ENTRY_VERSION = 3
+"""Raise this when an entry gains an array or gives other reasons, so that older entries are not used."""
 
 
 @dataclass(frozen=True)
