@@ -2,20 +2,29 @@
 
 from dataclasses import replace
 from itertools import combinations
+from typing import get_args
 
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
 from sklearn.mixture import GaussianMixture
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from sonograde.models.kernels.matrix import multiply
 from sonograde.models.metrics import auc
 from sonograde.models.rf.belief_network import BeliefNetwork, pretrain_layer
 from sonograde.models.rf.classifier import TissueMixture
 from sonograde.models.rf.cohort import Cohort, at_other_heart_rates, relabel, with_more_noise
-from sonograde.models.rf.model import model_files
+from sonograde.models.rf.model import RfFeatures, model_files
+from sonograde.models.rf.network import Network
 from sonograde.models.rf.recipes import eigen_space, fit_classifier, keeps_its_meaning, run_em
 from sonograde.models.rf.thresholds import HeldOut, choose_thresholds, hold_out, right_shares
+from sonograde.models.rf.training import RfTrainingData, fit_models
+from sonograde.models.rf.window import Measure
+from sonograde.models.validation import SampleSet, patient_splits
+from support.graphs import scikit_pipeline
 
 
 def make_cohort(patients, seed):
@@ -70,6 +79,35 @@ def test_a_seed_gives_the_same_files_and_unknown_rois_are_skipped(cohorts):
         for seed in (1, 1, 2)
     ]
     assert files[0] == files[1] != files[2]
+
+
+def test_folds_share_their_inner_fits_and_no_model_depends_on_its_test_patients(cohorts):
+    cohort, counts = cohorts[0][np.arange(20)], []
+    splits = patient_splits(SampleSet(cohort.patients, cohort.grades), 5)
+    features = RfFeatures(frame_rate_hz=20, signal="real", recipe="aligned")
+
+    def run(function, tasks, label):
+        counts.append(len(tasks))
+        return [function(task) for task in tasks]
+
+    def models(spectra):
+        data = RfTrainingData(
+            replace(cohort, spectra=spectra), [dict.fromkeys(get_args(Measure), 1.0)] * 20, features
+        )
+        # Only the mixture is fitted around a given network, which is quick.
+        network = Network(scikit_pipeline(pipeline).SerializeToString(), own=True)
+        sets = [split.training for split in splits]
+        fitted = fit_models(data, sets, paper=False, seed=0, network=network, run=run)
+        return [(each.files, each.settings, each.held_out) for each in fitted]
+
+    spectra, cores = cohort.known_rois()
+    pipeline = make_pipeline(StandardScaler(), MLPClassifier((4,), tol=0.1, random_state=0))
+    pipeline.fit(spectra, cohort.grades[cores])
+    changed = cohort.spectra.copy()
+    changed[splits[0].test] *= 2
+    before, after = models(cohort.spectra), models(changed)
+    assert [one == other for one, other in zip(before, after, strict=True)] == [True] + [False] * 4
+    assert counts == [5 + 10] * 2
 
 
 def test_the_papers_recipe_labels_by_the_nearest_centre(cohorts):

@@ -1,5 +1,7 @@
+import logging
 import os
 import signal
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +12,9 @@ from sonograde.models.dce import config as dce_config
 from sonograde.models.errors import InputError
 from sonograde.models.rf import config as rf_config
 from sonograde.streamer.settings import RfSettings
+from sonograde.tools.training import workers as workers_module
 from sonograde.tools.training.extraction import ExtractionFailure, ExtractionJob, extract
-from sonograde.tools.training.workers import run_all, workers
+from sonograde.tools.training.workers import run_all, run_on_threads, workers
 
 
 @pytest.fixture
@@ -112,3 +115,11 @@ def test_workers_leave_ctrl_c_to_the_command_and_one_that_dies_gives_a_message()
         assert run_all(signal.getsignal, [signal.SIGINT] * 2, "Asking") == [signal.SIG_IGN] * 2
         with pytest.raises(InputError, match="worker process died"):
             run_all(os._exit, [1, 1], "Dying")
+
+
+def test_tasks_on_threads_run_together_in_this_process_and_log_their_progress(monkeypatch, caplog):
+    monkeypatch.setattr(workers_module, "_LOG_PERIOD_S", 0)
+    both = threading.Barrier(2, timeout=60)  # it cannot be sent to another process
+    with workers(jobs=2), caplog.at_level(logging.INFO):
+        assert sorted(run_on_threads(threading.Barrier.wait, [both, both], "Meeting")) == [0, 1]
+    assert caplog.messages == ["Meeting: 1 of 2.", "Meeting: 2 of 2."]
