@@ -66,11 +66,6 @@ class TaskRunner(Protocol):
     ) -> list[Outcome]: ...
 
 
-def run_in_turn(function: Callable[[Item], Outcome], items: Sequence[Item], label: str) -> list[Outcome]:
-    """Apply the function to each item in this process. This `TaskRunner` shows no progress, nor `label`."""
-    return [function(item) for item in items]
-
-
 def patient_folds(patients: ArrayLike, strata: ArrayLike, count: int, seed: int = 0) -> Ints:
     """Give each of N samples a fold from 0 to `count` - 1, the same for all samples of a patient.
 

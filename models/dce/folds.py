@@ -1,6 +1,6 @@
 """One fold of a contrast evaluation. Every choice in it is made on its training patients alone."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
@@ -46,14 +46,15 @@ class FittedSet:
 
 @dataclass(frozen=True, eq=False)
 class FoldResult:
-    """One fold's classifier and its results on the held-out pixels. Counts are (patients, 2 truths, 2 calls),
-    with a row for each patient who was tested."""
+    """The results of one fold's comparisons on its held-out pixels.
 
-    fitted: FittedSet
-    verdict: Classification
-    searched: dict[Criterion, tuple[Names, Ints]] = field(default_factory=dict)
-    by_threshold: dict[str, Ints] = field(default_factory=dict)
-    by_mixture: dict[str, Ints] = field(default_factory=dict)
+    Counts are (patients, 2 truths, 2 calls), with a row for each patient who was tested.
+    """
+
+    searched: dict[Criterion, tuple[Names, Ints]]
+    """The set that each criterion chose, and its counts."""
+    by_threshold: dict[str, Ints]
+    by_mixture: dict[str, Ints]
 
 
 def fit(training: Pixels, recipe: Recipe) -> FittedSet:
@@ -65,7 +66,7 @@ def fit(training: Pixels, recipe: Recipe) -> FittedSet:
 
 
 def run_fold(training: Pixels, testing: Pixels, recipe: Recipe) -> FoldResult:
-    """Score the recipe's classifier, both searches and each single parameter on one fold."""
+    """Score both searches and each single parameter on one fold, with the recipe's mixtures."""
     tested, patient = np.unique(testing.patient, return_inverse=True)
     testing, patients = replace(testing, patient=patient), len(tested)
 
@@ -75,10 +76,7 @@ def run_fold(training: Pixels, testing: Pixels, recipe: Recipe) -> FoldResult:
     singles = searchable(training)
     ranking = rank_sets(training, singles)
     best = {criterion: ranking.best(criterion) for criterion in get_args(Criterion)}
-    fitted = _fit_set(training, best[recipe.search] if recipe.search else recipe.parameters, recipe)
     return FoldResult(
-        fitted,
-        fitted.judge(testing),
         {criterion: (names, counts(names)) for criterion, names in best.items()},
         {name: testing.counts(call_by_threshold(training, testing, name), patients) for name in singles},
         {name: counts((name,)) for name in singles},

@@ -27,7 +27,7 @@ from sonograde.models.rf.recipes import Fit, fit_classifier, own_scaling, with_l
 from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.models.rf.thresholds import HeldOut, choose_thresholds, hold_out, right_shares
 from sonograde.models.rf.window import Measure, Recipe
-from sonograde.models.validation import PatientSplit, SampleSet, TaskRunner, patient_splits, run_in_turn
+from sonograde.models.validation import PatientSplit, SampleSet, TaskRunner, patient_splits
 
 INNER_FOLDS = 4
 """The folds that choose the thresholds. Each costs one more fit of the network."""
@@ -83,7 +83,7 @@ def fit_models(
     paper: bool,
     seed: int,
     network: Network | None = None,
-    run: TaskRunner = run_in_turn,
+    run: TaskRunner,
 ) -> list[FittedRfModel]:
     """Train one whole model on each set of cores, which is given by their rising positions in `data`.
 
@@ -118,7 +118,7 @@ def swap_stability(
     paper: bool,
     seed: int,
     network: Network | None = None,
-    run: TaskRunner = run_in_turn,
+    run: TaskRunner,
 ) -> SwapStability:
     """Measure how much one training core matters, as Azizi et al. 2016 do, over `swaps` retrainings.
 

@@ -1,7 +1,7 @@
 """Measures the rows of a contrast sheet: a whole plane, the pixels under its mask, or a core."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -15,7 +15,6 @@ from sonograde.models.dce.analysis import MAPS
 from sonograde.models.dce.targets import NO_MODEL
 from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder
-from sonograde.streamer.limits import MAX_TARGETS
 from sonograde.streamer.results import Perfusion
 from sonograde.streamer.transforms import apply
 from sonograde.tools.measure.tables import FileTask, MeasuredRow, Measurer
@@ -27,7 +26,7 @@ from sonograde.tools.training.dce.features import (
     measure_boluses,
     recorded_target,
 )
-from sonograde.tools.training.extraction import ExtractionJob
+from sonograde.tools.training.extraction import ExtractionJob, added_name, in_batches
 from sonograde.tools.training.study import Study
 
 _INTERVALS = tuple(f"{name}_{end}" for name in ("mu", "kappa", "pt") for end in ("low", "high"))
@@ -46,9 +45,7 @@ def tasks(study: Study) -> list[FileTask]:
     groups: defaultdict[Hashable, list[PlaneRow]] = defaultdict(list)
     for row in read_planes(study.sheet, study.roots, labelled=False):
         groups[row.path, row.site, row.dynamic_range_db, row.spacing_mm, row.mask].append(row)
-    size = MAX_TARGETS // 2  # they must fit beside a recording's own targets
-    batches = (rows[start : start + size] for rows in groups.values() for start in range(0, len(rows), size))
-    return [FileTask(job_for(study, rows), rows) for rows in batches]
+    return [FileTask(job_for(study, batch), batch) for rows in groups.values() for batch in in_batches(rows)]
 
 
 def measure(job: ExtractionJob, folder: ModelFolder | None) -> list[MeasuredRow]:
@@ -58,7 +55,7 @@ def measure(job: ExtractionJob, folder: ModelFolder | None) -> list[MeasuredRow]
     """
     places = cast(tuple[ContrastCoreLocation, ...], job.request)
     mask = read_mask(job.other_files[0]) if job.other_files else None
-    targets = {_added_name(place): place.position_mm for place in places if place.position_mm}
+    targets = {added_name(place.position_mm): place.position_mm for place in places if place.position_mm}
     measured = measure_boluses(job, mask, {"dce": folder} if folder else {}, targets)
     rows = []
     for place in places:
@@ -70,15 +67,11 @@ def measure(job: ExtractionJob, folder: ModelFolder | None) -> list[MeasuredRow]
     return rows
 
 
-def job_for(study: Study, rows: list[PlaneRow]) -> ExtractionJob:
+def job_for(study: Study, rows: Sequence[PlaneRow]) -> ExtractionJob:
     """Return the job for rows that one pass through a file can serve."""
     first = rows[0]
     places = tuple(ContrastCoreLocation(row.target, row.position_mm, row.core, row.bolus) for row in rows)
     return ExtractionJob(first.path, site_for(study, first), places, (first.mask,) if first.mask else ())
-
-
-def _added_name(place: ContrastCoreLocation) -> str:
-    return "x = {:g}, y = {:g} mm".format(*place.position_mm or ())
 
 
 def _core(measured: BolusMaps, place: ContrastCoreLocation) -> MeasuredRow:
@@ -97,7 +90,7 @@ def _readings(measured: BolusMaps, place: ContrastCoreLocation) -> Iterator[Perf
     """Yield the readings that may stand for a core: its own first, and then its target's newest."""
     if not place.position_mm:
         yield from recorded_target(measured, place)[1]
-    name = _added_name(place) if place.position_mm else str(place.target)
+    name = added_name(place.position_mm) if place.position_mm else str(place.target)
     for found in reversed(measured.findings.targets if measured.findings else ()):
         if found.target.name.casefold() == name.casefold():
             yield from found.perfusions

@@ -24,6 +24,7 @@ from sonograde.models.arrays import Array
 from sonograde.models.errors import InputError
 from sonograde.models.folder import ModelFolder
 from sonograde.tools.training.extraction import ExtractionFailure, ExtractionJob, attempt
+from sonograde.tools.training.outputs import key_cells
 from sonograde.tools.training.workers import as_finished
 
 ROWS = "rows.csv"
@@ -121,5 +122,4 @@ def _measure_file(
 
 
 def _keys(row: SheetRow) -> dict[str, object]:
-    cells = row.line, row.patient_as_written, row.file, row.target, row.core
-    return dict(zip(FIRST_COLUMNS, cells, strict=True))
+    return {"row": row.line, **key_cells(row)}

@@ -26,11 +26,13 @@ from sonograde.models.dce import config as dce_config
 from sonograde.models.errors import NO_MEMORY, InputError
 from sonograde.models.folder import Kind, pack_arrays
 from sonograde.models.rf import config as rf_config
+from sonograde.streamer.limits import MAX_TARGETS
 from sonograde.tools.training.workers import as_finished
 
 log = logging.getLogger(__name__)
 
 Features = dict[str, Array]
+Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 _FEATURE_SETTINGS = {"scanner", "registration", "rf", "dce"}
@@ -67,6 +69,17 @@ class ExtractionFailure:
     """Why a job gave no features."""
 
     reason: str
+
+
+def in_batches(rows: Sequence[Item]) -> list[Sequence[Item]]:
+    """Divide a file's rows into batches whose added targets fit beside a recording's own."""
+    size = MAX_TARGETS // 2
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def added_name(position_mm: tuple[float, float]) -> str:
+    """Name the target that is added to a file at a row's position in the image."""
+    return "x = {:g}, y = {:g} mm".format(*position_mm)
 
 
 def extract(

@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from sonograde.adapters.export.staging import staged
+from sonograde.adapters.sheets.pathology import KEY_COLUMNS, CoreRow, PlaneRow
 from sonograde.adapters.sheets.table import write_table
 from sonograde.models.arrays import Array, Bools, Floats
 from sonograde.models.errors import InputError
@@ -20,6 +21,9 @@ from sonograde.models.folder import FORMAT_VERSION, MANIFEST, Manifest, read_fol
 from sonograde.streamer.results import as_plain
 
 log = logging.getLogger(__name__)
+
+KEPT_FOR_TRAINING = {"status": "training", "reason": "The sheet's `split` keeps it for training."}
+"""The cells, in scores.csv, of a row that a fixed split does not test."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,16 @@ class Evaluation:
     summary: Sequence[str]
     endpoints: Mapping[str, Endpoint] = field(default_factory=dict)
     """What `comparison.py` sets against another model's evaluation on the same sheet."""
+
+
+def key_cells(row: CoreRow | PlaneRow) -> dict[str, object]:
+    """Return the cells by which an output table names a row of the sheet."""
+    return dict(zip(KEY_COLUMNS, (row.patient_as_written, row.file, row.target, row.core), strict=True))
+
+
+def describe_folds(count: int) -> str:
+    """Name the validation that had this many folds. Only a fixed split has a single one."""
+    return "the sheet's own split" if count == 1 else f"{count}-fold cross-validation by patient"
 
 
 def write_evaluation(folder: Path, evaluation: Evaluation) -> None:

@@ -14,7 +14,7 @@ from sonograde.models.metrics import RATES, Spread, auc, rates
 from sonograde.models.validation import ValidationFold
 from sonograde.tools.reports.page import mean_sd, number
 from sonograde.tools.training.dce.cohort import PlaneCohort
-from sonograde.tools.training.outputs import Endpoint
+from sonograde.tools.training.outputs import KEPT_FOR_TRAINING, Endpoint, key_cells
 
 DceFold = ValidationFold[FittedSet, Classification]
 
@@ -65,14 +65,7 @@ class ScoredPlanes:
     def rows(self) -> list[dict[str, Any]]:
         """Return the rows of scores.csv, one for each row of the sheet."""
         return [
-            {
-                "patient": row.patient_as_written,
-                "file": row.file,
-                "target": row.target,
-                "core": row.core,
-                "row": row.line,
-                **self._row_figures(position),
-            }
+            key_cells(row) | {"row": row.line, **self._row_figures(position)}
             for position, row in enumerate(self.cohort.rows)
         ]
 
@@ -150,7 +143,7 @@ class ScoredPlanes:
             waits = row.mask is None and row.pathology and not row.pathology.known
             return {"status": NO_PATHOLOGY if waits else "unusable", "reason": self.cohort.left_out[position]}
         if not len(scores):
-            return {"status": "training", "reason": "The sheet's `split` keeps this row for training."}
+            return KEPT_FOR_TRAINING
         if not known.any():
             reason = "Every labelled pixel is unknown or far from both classes."
             return {"status": "unfamiliar", "reason": reason}

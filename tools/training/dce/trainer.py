@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -124,27 +123,14 @@ class DceTrainer:
     def _comparisons(self, data: PlaneCohort, folds: Sequence[DceFold]) -> dict[str, Any]:
         """Score both parameter searches, and each parameter alone, on the same folds."""
         tasks = [
-            _Comparison(
-                data.sample_patients[fold.split.training],
-                data.pixels_of(fold.split.test),
-                replace(self._recipe, parameters=fold.model.parameters, search=None),
-            )
-            for fold in folds
+            (data.sample_patients[each.split.training], data.pixels_of(each.split.test)) for each in folds
         ]
-        compared = run_on_threads(partial(_compare, data.training_pixels), tasks, "Comparing parameter sets")
+        compare = partial(_compare, data.training_pixels, self._recipe)
+        compared = run_on_threads(compare, tasks, "Comparing parameter sets")
         return {
             "search": {"nested": nested_search_accuracy(compared), **best_sets(data.training_pixels)},
             "single": single_parameter_accuracy(compared),
         }
-
-
-@dataclass(frozen=True, eq=False)
-class _Comparison:
-    """What a worker needs to compare parameter sets on one fold."""
-
-    training_patients: Ints
-    test: Pixels
-    recipe: Recipe
 
 
 def planes_seen(cohort: PlaneCohort, chosen: Bools, model: ModelFolder) -> int:
@@ -156,9 +142,9 @@ def _fit_to_patients(pixels: Pixels, recipe: Recipe, patients: Ints) -> FittedSe
     return fit(pixels.where(np.isin(pixels.patient, patients)), recipe)
 
 
-def _compare(pixels: Pixels, task: _Comparison) -> FoldResult:
-    training = pixels.where(np.isin(pixels.patient, task.training_patients))
-    return run_fold(training, task.test, task.recipe)
+def _compare(pixels: Pixels, recipe: Recipe, fold: tuple[Ints, Pixels]) -> FoldResult:
+    training_patients, test = fold
+    return run_fold(pixels.where(np.isin(pixels.patient, training_patients)), test, recipe)
 
 
 def _method(cohort: PlaneCohort) -> str:

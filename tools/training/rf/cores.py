@@ -18,8 +18,13 @@ from sonograde.models.rf.cohort import CORE_LENGTH_MM, Cohort
 from sonograde.models.rf.grading import CORE_ROIS, GRADES, LEAST_KNOWN
 from sonograde.models.rf.spectra_kernel import BINS, WINDOW
 from sonograde.models.rf.window import Measure, Recipe
-from sonograde.streamer.limits import MAX_TARGETS
-from sonograde.tools.training.extraction import ExtractionFailure, ExtractionJob, Features, extract
+from sonograde.tools.training.extraction import (
+    ExtractionFailure,
+    ExtractionJob,
+    Features,
+    extract,
+    in_batches,
+)
 from sonograde.tools.training.rf.windows import CoreLocation, Unusable, read_windows
 from sonograde.tools.training.study import Study
 
@@ -149,15 +154,18 @@ def measure(study: Study, rows: Sequence[CoreRow]) -> CoreArchive:
     return CoreArchive(rows, measured, unusable)
 
 
-def core_jobs(study: Study, rows: Iterable[CoreRow]) -> list[tuple[ExtractionJob, list[CoreRow]]]:
-    """Gather the rows that one pass through a file can serve. Each job requests their `CoreLocation`s."""
+def core_jobs(study: Study, rows: Iterable[CoreRow]) -> list[tuple[ExtractionJob, Sequence[CoreRow]]]:
+    """Gather the rows that one pass through a file can serve. Each job requests their `CoreLocation`s.
+
+    A file's rows are sorted, so that reordering the sheet does not change the cache's keys.
+    """
     groups: defaultdict[tuple[Path, Site], list[CoreRow]] = defaultdict(list)
     for row in rows:
         groups[row.path, _site_for(study, row)].append(row)
     return [
         (ExtractionJob(path, site, tuple(map(_place, batch))), batch)
         for (path, site), group in groups.items()
-        for batch in _batches(group)
+        for batch in in_batches(sorted(group, key=lambda row: repr(_place(row))))
     ]
 
 
@@ -211,15 +219,6 @@ def _site_for(study: Study, row: CoreRow) -> Site:
     return site.model_copy(
         update={"rf": site.rf.model_copy(update={"needle_angle_deg": row.needle_angle_deg})}
     )
-
-
-def _batches(rows: Sequence[CoreRow]) -> list[list[CoreRow]]:
-    """Divide a file's rows into batches that fit beside a recording's own targets.
-
-    They are sorted, so that reordering the sheet does not change the cache's keys.
-    """
-    ordered, size = sorted(rows, key=lambda row: repr(_place(row))), MAX_TARGETS // 2
-    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
 
 
 def _place(row: CoreRow) -> CoreLocation:

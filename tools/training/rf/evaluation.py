@@ -17,7 +17,13 @@ from sonograde.models.rf.training import BASELINES, grade_by_baseline, spectra_r
 from sonograde.models.validation import PatientSplit, ValidationFold
 from sonograde.tools.reports.page import interval, png_uri, render_page
 from sonograde.tools.reports.rf_evaluation import METHOD_NAMES, eigen_picture, roc_picture
-from sonograde.tools.training.outputs import Endpoint, Evaluation
+from sonograde.tools.training.outputs import (
+    KEPT_FOR_TRAINING,
+    Endpoint,
+    Evaluation,
+    describe_folds,
+    key_cells,
+)
 from sonograde.tools.training.rf.cores import CoreArchive, MeasuredCore, as_cohort
 from sonograde.tools.training.rf.examples import example_maps
 from sonograde.tools.training.rf.metrics import ENDPOINTS, RfAccuracy, ScoredCore
@@ -48,7 +54,7 @@ _NOT_BORNE_OUT = {
     "cancer": "These cores do not show that the model tells high from low grade better than chance, though "
     "it gives both grades. Either it fails on them, or they are too few to tell.",
 }
-_TRAINING = Unusable("training", "The sheet's `split` keeps it for training.")
+_TRAINING = Unusable(**KEPT_FOR_TRAINING)
 
 
 def evaluate_folds(
@@ -201,11 +207,11 @@ def _method(archive: CoreArchive, fold_count: int, given: RfModel | None) -> str
         return f"the model {given.identity}" + (
             ", on the sheet's test split" if archive.rows[0].split else ""
         )
-    return "the sheet's own split" if fold_count == 1 else f"{fold_count}-fold cross-validation by patient"
+    return describe_folds(fold_count)
 
 
 def _score_row(row: CoreRow, outcome: ScoredCore | Unusable, folded: bool) -> dict[str, object]:
-    own = {"patient": row.patient_as_written, "file": row.file, "target": row.target, "core": row.core}
+    own = key_cells(row)
     if isinstance(outcome, Unusable):
         return own | vars(outcome) | {"gleason": row.pathology.label}
     result = outcome.result

@@ -19,7 +19,7 @@ from sonograde.streamer.findings import flagged
 from sonograde.streamer.results import Core, Findings, Grade, Scene
 from sonograde.streamer.rf.settings import layout_of
 from sonograde.streamer.settings import RfSettings
-from sonograde.tools.training.extraction import ExtractionJob, Features
+from sonograde.tools.training.extraction import ExtractionJob, Features, added_name
 
 _UNKNOWN = np.full((CORE_ROIS, BINS), np.nan, np.float32)
 _AFTER_A_RESTART = ("moving", "filling")
@@ -36,11 +36,6 @@ class CoreLocation:
 
     def is_marked_in(self, source: FileSource) -> bool:
         return source.recorded and self.target is not None
-
-    @property
-    def added_name(self) -> str:
-        """The name of the target that is added at this position."""
-        return "x = {:g}, y = {:g} mm".format(*self.position_mm or (np.nan, np.nan))
 
 
 @dataclass(frozen=True)
@@ -78,7 +73,7 @@ def read_windows(job: ExtractionJob) -> Features:
 def events_for(source: FileSource, places: Sequence[CoreLocation]) -> Iterator[Event]:
     """Yield the file's events, with a target added at each place that needs one, and then an End."""
     added = {
-        place.added_name: place.position_mm
+        added_name(place.position_mm): place.position_mm
         for place in places
         if place.position_mm and not place.is_marked_in(source)
     }
@@ -170,9 +165,7 @@ class WindowCollector:
                         if (key, core.target.name) in names
                     }
                 case Grade(target=name):
-                    if name not in self._nearest or _closeness_to_window(result) >= _closeness_to_window(
-                        self._nearest[name]
-                    ):
+                    if name not in self._nearest or _closeness(result) >= _closeness(self._nearest[name]):
                         self._nearest[name] = result
                     if result.strip and self._frame:
                         self._shapes[result.time] = self._frame.pixels.shape
@@ -181,8 +174,11 @@ class WindowCollector:
 
     def window_of(self, place: CoreLocation) -> tuple[str, CoreWindow] | Unusable:
         """Return the target's name as the file spells it and the core's window, or why there is none."""
-        marked, given = place.is_marked_in(self._source), self._name(place)
-        if not marked and place.position_mm is None:
+        if marked := place.is_marked_in(self._source):
+            given = str(place.target)
+        elif place.position_mm:
+            given = added_name(place.position_mm)
+        else:
             return Unusable("no_target", "Only a recording holds targets. Give this row `x_mm` and `y_mm`.")
         alike = [name for name in self._names if name.casefold() == given.casefold()]
         name = given if given in alike or len(alike) != 1 else alike[0]
@@ -228,11 +224,8 @@ class WindowCollector:
         hold = self._before_restart.get(core.id, core).hold
         return flagged(hold, after_core=core.target.cores > 0) if hold and hold.strip else None
 
-    def _name(self, place: CoreLocation) -> str:
-        return str(place.target) if place.is_marked_in(self._source) else place.added_name
 
-
-def _closeness_to_window(grade: Grade) -> tuple[bool, bool, float]:
+def _closeness(grade: Grade) -> tuple[bool, bool, float]:
     """Rank grades by how well they explain a missing window.
 
     Every fault is followed by `filling`, and every stream begins and ends with `no_signal`, so any other

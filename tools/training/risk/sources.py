@@ -24,11 +24,16 @@ from sonograde.models.folder import Kind, ModelFolder, checksummed, read_folder
 from sonograde.models.rf.grading import CoreGrade
 from sonograde.models.rf.model import RfModel
 from sonograde.models.validation import PatientSplit, patient_splits
-from sonograde.streamer.limits import MAX_TARGETS
 from sonograde.tools.measure import dce as contrast
 from sonograde.tools.training.dce.cohort import read_cohort
 from sonograde.tools.training.dce.trainer import DceTrainer, planes_seen
-from sonograde.tools.training.extraction import ExtractionFailure, ExtractionJob, Features, extract
+from sonograde.tools.training.extraction import (
+    ExtractionFailure,
+    ExtractionJob,
+    Features,
+    extract,
+    in_batches,
+)
 from sonograde.tools.training.outputs import TrainedModel
 from sonograde.tools.training.rf.cores import measure, require_enough, trainable
 from sonograde.tools.training.rf.evaluation import was_trained_on
@@ -177,12 +182,13 @@ def _read_live(study: Study, cores: Sequence[tuple[PlaneRow, ModelFolder]]) -> d
     groups: defaultdict[object, list[tuple[PlaneRow, ModelFolder]]] = defaultdict(list)
     for row, model in cores:
         groups[row.path, row.site, model.identity].append((row, model))
-    jobs, batches, size = [], [], MAX_TARGETS // 2  # they must fit beside a recording's own targets
+    jobs, batches = [], []
     for group in groups.values():
-        for start in range(0, len(group), size):
-            batches.append([row for row, _ in group[start : start + size]])
-            job, model = contrast.job_for(study, batches[-1]), group[0][1]
+        rows, model = [row for row, _ in group], group[0][1]
+        for batch in in_batches(rows):
+            job = contrast.job_for(study, batch)
             jobs.append(replace(job, request=_ScoreRequest(job.request, model.identity, model)))
+            batches.append(batch)
     scores: dict[int, float] = {}
     for batch, found in zip(batches, extract(_final_scores, jobs, study.cache), strict=True):
         if isinstance(found, ExtractionFailure):

@@ -27,7 +27,14 @@ from sonograde.models.risk import (
 from sonograde.models.validation import SampleSet, ValidationFold, cross_validate, patient_splits
 from sonograde.tools.reports.page import interval, number, percent
 from sonograde.tools.reports.risk_evaluation import SOURCE_NAMES, render_report
-from sonograde.tools.training.outputs import Endpoint, Evaluation, TrainedModel
+from sonograde.tools.training.outputs import (
+    KEPT_FOR_TRAINING,
+    Endpoint,
+    Evaluation,
+    TrainedModel,
+    describe_folds,
+    key_cells,
+)
 from sonograde.tools.training.rf.cores import read_rows
 from sonograde.tools.training.rf.evaluation import OWN_NETWORK
 from sonograde.tools.training.risk.metrics import risk_metrics
@@ -118,7 +125,7 @@ class RiskTrainer:
         scores_of: Any = {name: each.model.identity for name, each in data.sources.items()}
         settings = RiskSettings(regressions=model, scores_of=scores_of, beats_chance=proven)
         provenance = {"patients": len(set(data.patients)), "cores": len(data.usable)}
-        held_out = {"method": self._method(folds), **figures}
+        held_out = {"method": describe_folds(len(folds)), **figures}
         manifest = self.study.manifest(RISK, settings.model_dump(mode="json"), provenance, held_out)
         manifest = manifest.model_copy(update={"simulated": self._simulated(data)})
         summary = [
@@ -139,7 +146,7 @@ class RiskTrainer:
             warnings.append("These figures hold only if the risk model was trained on other patients.")
         metrics = {
             "kind": RISK,
-            "method": f"the model {model.identity}" if model else self._method(folds),
+            "method": f"the model {model.identity}" if model else describe_folds(len(folds)),
             "simulated": self._simulated(data) or bool(model and model.simulated),
             "seed": self.study.seed,
             "scores_of": {
@@ -180,11 +187,6 @@ class RiskTrainer:
 
     def _figures(self, data: RiskCores, folds: Sequence[RiskFold]) -> dict[str, Any]:
         return risk_metrics(data.inputs, data.significant, data.patients, folds, self.study.seed)
-
-    def _method(self, folds: Sequence[RiskFold]) -> str:
-        return (
-            "the sheet's own split" if len(folds) == 1 else f"{len(folds)}-fold cross-validation by patient"
-        )
 
     def _simulated(self, data: RiskCores) -> bool:
         return self.study.simulated or any(each.model.manifest.simulated for each in data.sources.values())
@@ -231,11 +233,9 @@ def _score_rows(data: RiskCores, folds: Sequence[RiskFold], folded: bool) -> lis
         if not row.pathology.known:
             found[row] = {"status": NO_PATHOLOGY, "reason": row.pathology.why_unknown}
         elif row.split == "train":
-            found[row] = {"status": "training", "reason": "The sheet's `split` keeps it for training."}
+            found[row] = KEPT_FOR_TRAINING
     return [
-        {"patient": row.patient_as_written, "file": row.file, "target": row.target, "core": row.core}
-        | {"gleason": row.pathology.label, **found.get(row, no_source)}
-        for row in data.rows
+        key_cells(row) | {"gleason": row.pathology.label, **found.get(row, no_source)} for row in data.rows
     ]
 
 
