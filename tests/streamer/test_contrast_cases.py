@@ -71,11 +71,16 @@ def test_a_finished_bolus_is_read_for_new_targets_for_ten_minutes():
     assert (room.engine.case, reading(room).parameters) == (1, undisturbed().parameters)
 
 
+@cache
+def without_frame(at):
+    return reading(after(frames()[:at] + frames()[at + 1 :]))
+
+
 @pytest.mark.parametrize("time", [10_000, 160, 3])
 def test_one_wild_timestamp_costs_only_its_frame(time):
     at = 30 * 5
     room = after([*frames()[:at], replace(frames()[at], time=time), *frames()[at + 1 :]])
-    assert reading(room).parameters == reading(after(frames()[:at] + frames()[at + 1 :])).parameters
+    assert reading(room).parameters == without_frame(at).parameters
     assert reading(room).parameters["mu"] == pytest.approx(undisturbed().parameters["mu"], rel=0.05)
     assert room.send(End)[-1].devices["Contrast"].dropped["bad_time"] == 1
 

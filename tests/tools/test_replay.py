@@ -7,6 +7,7 @@ import pytest
 from sonograde.adapters.links import replay
 from sonograde.streamer.events import Drop, Frame, Mark, Pose, TargetEdit, Tick
 from sonograde.tools.harness.local_service import SONOGRADE, free_ports
+from support.commands import run
 from support.igtl import Peer
 from support.links import igtl_rig, zmq_rig
 from support.service import sonograde, wait_for
@@ -82,7 +83,7 @@ def test_events_are_due_by_one_clock_from_the_first_frame(monkeypatch):
     ],
 )
 def test_wrong_options_are_explained(clip, options, words):
-    assert words in sonograde("replay", clip, *options, status=2).stderr
+    assert words in run("replay", clip, *options, status=2).stderr
 
 
 def test_a_recording_begins_a_case_and_a_tracker_on_another_clock_is_paired_by_arrival():

@@ -1,6 +1,7 @@
 """What restarts a hold, and what must not."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -100,16 +101,15 @@ FOLLOWED = {
 }
 
 
+@cache
+def beside_stiff_tissue(make=lambda n, d: PHANTOM.frame(d)):
+    frames = [make(n, pulse(n / 20) * ~STIFF) for n in range(160)]
+    return run(PHANTOM.settings(), as_events(frames), at=[(1.5, 7)])
+
+
 @pytest.mark.parametrize("name", FOLLOWED)
 def test_what_can_be_undone_keeps_the_hold_and_leaves_the_spectra_as_they_were(name):
-    def grades(make):
-        return run(
-            PHANTOM.settings(),
-            as_events([make(n, pulse(n / 20) * ~STIFF) for n in range(160)]),
-            at=[(1.5, 7)],
-        )
-
-    still, disturbed = grades(lambda n, d: PHANTOM.frame(d)), grades(FOLLOWED[name])
+    still, disturbed = beside_stiff_tissue(), beside_stiff_tissue(FOLLOWED[name])
     assert steady(disturbed) == [(99, 159)]
     assert pulse_um(disturbed[-1]) == pytest.approx(pulse_um(still[-1]), rel=0.15)
 

@@ -17,13 +17,19 @@ def frames(count, rate_hz=20):
     return PHANTOM.frames(count, lambda t: pulse(t, 0.01), rate_hz)
 
 
+@cache
+def usual_spectrum(count):
+    """After this many frames that all came on time."""
+    return run(SETTINGS, as_events(frames(count)))[-1].spectrum
+
+
 @pytest.mark.parametrize("rate_hz", [20.5, 25, 30, 47, 100])
 @pytest.mark.parametrize("jitter", [0, 0.1])
 def test_a_faster_stream_gives_the_same_spectrum_after_five_seconds(rate_hz, jitter):
     count = round(5.5 * rate_hz) + 30 * (jitter > 0)
     times = 1 + (np.arange(count) + np.random.default_rng(0).normal(0, jitter, count)) / rate_hz
     grades = run(SETTINGS, as_events(frames(count, rate_hz), times=times))
-    usual = run(SETTINGS, as_events(frames(100)))[-1].spectrum
+    usual = usual_spectrum(100)
     ((first, last),) = steady(grades)
     assert last == count - 1
     assert jitter or 4.95 <= first / rate_hz < 5.01
@@ -36,7 +42,7 @@ def test_a_faster_stream_gives_the_same_spectrum_after_five_seconds(rate_hz, jit
 @pytest.mark.parametrize("rate_hz", [19.6, 20.4])
 def test_frames_within_two_percent_of_the_rate_are_used_as_they_come(rate_hz):
     grade = run(SETTINGS, as_events(frames(100), rate_hz))[-1]
-    assert np.array_equal(grade.spectrum, run(SETTINGS, as_events(frames(100)))[-1].spectrum)
+    assert np.array_equal(grade.spectrum, usual_spectrum(100))
 
 
 @pytest.mark.parametrize("rate_hz", [2, 120, 1000])
@@ -67,9 +73,8 @@ def test_a_change_of_rate_is_followed(before, after):
 def test_up_to_two_lost_frames_are_bridged_without_raising_the_floor(lost, jitter_s):
     times = 1 + np.arange(100) / 20 + np.random.default_rng(1).normal(0, jitter_s, 100)
     grade = run(SETTINGS, as_events(frames(100), times=times, lost=lost))[-1]
-    whole = run(SETTINGS, as_events(frames(100)))[-1]
     assert grade.strip.bridged == len(lost)
-    np.testing.assert_allclose(grade.spectrum, whole.spectrum, rtol=0.15)
+    np.testing.assert_allclose(grade.spectrum, usual_spectrum(100), rtol=0.15)
 
 
 @pytest.mark.parametrize("lost", [{110, 111, 112}, {60, 80, 112}, set(range(100, 113))])
@@ -91,7 +96,7 @@ def test_lost_frames_stop_counting_once_they_leave_the_window():
 def test_jittering_timestamps_change_nothing(seed):
     times = 1 + np.arange(100) / 20 + np.random.default_rng(seed).uniform(-0.018, 0.018, 100)
     grade = run(SETTINGS, as_events(frames(100), times=times))[-1]
-    assert np.array_equal(grade.spectrum, run(SETTINGS, as_events(frames(100)))[-1].spectrum)
+    assert np.array_equal(grade.spectrum, usual_spectrum(100))
 
 
 def bursts(size):
@@ -106,7 +111,7 @@ def stall(number):
 def test_frames_without_timestamps_may_arrive_in_bursts(arrival):
     grades = run(SETTINGS, as_events(frames(140), times=[arrival(number) for number in range(140)], time=0))
     assert steady(grades) == [(99, 139)]
-    assert np.array_equal(grades[-1].spectrum, run(SETTINGS, as_events(frames(140)))[-1].spectrum)
+    assert np.array_equal(grades[-1].spectrum, usual_spectrum(140))
 
 
 def test_a_loss_shows_in_arrival_times_alone():
