@@ -1,5 +1,7 @@
 import gc
+import os
 import shutil
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -37,6 +39,22 @@ def pytest_runtestloop(session):
         site = SMALL.site(None)
         Engine(site, read_models(site)).warm()
     gc.freeze()  # or every full collection walks over all that the tests imported
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """The soak fails if its service falls behind a fixed pace, so the other tests give way to it.
+
+    A process cannot take its priority back, but the soak is the longest file and so the first of its worker.
+    """
+    if hasattr(item.config, "workerinput") and item.path.name != "test_soak.py":
+        _lower_priority()
+
+
+@cache
+def _lower_priority():
+    if hasattr(os, "nice"):
+        os.nice(5)
 
 
 @pytest.fixture(scope="session", autouse=True)
