@@ -43,11 +43,11 @@ def pytest_runtestloop(session):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """The soak fails if its service falls behind a fixed pace, so the other tests give way to it.
+    """The soak and the demo fail if their service falls behind, so the other tests give way to them.
 
-    A process cannot take its priority back, but the soak is the longest file and so the first of its worker.
+    A process cannot take its priority back, but theirs is the longest file and so the first of its worker.
     """
-    if hasattr(item.config, "workerinput") and item.path.name != "test_soak.py":
+    if hasattr(item.config, "workerinput") and item.path.name != "test_soak_and_demo.py":
         _lower_priority()
 
 

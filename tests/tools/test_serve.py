@@ -1,4 +1,3 @@
-import json
 import re
 import shutil
 import signal
@@ -26,7 +25,7 @@ from support.commands import run, site_file
 from support.room import LESION, SCANNER, hold_pixels
 from support.service import sonograde, wait_for
 
-pytestmark = pytest.mark.seconds(35)
+pytestmark = pytest.mark.seconds(20)
 
 
 def site(model=PHANTOM_MODELS / "rf", **others):
@@ -187,19 +186,6 @@ def test_a_protected_service_grades_for_those_with_its_keys_and_tells_no_one_els
         for link in ("igtl", "zmq"):
             wait_for(lambda link=link: "not_allowed" in viewer.account(service.results_url(link))["dropped"])
     assert not list(tmp_path.rglob(".onnxruntime"))  # where its telemetry keeps an identifier and a queue
-
-
-def test_the_demo_grades_a_new_patient_and_loses_no_frame():
-    done = sonograde("demo", "--headless", "--speed", 15, "--json")
-    results = [json.loads(line) for line in done.stdout.splitlines()]
-    before_cores = {each["target"]: each["pre_core"] for each in results if "pre_core" in each}
-    grades = {target: each["grade"] for target, each in before_cores.items()}
-    assert grades == {"T1": "benign", "T2": "GS<=3+4", "T3": "GS>=4+3"}
-    assert all(each["simulated"] for each in results if "score" in each)
-    assert any(each.get("name") == "dce.malignancy" and each["final"] for each in results)
-    assert {each["target"] for each in results if abs(each.get("plane_offset_mm", 0)) > 5} == set(grades)
-    assert "MRI missed was suggested" in done.stderr
-    assert " 0 lost" in done.stderr
 
 
 @pytest.mark.parametrize("command", ["demo", "soak"])

@@ -1,3 +1,6 @@
+"""The two commands that play at a fixed pace, and fail if their service loses a frame."""
+
+import json
 import re
 import subprocess
 from collections import Counter
@@ -7,8 +10,9 @@ import pytest
 
 from sonograde.tools.commands import soak
 from sonograde.tools.harness.local_service import SONOGRADE
+from support.service import sonograde
 
-pytestmark = pytest.mark.seconds(120)
+pytestmark = pytest.mark.seconds(150)
 
 
 def test_a_short_soak_accounts_for_every_frame():
@@ -35,3 +39,16 @@ def test_the_soak_says_which_grades_disagree_and_counts_a_bare_cancer_only_on_be
         "benign was graded as cancer 5 times, in case 2 (100.0%).",
     ]
     assert soak._agreement(cases) == ("80.0% of the grades agree with the simulated truth", True)
+
+
+def test_the_demo_grades_a_new_patient_and_loses_no_frame():
+    done = sonograde("demo", "--headless", "--speed", 15, "--json")
+    results = [json.loads(line) for line in done.stdout.splitlines()]
+    before_cores = {each["target"]: each["pre_core"] for each in results if "pre_core" in each}
+    grades = {target: each["grade"] for target, each in before_cores.items()}
+    assert grades == {"T1": "benign", "T2": "GS<=3+4", "T3": "GS>=4+3"}
+    assert all(each["simulated"] for each in results if "score" in each)
+    assert any(each.get("name") == "dce.malignancy" and each["final"] for each in results)
+    assert {each["target"] for each in results if abs(each.get("plane_offset_mm", 0)) > 5} == set(grades)
+    assert "MRI missed was suggested" in done.stderr
+    assert " 0 lost" in done.stderr
