@@ -1,6 +1,7 @@
 """Runs independent tasks in parallel, on this machine's processors or on a Dask cluster."""
 
 import logging
+import multiprocessing
 import signal
 import sys
 import time
@@ -11,6 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 import joblib
+from joblib.externals.loky import get_reusable_executor
 from joblib.parallel import LokyBackend, ThreadingBackend, get_active_backend
 from threadpoolctl import threadpool_limits
 
@@ -84,6 +86,11 @@ def run_on_threads(function: Callable[[Item], Outcome], items: Sequence[Item], l
 
 
 class _Threads(ThreadingBackend):  # type: ignore[misc]
+    def start_call(self) -> None:
+        """End the worker processes that an extraction has left idle, since each holds 250 MB."""
+        if multiprocessing.active_children():
+            get_reusable_executor(reuse=True).shutdown()
+
     def terminate(self) -> None:
         """Wait for the running tasks too. A thread that is in onnxruntime at the exit aborts the process."""
         pool = self._pool

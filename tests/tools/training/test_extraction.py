@@ -1,4 +1,5 @@
 import logging
+import multiprocessing
 import os
 import signal
 import threading
@@ -113,6 +114,8 @@ def test_an_unreadable_file_ends_nothing_and_is_tried_again(attempt, jobs):
 def test_workers_leave_ctrl_c_to_the_command_and_one_that_dies_gives_a_message():
     with workers(jobs=2):
         assert run_all(signal.getsignal, [signal.SIGINT] * 2, "Asking") == [signal.SIG_IGN] * 2
+        assert run_on_threads(abs, [-1, -2], "Fitting") == [1, 2]
+        assert not multiprocessing.active_children(), "idle workers would only hold memory"
         with pytest.raises(InputError, match="worker process died"):
             run_all(os._exit, [1, 1], "Dying")
 
