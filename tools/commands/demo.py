@@ -54,7 +54,7 @@ def command(
     a grade is wrong, the cancer that the MRI missed is not suggested, or a frame is lost.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service is stopped too
-    click.echo("Starting the service. The first start compiles its kernels, which takes a minute.", err=True)
+    click.echo("Starting the service. The first start compiles its kernels, which takes some 15 s.", err=True)
     with tempfile.TemporaryDirectory(prefix="sonograde-demo-") as name:
         folder = Path(name)
         recordings = record.resolve() if record else None if headless else folder / "recordings"
