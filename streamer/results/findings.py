@@ -55,7 +55,8 @@ class TargetFinding:
     fate: Literal["moved", "removed"] | None = None
     """How the target left this place, once it has."""
     grade: Grade | None = None
-    """The latest of its best readings: a grade without flags, any grade, or the nearest that it came."""
+    """Its latest grade without flags or, failing that, its latest grade. If it has had no grade, this is the
+    reading that came nearest to one."""
     last: Grade | None = None
     """Its latest `ok` reading, if that is not `grade`."""
     perfusions: tuple[Perfusion, ...] = ()

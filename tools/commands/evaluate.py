@@ -66,7 +66,7 @@ def rf(
 @_model_option
 @dce_options
 def dce(out: Path, models: list[Path], choices: dict[str, Any], **study_settings: Any) -> None:
-    """On a sheet of contrast planes with their masks."""
+    """On a sheet of biopsy cores, or of contrast planes with their masks."""
     if models and choices:
         option = next(iter(choices)).replace("_", "-")
         raise InputError(f"--{option} says how to train, and --model is already trained. Give only one.")

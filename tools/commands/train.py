@@ -32,7 +32,7 @@ def rf(out: Path, paper: bool, network: Path | None, include_flagged: bool, **st
 @study_options
 @dce_options
 def dce(out: Path, choices: dict[str, Any], **study_settings: Any) -> None:
-    """From a sheet of contrast planes with their masks."""
+    """From a sheet of biopsy cores, or of contrast planes with their masks."""
     check_destination(out, "dce")
     with open_study("dce", **study_settings) as study:
         from sonograde.tools.training.dce.trainer import DceTrainer
