@@ -5,15 +5,16 @@ import multiprocessing
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from typing import TypeVar
 
 import joblib
 from joblib.externals.loky import get_reusable_executor
-from joblib.parallel import LokyBackend, ThreadingBackend, get_active_backend
+from joblib.parallel import LokyBackend, get_active_backend
 from threadpoolctl import threadpool_limits
 
 from sonograde.models.errors import InputError
@@ -53,16 +54,17 @@ def as_finished(
     """
     if not items:
         return
-    backend = _Threads() if on_threads and isinstance(get_active_backend()[0], LokyBackend) else None
-    parallel = joblib.Parallel(
-        backend=backend, return_as="generator_unordered", batch_size=1, max_nbytes=None
-    )
-    # Bound into the call, since joblib keeps a large argument on one Dask worker, where it dies with it.
-    calls = (joblib.delayed(partial(_run, function, *numbered))() for numbered in enumerate(items))
+    calls = (partial(_run, function, *numbered) for numbered in enumerate(items))
+    is_local = isinstance(get_active_backend()[0], LokyBackend)
+    threads = joblib.effective_n_jobs(None) if on_threads and is_local else 1
     try:
         # Threads share BLAS's limit, so the first to finish would otherwise lift it for the others.
-        with threadpool_limits(1), _progress(label, len(items)) as advance:
-            for finished in parallel(calls):
+        with (
+            threadpool_limits(1),
+            _progress(label, len(items)) as advance,
+            closing(_by_threads(calls, threads) if threads > 1 else _by_joblib(calls)) as outcomes,
+        ):
+            for finished in outcomes:
                 advance()
                 yield finished
     except BrokenProcessPool as error:
@@ -85,18 +87,22 @@ def run_on_threads(function: Callable[[Item], Outcome], items: Sequence[Item], l
     return run_all(function, items, label, on_threads=True)
 
 
-class _Threads(ThreadingBackend):  # type: ignore[misc]
-    def start_call(self) -> None:
-        """End the worker processes that an extraction has left idle, since each holds 250 MB."""
-        if multiprocessing.active_children():
-            get_reusable_executor(reuse=True).shutdown()
+def _by_joblib(calls: Iterable[Callable[[], Outcome]]) -> Generator[Outcome, None, None]:
+    parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None)
+    # The calls take no arguments, since joblib keeps a large one on one Dask worker, where it dies with it.
+    yield from parallel(joblib.delayed(call)() for call in calls)
 
-    def terminate(self) -> None:
-        """Wait for the running tasks too. A thread that is in onnxruntime at the exit aborts the process."""
-        pool = self._pool
-        super().terminate()
-        if pool:
-            pool.join()
+
+def _by_threads(calls: Iterable[Callable[[], Outcome]], count: int) -> Generator[Outcome, None, None]:
+    if multiprocessing.active_children():  # An extraction has left its workers idle, and each holds 250 MB.
+        get_reusable_executor(reuse=True).shutdown()
+    pool = ThreadPoolExecutor(count, "task")
+    try:
+        for finished in as_completed([pool.submit(call) for call in calls]):
+            yield finished.result()
+    finally:
+        # This waits for the running tasks. A thread that is in onnxruntime at the exit aborts the process.
+        pool.shutdown(cancel_futures=True)
 
 
 @contextmanager

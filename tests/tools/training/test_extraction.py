@@ -126,3 +126,15 @@ def test_tasks_on_threads_run_together_in_this_process_and_log_their_progress(mo
     with workers(jobs=2), caplog.at_level(logging.INFO):
         assert sorted(run_on_threads(threading.Barrier.wait, [both, both], "Meeting")) == [0, 1]
     assert caplog.messages == ["Meeting: 1 of 2.", "Meeting: 2 of 2."]
+
+
+def test_a_task_that_fails_on_a_thread_leaves_no_other_running():
+    def work(number):
+        if number == 0:
+            raise InputError("This task fails.")
+        threading.Event().wait(0.05)
+
+    before = set(threading.enumerate())
+    with workers(jobs=2), pytest.raises(InputError, match="This task fails"):
+        run_on_threads(work, range(8), "Failing")
+    assert set(threading.enumerate()) <= before
