@@ -33,6 +33,10 @@ from sonograde.models.rf.network import Network
 from sonograde.models.rf.spectra_kernel import BINS
 from sonograde.models.rf.window import Recipe
 
+# Noise-free data gives k-means equal points, and a regression need not converge to rank ROIs. The filter is
+# set once, since fits run on threads, and each one's `catch_warnings` would undo the others'.
+warnings.filterwarnings("ignore", category=ConvergenceWarning)
+
 _THREAD_POOLS = ThreadpoolController()
 """The pools of BLAS and OpenMP. Finding them takes 5 ms, so it is done once."""
 
@@ -201,8 +205,7 @@ def _fit_around(
     features, grades = scale(latent.astype(float)), cohort.grades[cores]
     labels = grades
     for _ in range(_ROUNDS):
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            regression = LogisticRegression().fit(features, labels)
+        regression = LogisticRegression().fit(features, labels)
         labels = relabel(regression.predict_proba(features), cores, cohort.isup, cohort.cancer_mm)
     scaling, _ = own_scaling(spectra, recipe, prototypes, random)
     return _fit_mixture(scaling, network, latent, labels, grades, cohort.normal[cores], random)
@@ -297,10 +300,8 @@ def eigen_space(latent: Floats, weights: Floats | None = None) -> tuple[Floats, 
 
 def k_means(points: Floats, count: int, random: np.random.Generator) -> tuple[Floats, Ints]:
     """Return the `count` centres of (N, D) points, and each point's cluster (N,)."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # noise-free data has equal points
-        search = KMeans(count, n_init=1, max_iter=15, random_state=random.integers(1 << 31))
-        found = search.fit(points.astype(float))  # it would convert float32 anew for each centre
+    search = KMeans(count, n_init=1, max_iter=15, random_state=random.integers(1 << 31))
+    found = search.fit(points.astype(float))  # it would convert float32 anew for each centre
     return found.cluster_centers_.astype(points.dtype), found.labels_
 
 

@@ -5,7 +5,6 @@ the motion and noise that it accepts. The classifier is fitted to all the cores.
 inner cross-validation by patient, because a classifier is overconfident about its own training cores.
 """
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 
 from sonograde.models.arrays import Array, Floats, Ints
 from sonograde.models.errors import InputError
@@ -218,13 +218,9 @@ def _assemble(
 
 def _logistic_regression(training: Cohort, test: Cohort) -> list[CoreGrade]:
     """Grade by a logistic regression on the network's own inputs, with each ROI given its core's grade."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-
     spectra, cores = training.known_rois()
     scaling, inputs = own_scaling(spectra, "aligned", 1, np.random.default_rng(0))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        regression = LogisticRegression(max_iter=300).fit(inputs, training.grades[cores])
+    regression = LogisticRegression(max_iter=300).fit(inputs, training.grades[cores])
     inputs, distances = scaling.apply(test.spectra.reshape(-1, BINS))
     posteriors = np.insert(regression.predict_proba(inputs), 1, 0, axis=1)  # it has no class `other`
     return _grade_by_paper_rule(np.where(np.isfinite(distances)[:, None], posteriors, np.nan))
