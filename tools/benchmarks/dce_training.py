@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sonograde.models.dce.folds import MAX_TRAINING_PIXELS, Recipe, run_fold
+from sonograde.models.dce.folds import MAX_TRAINING_PIXELS, Recipe, fit, run_fold
 from sonograde.models.dce.parameters import PARAMETERS
 from sonograde.models.dce.pixels import MEASURES, Pixels
 from sonograde.models.dce.search import rank_sets
@@ -50,5 +50,7 @@ def _evaluation_s(pixels: Pixels) -> float:
     training, patients = pixels.thinned(MAX_TRAINING_PIXELS), int(pixels.patient.max()) + 1
     for patient in range(patients):
         testing = pixels.where(np.flatnonzero(pixels.patient == patient))
-        run_fold(training.where(training.patient != patient), testing, Recipe())
+        others = training.where(training.patient != patient)
+        fit(others, Recipe()).judge(testing)
+        run_fold(others, testing, Recipe())
     return time.process_time() - start
