@@ -7,7 +7,7 @@ import click
 
 from sonograde.adapters.site import PHANTOM
 from sonograde.models.errors import InputError
-from sonograde.models.folder import PHANTOM_MODELS, ModelFolder, read_folder
+from sonograde.models.folder import PHANTOM_MODELS, ModelFolder
 from sonograde.tools.commands.options import dce_options, open_study, rf_options, study_options
 from sonograde.tools.training.outputs import write_evaluation
 from sonograde.tools.training.trainer import Trainer, evaluate
@@ -95,7 +95,7 @@ def _evaluate(trainer: Trainer[Any, Any, Any], kind: str, paths: list[Path], out
     """Write one evaluation to `out` or, of several models, their comparison with a folder for each."""
     folders: dict[str, ModelFolder] = {}
     for path in paths:
-        folder = trainer.study.check_scanner(read_folder(path, kind))
+        folder = trainer.study.read_model(path, kind)
         if folder.identity in folders:
             raise InputError(f"--model names {folder.identity} more than once. Give each model only once.")
         trainer.load(folder)  # so that an unusable one is refused before any is scored

@@ -10,7 +10,8 @@ from sonograde.adapters.sheets.cells import Root
 from sonograde.adapters.sheets.pathology import Row
 from sonograde.adapters.site import Site, load_site
 from sonograde.models.errors import InputError
-from sonograde.models.folder import Manifest, ModelFolder
+from sonograde.models.folder import Manifest, ModelFolder, read_folder
+from sonograde.streamer.method import check_scanner
 from sonograde.streamer.results import as_plain
 
 
@@ -50,13 +51,10 @@ class Study:
             self._row_sites[row.site] = site.model_copy(update={"scanner": self.site.scanner})
         return self._row_sites[row.site]
 
-    def check_scanner(self, folder: ModelFolder) -> ModelFolder:
-        """Return the model, or raise InputError if it was trained on another scanner."""
-        if folder.manifest.scanner != self.site.scanner:
-            raise InputError(
-                f"{folder.path} was trained on the scanner {folder.manifest.scanner!r}, and the site file "
-                f"names {self.site.scanner!r}. A model serves only its own scanner."
-            )
+    def read_model(self, path: Path, kind: str) -> ModelFolder:
+        """Read a model's folder, or raise InputError if it was trained on another scanner."""
+        folder = read_folder(path, kind)
+        check_scanner(folder, self.site.scanner)
         return folder
 
     def manifest(

@@ -248,7 +248,7 @@ def test_another_scanner_is_refused(study, rows, contrast_cohort, tmp_path):
     (tmp_path / "other.toml").write_text(site_file(SMALL).replace('"phantom"', '"room-2"'))
     assert "row 2" in study("train", [rows[0] | {"site": "other.toml"}, *rows[1:]], status=2)
     options = ("--site", tmp_path / "other.toml", "--model", contrast_cohort / "model")
-    assert "serves only its own scanner" in study("evaluate", rows, *options, status=2)
+    assert "trained on scanner 'phantom'" in study("evaluate", rows, *options, status=2)
 
 
 def test_a_rows_own_site_and_range_place_its_mask_on_another_screen(study, rows, contrast_cohort, tmp_path):

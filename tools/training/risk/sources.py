@@ -20,7 +20,7 @@ from sonograde.adapters.sheets.pathology import CoreRow, PlaneRow
 from sonograde.models.arrays import Ints
 from sonograde.models.dce.model import DceModel, pack_model
 from sonograde.models.errors import InputError
-from sonograde.models.folder import Kind, ModelFolder, checksummed, read_folder
+from sonograde.models.folder import Kind, ModelFolder, checksummed
 from sonograde.models.rf.grading import CoreGrade
 from sonograde.models.rf.model import RfModel
 from sonograde.models.validation import PatientSplit, patient_splits
@@ -121,7 +121,7 @@ def _named_model(study: Study, kind: Kind) -> ModelFolder | None:
     path = study.site.streams[kind].model
     if path is None:
         log.warning("[%s] names no `model`, so the risk is for one that is trained on these cores.", kind)
-    return study.check_scanner(read_folder(path, kind)) if path else None
+    return study.read_model(path, kind) if path else None
 
 
 def _as_written(trained: TrainedModel | ModelFolder) -> ModelFolder:
