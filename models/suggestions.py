@@ -32,8 +32,8 @@ class SuspiciousRegion:
     """Its area in mm² or, in a volume, its volume in mm³."""
     score: float
     """The mean probability of malignancy of its pixels."""
-    mask: Bools
-    """Its pixels, in the shape of the map."""
+    pixels_mm: Floats
+    """(N, 3): the centre of each of its pixels in the world."""
 
 
 def suspicious_regions(
@@ -47,7 +47,7 @@ def suspicious_regions(
     config = config or SuggestionConfig()
     if not (malignancy > config.threshold).any():
         return []
-    axes = index_to_world[:3, : malignancy.ndim][:, ::-1]
+    axes, origin_mm = index_to_world[:3, : malignancy.ndim][:, ::-1], index_to_world[:3, 3]
     spacing_mm = np.linalg.norm(axes, axis=0)
     known = np.isfinite(malignancy)
     values = np.where(known, malignancy, 0.0)
@@ -62,9 +62,10 @@ def suspicious_regions(
     regions = []
     for label in ranked[:most]:
         mask = labels == label
-        x, y, z = (axes @ _centre_index(mask, spacing_mm) + index_to_world[:3, 3]).tolist()
+        x, y, z = (axes @ _centre_index(mask, spacing_mm) + origin_mm).tolist()
         score = float(sums[label] / counts[label])
-        regions.append(SuspiciousRegion((x, y, z), float(sizes[label]), score, mask))
+        pixels_mm = np.argwhere(mask) @ axes.T + origin_mm
+        regions.append(SuspiciousRegion((x, y, z), float(sizes[label]), score, pixels_mm))
     return regions
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sonograde.models.anatomy import inside_pixels, outlines
-from sonograde.models.arrays import Bools, Floats
+from sonograde.models.arrays import Bools
 from sonograde.models.suggestions import SuspiciousRegion, suspicious_regions
 from sonograde.streamer.anatomy import RegisteredAnatomy
 from sonograde.streamer.findings import SAME_LESION_MM
@@ -154,7 +154,7 @@ def _suggestions(malignancy: Map, targets: tuple[PlacedTarget, ...]) -> Suggesti
             area_mm2=region.size,
             score=region.score,
             source=malignancy.name,
-            target=_target_near(region, malignancy.index_to_world, targets),
+            target=_target_near(region, targets),
         )
         for region in suspicious_regions(malignancy.pixels, malignancy.index_to_world, most=MAX_SUGGESTIONS)
     )
@@ -169,14 +169,10 @@ def _suggestions(malignancy: Map, targets: tuple[PlacedTarget, ...]) -> Suggesti
     )
 
 
-def _target_near(
-    region: SuspiciousRegion, index_to_world: Floats, targets: tuple[PlacedTarget, ...]
-) -> str | None:
+def _target_near(region: SuspiciousRegion, targets: tuple[PlacedTarget, ...]) -> str | None:
     """Return, of the targets within SAME_LESION_MM of the region, the one nearest to its centre."""
     placed = {each.name: each.position_mm for each in targets if each.position_mm}
-    rows, columns = np.nonzero(region.mask)
-    pixels_mm = apply(index_to_world, np.column_stack([columns, rows, np.zeros_like(rows)]))
     targets_mm = np.reshape(list(placed.values()), (-1, 1, 3))
-    apart_mm = np.linalg.norm(targets_mm - pixels_mm, axis=2).min(axis=1)
+    apart_mm = np.linalg.norm(targets_mm - region.pixels_mm, axis=2).min(axis=1)
     near = [name for name, mm in zip(placed, apart_mm, strict=True) if mm <= SAME_LESION_MM]
     return min(near, key=lambda name: math.dist(placed[name], region.position_mm), default=None)

@@ -134,11 +134,9 @@ class SpatialRecord:
         regions = []
         for hold, each in self.malignancy_maps():
             for region in suspicious_regions(each.pixels, each.index_to_world):
-                rows, columns = np.nonzero(region.mask)
-                pixels_mm = apply(each.index_to_world, np.column_stack([columns, rows, 0 * rows]))
                 regions.append(
                     MappedRegion(
-                        points_mm=self.in_patient(pixels_mm, hold.registration),
+                        points_mm=self.in_patient(region.pixels_mm, hold.registration),
                         centre_mm=self.in_patient(region.position_mm, hold.registration),
                         area_mm2=region.size,
                         score=region.score,

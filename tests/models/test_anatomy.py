@@ -76,4 +76,6 @@ def test_a_curved_region_is_suggested_within_itself():
     y, x = np.indices((50, 50))
     horseshoe = (abs(np.hypot(x - 25, y - 25) - 15) < 3) & (y < 30)
     (region,) = suspicious_regions(horseshoe.astype(float), np.eye(4))
+    columns, rows, _ = region.pixels_mm.astype(int).T
+    assert len(rows) == region.size and horseshoe[rows, columns].mean() > 0.9
     assert horseshoe[round(region.position_mm[1]), round(region.position_mm[0])]
