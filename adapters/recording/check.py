@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import get_args
 
 from sonograde.adapters.recording.comparison import Comparison, Outcome
-from sonograde.adapters.recording.entries import Gap, MapsMade, MapsTaken, NextCase
+from sonograde.adapters.recording.entries import Gap, MapsMade, MapsTaken
 from sonograde.adapters.recording.reader import Recording
 from sonograde.adapters.site import Site, read_models
 from sonograde.models.folder import ModelFolder
@@ -30,11 +30,8 @@ def check_recording(
     engine = Engine(site or recording.site, models, recording.methods, contain_faults=True)
     comparison = Comparison(recording)
     publish = on_result or (lambda result: None)
-    arrival, ended, over = 0.0, False, False
-    for entry in recording.entries(*get_args(Event), Result, MapsTaken, MapsMade, Gap, NextCase):
-        over = over or isinstance(entry, NextCase)
-        if over:
-            continue  # the rest only clears the screen, but may show a loss
+    arrival, ended = 0.0, False
+    for entry in recording.within_case(*get_args(Event), Result, MapsTaken, MapsMade, Gap):
         replayed: list[Result] = []
         if isinstance(entry, MapsTaken):
             refresh = engine.refresh(entry.stream)

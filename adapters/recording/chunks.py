@@ -21,7 +21,7 @@ from typing import BinaryIO, NamedTuple
 from fastcrc import crc32
 from mcap.opcode import Opcode
 
-from sonograde.adapters.recording.entries import CHANNELS, PIXEL_CHANNELS
+from sonograde.adapters.recording.entries import CHANNELS, PIXEL_CHANNEL_NUMBERS, PIXEL_CHANNELS
 from sonograde.streamer.limits import MAX_MESSAGE_BYTES
 
 MAGIC = b"\x89MCAP0\r\n"
@@ -184,7 +184,7 @@ def read_journal(file: BinaryIO, at: int = 0) -> Iterator[JournalItem]:
         return pixels.get(channel, {}).get(message.sequence)
 
     for chunk in find(file, at):
-        if chunk.channel in _PIXELS_OF.values():
+        if chunk.channel in PIXEL_CHANNEL_NUMBERS:
             unread[chunk.channel] = chunk
             continue
         messages = chunk.read(file)

@@ -122,6 +122,7 @@ PIXEL_CHANNELS: dict[type, tuple[int, str]] = {
     events.Frame: (60, "/pixels/frame"),
     results.Map: (61, "/pixels/map"),
 }
+PIXEL_CHANNEL_NUMBERS = frozenset(number for number, _ in PIXEL_CHANNELS.values())
 SPARE_CHANNEL = (7, "/recording/spare")
 
 _VITAL = (

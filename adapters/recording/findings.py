@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import takewhile
 
 from sonograde.adapters.recording.entries import Checkpoint, Entry, Gap, NextCase, Opening
 from sonograde.adapters.recording.format_1 import derive_findings
@@ -94,9 +93,5 @@ def _record_entries(recording: Recording) -> Iterator[Entry]:
 
 def format_1_entries(recording: Recording, with_holds: bool = True) -> Iterator[Entry]:
     """Yield each core's mark in a format 1 recording with the record after it, and then the last record."""
-    old = _within_case(recording, Scene, Mark, *([Frame, Reading] if with_holds else []))
+    old = recording.within_case(Scene, Mark, *([Frame, Reading] if with_holds else []))
     return derive_findings(old, recording.site, recording.opening.case, with_holds)
-
-
-def _within_case(recording: Recording, *kinds: type) -> Iterator[Entry]:
-    return takewhile(lambda entry: not isinstance(entry, NextCase), recording.entries(NextCase, *kinds))

@@ -98,7 +98,7 @@ class Recording:
 
     def events(self) -> Iterator[Event]:
         """Yield the events that replay the case in a new engine, without an `End`. Losses are logged."""
-        for entry in self._within_case(get_args(Event)):
+        for entry in self.within_case(*get_args(Event)):
             if isinstance(entry, Event) and not isinstance(entry, End):
                 yield entry
         for loss in self.losses:
@@ -106,11 +106,19 @@ class Recording:
 
     def results(self) -> Iterator[Result]:
         """Yield the results that the service published during the case."""
-        return (entry for entry in self._within_case((Result,)) if isinstance(entry, Result))
+        return (entry for entry in self.within_case(Result) if isinstance(entry, Result))
 
     def entries(self, *kinds: type) -> Iterator[Entry]:
         """Yield the entries of these kinds, or of all, in order. Only their pixels are decoded."""
         return cast(Iterator[Entry], self._read(kinds, skim=False))
+
+    def within_case(self, *kinds: type) -> Iterator[Entry]:
+        """Yield the entries of these kinds up to the case's end. The rest is read only for its losses."""
+        over = False
+        for entry in self.entries(NextCase, *kinds):
+            over = over or isinstance(entry, NextCase)
+            if not over:
+                yield entry
 
     def skim(self, *kinds: type, start: Bookmark = _FIRST) -> Iterator[Entry | Skimmed]:
         """Yield the entries from `start` on as `entries` does, but leave the frequent ones undecoded."""
@@ -133,13 +141,6 @@ class Recording:
 
     def _find_opening(self) -> Opening | None:
         return next((entry for entry in self.entries(Opening) if isinstance(entry, Opening)), None)
-
-    def _within_case(self, kinds: tuple[Any, ...]) -> Iterator[Entry]:
-        over = False
-        for entry in self.entries(NextCase, *kinds):
-            over = over or isinstance(entry, NextCase)
-            if not over:
-                yield entry
 
 
 class _EntryDecoder:

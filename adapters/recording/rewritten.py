@@ -23,13 +23,17 @@ from mcap.opcode import Opcode
 from mcap.stream_reader import StreamReader
 
 from sonograde.adapters.recording.chunks import MAX_CHUNK_BYTES, JournalItem, RecordedMessage
-from sonograde.adapters.recording.entries import CHANNELS, PIXEL_CHANNELS, SPARE_CHANNEL
+from sonograde.adapters.recording.entries import (
+    CHANNELS,
+    PIXEL_CHANNEL_NUMBERS,
+    PIXEL_CHANNELS,
+    SPARE_CHANNEL,
+)
 from sonograde.adapters.recording.mcap_file import LIBRARY_NAME
 
 _CHANNEL_OF_TOPIC = {
     topic: number for number, topic in (*CHANNELS.values(), *PIXEL_CHANNELS.values(), SPARE_CHANNEL)
 }
-_PIXEL_CHANNELS = {number for number, _ in PIXEL_CHANNELS.values()}
 _UNREADABLE = (McapError, ValueError, OverflowError, struct_error, zstandard.ZstdError, RuntimeError)
 """What the library and the two decompressors raise for bad bytes. lz4 raises RuntimeError."""
 _MAX_HEAD_RECORDS = 200
@@ -78,7 +82,7 @@ def read_journal(file: BinaryIO) -> Iterator[JournalItem]:
             yield None
             continue
         waiting_bytes += len(message.data)
-        if message.channel in _PIXEL_CHANNELS:
+        if message.channel in PIXEL_CHANNEL_NUMBERS:
             pixels.add(message)
         else:
             waiting.append(message)

@@ -16,7 +16,7 @@ from sonograde.adapters.recording.chunks import RecordedMessage
 from sonograde.adapters.recording.codec import decode
 from sonograde.adapters.recording.entries import (
     CHANNELS,
-    PIXEL_CHANNELS,
+    PIXEL_CHANNEL_NUMBERS,
     Checkpoint,
     Closing,
     NextCase,
@@ -37,7 +37,6 @@ MAX_AGE_S = 600.0
 _CLOCK_SLACK_S = 60.0
 """A recording that is dated further ahead than this has an age that cannot be known."""
 _FIRST_TAIL_BYTES = 16 << 20
-_PIXELS = {number for number, _ in PIXEL_CHANNELS.values()}
 _EVENTS = {number for number, topic in CHANNELS.values() if topic.startswith("/events/")}
 _ENDINGS = {CHANNELS[kind][0] for kind in (End, NextCase, Closing)}
 
@@ -112,7 +111,7 @@ def _read_tail(path: Path, file: BinaryIO, opening: Opening, methods: tuple[Meth
         last: dict[str, RecordedMessage] = {}
         size = 0
         for chunk in chunks.find(file, max(length - tail_bytes, 0)):
-            if chunk.channel in _PIXELS or (messages := chunk.read(file)) is None:
+            if chunk.channel in PIXEL_CHANNEL_NUMBERS or (messages := chunk.read(file)) is None:
                 continue
             size = chunk.start + chunk.size
             for message in messages:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import get_args
 
 from sonograde.adapters.export.record import SpatialRecord
-from sonograde.adapters.recording.entries import Entry, NextCase
+from sonograde.adapters.recording.entries import Entry
 from sonograde.adapters.recording.findings import WallClock, read_record
 from sonograde.adapters.recording.reader import Recording
 from sonograde.models.folder import ModelFolder
@@ -72,11 +72,8 @@ class ProcedureContents:
         self._newest_maps: dict[str, Map] = {}
         # The service counts from its start, so what an earlier case dropped is taken off.
         self._dropped_before: dict[str, Counter[str]] | None = {} if recording.opening.case == 1 else None
-        over = False
-        for entry in recording.entries(*get_args(Event), Result, NextCase):
-            over = over or isinstance(entry, NextCase)
-            if not over:
-                self._take(entry)
+        for entry in recording.within_case(*get_args(Event), Result):
+            self._take(entry)
         self.record.take(self.findings)  # which a checkpoint may have saved from damage
 
     def moment(self, reading: Grade | Perfusion) -> RecordedReading | None:
