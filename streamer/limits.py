@@ -20,7 +20,7 @@ MAX_NAME_CHARS = 128
 """The longest name of a device or a target."""
 MAX_DEVICES = 64
 """Names beyond this many share one row of `health`."""
-MAX_FILE_BYTES = 1 << 40
+MAX_STREAMED_BYTES = 1 << 40
 """The most that a scanner file's frames may decompress to, when they are read one at a time."""
 MAX_LOADED_BYTES = 4 << 30
 """The most that they may decompress to, in a format that can only be loaded whole."""

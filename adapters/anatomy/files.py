@@ -17,7 +17,7 @@ from sonograde.streamer.anatomy import CaseAnatomy
 from sonograde.streamer.events import Anatomy, Lesion, Target, Targets
 from sonograde.streamer.targets import RefusedError, TargetList
 
-MAX_FILE_BYTES = 128 << 20
+MAX_ANATOMY_BYTES = 128 << 20
 _MAX_LIST_BYTES = 1 << 20
 """3D Slicer's file of 50 points has 40 KiB."""
 
@@ -54,7 +54,7 @@ def read_anatomy(
     if suffix is None or (gland and suffix in _POINT_READERS):
         lists = "" if gland else ".mrk.json, .fcsv, .csv, .xlsx, "
         raise InputError(f"{name} cannot be read by that name. Give a {lists}.stl, .nrrd or .nii file.")
-    limit = _MAX_LIST_BYTES if suffix in _POINT_READERS else MAX_FILE_BYTES
+    limit = _MAX_LIST_BYTES if suffix in _POINT_READERS else MAX_ANATOMY_BYTES
     if len(data) > limit:
         raise InputError(f"{name} is over the limit of {limit >> 20} MiB for such a file.")
     event: Targets | Anatomy
@@ -99,7 +99,7 @@ def merged(read: Sequence[Targets | Anatomy]) -> list[Targets | Anatomy]:
 def _read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(MAX_FILE_BYTES + 1)
+            return file.read(MAX_ANATOMY_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from sonograde.adapters.anatomy.files import MAX_FILE_BYTES, SUFFIXES
+from sonograde.adapters.anatomy.files import MAX_ANATOMY_BYTES, SUFFIXES
 from sonograde.adapters.console.controls import LIFETIME_S
 from sonograde.adapters.console.feed import STALL_S
 from sonograde.adapters.console.queries import MAX_REGION_CORNERS
@@ -29,7 +29,7 @@ def read_page_files(review: bool = False) -> dict[str, bytes]:
         "units": UNITS,
         "command_lifetime_s": LIFETIME_S,
         "anatomy_suffixes": sorted(SUFFIXES),
-        "max_file_bytes": MAX_FILE_BYTES,
+        "max_file_bytes": MAX_ANATOMY_BYTES,
         "max_region_corners": MAX_REGION_CORNERS,
         "max_name_characters": MAX_NAME_CHARS,
         "plane_tolerance_mm": PLANE_TOLERANCE_MM,

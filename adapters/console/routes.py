@@ -17,7 +17,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
-from sonograde.adapters.anatomy.files import MAX_FILE_BYTES, UnstatedAxesError
+from sonograde.adapters.anatomy.files import MAX_ANATOMY_BYTES, UnstatedAxesError
 from sonograde.adapters.console.controls import Controls
 from sonograde.adapters.console.feed import STALL_S, Feed
 from sonograde.adapters.console.guard import Refusals
@@ -102,7 +102,7 @@ class Routes:
         if self._loading.locked():
             raise HTTPException(409, "Another file is being loaded.")
         async with self._loading:
-            data = await self._body(request, "A file", MAX_FILE_BYTES)
+            data = await self._body(request, "A file", MAX_ANATOMY_BYTES)
             try:
                 commands = await asyncio.wrap_future(_in_background(partial(upload.read, data)))
             except UnstatedAxesError as error:

@@ -13,7 +13,7 @@ from sonograde.models.arrays import Array, Floats
 from sonograde.models.errors import InputError
 from sonograde.models.folder import Kind
 from sonograde.streamer.events import Layout
-from sonograde.streamer.limits import MAX_FILE_BYTES, MAX_FRAME_BYTES, MAX_FRAME_SIDE, MAX_LOADED_BYTES
+from sonograde.streamer.limits import MAX_FRAME_BYTES, MAX_FRAME_SIDE, MAX_LOADED_BYTES, MAX_STREAMED_BYTES
 from sonograde.streamer.settings import Geometry
 
 MAX_FRAMES = 1_000_000
@@ -135,7 +135,7 @@ def check_size(
             f"declares frames of {sides}, which is too large: the limit is {MAX_FRAME_SIDE} a side "
             f"and {MAX_FRAME_BYTES >> 20} MiB a frame."
         )
-    limit = MAX_LOADED_BYTES if loaded_whole else MAX_FILE_BYTES
+    limit = MAX_LOADED_BYTES if loaded_whole else MAX_STREAMED_BYTES
     if count > MAX_FRAMES or count * size > limit:
         raise InputError(
             f"declares {count} frames of {sides}, which is too large: the limit for such a file is "

@@ -79,7 +79,7 @@ def test_files_that_are_chosen_together_are_merged_or_refused_together(page, fed
 def test_a_damaged_or_oversized_file_is_refused_and_never_reaches_the_engine(page, fed, monkeypatch):
     choose_file(page, "Targets", "points.mrk.json", b'{"markups": [')
     said(page, "Not loaded: points.mrk.json. ")
-    monkeypatch.setattr(routes, "MAX_FILE_BYTES", len(TABLE) - 1)
+    monkeypatch.setattr(routes, "MAX_ANATOMY_BYTES", len(TABLE) - 1)
     assert fed.request("anatomy?name=mri.csv&axes=RAS", TABLE)[0] == 413
     assert fed.request("anatomy?name=mri.csv&axes=up", b"")[0] == 400
     assert fed.events == []
