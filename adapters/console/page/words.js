@@ -55,7 +55,9 @@ export function statusWords({ status, reason, bolus }, stream) {
       reason: reason ?? "Keep the probe in one plane.",
     };
   }
-  return { headline, reason: reason ?? advice };
+  // While a window fills, the service's usual reason would only repeat the headline.
+  const repeats = status === "filling" && reason === "Hold the probe still.";
+  return { headline, reason: repeats ? advice : (reason ?? advice) };
 }
 
 /** Each contrast map's symbol and meaning. */

@@ -18,6 +18,7 @@ from sonograde.streamer.results import (
     PlacedTarget,
     Scene,
 )
+from sonograde.streamer.rf.states import TRANSITIONS
 from support.browser import picture_of
 from support.console import HOSTILE, HandFed, cored, graded, health, placed, scene
 
@@ -28,8 +29,10 @@ FLAGS = ("after_contrast", "after_core")
 def test_a_card_goes_from_hold_to_grade_to_a_past_grade(page, fed):
     target = PlacedTarget(name="A", position_mm=(20, 20, 0), mri="high")
     contrast = Perfusion(target="A", time=1, status="ok", score=0.91, final=True)
-    fed.publish(Scene(case=1, targets=(target,)), Grade(target="A", time=1, status="filling", progress=0.4))
+    filling = Grade(target="A", time=1, status="filling", reason=TRANSITIONS["calm"].reason, progress=0.4)
+    fed.publish(Scene(case=1, targets=(target,)), filling)
     expect(page.locator(".headline")).to_have_text("Hold still")
+    expect(page.locator(".reason")).to_have_text("Keep the probe steady until the ring closes.")
     expect(page.locator(".ring")).to_have_text("40%")
 
     before = graded("A", "GS<=3+4", combined_grade="GS>=4+3", risk=0.996)
