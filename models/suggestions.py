@@ -51,10 +51,9 @@ def suspicious_regions(
     spacing_mm = np.linalg.norm(axes, axis=0)
     known = np.isfinite(malignancy)
     values = np.where(known, malignancy, 0.0)
-    sigma = config.smoothing_mm / spacing_mm
-    weight = scipy.ndimage.gaussian_filter(known.astype(float), sigma, mode="constant")
-    smooth = scipy.ndimage.gaussian_filter(values.astype(float), sigma, mode="constant")
-    labels, _ = scipy.ndimage.label(known & (smooth > config.threshold * weight))
+    excess = values - config.threshold * known  # 0 where unknown, so that such pixels count for neither side
+    smooth = scipy.ndimage.gaussian_filter(excess, config.smoothing_mm / spacing_mm, mode="constant")
+    labels, _ = scipy.ndimage.label(known & (smooth > 0))
     counts, sums = np.bincount(labels.ravel()), np.bincount(labels.ravel(), values.ravel())
     sizes = counts * spacing_mm.prod()
     smallest = np.pi * config.min_diameter_mm**malignancy.ndim / (2 * malignancy.ndim)

@@ -132,10 +132,10 @@ class DisplacementWindow:
         series_um = transform @ self._bands.series if with_series else transform[:, :0]
         np.square(transform, out=transform)
         ranges_mm = np.ptp((self._slow_position_mm @ terms.T).reshape(-1, 2, len(terms)), axis=0)
-        quiet = np.sort(np.ascontiguousarray(incoherence.T))[:, len(incoherence) // 4]
+        has_echo = incoherence.sum(axis=0) < len(incoherence) * CONFIG.features.max_incoherence
         return (
             np.sqrt(transform[:, :BINS] + transform[:, BINS:]),
-            np.where(incoherence.mean(axis=0) < CONFIG.features.max_incoherence, quiet, f32(1)),
+            np.where(has_echo, _lower_quartile(incoherence), f32(1)),
             np.sqrt(np.square(ranges_mm).sum(axis=0)),
             series_um,
         )
@@ -303,6 +303,21 @@ def _least_squares(terms: Floats, weights: Floats, penalty: float) -> Floats:
             for place in range(places):
                 fit[row, place] += inverse * weights[place] * terms[column, place]
     return fit
+
+
+@kernel
+def _lower_quartile(values: Floats) -> Floats:
+    """Return `np.sort(values, axis=0)[len(values) // 4]`, by an insertion sort of all columns at once."""
+    least = np.full((len(values) // 4 + 1, values.shape[1]), np.inf, f32)
+    passed_on = np.empty(values.shape[1], f32)
+    for row in range(len(values)):
+        for column in range(len(passed_on)):
+            passed_on[column] = values[row, column]
+        for rank in range(len(least)):
+            for column in range(len(passed_on)):
+                kept, new = least[rank, column], passed_on[column]
+                least[rank, column], passed_on[column] = min(kept, new), max(kept, new)
+    return least[-1]
 
 
 @kernel

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sonograde.models.rf.displacement import _least_squares
+from sonograde.models.rf.displacement import _least_squares, _lower_quartile
 from sonograde.models.rf.motion import _cell_sums, _lag_and_incoherence
 
 
@@ -42,3 +42,9 @@ def test_the_weighted_fit_is_a_ridge_regression_that_leaves_the_first_term_free(
     weighted = terms * weights / weights.sum()
     expected = np.linalg.solve(weighted @ terms.T + np.diag([0, *[0.05] * 5]), weighted)
     assert _least_squares(terms, weights, 0.05) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(33, 1), (33, 101), (4, 9)])
+def test_the_lower_quartile_is_that_of_a_sort(shape):
+    values = np.random.default_rng(0).integers(0, 20, shape).astype(np.float32)
+    assert np.array_equal(_lower_quartile(values), np.sort(values, axis=0)[len(values) // 4])
