@@ -40,9 +40,9 @@ class LateEvents:
         """Return the label that the case ends with. `mark` is its `case` mark, or None for a time-out."""
         if present == self.label:
             return present
+        if self._label_for_this_case is not None:
+            return self._label_for_this_case or None
         if mark:
-            if self._label_for_this_case is not None:
-                return self._label_for_this_case or None
             if present and present == (mark.label or "").strip():
                 return self.label
             if self.label is None and not self._has_new_plan:

@@ -287,3 +287,15 @@ def test_a_finished_case_does_not_keep_a_label_that_may_be_the_next_patients(own
     assert (finished.label, len(finished.cores)) == (kept, 1)
     assert room.state.get("scene").label == next_label
     assert bool(room.health().notices) == (kept != last_given)
+
+
+@pytest.mark.parametrize(("fields", "kept"), [({"case": 1}, "A"), ({}, None)])
+def test_a_late_label_outlasts_a_time_out_only_if_it_names_its_case(fields, kept):
+    room = Room()
+    room.target()
+    room.send(Mark, what="core", target="T")
+    room.wait(100)
+    room.send(CaseLabel, label="A", **fields)
+    room.wait(600)
+    *_, finished = (each for each in room.results if each.type == "findings" and each.case == 1)
+    assert (finished.label, room.state.get("scene").case, room.state.get("scene").label) == (kept, 2, None)
