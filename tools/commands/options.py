@@ -32,7 +32,7 @@ out_option = click.option(
 seed_option = click.option(
     "--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="The same seed gives the same output."
 )
-jobs_option = click.option("--jobs", type=click.IntRange(1), help="Processes to use.  [default: every core]")
+jobs_option = click.option("--jobs", type=click.IntRange(1), help="CPU cores to use.  [default: every core]")
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
