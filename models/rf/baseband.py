@@ -24,7 +24,7 @@ SIGNAL_NAMES = {"real": "real RF", "iq": "I/Q", "bmode": "B-mode"}
 
 _LEAST_SAMPLES = 64
 """The fewest baseband samples kept of a line, so that a shallow image can still be registered."""
-_LEAST_SHARED_NUMBERS = 200_000
+_LEAST_SHARED_NUMBERS = 100_000
 """Handing less than this to another core saves no time: an idle core can take 0.2 ms to wake."""
 _TEXTURE_SAMPLES = 4
 """Speckle is the amplitude over its mean within this many samples on either side."""

@@ -37,7 +37,7 @@ _SHARED_TERMS = 6
 could take the shape of a lesion."""
 _FIT_ROUNDS = 5
 """The number of rounds of reweighted least squares in the robust fit."""
-LEAST_SHARED_ROIS = 1500
+LEAST_SHARED_ROIS = 400
 """Handing fewer ROIs than this to another core saves no time: the threads wait for the GIL in turn."""
 _STEPS_A_PLACE = 3
 """An ROI moves with its tissue after this many steps, in which a hand goes a tenth of a millimetre."""
