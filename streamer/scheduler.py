@@ -40,7 +40,7 @@ _CAUGHT_UP_S = 0.1
 """Frames are no longer marked as late from one that has waited less than this."""
 _MAP_STARVED_S = 0.5
 """After this long, a map is begun even though events are waiting."""
-_GIVE_WAY_S = 0.001
+_GIVE_WAY_S = 0.0004
 """A map takes every core, so the links first get this long to send the same frame's grades."""
 _DRAIN_S = 0.3
 """A service that is stopping still takes the frames that have waited less than this."""

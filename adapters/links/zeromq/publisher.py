@@ -40,13 +40,15 @@ class Publisher:
         self.socket.maxmsgsize = 1024  # a subscriber sends only its handshake and topics
         self._port, self._state = port, state
         self._waiting: list[Result] = []
-        self._finishing = False
+        self._subscribed = self._finishing = False
         self._lock = threading.RLock()
         self._wake_sender, self._wake_receiver = socket.socketpair()
 
     def publish(self, results: Sequence[Result]) -> None:
         """Queue results for this publisher's thread, without waiting."""
         with self._lock:
+            if not self._subscribed:  # the first subscriber is sent the state, so nothing is missed
+                return
             asleep = not self._waiting
             self._waiting += results
             if len(self._waiting) > _BACKLOG:
@@ -99,6 +101,7 @@ class Publisher:
             requests.append(self.socket.recv())
         topics = tuple(request[1:] for request in requests if request.startswith(b"\1"))
         with self._lock:  # so that no newer result can get in before this state
+            self._subscribed = True
             self._waiting += [
                 each for each in self._state.snapshot() if each.type.encode().startswith(topics)
             ]
