@@ -15,9 +15,9 @@ docs: .venv/.run
 	$(BIN)/python -m sonograde.tools.reference docs/reference
 
 # This includes the examples in the docstrings of models/, which tests/models/test_examples.py runs.
-# Three processes keep two cores busy, since many tests wait for a service that runs in real time.
+# With more processes than cores, a test's service can fall behind its frames.
 test: .venv/.dev
-	$(BIN)/pytest -n 3 $(BY_FILE) $(ARGS)
+	$(BIN)/pytest -n 2 $(BY_FILE) $(ARGS)
 
 # numba does not tell checked kernels from unchecked ones in its cache, so these have a cache of their own.
 test-bounds: .venv/.dev

@@ -71,6 +71,8 @@ class Clinic:
         """A context, in which a newly connected scanner sends poses and frames, each through `change`."""
 
         def send(frame):
+            # It outruns real time only while the service keeps up, or frames would be dropped as late.
+            self.viewers[0].wait(lambda: self.grade().get("time", 0) > frame.time - 1, 1 / SCANNER.rate_hz)
             sender.send(change(Pose(arrival=0, device="Probe", time=frame.time, matrix=np.eye(4))))
             sender.send(change(frame))
 
