@@ -317,7 +317,8 @@ def _lower_quartile(values: Floats) -> Floats:
             for column in range(len(passed_on)):
                 kept, new = least[rank, column], passed_on[column]
                 least[rank, column], passed_on[column] = min(kept, new), max(kept, new)
-    return least[-1]
+    quartile: Floats = least[-1]
+    return quartile
 
 
 @kernel
